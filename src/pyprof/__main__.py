@@ -1,0 +1,3 @@
+from pyprof.cli.main import main
+
+main()

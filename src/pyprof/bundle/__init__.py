@@ -1,0 +1,1 @@
+"""The NAME.dtps directory: its model, schema, writer and reader. See docs/bundle.md."""

@@ -1,0 +1,127 @@
+"""A bundle as a directory: naming it, making it, and knowing whether it is still being written."""
+
+import contextlib
+import dataclasses
+import fcntl
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from pyprof.bundle.model import FORMAT_NAME, MANIFEST, SUFFIX, Manifest
+from pyprof.errors import PyprofError
+
+_MANIFEST_LIMIT_BYTES = 1 << 20
+
+
+def hand_over(descriptor: int) -> None:
+    """Gives a file that root made to the user who ran sudo."""
+    user, group = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")
+    if os.geteuid() == 0 and user.isdecimal() and group.isdecimal():
+        # Some file systems have no owners, and a user namespace may lack this one.
+        with contextlib.suppress(OSError):
+            os.fchown(descriptor, int(user), int(group))
+
+
+def create_private(path: Path) -> int:
+    """Opens a new file that only its owner can read. It never writes through a link."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    hand_over(descriptor)
+    return descriptor
+
+
+def manifest_fields(bundle: Path) -> dict[str, object] | None:
+    """What the manifest says, or None if this is not a bundle that pyprof wrote."""
+    try:
+        if not (bundle / MANIFEST).is_file():
+            return None
+        with open(bundle / MANIFEST, "rb") as file:
+            fields = json.loads(file.read(_MANIFEST_LIMIT_BYTES))
+    except (OSError, ValueError, RecursionError):
+        return None
+    return fields if isinstance(fields, dict) and fields.get("format") == FORMAT_NAME else None
+
+
+def is_being_written(bundle: Path) -> bool:
+    """A recorder holds a shared lock on the directory, which the kernel lets go when it dies."""
+    descriptor = os.open(bundle, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError:  # A file system without locks cannot say.
+        return False
+    finally:
+        os.close(descriptor)
+    return False
+
+
+@dataclasses.dataclass(frozen=True)
+class NewBundle:
+    path: Path
+    moved_aside: Path | None
+    """Where the bundle that had this name is now."""
+
+
+@contextlib.contextmanager
+def create(folder: Path, basename: str, timestamp: bool, manifest: Manifest) -> Iterator[NewBundle]:
+    """Makes a bundle, and marks it as being written until the block ends.
+
+    A name that another recording is still writing is left alone: this one takes a timestamped name.
+    """
+    try:
+        _make_folders(folder)
+        path, moved_aside = folder / f"{basename}{SUFFIX}", None
+        if not timestamp and os.path.lexists(path) and not (path.is_dir() and is_being_written(path)):
+            moved_aside = _move_aside(path, basename)
+        names = _timestamped(folder, basename, datetime.fromisoformat(manifest.created))
+        path = next(filter(_claim, names if timestamp else itertools.chain([path], names)))
+        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        hand_over(descriptor)
+        with open(create_private(path / MANIFEST), "w") as file:
+            print(json.dumps({"format": FORMAT_NAME, **dataclasses.asdict(manifest)}, indent=2), file=file)
+    except OSError as error:
+        raise PyprofError(
+            f"cannot write a bundle in {folder}: {error.strerror}. Choose another place with -d, "
+            "or another name with -o."
+        ) from error
+    try:
+        yield NewBundle(path, moved_aside)
+    finally:
+        os.close(descriptor)
+
+
+def _make_folders(folder: Path) -> None:
+    for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
+        missing.mkdir(exist_ok=True)
+        descriptor = os.open(missing, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+        hand_over(descriptor)
+        os.close(descriptor)
+
+
+def _claim(path: Path) -> bool:
+    try:
+        path.mkdir(0o700)
+    except FileExistsError:
+        return False
+    return True
+
+
+def _timestamped(folder: Path, basename: str, moment: datetime) -> Iterator[Path]:
+    stem = f"{basename}.{moment:%Y%m%d-%H%M%S}"
+    yield folder / f"{stem}{SUFFIX}"
+    for number in itertools.count(2):
+        yield folder / f"{stem}-{number}{SUFFIX}"
+
+
+def _move_aside(path: Path, basename: str) -> Path:
+    try:
+        created = datetime.fromisoformat(str((manifest_fields(path) or {})["created"]))
+    except (KeyError, ValueError):
+        created = datetime.fromtimestamp(path.lstat().st_mtime)
+    free = next(name for name in _timestamped(path.parent, basename, created) if not os.path.lexists(name))
+    return path.rename(free)

@@ -1,0 +1,132 @@
+"""The values that cross the bundle's border, in either direction. docs/bundle.md gives their meaning."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple
+
+FORMAT_NAME = "pyprof"
+FORMAT_VERSION = 1
+SUFFIX = ".dtps"
+MANIFEST = "manifest.json"
+RECORDER_SUFFIX = ".sqlite"
+
+
+class Kind(StrEnum):
+    PYTHON = "python"
+    NATIVE = "native"
+    KERNEL = "kernel"
+    MARKER = "marker"
+    """Not code: a note from the sampler, in the place of frames that it could not give."""
+
+
+class Marker(StrEnum):
+    TRUNCATED = "[truncated]"
+    """Outermost in a stack that was deeper than the limit."""
+    MISSING = "[missing native frames]"
+    """Unwinding stopped here. The Python frames on both sides are all there."""
+
+
+class Role(StrEnum):
+    PLAIN = "plain"
+    INTERPRETER = "interpreter"
+    """The file is CPython: a python executable or a libpython."""
+    EMBEDDER = "embedder"
+    """The file has CPython linked into it, beside code of its own."""
+
+
+class Drop(StrEnum):
+    """Why samples were dropped."""
+
+    OVERFLOW = "overflow"
+    """A buffer was full."""
+    THROTTLED = "throttled"
+    """The kernel held the sampling rate down."""
+    LATE = "late"
+    """The thread ran on before its Python frames were read."""
+    UNREADABLE = "unreadable"
+    """The interpreter was between two states, or its memory could not be read."""
+
+
+@dataclass(frozen=True)
+class Manifest:
+    pyprof_version: str
+    created: str
+    """Local time with its offset, in ISO 8601."""
+    mode: str
+    """launch, attach or all."""
+    instruments: tuple[str, ...]
+    format_version: int = FORMAT_VERSION
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A row of the warnings table."""
+
+    code: str
+    message: str
+    process: int | None = None
+
+
+@dataclass(frozen=True)
+class Process:
+    id: int
+    pid: int
+    parent: int | None
+    name: str
+    command: tuple[str, ...]
+    start_ns: int
+    end_ns: int | None = None
+    exit_status: int | None = None
+    sampler: str | None = None
+    python_version: str | None = None
+    cpu_ns: int | None = None
+    peak_rss_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Thread:
+    id: int
+    process: int
+    tid: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Image:
+    id: int
+    path: str
+    build_id: str | None
+    role: Role
+
+
+class Function(NamedTuple):
+    """A tuple, because analysis hashes millions of these."""
+
+    kind: Kind
+    name: str
+    file: str | None = None
+    first_line: int | None = None
+    image: Image | None = None
+
+
+class Frame(NamedTuple):
+    function: Function
+    line: int | None = None
+
+
+class Activity(NamedTuple):
+    time_ns: int
+    process: int
+    user_ns: int | None = None
+    system_ns: int | None = None
+    rss_bytes: int | None = None
+    pss_bytes: int | None = None
+    private_bytes: int | None = None
+    threads: int | None = None
+    descriptors: int | None = None
+    read_bytes: int | None = None
+    written_bytes: int | None = None
+    disk_read_bytes: int | None = None
+    disk_written_bytes: int | None = None
+    voluntary_switches: int | None = None
+    involuntary_switches: int | None = None

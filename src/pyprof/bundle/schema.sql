@@ -1,0 +1,119 @@
+-- One recorder's file. docs/bundle.md describes every column.
+-- Every time is in nanoseconds since recording.origin_ns.
+
+CREATE TABLE recording (
+    host            TEXT    NOT NULL,
+    machine         TEXT    NOT NULL,
+    origin_ns       INTEGER NOT NULL,  -- CLOCK_MONOTONIC at time 0
+    wall_origin_ns  INTEGER NOT NULL,  -- CLOCK_REALTIME at time 0
+    start_ns        INTEGER NOT NULL,  -- nothing earlier is kept
+    end_ns          INTEGER NOT NULL,  -- moves on with every commit
+    interval_ns     INTEGER NOT NULL,  -- the time that one sample stands for
+    complete        INTEGER NOT NULL
+);
+
+CREATE TABLE warnings (
+    code     TEXT NOT NULL,            -- stable; docs/troubleshooting.md has an entry for each
+    process  INTEGER,                  -- NULL: about the whole recording
+    message  TEXT NOT NULL
+);
+
+CREATE TABLE processes (
+    id              INTEGER PRIMARY KEY,  -- the summary's ID
+    pid             INTEGER NOT NULL,
+    parent          INTEGER,
+    name            TEXT    NOT NULL,
+    command         TEXT    NOT NULL,     -- a JSON array
+    start_ns        INTEGER NOT NULL,
+    end_ns          INTEGER,              -- NULL: it outlived the recording
+    exit_status     INTEGER,              -- as a shell reports it; NULL: not known
+    sampler         TEXT,                 -- native, py-spy, or NULL
+    python_version  TEXT,
+    cpu_ns          INTEGER,              -- its own, during the recording
+    peak_rss_bytes  INTEGER
+);
+
+CREATE TABLE threads (
+    id       INTEGER PRIMARY KEY,
+    process  INTEGER NOT NULL,
+    tid      INTEGER NOT NULL,
+    name     TEXT    NOT NULL
+);
+
+CREATE TABLE images (
+    id        INTEGER PRIMARY KEY,
+    path      TEXT NOT NULL,
+    build_id  TEXT,
+    role      TEXT NOT NULL            -- plain, interpreter, or embedder
+);
+
+CREATE TABLE files (
+    id    INTEGER PRIMARY KEY,
+    path  TEXT NOT NULL UNIQUE
+);
+
+CREATE TABLE functions (
+    id          INTEGER PRIMARY KEY,
+    kind        TEXT NOT NULL,         -- python, native, kernel or marker
+    name        TEXT NOT NULL,
+    file        INTEGER,
+    first_line  INTEGER,
+    image       INTEGER
+);
+
+-- A place in the code has one row per frame that it stands for: several where calls were inlined.
+CREATE TABLE locations (
+    id        INTEGER NOT NULL,
+    depth     INTEGER NOT NULL,        -- 0 is the outermost
+    function  INTEGER NOT NULL,
+    line      INTEGER,
+    address   INTEGER,                 -- in the ELF file, or a bytecode offset
+    PRIMARY KEY (id, depth)
+) WITHOUT ROWID;
+
+-- A prefix tree. A parent's id is lower than its child's. Equal stacks may have different ids.
+CREATE TABLE stacks (
+    id        INTEGER PRIMARY KEY,
+    parent    INTEGER NOT NULL,        -- 0 at the outermost frame
+    location  INTEGER NOT NULL
+);
+
+-- One row for each interval_ns of CPU time that a thread used.
+CREATE TABLE samples (
+    time_ns  INTEGER NOT NULL,
+    thread   INTEGER NOT NULL,
+    stack    INTEGER NOT NULL
+);
+
+CREATE TABLE dropped (
+    time_ns  INTEGER NOT NULL,
+    process  INTEGER,                  -- NULL: whose they were is not known
+    reason   TEXT    NOT NULL,
+    samples  INTEGER NOT NULL
+);
+
+CREATE TABLE sources (
+    file  INTEGER NOT NULL,
+    line  INTEGER NOT NULL,
+    text  TEXT    NOT NULL,
+    PRIMARY KEY (file, line)
+) WITHOUT ROWID;
+
+-- Counters count from the start of the recording. NULL: not readable, or not read at this poll.
+CREATE TABLE activity (
+    time_ns               INTEGER NOT NULL,  -- the same for all processes of one poll
+    process               INTEGER NOT NULL,
+    user_ns               INTEGER,
+    system_ns             INTEGER,
+    rss_bytes             INTEGER,
+    pss_bytes             INTEGER,
+    private_bytes         INTEGER,
+    threads               INTEGER,
+    descriptors           INTEGER,
+    read_bytes            INTEGER,           -- through read calls, from any kind of file
+    written_bytes         INTEGER,
+    disk_read_bytes       INTEGER,
+    disk_written_bytes    INTEGER,
+    voluntary_switches    INTEGER,
+    involuntary_switches  INTEGER
+);

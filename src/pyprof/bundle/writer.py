@@ -1,0 +1,164 @@
+"""Writes one recorder's file as the recording goes. Only the thread that made it may use it."""
+
+import dataclasses
+import functools
+import itertools
+import json
+import os
+import platform
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pyprof.bundle import directory
+from pyprof.bundle.model import (
+    RECORDER_SUFFIX,
+    Activity,
+    Drop,
+    Frame,
+    Function,
+    Image,
+    Notice,
+    Process,
+    Thread,
+)
+from pyprof.text import storable
+
+_REMEMBERED = 50_000
+"""Entries per table of known rows. A forgotten row is written again, so memory stays flat."""
+
+
+class Writer:
+    """Rows reach the disk at each `commit`; a file whose writer is killed opens as of the last one.
+
+    The native sampler numbers its own locations and stacks, with even ids. `stack` takes the odd ones.
+    """
+
+    def __init__(self, bundle: Path, interval_ns: int) -> None:
+        self.origin_ns = time.monotonic_ns()
+        self.interval_ns = interval_ns
+        wall_origin_ns = time.time_ns()
+        path = bundle / f"recorder-0{RECORDER_SUFFIX}"
+        os.close(directory.create_private(path))
+        self._db = sqlite3.connect(path)
+        # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
+        self._db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;")
+        self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
+        self._insert(
+            "recording",
+            [(platform.node(), platform.machine(), self.origin_ns, wall_origin_ns, 0, 0, interval_ns, 0)],
+        )
+        self._db.commit()
+        self._odd_ids = itertools.count(1, 2)
+        self._thread_ids = itertools.count(1)
+        self._warned: set[tuple[str, int | None]] = set()
+        remember = functools.lru_cache(_REMEMBERED)
+        self._file_id = remember(self._add_file)
+        self._function_id = remember(self._add_function)
+        self._location_id = remember(self._add_location)
+        self._stack_id = remember(self._add_stack)
+
+    def now_ns(self) -> int:
+        """The time on the bundle's clock."""
+        return time.monotonic_ns() - self.origin_ns
+
+    def warn(self, notice: Notice) -> None:
+        """Keeps the first notice of each code, per process."""
+        if (notice.code, notice.process) not in self._warned:
+            self._warned.add((notice.code, notice.process))
+            self._insert("warnings", [(notice.code, notice.process, storable(notice.message))])
+
+    def put_process(self, process: Process) -> None:
+        row = dataclasses.asdict(process)
+        row["name"] = storable(process.name)
+        row["command"] = json.dumps([storable(word) for word in process.command], ensure_ascii=False)
+        self._insert("processes", [tuple(row.values())])
+
+    def new_thread(self, process: int, tid: int, name: str) -> Thread:
+        thread = Thread(next(self._thread_ids), process, tid, name)
+        self.put_thread(thread)
+        return thread
+
+    def put_thread(self, thread: Thread) -> None:
+        self._insert("threads", [(thread.id, thread.process, thread.tid, storable(thread.name))])
+
+    def put_image(self, image: Image) -> None:
+        self._insert("images", [(image.id, storable(image.path), image.build_id, image.role.value)])
+
+    def put_location(self, location: int, frames: Sequence[Frame], address: int | None) -> None:
+        """Names a location, outermost frame first. A later call may name it again, in more detail."""
+        self._insert(
+            "locations",
+            [
+                (location, depth, self._function_id(frame.function), frame.line, address)
+                for depth, frame in enumerate(frames)
+            ],
+        )
+
+    def put_source(self, file: str, line: int, text: str) -> None:
+        self._insert("sources", [(self._file_id(file), line, storable(text))])
+
+    def stack(self, frames: Iterable[Frame]) -> int:
+        """The id of the stack with these frames, outermost first."""
+        stack = 0
+        for frame in frames:
+            stack = self._stack_id(stack, self._location_id(frame))
+        return stack
+
+    def add_stacks(self, rows: Iterable[tuple[int, int, int]]) -> None:
+        """Rows are (id, parent, location)."""
+        self._db.executemany("INSERT INTO stacks VALUES (?, ?, ?)", rows)
+
+    def add_samples(self, rows: Iterable[tuple[int, int, int]]) -> None:
+        """Rows are (time_ns, thread, stack)."""
+        self._db.executemany("INSERT INTO samples VALUES (?, ?, ?)", rows)
+
+    def add_dropped(self, time_ns: int, process: int | None, reason: Drop, samples: int) -> None:
+        self._insert("dropped", [(time_ns, process, reason.value, samples)])
+
+    def add_activity(self, rows: Sequence[Activity]) -> None:
+        self._insert("activity", rows)
+
+    def commit(self, end_ns: int) -> None:
+        self._db.execute("UPDATE recording SET end_ns = ?", (end_ns,))
+        self._db.commit()
+
+    def finish(self, end_ns: int) -> None:
+        """Marks the recording complete, and leaves a single file that opens on read-only media."""
+        self._db.execute("UPDATE recording SET complete = 1")
+        self.commit(end_ns)
+        self._db.execute("PRAGMA journal_mode = DELETE")
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        if rows:
+            marks = ", ".join("?" * len(rows[0]))
+            self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows)
+
+    def _add_file(self, path: str) -> int:
+        query = "INSERT INTO files (path) VALUES (?) ON CONFLICT (path) DO NOTHING"
+        self._db.execute(query, (storable(path),))
+        return int(self._db.execute("SELECT id FROM files WHERE path = ?", (storable(path),)).fetchone()[0])
+
+    def _add_function(self, function: Function) -> int:
+        row = (
+            function.kind.value,
+            storable(function.name),
+            None if function.file is None else self._file_id(function.file),
+            function.first_line,
+            None if function.image is None else function.image.id,
+        )
+        return self._db.execute("INSERT INTO functions VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid or 0
+
+    def _add_location(self, frame: Frame) -> int:
+        location = next(self._odd_ids)
+        self.put_location(location, [frame], None)
+        return location
+
+    def _add_stack(self, parent: int, location: int) -> int:
+        stack = next(self._odd_ids)
+        self.add_stacks([(stack, parent, location)])
+        return stack

@@ -1,0 +1,1 @@
+"""The command line: flags to a frozen plan, and a file per command."""

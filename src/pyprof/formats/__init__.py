@@ -1,0 +1,1 @@
+"""A file per output format. Formats only read the bundle."""

@@ -1,0 +1,1 @@
+"""A file per instrument. Instruments only write the bundle."""

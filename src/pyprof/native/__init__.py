@@ -1,0 +1,1 @@
+"""The C that runs once per sample, and its bindings."""

@@ -1,0 +1,1 @@
+"""Launch or attach, the process tree, and the recording's start and end."""

@@ -1,0 +1,38 @@
+"""What a recording tells the command line as it goes, and when it is over."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+
+@dataclass(frozen=True)
+class Started:
+    name: str
+    """The target's process name; "all processes" when there is none."""
+    pid: int | None
+    bundle: Path
+    moved_aside: Path | None
+    """Where an earlier bundle of the same name is now."""
+    target_uses_terminal: bool
+    """Whether the target has pyprof's stderr terminal open, so that a progress bar would be in its way."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    bundle: Path
+    exit_status: int
+    """What pyprof exits with."""
+
+
+class Observer(Protocol):
+    def started(self, started: Started) -> None:
+        """Called once, before a launched program runs."""
+
+    def progress(self, elapsed_ns: int) -> None:
+        """Called about ten times a second."""
+
+    def say(self, message: str) -> None:
+        """Something that the user should know now."""
+
+    def stopped(self) -> None:
+        """The measurement is over; the bundle is being finished."""

@@ -1,0 +1,22 @@
+"""Names that come from a target are untrusted bytes. These keep them text."""
+
+import re
+
+# Control characters, line separators, and the bidirectional controls that reorder what follows them.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def storable(name: str | bytes) -> str:
+    r"""Valid Unicode for any name: a byte that is not UTF-8 becomes ``\xNN``."""
+    if isinstance(name, str):
+        name = re.sub("[\ud800-\udc7f\udd00-\udfff]", _escape, name).encode("utf-8", "surrogateescape")
+    return name.decode("utf-8", "backslashreplace")
+
+
+def printable(name: str | bytes) -> str:
+    """A name on one line, with nothing in it that a terminal would obey."""
+    return _UNPRINTABLE.sub(_escape, storable(name))
+
+
+def _escape(match: re.Match[str]) -> str:
+    return match[0].encode("unicode_escape").decode()
