@@ -1,0 +1,1 @@
+"""A file per command. Each has ``run(invocation)``, which returns the exit status."""

@@ -1,0 +1,53 @@
+"""The entry point: finds the command, imports only that, and turns its failure into one message."""
+
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from pyprof.cli import messages, table
+from pyprof.cli.scanning import scan
+from pyprof.errors import PyprofError
+
+_COMPLETION_REQUEST = "__complete"
+"""In first place, from the completion scripts."""
+
+
+def main() -> NoReturn:
+    _hold_closed_standard_descriptors()
+    try:
+        status = _run(sys.argv[1:])
+    except PyprofError as error:
+        messages.say(str(error))
+        status = error.exit_status
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    sys.exit(status)
+
+
+def _run(words: Sequence[str]) -> int:
+    if len(words) > 1 and words[0] == _COMPLETION_REQUEST:
+        from pyprof.cli.completion.replies import reply
+
+        return reply(words[1], words[2:])
+
+    scanned = scan(words)
+    if any(given.flag == table.HELP for given in scanned.given):
+        from pyprof.cli.help import print_help
+
+        return print_help(scanned.command)
+
+    from pyprof.cli.parsing import parse
+
+    invocation = parse(scanned)
+    return int(importlib.import_module(f"pyprof.cli.commands.{scanned.command.module}").run(invocation))
+
+
+def _hold_closed_standard_descriptors() -> None:
+    """Otherwise a bundle's file could become descriptor 2. They close on exec: a target sees no change."""
+    if None in (sys.stdin, sys.stdout, sys.stderr):
+        while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+            pass
+        os.close(descriptor)

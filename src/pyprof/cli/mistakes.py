@@ -1,0 +1,65 @@
+"""What is wrong with a scanned command line, and what was probably meant."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+
+from pyprof.cli import table
+from pyprof.cli.grammar import Flag
+from pyprof.cli.scanning import Scan
+
+
+def find(scan: Scan) -> Iterator[str]:
+    """Mistakes in the line's shape, the likeliest cause first. The values are checked later."""
+    command = scan.command
+    usage = f"Usage: pyprof {command.usage}"
+    for word in scan.unknown:
+        yield f"there is no option {word}. {_remedy(word, scan)}"
+
+    first_by_key: dict[str, Flag] = {}
+    for given in scan.given:
+        flag, value = given.flag, given.flag.value
+        if value is None and given.text is not None:
+            yield f"{flag.name} takes no value. Leave out ={given.text}."
+        if value and value.default is None and given.text is None:
+            yield f"{flag.name} needs a value: {flag.name} {value.metavar}"
+        if flag not in table.flags_of(command):
+            chooser = next((each.flag for each in scan.given if each.flag in command.chosen_by), None)
+            yield f"{flag.name} does not go with {chooser.name if chooser else 'a recording'}. {usage}"
+        if (first := first_by_key.setdefault(flag.key, flag)) != flag and not flag.repeats:
+            yield f"{first.name} and {flag.name} exclude each other. Give one of them."
+
+    for position, word in enumerate(scan.operands):
+        if command.operand(position) is None:
+            yield f"unexpected argument '{word}'. {usage}"
+    for operand in command.operands[len(scan.operands) : command.required_operands]:
+        yield f"{operand.metavar} is missing. {usage}"
+    for flag in command.flags:
+        if flag.required and flag.value and flag.key not in first_by_key:
+            yield f"{flag.name} is missing. Add {flag.name} {flag.value.metavar}"
+
+
+def closest(word: str, names: Iterable[str]) -> str | None:
+    """The name that a word most likely stands for: shortened, in the wrong case, or misspelt."""
+    by_bare_name = {name.lstrip("-"): name for name in names}
+    bare = word.lstrip("-").partition("=")[0]
+    if bare.swapcase() in by_bare_name:
+        return by_bare_name[bare.swapcase()]
+    words = [name for name in by_bare_name if len(name) > 1]
+    longer = [name for name in words if len(bare) > 1 and name.startswith(bare.lower())]
+    matches = difflib.get_close_matches(bare.lower(), longer or words, n=1, cutoff=0 if longer else 0.7)
+    return by_bare_name[matches[0]] if matches else None
+
+
+def _remedy(word: str, scan: Scan) -> str:
+    if meant := closest(word, (spelling for flag in scan.known for spelling in flag.spellings)):
+        return f"Did you mean {meant}?"
+    if scan.command in table.SUBCOMMANDS:
+        return f"pyprof {scan.command.module} -h lists the options.{_spacing_hint(word, scan.known)}"
+    if meant := closest(word, (command.module for command in table.SUBCOMMANDS)):
+        return f"Did you mean pyprof {meant}?"
+    return f"pyprof -h lists the options.{_spacing_hint(word, scan.known)}"
+
+
+def _spacing_hint(word: str, known: Sequence[Flag]) -> str:
+    touched = any(flag.value and flag.name == word[:2] for flag in known)
+    return f" A value for {word[:2]} goes after a space." if touched else ""

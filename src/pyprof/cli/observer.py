@@ -1,0 +1,65 @@
+"""What the user sees while a recording runs."""
+
+import os
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from pyprof.cli import messages, times
+from pyprof.recording.events import Started
+from pyprof.recording.plan import Launch, Plan
+from pyprof.text import printable
+
+if TYPE_CHECKING:
+    from pyprof.cli.progress import Bar
+
+
+class Narrator:
+    """A recording's observer. Whatever is said before the start waits, so that the duration comes first."""
+
+    def __init__(self, plan: Plan, warnings: Iterable[str]) -> None:
+        self._plan = plan
+        self._waiting: list[str] | None = [f"warning: {warning}" for warning in warnings]
+        self._bar: Bar | None = None
+
+    def started(self, started: Started) -> None:
+        messages.say(first_line(self._plan, started))
+        self._stop_waiting()
+        if started.moved_aside:
+            self.say(f"the earlier bundle is now {messages.shell_line([started.moved_aside])}")
+        if os.isatty(2) and not started.target_uses_terminal and os.environ.get("TERM") != "dumb":
+            from pyprof.cli.progress import Bar
+
+            self._bar = Bar(self._plan.duration_ns)
+
+    def progress(self, elapsed_ns: int) -> None:
+        if self._bar:
+            self._bar.draw(elapsed_ns)
+
+    def say(self, message: str) -> None:
+        if self._waiting is not None:
+            self._waiting.append(message)
+            return
+        if self._bar:
+            self._bar.erase()
+        messages.say(message)
+
+    def stopped(self) -> None:
+        self._stop_waiting()
+        if self._bar:
+            self._bar.erase()
+            self._bar = None
+
+    def _stop_waiting(self) -> None:
+        waiting, self._waiting = self._waiting or [], None
+        for message in waiting:
+            self.say(message)
+
+
+def first_line(plan: Plan, started: Started) -> str:
+    target = printable(started.name) + ("" if started.pid is None else f" (pid {started.pid})")
+    launched = isinstance(plan.target, Launch)
+    if plan.duration_ns is None:
+        end = "Ctrl-C" if started.pid is None else "it ends" if launched else "it ends or Ctrl-C"
+        return f"recording {target} until {end}."
+    line = f"recording {target} for {times.describe(plan.duration_ns)}"
+    return f"{line}; the program is ended then (-T 0 lets it run to its end)." if launched else f"{line}."

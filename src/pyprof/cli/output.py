@@ -1,0 +1,65 @@
+"""Where a command's result goes: stdout, or the file that the user named."""
+
+import contextlib
+import errno
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from pyprof.bundle.housekeeping import replacing
+from pyprof.cli.messages import printable_lines, shell_line
+from pyprof.errors import PyprofError
+
+_STANDARD_NAMES = {"-": 1, "/dev/stdout": 1, "/dev/stderr": 2}
+_DESCRIPTOR_NAME = re.compile("/(?:dev|proc/self)/fd/([0-9]{1,9})")
+
+
+@contextlib.contextmanager
+def opened(path: Path | None = None) -> Iterator[BinaryIO]:
+    """Fails at once if the place is unwritable. A regular file changes only when the block succeeds.
+
+    A reader that goes away, as `head` does, ends the block quietly.
+    """
+    try:
+        with _open(path or Path("-")) as file:
+            yield file
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        if path is None:
+            raise PyprofError(f"cannot write to stdout: {error.strerror}.") from error
+        raise PyprofError(
+            f"cannot write {shell_line([path])}: {error.strerror}. Choose another file."
+        ) from error
+
+
+def print_texts(texts: Iterable[str]) -> None:
+    """Prints on stdout, with an empty line between one text and the next."""
+    with opened() as out:
+        for position, text in enumerate(texts):
+            out.write(b"\n" * (position > 0) + printable_lines(text).encode())
+
+
+def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    numbered = _DESCRIPTOR_NAME.fullmatch(str(path))
+    if descriptor := int(numbered[1]) if numbered else _STANDARD_NAMES.get(str(path)):
+        if descriptor == 1 and sys.stdout is None:
+            raise OSError(errno.EBADF, "it is closed")
+        return open(descriptor, "wb", closefd=False)
+    try:
+        mode = path.lstat().st_mode
+    except FileNotFoundError:
+        os.umask(umask := os.umask(0o077))
+        return replacing(path, 0o666 & ~umask)
+    if stat.S_ISLNK(mode):
+        raise OSError(errno.ELOOP, "it is a symbolic link, which pyprof does not write through")
+    descriptor = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NOCTTY)
+    if not stat.S_ISREG(mode):
+        return open(descriptor, "wb")
+    # A rename would replace even a read-only file. Opening it has shown that it is not one.
+    os.close(descriptor)
+    return replacing(path, mode & 0o777)

@@ -1,0 +1,64 @@
+"""A recording's flags to its plan, with the defaults that depend on one another."""
+
+import dataclasses
+
+from pyprof.cli import times
+from pyprof.cli.messages import shell_line
+from pyprof.cli.parsing import Invocation
+from pyprof.errors import UsageError
+from pyprof.instruments.catalog import INSTRUMENTS
+from pyprof.recording.plan import AllProcesses, Attach, Launch, Plan
+
+_DEFAULT_DURATION_NS = 10 * 10**9
+
+
+def plan_of(invocation: Invocation) -> Plan:
+    target = _target(invocation)
+    named = [entry for entry in INSTRUMENTS if entry.name in invocation.values.get("instruments", ())]
+    if not named and not isinstance(target, Launch):
+        raise UsageError(_no_instrument(invocation))
+    running = named or [entry for entry in INSTRUMENTS if entry.in_bare_launch]
+    default_duration_ns = _DEFAULT_DURATION_NS if any(entry.timed for entry in named) else 0
+
+    fields = {field.name for field in dataclasses.fields(Plan)}
+    settings = {key: value for key, value in invocation.values.items() if key in fields}
+    settings["instruments"] = tuple(entry.name for entry in running)
+    settings["duration_ns"] = settings.get("duration_ns", default_duration_ns) or None
+    return Plan(target, **settings)
+
+
+def warnings_of(invocation: Invocation) -> list[str]:
+    """Flags that are valid, but may not mean what was intended."""
+    last = {given.flag: given.text for given in invocation.given}
+    warnings = (
+        times.minutes_warning(flag.name, text)
+        for flag, text in last.items()
+        if text and flag.value and flag.value.convert is times.duration_ns
+    )
+    return [warning for warning in warnings if warning]
+
+
+def _target(invocation: Invocation) -> Launch | Attach | AllProcesses:
+    attach = invocation.values.get("attach", ())
+    if len(set(attach)) > 1:
+        raise UsageError("-a takes one process, whose children are followed too. Give it once.")
+    if attach and invocation.operands:
+        raise UsageError(
+            f"cannot attach to {shell_line(attach[:1])} and launch {shell_line(invocation.operands[:1])}. "
+            "Give -a or an executable."
+        )
+    if attach:
+        return Attach(attach[0])
+    return Launch(invocation.operands) if invocation.operands else AllProcesses()
+
+
+def _no_instrument(invocation: Invocation) -> str:
+    usual = [f"-{entry.name}" for entry in INSTRUMENTS if entry.in_bare_launch and entry.timed]
+    typed = [word for given in invocation.given for word in (given.flag.name, given.text) if word]
+    problem = f"no instrument is named. Try: {shell_line(['pyprof', *usual, *typed])}"
+    if "attach" in invocation.values:
+        return problem
+    return (
+        f"{problem}\nThat records all processes. To launch one: pyprof python3 app.py\n"
+        "pyprof -h lists the options."
+    )

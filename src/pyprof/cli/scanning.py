@@ -1,0 +1,82 @@
+"""Sorts words into flags, their values and operands.
+
+click's parser would read the mistyped word ``-allocation`` as ``-a llocation``, so this stands in for it.
+It never raises, which lets completion use it on unfinished lines.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyprof.cli import table
+from pyprof.cli.grammar import Command, Flag, Offer
+
+# A value may touch its one-letter flag only if the two cannot be taken for a word.
+_TOUCHING = re.compile(r"-([A-Za-z])([0-9./].*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Given:
+    flag: Flag
+    text: str | None
+    """Its value as typed."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    command: Command
+    known: tuple[Flag, ...]
+    """The flags that the words were matched against."""
+    given: tuple[Given, ...]
+    unknown: tuple[str, ...]
+    operands: tuple[str, ...]
+    options_ended: bool
+    awaiting: Flag | None
+    """The flag in last place, if its value is still to come."""
+
+
+def scan(words: Sequence[str]) -> Scan:
+    subcommand = next((each for each in table.SUBCOMMANDS if words and words[0] == each.module), None)
+    command = subcommand or table.RECORD
+    choices = (subcommand,) if subcommand else (table.RECORD, *table.MODES)
+    known = tuple(dict.fromkeys(flag for each in choices for flag in table.flags_of(each)))
+    given: list[Given] = []
+    unknown: list[str] = []
+    operands: list[str] = []
+    options_ended, awaiting = False, None
+
+    for word in words[1 if subcommand else 0 :]:
+        found = None if options_ended else recognise(word, known)
+        # In `-a -timeprofiler` the value was forgotten; in `-a -bash` it starts with a dash.
+        if awaiting and not found and word != "--":
+            given[-1], awaiting = Given(awaiting, word), None
+            continue
+        awaiting = None
+        if found:
+            given.append(found)
+            if found.text is None and found.flag.value and found.flag.value.default is None:
+                awaiting = found.flag
+            if command is table.RECORD:
+                command = next((mode for mode in table.MODES if found.flag in mode.chosen_by), command)
+        elif options_ended or word == "-" or not word.startswith("-"):
+            operand = command.operand(len(operands))
+            options_ended |= operand is not None and operand.offer is Offer.COMMAND_LINE
+            operands.append(word)
+        elif word == "--":
+            options_ended = True
+        else:
+            unknown.append(word)
+    return Scan(command, known, tuple(given), tuple(unknown), tuple(operands), options_ended, awaiting)
+
+
+def recognise(word: str, known: Sequence[Flag]) -> Given | None:
+    """The flag that a word spells, with the value that the word also holds."""
+    if not word.startswith("-"):
+        return None
+    by_name = {spelling.lstrip("-"): flag for flag in known for spelling in flag.spellings}
+    name, equals, text = word[1:].removeprefix("-").partition("=")
+    if name in by_name:
+        return Given(by_name[name], text if equals else None)
+    if (touching := _TOUCHING.fullmatch(word)) and (flag := by_name.get(touching[1])) and flag.value:
+        return Given(flag, touching[2])
+    return None

@@ -1,0 +1,118 @@
+"""Every command and flag. Parsing, help and completion all follow from this table."""
+
+from typing import get_args
+
+from pyprof.cli import times, values
+from pyprof.cli.grammar import Command, Flag, Offer, Value
+from pyprof.formats.catalog import FORMATS, METRICS
+from pyprof.instruments.catalog import INSTRUMENTS
+from pyprof.recording.plan import SamplerChoice
+
+
+def _one_of(*choices: str, default: str | None = None) -> Value:
+    return Value("|".join(choices), choices=choices, default=default)
+
+
+_DURATION = Value("DURATION", times.duration_ns)
+_INTERVAL = Value("INTERVAL", times.interval_ns)
+_PATH = Value("PATH", values.path, Offer.DIRECTORIES)
+_BASENAME = Value("BASENAME", values.basename)
+_RUNNING = Value("NAME|PID", values.word, Offer.RUNNING_PROCESSES)
+_BUNDLE = Value("BUNDLE", values.path, Offer.BUNDLES)
+_FILE = Value("FILE", values.path, Offer.FILES)
+_ID = Value("ID", values.process_id, Offer.RECORDED_PROCESSES)
+_ID_OR_ALL = Value(f"ID|{values.ALL}", values.process_id_or_all, Offer.RECORDED_PROCESSES)
+_SAMPLER = _one_of(*get_args(SamplerChoice))
+_WHAT_TO_CLEAN = _one_of("files", values.ALL, default="files")
+
+HELP = Flag("-h --help", "help", "Show the help")
+_DIRECTORY = Flag("-d", "directory", "The directory of the bundle and the summaries (default: .)", _PATH)
+
+# A flag whose key is a field of recording.plan.Plan sets that field.
+RECORDING_FLAGS = (
+    Flag(
+        "-T", "duration_ns", "How long to record, in seconds; 0: until the target ends or Ctrl-C", _DURATION
+    ),
+    Flag("-I", "interval_ns", "Sampling interval, in microseconds (default: 1ms)", _INTERVAL),
+    _DIRECTORY,
+    Flag("-o", "basename", "Write BASENAME.dtps (default: named after the target)", _BASENAME),
+    Flag("-timestamp", "timestamp", "Put the date and time in the bundle's name"),
+    Flag(
+        "-a", "attach", "Attach to a running process, by pid or the start of its name", _RUNNING, repeats=True
+    ),
+    Flag("--sampler", "sampler", "Which sampler takes stacks; auto picks per process", _SAMPLER),
+)
+
+INSTRUMENT_FLAGS = tuple(
+    Flag(f"-{entry.name}", "instruments", entry.description, constant=entry.name, repeats=True)
+    for entry in INSTRUMENTS
+)
+
+RECORD = Command(
+    "record",
+    "[options] [instruments] [-a NAME|PID | EXECUTABLE [ARGS...]]",
+    "Launch a program, attach to one, or watch all processes, and record where time and memory go. "
+    "Options end at the executable. Times take us, ms, s, min and h; m is milliseconds.",
+    flags=RECORDING_FLAGS + INSTRUMENT_FLAGS,
+    operands=(Value("EXECUTABLE", offer=Offer.COMMAND_LINE),),
+    last_operand_repeats=True,
+)
+
+MODES = (
+    Command(
+        "summary",
+        "--summary=ID|all [-d PATH | BUNDLE]",
+        chosen_by=(
+            Flag("--summary", "which", "Print a process's summary, by ID or pid, or all", _ID_OR_ALL),
+        ),
+        flags=(_DIRECTORY,),
+        operands=(_BUNDLE,),
+    ),
+    Command(
+        "clean",
+        "--clean[=all] [-d PATH]",
+        chosen_by=(
+            Flag("--clean", "what", "Remove the summary files; with =all, bundles too", _WHAT_TO_CLEAN),
+        ),
+        flags=(_DIRECTORY,),
+    ),
+    Command(
+        "instruments",
+        "-l | -L",
+        chosen_by=(
+            Flag("-l", "detailed", "List the instruments", constant=False),
+            Flag("-L", "detailed", "Describe the instruments, and whether each can run here"),
+        ),
+    ),
+    Command("version", "-v | --version", chosen_by=(Flag("-v --version", "version", "Show the version"),)),
+)
+
+SUBCOMMANDS = (
+    Command(
+        "export",
+        "export BUNDLE --format FORMAT [options]",
+        "Write a bundle in a format that other tools read",
+        flags=(
+            Flag("--format", "format", "The format to write", _one_of(*FORMATS), required=True),
+            Flag("--metric", "metric", "What the values count (default: cpu)", _one_of(*METRICS)),
+            Flag("--process", "processes", "Only this process, by ID or pid; may repeat", _ID, repeats=True),
+            Flag("--interpreter-frames", "interpreter_frames", "Keep the interpreter's own C frames"),
+            Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
+        ),
+        operands=(_BUNDLE,),
+        required_operands=1,
+    ),
+    Command(
+        "completion",
+        "completion bash|zsh|fish",
+        "Print the completion script for a shell",
+        operands=(_one_of("bash", "zsh", "fish"),),
+        required_operands=1,
+    ),
+)
+
+MODE_FLAGS = tuple(flag for mode in MODES for flag in mode.chosen_by)
+
+
+def flags_of(command: Command) -> tuple[Flag, ...]:
+    return (*command.chosen_by, *command.flags, HELP)

@@ -1,0 +1,41 @@
+"""Checks for the values of flags. Each raises ValueError with the cause and the remedy."""
+
+import re
+from pathlib import Path
+
+ALL = "all"
+
+
+def word(text: str) -> str:
+    if not text:
+        raise ValueError("it is empty.")
+    return text
+
+
+def path(text: str) -> Path:
+    return Path(word(text))
+
+
+def basename(text: str) -> str:
+    if "/" in word(text):
+        folder, _, name = text.rpartition("/")
+        raise ValueError(
+            f"'{text}' has a slash, but -o takes only a name. "
+            f"Give the directory with -d: -d {folder or '/'} -o {name or 'NAME'}"
+        )
+    return text
+
+
+def process_id(text: str) -> str:
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise ValueError(f"'{text}' is not a number. Give a process's ID (0 is the target) or its pid.")
+    return str(int(text))
+
+
+def process_id_or_all(text: str) -> str:
+    if text.lower() == ALL:
+        return ALL
+    try:
+        return process_id(text)
+    except ValueError:
+        raise ValueError(f"'{text}' is not a process's ID (0 is the target), a pid, or {ALL}.") from None

@@ -1,0 +1,132 @@
+import shlex
+from pathlib import Path
+
+import pytest
+from hypothesis import given, strategies
+
+from pyprof.cli import planning, table
+from pyprof.cli.parsing import parse
+from pyprof.cli.scanning import scan
+from pyprof.errors import UsageError
+from pyprof.instruments.catalog import INSTRUMENTS
+from pyprof.recording.plan import AllProcesses, Attach, Launch, Plan
+
+SECOND_NS = 10**9
+
+
+def plan(line):
+    return planning.plan_of(parse(scan(shlex.split(line))))
+
+
+def test_every_flag_reaches_the_plan():
+    assert plan("-T 8s -I 500 -d /tmp -o app -timestamp --sampler PY-SPY -timeprofiler -a myapp") == Plan(
+        Attach("myapp"), ("timeprofiler",), 8 * SECOND_NS, 500_000, Path("/tmp"), "app", True, "py-spy"
+    )
+
+
+def test_no_target_is_all_processes():
+    assert plan("-timeprofiler") == Plan(AllProcesses(), ("timeprofiler",), 10 * SECOND_NS)
+
+
+def test_a_bare_launch_has_no_limit():
+    usual = tuple(entry.name for entry in INSTRUMENTS if entry.in_bare_launch)
+    assert plan("python app.py") == Plan(Launch(("python", "app.py")), usual, None)
+
+
+def test_zero_is_no_limit():
+    assert plan("-T 0 -timeprofiler ls").duration_ns is None
+
+
+def test_an_instrument_named_twice_runs_once():
+    assert plan("-timeprofiler --timeprofiler ls").instruments == ("timeprofiler",)
+
+
+@pytest.mark.parametrize(
+    ("line", "command"),
+    [
+        ("-timeprofiler ls -l -T 4", "ls -l -T 4"),
+        ("ls -- -h '' --clean", "ls -- -h '' --clean"),
+        ("-- export x", "export x"),
+        ("-T 1 export x", "export x"),
+        ("-- -odd --", "-odd --"),
+    ],
+)
+def test_options_end_at_the_executable(line, command):
+    assert plan(line).target == Launch(tuple(shlex.split(command)))
+
+
+@pytest.mark.parametrize("words", ["-T 5", "-T5", "-T=5", "-T5s", "--T 5", "-T 9 -T 5"])
+def test_ways_to_give_a_value(words):
+    assert plan(f"{words} ls").duration_ns == 5 * SECOND_NS
+
+
+def test_a_value_may_start_with_a_dash_or_hold_an_equals_sign():
+    made = plan("-timeprofiler -a -bash -d/tmp/a=b")
+    assert (made.target, made.directory) == (Attach("-bash"), Path("/tmp/a=b"))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-timeprofile ls", "Did you mean -timeprofiler?"),
+        ("--activitymoniter ls", "Did you mean -activitymonitor?"),
+        ("-activity ls", "Did you mean -activitymonitor?"),
+        ("-Timeprofiler ls", "Did you mean -timeprofiler?"),
+        ("-t 5 ls", "Did you mean -T?"),
+        ("--sumary=0", "Did you mean --summary?"),
+        ("--export", "Did you mean pyprof export?"),
+        ("-timeprofiler -allocation", "there is no option -allocation."),
+        ("-oname ls", "goes after a space"),
+        ("-T", "-T needs a value"),
+        ("-a -timeprofiler", "-a needs a value"),
+        ("-T abc ls", "bad value for -T: 'abc'"),
+        ("-T -5 ls", "with no sign"),
+        ("-o out/app ls", "-d out -o app"),
+        ("-o '' ls", "empty"),
+        ("-timestamp=1 ls", "takes no value"),
+        ("--sampler pyspy ls", "Did you mean py-spy?"),
+        ("-timeprofiler -a 1 ls", "Give -a or an executable"),
+        ("-timeprofiler -a 1 -a 2", "Give it once"),
+        ("", "Try: pyprof -activitymonitor"),
+        ("-T 3 -a 'my app'", "-timeprofiler -T 3 -a 'my app'"),
+        ("-l -L", "exclude each other"),
+        ("-l ls", "unexpected argument 'ls'"),
+        ("--clean all", "--clean[=all]"),
+        ("--clean --summary=0", "--summary does not go with --clean"),
+        ("-T 5 --summary=0", "-T does not go with --summary"),
+        ("--summary=first", "not a process's ID"),
+        ("export --format json", "BUNDLE is missing"),
+        ("export a.dtps", "--format is missing"),
+        ("export a.dtps --fromat json", "Did you mean --format?"),
+        ("completion csh", "'bash', 'zsh', 'fish'"),
+        ("'-x\x1b[2J\n'", r"-x\x1b[2J\n"),
+    ],
+)
+def test_mistakes_are_named(line, message):
+    with pytest.raises(UsageError) as raised:
+        plan(line)
+    assert message in str(raised.value)
+
+
+@pytest.mark.parametrize(("words", "warned"), [("-T 5m", 1), ("-T5M", 1), ("-T 5ms", 0), ("-I 5m", 0)])
+def test_m_is_not_minutes(words, warned):
+    warnings = planning.warnings_of(parse(scan([*words.split(), "ls"])))
+    assert ["-T 5min" in warning for warning in warnings] == [True] * warned
+
+
+WORDS = strategies.text() | strategies.sampled_from(
+    [flag.name for flag in scan([]).known] + [command.module for command in table.SUBCOMMANDS] + ["--", "5"]
+)
+
+
+@given(strategies.lists(WORDS, max_size=6))
+def test_the_targets_arguments_are_never_touched(arguments):
+    assert planning.plan_of(parse(scan(["-T1", "app", *arguments]))).target.command == ("app", *arguments)
+
+
+@given(strategies.lists(WORDS, max_size=6))
+def test_any_line_is_understood_or_refused_in_one_line(words):
+    try:
+        assert len(parse(scan(words)).given) <= len(words)
+    except UsageError as error:
+        assert len(str(error).splitlines()) == 1
