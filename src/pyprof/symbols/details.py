@@ -1,0 +1,193 @@
+"""Adds files, lines and inlined frames to locations that have a name, as their image's index gets ready."""
+
+import math
+import os
+import time
+from array import array
+from dataclasses import dataclass, field
+
+import psutil
+
+from pyprof.bundle.model import Frame, Function, Kind, Notice, Role
+from pyprof.bundle.writer import Writer
+from pyprof.symbols.image_files import ImageFiles
+from pyprof.symbols.index_worker import EXIT_CANNOT_WRITE, EXIT_OUT_OF_MEMORY
+from pyprof.symbols.indexing import BadIndexError, Index, Place
+from pyprof.symbols.names import readable
+from pyprof.symbols.sources import Sources
+
+BACKGROUND_MEMORY_BYTES = 75 << 20
+BACKGROUND_DWARF_BYTES = 32 << 20
+"""More DWARF than this does not fit the memory above, so it is not tried."""
+FINISH_LIMIT_S = 60
+
+_DRAIN_LIMIT_S = 0.02
+_POLL_INTERVAL_S = 0.005
+_MAX_WORKERS = 4
+_MAX_WAITING = 200_000
+_MAX_INLINED = 64
+_UNNAMED = ("", "<name omitted>", "<unnamed>", "?")
+
+
+@dataclass
+class _Backlog:
+    """One image's locations that have only a name so far."""
+
+    files: ImageFiles
+    fits_background: bool
+    index: Index | None = None
+    is_ready: bool = False
+    has_failed: bool = False
+    locations: "array[int]" = field(default_factory=lambda: array("q"))
+    addresses: "array[int]" = field(default_factory=lambda: array("Q"))
+    names: list[str | None] = field(default_factory=list)
+
+    @property
+    def is_interpreter(self) -> bool:
+        return self.files.image.role is Role.INTERPRETER
+
+    def drop_index(self) -> None:
+        if self.index:
+            self.index.close()
+        self.index, self.is_ready = None, False
+
+
+class Details:
+    def __init__(self, writer: Writer, sources: Sources) -> None:
+        self._writer = writer
+        self._sources = sources
+        self._backlogs: dict[ImageFiles, _Backlog] = {}
+
+    def want(self, files: ImageFiles, location: int, address: int, name: str | None) -> None:
+        """`name` is the symbol table's, which the outermost frame keeps."""
+        if not files.dwarf:
+            return
+        if files not in self._backlogs:
+            self._backlogs[files] = _Backlog(files, files.dwarf_bytes <= BACKGROUND_DWARF_BYTES)
+        backlog = self._backlogs[files]
+        if backlog.has_failed or (backlog.is_interpreter and not backlog.fits_background):
+            return
+        if len(backlog.names) >= _MAX_WAITING:
+            self._warn("debug-info-skipped", files, "had too many addresses waiting for it")
+            return
+        backlog.locations.append(location)
+        backlog.addresses.append(address)
+        backlog.names.append(name)
+
+    def is_waiting(self, files: ImageFiles) -> bool:
+        return files in self._backlogs and bool(self._backlogs[files].names)
+
+    def drain(self) -> None:
+        self._collect(time.monotonic() + _DRAIN_LIMIT_S)
+        if not self._building():
+            waiting = [backlog for backlog in self._unstarted() if backlog.fits_background]
+            if waiting:
+                first = min(waiting, key=lambda backlog: (backlog.is_interpreter, -len(backlog.names)))
+                self._start(first, BACKGROUND_MEMORY_BYTES, in_background=True)
+
+    def finish(self) -> None:
+        """Waits for every index but an interpreter's, whose frames are folded away by default."""
+        deadline_s = time.monotonic() + FINISH_LIMIT_S
+        self._collect(math.inf)
+        for backlog in list(self._backlogs.values()):
+            if backlog.is_interpreter:
+                self.forget(backlog.files)
+            elif backlog.index and not backlog.is_ready and not backlog.index.hurry():
+                backlog.drop_index()
+        workers = min(_MAX_WORKERS, len(os.sched_getaffinity(0)))
+        while (self._building() or self._unstarted()) and time.monotonic() < deadline_s:
+            largest_first = sorted(self._unstarted(), key=lambda backlog: -backlog.files.dwarf_bytes)
+            for backlog in largest_first[: workers - len(self._building())]:
+                self._start(backlog, psutil.virtual_memory().available // (workers + 1), in_background=False)
+            time.sleep(_POLL_INTERVAL_S)
+            self._collect(math.inf)
+        for backlog in self._building() + self._unstarted():
+            self._give_up(backlog, "debug-info-skipped", f"was not read within {FINISH_LIMIT_S} s")
+
+    def forget(self, files: ImageFiles) -> None:
+        if backlog := self._backlogs.pop(files, None):
+            backlog.drop_index()
+
+    def _building(self) -> list[_Backlog]:
+        return [backlog for backlog in self._backlogs.values() if backlog.index and not backlog.is_ready]
+
+    def _unstarted(self) -> list[_Backlog]:
+        return [backlog for backlog in self._backlogs.values() if backlog.names and not backlog.index]
+
+    def _start(self, backlog: _Backlog, limit_bytes: int, in_background: bool) -> None:
+        assert backlog.files.dwarf
+        try:
+            backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background)
+        except OSError as error:
+            self._give_up(backlog, "debug-info-skipped", f"could not be indexed ({error.strerror})")
+
+    def _collect(self, deadline_s: float) -> None:
+        for backlog in self._backlogs.values():
+            if backlog.index and not backlog.is_ready:
+                self._check_worker(backlog, backlog.index)
+            if backlog.index and backlog.is_ready and backlog.names:
+                try:
+                    self._write_backlog(backlog, backlog.index, deadline_s)
+                except BadIndexError:
+                    self._give_up(backlog, "debug-info-damaged", "could not be understood")
+
+    def _check_worker(self, backlog: _Backlog, index: Index) -> None:
+        if (status := index.exit_status()) is None:
+            return
+        if not backlog.files.dwarf_is_intact():
+            self._give_up(backlog, "image-changed", "was overwritten while it was read")
+        elif status == 0:
+            backlog.is_ready = True
+        elif status == EXIT_OUT_OF_MEMORY and index.in_background:
+            backlog.drop_index()
+            backlog.fits_background = False
+        elif status == EXIT_OUT_OF_MEMORY:
+            self._give_up(backlog, "debug-info-skipped", "needs more memory than is free")
+        elif status == EXIT_CANNOT_WRITE:
+            self._give_up(backlog, "debug-info-skipped", "found no room for its index in TMPDIR")
+        else:
+            self._give_up(backlog, "debug-info-damaged", "could not be understood")
+
+    def _write_backlog(self, backlog: _Backlog, index: Index, deadline_s: float) -> None:
+        with index.opened() as look_up:
+            while backlog.names:
+                location, address, name = (
+                    backlog.locations.pop(),
+                    backlog.addresses.pop(),
+                    backlog.names.pop(),
+                )
+                if frames := _frames(backlog.files, name, look_up(address)):
+                    self._writer.put_location(location, frames, address)
+                    self._want_sources(backlog.files, frames)
+                if time.monotonic() > deadline_s:
+                    break
+
+    def _want_sources(self, files: ImageFiles, frames: list[Frame]) -> None:
+        for function, line in frames:
+            # A relative name means that the build hid its directory, which need not be the process's.
+            if line and function.file and os.path.isabs(function.file):
+                self._sources.want(function.file, line, files.view, files.built_ns)
+
+    def _give_up(self, backlog: _Backlog, code: str, reason: str) -> None:
+        backlog.drop_index()
+        backlog.has_failed = True
+        del backlog.locations[:], backlog.addresses[:], backlog.names[:]
+        self._warn(code, backlog.files, reason)
+
+    def _warn(self, code: str, files: ImageFiles, reason: str) -> None:
+        message = f"The debug information of {files.path} {reason}, so lines and inlined calls are missing."
+        self._writer.warn(Notice(code, message))
+
+
+def _frames(files: ImageFiles, name: str | None, places: list[Place]) -> list[Frame]:
+    # With no file, the index has only found the nearest symbol, whatever its size.
+    if not any(place.file for place in places):
+        return []
+    frames: list[Frame] = []
+    for symbol, file, line in places[:_MAX_INLINED]:
+        if name is None and symbol in _UNNAMED:
+            break
+        function = Function(Kind.NATIVE, name or readable(symbol), file, None, files.image)
+        frames.append(Frame(function, line if file else None))
+        name = None
+    return frames

@@ -1,0 +1,131 @@
+"""The files behind one image: the one that was mapped, and its debug file. Nothing is read until asked."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from pyprof.bundle.model import Image, Notice
+from pyprof.symbols.debug_file import find_debug_file
+from pyprof.symbols.dynamic import dynamic_symbols
+from pyprof.symbols.elf import ElfError, ElfFile, FileChangedError
+from pyprof.symbols.names import readable
+from pyprof.symbols.opening import Stamp
+from pyprof.symbols.plt import stub_target
+from pyprof.symbols.table import SymbolTable, TablePlace
+from pyprof.symbols.view import ProcessView
+
+
+class ImageFiles:
+    def __init__(
+        self, image: Image, descriptor: int | None, view: ProcessView | None, warn: Callable[[Notice], None]
+    ) -> None:
+        self.image = image
+        self.view = view
+        self.path = image.path.removesuffix(" (deleted)")
+        self.dwarf: ElfFile | None = None
+        """The file that has DWARF. Known after the first `name_at`, like the next two."""
+        self.dwarf_bytes = 0
+        self.built_ns = 0
+        self._warn = warn
+        self._file: BinaryIO | None = None if descriptor is None else os.fdopen(descriptor, "rb", buffering=0)
+        self._stamp = Stamp.of(self._file) if self._file else None
+        self._is_loaded = False
+        self._elf: ElfFile | None = None
+        self._debug: ElfFile | None = None
+        self._tables: dict[tuple[ElfFile, str], SymbolTable | None] = {}
+
+    @property
+    def memory_bytes(self) -> int:
+        return sum(table.memory_bytes for table in self._tables.values() if table)
+
+    def name_at(self, address: int, function_start: int | None) -> str | None:
+        if not self._is_loaded:
+            self._load()
+        for elf, section in (self._debug, ".symtab"), (self._elf, ".symtab"), (self._elf, ".dynsym"):
+            with self._reading():
+                table = self._table(elf, section) if elf else None
+                if table and (symbol := table.symbol_at(address, function_start)):
+                    return readable(symbol)
+        with self._reading():
+            if self._elf and (symbol := stub_target(self._elf, address)):
+                return f"{readable(symbol)}@plt"
+        return None
+
+    def dwarf_is_intact(self) -> bool:
+        with self._reading():
+            if self.dwarf:
+                self.dwarf.verify()
+                return True
+        return False
+
+    def forget_tables(self) -> None:
+        self._tables.clear()
+
+    def close(self) -> None:
+        """A later `name_at` opens the image again by its path, if that still is the same file."""
+        for file in self._file, self._debug and self._debug.file:
+            if file:
+                file.close()
+        self._file = self._elf = self._debug = self.dwarf = None
+        self._is_loaded = False
+        self.forget_tables()
+
+    def _table(self, elf: ElfFile, section: str) -> SymbolTable | None:
+        if (elf, section) not in self._tables:
+            self._tables[elf, section] = None  # stays, if the table is damaged
+            place = TablePlace.of_section(elf, section)
+            if not place and section == ".dynsym":
+                place = dynamic_symbols(elf)
+            self._tables[elf, section] = SymbolTable(elf, place) if place else None
+        return self._tables[elf, section]
+
+    def _load(self) -> None:
+        self._is_loaded = True
+        with self._reading():
+            self._load_mapped_file()
+        with self._reading():
+            self._look_for_dwarf(self._elf)
+        if not self.dwarf:
+            with self._reading():
+                build_id = self.image.build_id or (self._elf.build_id if self._elf else None)
+                self._debug = find_debug_file(self.path, build_id, self._elf, self.view, self._reject)
+                self._look_for_dwarf(self._debug)
+        self.built_ns = min((elf.stamp.modified_ns for elf in (self._elf, self._debug) if elf), default=0)
+        if not self._file and not self._debug:
+            message = f"{self.path} could not be opened, so its functions are named by address."
+            self._warn(Notice("image-unreadable", message))
+
+    def _load_mapped_file(self) -> None:
+        if not self._file and self._stamp and self.view and (file := self.view.open(self.path)):
+            if Stamp.of(file) == self._stamp:
+                self._file = file
+            else:
+                file.close()
+        if not self._file:
+            return
+        elf = ElfFile(self._file)
+        is_same = elf.build_id == self.image.build_id if self.image.build_id else elf.stamp == self._stamp
+        if not is_same:
+            raise FileChangedError
+        self._elf = elf
+        is_copy_of_memory = os.readlink(f"/proc/self/fd/{self._file.fileno()}").startswith("/memfd:")
+        if elf.lost_sections and not is_copy_of_memory:
+            raise ElfError("is damaged or cut short")
+
+    def _look_for_dwarf(self, elf: ElfFile | None) -> None:
+        if elf and (size_bytes := elf.dwarf_bytes()):
+            self.dwarf, self.dwarf_bytes = elf, size_bytes
+
+    def _reject(self, debug_path: str) -> None:
+        message = f"{debug_path} is damaged or is from another build than {self.path}, and was not used."
+        self._warn(Notice("debug-file-mismatch", message))
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except ElfError as error:
+            code = "image-changed" if isinstance(error, FileChangedError) else "image-damaged"
+            subject = f"{self.path} or its debug file" if self._debug else self.path
+            self._warn(Notice(code, f"{subject} {error}, so some of its names and lines are missing."))

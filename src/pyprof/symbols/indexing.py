@@ -1,0 +1,88 @@
+"""The index of one image's DWARF: building it in a worker process, and looking addresses up in it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from pyprof.symbols import index_worker
+from pyprof.symbols.elf import ElfFile
+
+_DEATH_WAIT_S = 0.1
+
+
+class Place(NamedTuple):
+    symbol: str
+    file: str | None
+    line: int | None
+
+
+class BadIndexError(Exception):
+    """The worker's output is not an index."""
+
+
+class Index:
+    """Starts to build at once. The result lives in an unlinked temporary file."""
+
+    def __init__(self, elf: ElfFile, limit_bytes: int, in_background: bool) -> None:
+        self.in_background = in_background
+        self._load_address = elf.load_address
+        with contextlib.ExitStack() as on_failure:
+            self._file = on_failure.enter_context(tempfile.TemporaryFile(prefix="pyprof-"))
+            descriptors = (elf.file.fileno(), self._file.fileno())
+            arguments = [*map(str, (*descriptors, limit_bytes, os.getpid())), *filter(None, sys.path)]
+            self._worker = subprocess.Popen(
+                [sys.executable, "-I", "-S", index_worker.__file__, *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=descriptors,
+                process_group=0,  # out of reach of the Ctrl-C that ends a recording
+            )
+            on_failure.pop_all()
+        if in_background:
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(self._worker.pid, os.SCHED_IDLE, os.sched_param(0))
+
+    def exit_status(self) -> int | None:
+        return self._worker.poll()
+
+    def hurry(self) -> bool:
+        """Gives the worker an ordinary priority. Few users but root may."""
+        try:
+            os.sched_setscheduler(self._worker.pid, os.SCHED_OTHER, os.sched_param(0))
+        except OSError:
+            return False
+        return True
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Callable[[int], list[Place]]]:
+        """Gives a function from an address to its frames, outermost first. The index is mapped meanwhile."""
+        # A recording that meets no DWARF does without the time and memory of this import.
+        from symbolic.exceptions import SymbolicError
+        from symbolic.symcache import SymCache
+
+        def look_up(address: int) -> list[Place]:
+            # The index counts from the first segment, in 32 bits.
+            if not 0 <= address - self._load_address < 1 << 32:
+                return []
+            found = cache.lookup(address - self._load_address)
+            return [Place(frame.symbol, frame.full_path, frame.line or None) for frame in reversed(found)]
+
+        try:
+            cache = SymCache.open(f"/proc/self/fd/{self._file.fileno()}")
+            yield look_up
+        except SymbolicError as error:
+            raise BadIndexError from error
+
+    def close(self) -> None:
+        if self._worker.poll() is None:
+            self.hurry()
+            self._worker.kill()
+            # At idle priority it needs a free CPU even to die. subprocess reaps it later, if need be.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._worker.wait(_DEATH_WAIT_S)
+        self._file.close()

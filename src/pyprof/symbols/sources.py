@@ -1,0 +1,141 @@
+"""Embeds the text of the source lines that stacks refer to, where it is the text that ran."""
+
+import io
+import os
+import tokenize
+from collections import defaultdict
+from typing import BinaryIO, NamedTuple
+
+from pyprof.bundle.model import Notice
+from pyprof.bundle.writer import Writer
+from pyprof.symbols.opening import Stamp
+from pyprof.symbols.view import ProcessView
+
+MAX_FILE_BYTES = 16 << 20
+MAX_LINE_CHARACTERS = 400
+
+_MAX_WANTED = 20_000
+_REMEMBERED = 20_000
+_SYSTEM_HEADERS = "/usr/include/"
+"""Every update of the C library makes these newer than most programs, which is not worth a warning."""
+
+
+class _Reader(NamedTuple):
+    view: ProcessView
+    built_ns: int | None
+
+
+class _Version(NamedTuple):
+    """One of the files that go by a name, and the lines wanted from it."""
+
+    file: BinaryIO
+    is_python: bool
+    lines: set[int]
+
+
+class _Embedded(NamedTuple):
+    stamp: Stamp
+    text_hash: int
+
+
+class Sources:
+    """Only the writer's thread may use it."""
+
+    def __init__(self, writer: Writer) -> None:
+        self._writer = writer
+        self._wanted: defaultdict[str, defaultdict[_Reader, set[int]]] = defaultdict(lambda: defaultdict(set))
+        self._wanted_count = 0
+        self._embedded: dict[tuple[str, int], _Embedded] = {}
+
+    def want(self, file: str, line: int, view: ProcessView | None, built_ns: int | None = None) -> None:
+        """The line is Python's, unless `built_ns` tells when it was compiled into an image."""
+        if view is None or line < 1 or (file.startswith("<") and file.endswith(">")):
+            return
+        self._wanted[file][_Reader(view, built_ns)].add(line)
+        self._wanted_count += 1
+        if self._wanted_count >= _MAX_WANTED:
+            self.drain()
+
+    def drain(self) -> None:
+        if len(self._embedded) > _REMEMBERED:
+            self._embedded.clear()
+        self._wanted_count = 0
+        while self._wanted:
+            file, readers = self._wanted.popitem()
+            versions: dict[Stamp, _Version] = {}
+            for reader, lines in readers.items():
+                self._gather(file, reader, lines, versions)
+            for stamp, version in versions.items():
+                with version.file:
+                    self._embed(file, stamp, version)
+
+    def _gather(self, file: str, reader: _Reader, lines: set[int], versions: dict[Stamp, _Version]) -> None:
+        """Each process opens the file for itself. Those that reach the same one share a read."""
+        if not (opened := reader.view.open(file)):
+            return
+        stamp = Stamp.of(opened)
+        if _has_changed(os.fstat(opened.fileno()), reader):
+            since = "the process started" if reader.built_ns is None else "its program was built"
+            if not file.startswith(_SYSTEM_HEADERS):
+                self._warn(f"{file} changed after {since}")
+        else:
+            version = versions.setdefault(stamp, _Version(opened, reader.built_ns is None, set()))
+            version.lines.update(line for line in lines if not self._has(file, line, stamp))
+            if version.file is opened:
+                return
+        opened.close()
+
+    def _has(self, file: str, line: int, stamp: Stamp) -> bool:
+        known = self._embedded.get((file, line))
+        return known is not None and known.stamp == stamp
+
+    def _embed(self, file: str, stamp: Stamp, version: _Version) -> None:
+        if not version.lines or stamp.size_bytes > MAX_FILE_BYTES:
+            return
+        texts = _read_lines(version, stamp.size_bytes)
+        if Stamp.of(version.file) != stamp:
+            self._warn(f"{file} changed while it was read")
+            return
+        for line, text in texts.items():
+            known = self._embedded.get((file, line))
+            if known and known.text_hash != hash(text):
+                # The bundle has one text for a file's line, and either would be wrong for some process.
+                self._warn(f"{file} was not the same file for every process")
+                text = ""
+            self._embedded[file, line] = _Embedded(stamp, hash(text))
+            self._writer.put_source(file, line, text)
+
+    def _warn(self, cause: str) -> None:
+        self._writer.warn(Notice("source-changed", f"{cause}, so its source lines are left out."))
+
+
+def _has_changed(status: os.stat_result, reader: _Reader) -> bool:
+    if reader.built_ns is not None:
+        return status.st_mtime_ns > reader.built_ns
+    # An upgrade can bring a file with an old mtime, but not with an old ctime. A new hard link also sets
+    # the ctime, and installers that link from a cache make those to files in use.
+    changed_ns = status.st_ctime_ns if status.st_nlink == 1 else min(status.st_mtime_ns, status.st_ctime_ns)
+    return changed_ns > reader.view.started_ns
+
+
+def _read_lines(version: _Version, size_bytes: int) -> dict[int, str]:
+    texts = {}
+    try:
+        data = io.BytesIO(os.pread(version.file.fileno(), size_bytes, 0))
+        encoding = _python_encoding(data) if version.is_python else "utf-8-sig"
+        data.seek(0)
+        # Lines end at \n, \r\n and \r, as for compilers: str.splitlines would also break at a form feed.
+        lines = io.TextIOWrapper(data, encoding, errors="replace")
+        for number, text in zip(range(1, max(version.lines) + 1), lines, strict=False):
+            if number in version.lines:
+                texts[number] = text.rstrip("\n")[:MAX_LINE_CHARACTERS]
+    except (OSError, LookupError, UnicodeError):
+        return {}
+    return texts
+
+
+def _python_encoding(data: BinaryIO) -> str:
+    try:
+        return tokenize.detect_encoding(data.readline)[0]
+    except SyntaxError:
+        return "utf-8-sig"

@@ -1,0 +1,95 @@
+"""The file system as one process sees it, usable after that process has gone."""
+
+import os
+import time
+import weakref
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from pyprof.symbols.opening import User, open_as
+
+_TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
+_FORKED_WITHOUT_EXEC = 0x40
+_MAX_ANCESTORS = 32
+
+
+class _Root:
+    """Holds the mount namespace too: when one dies, the kernel takes its tree of mounts apart."""
+
+    def __init__(self, pid: int, directory: int) -> None:
+        self.descriptor = os.dup(directory)
+        weakref.finalize(self, os.close, self.descriptor)
+        weakref.finalize(self, os.close, os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY))
+
+
+_roots: weakref.WeakValueDictionary[tuple[bytes, int, int], _Root] = weakref.WeakValueDictionary()
+
+
+@dataclass(frozen=True)
+class ProcessView:
+    root: _Root
+    cwd: str
+    user: User
+    started_ns: int
+    """The wall-clock time from which the process can have read files, rounded up to a clock tick."""
+
+    @classmethod
+    def of(cls, pid: int) -> "ProcessView | None":
+        """None if the process is gone, or is not ours to look at."""
+        try:
+            return cls(_root_of(pid), _cwd_of(pid), _user_of(pid), _start_of(pid))
+        except OSError:
+            return None
+
+    def open(self, path: str) -> BinaryIO | None:
+        """A regular file that the process's user may read. No link leads out of the process's root."""
+        return open_as(self.user, self.root.descriptor, os.path.join(self.cwd, path))
+
+
+def _root_of(pid: int) -> _Root:
+    directory = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
+    try:
+        status = os.fstat(directory)
+        mount = _fields(f"/proc/self/fdinfo/{directory}")[b"mnt_id"][0]
+        key = (mount, status.st_dev, status.st_ino)
+        return _roots.get(key) or _roots.setdefault(key, _Root(pid, directory))
+    finally:
+        os.close(directory)
+
+
+def _cwd_of(pid: int) -> str:
+    # Both links are spelled from outside a chroot.
+    return os.path.join(
+        "/", os.path.relpath(os.readlink(f"/proc/{pid}/cwd"), os.readlink(f"/proc/{pid}/root"))
+    )
+
+
+def _user_of(pid: int) -> User:
+    fields = _fields(f"/proc/{pid}/status")
+    # A process that is root on one side only (setuid, or after seteuid) counts as the other user.
+    uid, gid = (int(fields[name][0]) or int(fields[name][-1]) for name in (b"Uid", b"Gid"))
+    return User(uid, gid, tuple(map(int, fields[b"Groups"])))
+
+
+def _start_of(pid: int) -> int:
+    """A forked child runs code that its parent read, so it counts from its parent's start."""
+    fields = _stat_of(pid)
+    for _ in range(_MAX_ANCESTORS):
+        if not int(fields[6]) & _FORKED_WITHOUT_EXEC:
+            break
+        try:
+            fields = _stat_of(int(fields[1]))
+        except OSError:
+            break
+    boot_ns = -time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
+    return boot_ns + (int(fields[19]) + 1) * _TICK_NS
+
+
+def _stat_of(pid: int) -> list[bytes]:
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _fields(path: str) -> dict[bytes, list[bytes]]:
+    rows = (line.partition(b":") for line in Path(path).read_bytes().split(b"\n"))
+    return {name: value.split() for name, _, value in rows}
