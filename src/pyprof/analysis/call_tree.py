@@ -1,0 +1,109 @@
+"""A bundle's stacks as they are shown: equal ones merged, and the interpreter's plumbing folded away."""
+
+from enum import IntEnum, auto
+
+from pyprof.analysis.plumbing import Part, part_of
+from pyprof.analysis.tree import ROOT, Tree
+from pyprof.bundle.contents import NO_STACK, Stacks
+from pyprof.bundle.model import Frame, Function, Kind
+
+INTERPRETER = Frame(Function(Kind.MARKER, "[interpreter]"))
+"""Stands for a stack of nothing but plumbing: the interpreter was starting or shutting down."""
+NO_FRAMES = Frame(Function(Kind.MARKER, "[no frames]"))
+
+
+class Code(IntEnum):
+    """What kind of code was running."""
+
+    PYTHON = auto()
+    BUILT_IN = auto()
+    NATIVE = auto()
+    KERNEL = auto()
+    UNKNOWN = auto()
+
+
+_CODE_OF_KIND = {
+    Kind.PYTHON: Code.PYTHON,
+    Kind.NATIVE: Code.NATIVE,
+    Kind.KERNEL: Code.KERNEL,
+    Kind.MARKER: Code.UNKNOWN,
+}
+
+
+Place = tuple[int, int, Code]
+"""Where a stored stack ends up: its node, its settled node, and the code that was running.
+
+The settled node is the part that stays if a Python frame comes next; the rest was only leading there.
+"""
+
+
+class CallTree:
+    """Each stored stack is folded once, in one step from its parent, whatever its depth."""
+
+    def __init__(self, stacks: Stacks, interpreter_frames: bool = False) -> None:
+        self.tree = Tree()
+        self.frames: list[Frame] = []
+        """What the tree's labels stand for."""
+        self._labels: dict[Frame, int] = {}
+        self._parts: list[Part] = []
+        self._part_of_function: dict[Function, Part] = {}
+        self._interpreter_frames = interpreter_frames
+        self._interpreter = self.tree.child(ROOT, self._label(INTERPRETER))
+        no_frames = self.tree.child(ROOT, self._label(NO_FRAMES))
+        self.places = self._fold(stacks)
+        """By the id of a stored stack."""
+        self.places[NO_STACK] = no_frames, ROOT, Code.UNKNOWN
+
+    def frame(self, node: int) -> Frame:
+        return self.frames[self.tree.labels[node]]
+
+    def _label(self, frame: Frame) -> int:
+        label = self._labels.setdefault(frame, len(self.frames))
+        if label == len(self.frames):
+            if (part := self._part_of_function.get(frame.function)) is None:
+                part = Part.OTHER if self._interpreter_frames else part_of(frame.function)
+                self._part_of_function[frame.function] = part
+            self.frames.append(frame)
+            self._parts.append(part)
+        return label
+
+    def _fold(self, stacks: Stacks) -> dict[int, Place]:
+        """The two commonest steps are taken in place, since this loop runs for every stored stack."""
+        labels_at = {
+            location: tuple(map(self._label, frames)) for location, frames in stacks.locations.items()
+        }
+        places = {NO_STACK: (ROOT, ROOT, Code.UNKNOWN)}
+        parts, child = self._parts, self.tree.child
+        python, plumbing, in_python = Part.PYTHON, Part.PLUMBING, Code.PYTHON
+        for stack, (parent, location) in stacks.nodes.items():
+            place = places[parent]
+            for label in labels_at[location]:
+                if parts[label] is python:
+                    node = child(place[1], label)
+                    place = node, node, in_python
+                elif parts[label] is not plumbing or place[2] is not in_python:
+                    place = self._step(place, label)
+            places[stack] = place
+        return places
+
+    def _step(self, place: Place, label: int) -> Place:
+        node, settled, code = place
+        part = self._parts[label]
+        if part is not Part.OTHER and part is not Part.START_UP:
+            return self._step_in_interpreter(place, label, part)
+        node = self.tree.child(ROOT if node == self._interpreter else node, label)
+        starting = part is Part.START_UP and settled == ROOT and code is not Code.BUILT_IN
+        return node, ROOT if starting else node, _CODE_OF_KIND[self.frames[label].function.kind]
+
+    def _step_in_interpreter(self, place: Place, label: int, part: Part) -> Place:
+        """Of a run of the interpreter's frames, only the first built-in and the collector are kept."""
+        node, settled, code = place
+        if code is Code.BUILT_IN:
+            if part is not Part.COLLECTOR or self._parts[self.tree.labels[node]] is Part.COLLECTOR:
+                return place
+        elif part is Part.PLUMBING:
+            return settled or self._interpreter, settled, Code.PYTHON
+        else:
+            node = settled
+        node = self.tree.child(node, label)
+        return node, settled if part is Part.BUILT_IN else node, Code.BUILT_IN

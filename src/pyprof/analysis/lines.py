@@ -1,0 +1,56 @@
+"""A profile by source line."""
+
+import heapq
+from collections.abc import Container
+from dataclasses import dataclass
+
+from pyprof.analysis.call_tree import CallTree
+from pyprof.analysis.plumbing import is_interpreter
+from pyprof.analysis.profile import Profile
+from pyprof.bundle.model import Function, Kind
+
+_NONE = -1
+
+
+@dataclass(frozen=True)
+class HotLine:
+    file: str
+    line: int
+    function: Function
+    value: int
+
+
+class Lines:
+    """Which lines answer for each node of a call tree. It serves every profile of that tree.
+
+    A stack counts for its innermost Python line, and for the innermost native line beneath that whose
+    source is at hand. A stack with neither counts for its innermost native line.
+    """
+
+    def __init__(self, calls: CallTree, sources: Container[tuple[str, int]]) -> None:
+        numbers: dict[tuple[str, int], int] = {}
+        self._lines: list[tuple[str, int, Function]] = []
+        labels = []
+        for function, line in calls.frames:
+            number, has_source = _NONE, False
+            if function.file is not None and line is not None and not is_interpreter(function):
+                number = numbers.setdefault((function.file, line), len(numbers))
+                has_source = (function.file, line) in sources
+                if number == len(self._lines):
+                    self._lines.append((function.file, line, function))
+            labels.append((function.kind is Kind.PYTHON, number, has_source))
+        self._python, self._sourced, self._native = python, sourced, native = [_NONE], [_NONE], [_NONE]
+        for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
+            is_python, number, has_source = labels[label]
+            python.append(number if is_python else python[parent])
+            sourced.append(_NONE if is_python else number if has_source else sourced[parent])
+            native.append(_NONE if is_python else number if number != _NONE else native[parent])
+
+    def hottest(self, profile: Profile, most: int) -> list[HotLine]:
+        values = [0] * (len(self._lines) + 1)  # The last is for _NONE.
+        for node, value in profile.own.items():
+            python, native = self._python[node], self._sourced[node]
+            values[python] += value
+            values[self._native[node] if python == native == _NONE else native] += value
+        hottest = heapq.nlargest(most, range(len(self._lines)), key=values.__getitem__)
+        return [HotLine(*self._lines[number], values[number]) for number in hottest if values[number]]

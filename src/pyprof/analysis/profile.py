@@ -1,0 +1,67 @@
+"""One metric of some processes, laid over the call tree."""
+
+import importlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyprof.analysis.call_tree import CallTree, Code
+from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
+from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.bundle.reader import Bundle
+from pyprof.errors import PyprofError, UsageError
+from pyprof.text import printable
+
+
+@dataclass(frozen=True)
+class Profile:
+    calls: CallTree
+    own: Mapping[int, int]
+    """By node of the call tree, the value of the stacks that end there."""
+    by_code: Mapping[Code, int]
+    native: Mapping[int, int]
+    """The part of `own` that is native code's, and not the interpreter's beneath it."""
+
+    @property
+    def total(self) -> int:
+        return sum(self.by_code.values())
+
+
+class Profiles:
+    """Makes a bundle's profiles, which share the work of folding its stacks."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._call_trees: dict[bool, CallTree] = {}
+
+    def call_tree(self, interpreter_frames: bool = False) -> CallTree:
+        if interpreter_frames not in self._call_trees:
+            self._call_trees[interpreter_frames] = CallTree(self._bundle.stacks, interpreter_frames)
+        return self._call_trees[interpreter_frames]
+
+    def of(self, selection: Selection) -> Profile:
+        weights = self._weights(selection)
+        calls = self.call_tree(selection.interpreter_frames)
+        own: dict[int, int] = {}
+        native: dict[int, int] = {}
+        by_code, in_native = dict.fromkeys(Code, 0), Code.NATIVE
+        for stacks in weights:
+            for stack, value in stacks.items():
+                node, _, code = calls.places[stack]
+                own[node] = own.get(node, 0) + value
+                by_code[code] += value
+                if code is in_native:
+                    native[node] = native.get(node, 0) + value
+        return Profile(calls, own, {code: value for code, value in by_code.items() if value}, native)
+
+    def _weights(self, selection: Selection) -> list[Mapping[int, int]]:
+        bundle, metric = self._bundle, selection.metric
+        if metric not in INSTRUMENT_OF_METRIC:
+            known = ", ".join(INSTRUMENT_OF_METRIC)
+            raise UsageError(f"there is no metric '{printable(metric)}'. Choose from: {known}.")
+        if not bundle.ran(instrument := INSTRUMENT_OF_METRIC[metric]):
+            raise PyprofError(
+                f"{printable(str(bundle.path))} has no data for the {metric} metric. "
+                f"Record again with -{instrument}."
+            )
+        weigh = importlib.import_module(f"pyprof.analysis.metrics.{metric}").weigh
+        return [weigh(bundle, process) for process in selected_processes(bundle, selection)]

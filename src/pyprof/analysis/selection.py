@@ -1,0 +1,28 @@
+"""Which part of a bundle to look at, and how."""
+
+from dataclasses import dataclass
+
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.errors import PyprofError
+from pyprof.text import printable
+
+
+@dataclass(frozen=True)
+class Selection:
+    metric: str = "cpu"
+    processes: frozenset[int] | None = None
+    """Process IDs. None: all."""
+    interpreter_frames: bool = False
+    """Whether to show the interpreter's plumbing, which is otherwise folded away."""
+
+
+def selected_processes(bundle: Bundle, selection: Selection) -> list[Process]:
+    if selection.processes is None:
+        return list(bundle.processes)
+    if unknown := selection.processes - {process.id for process in bundle.processes}:
+        raise PyprofError(
+            f"{printable(str(bundle.path))} has no process {min(unknown)}. "
+            "Its processes are listed by: pyprof export BUNDLE --format json"
+        )
+    return [process for process in bundle.processes if process.id in selection.processes]

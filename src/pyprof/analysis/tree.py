@@ -1,0 +1,43 @@
+"""A prefix tree of small integers, kept in flat lists so that depth costs no recursion."""
+
+from collections.abc import Iterable
+
+ROOT = 0
+
+
+class Tree:
+    """A node's number is higher than its parent's, and no two siblings have the same label."""
+
+    def __init__(self) -> None:
+        self.parents = [ROOT]
+        self.labels = [-1]
+        self._children: dict[int, int] = {}
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    def child(self, parent: int, label: int) -> int:
+        """Finds the node, or adds it."""
+        new = len(self.parents)
+        node = self._children.setdefault(label << 32 | parent, new)
+        if node == new:
+            self.parents.append(parent)
+            self.labels.append(label)
+        return node
+
+    def path(self, node: int) -> list[int]:
+        """The labels down to a node, outermost first."""
+        labels = []
+        while node != ROOT:
+            labels.append(self.labels[node])
+            node = self.parents[node]
+        return labels[::-1]
+
+    def with_ancestors(self, nodes: Iterable[int]) -> list[int]:
+        """These nodes and all above them except the root, parents first."""
+        parents, found = self.parents, {ROOT}
+        for node in nodes:
+            while node not in found:
+                found.add(node)
+                node = parents[node]
+        return sorted(found)[1:]

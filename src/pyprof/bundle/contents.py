@@ -1,0 +1,51 @@
+"""What reading a bundle gives, beyond the values that were written into it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pyprof.bundle.model import Drop, Frame
+
+NO_STACK = 0
+"""The parent of an outermost frame, and the stack of a sample that has no frames."""
+
+
+@dataclass(frozen=True)
+class Recording:
+    host: str
+    machine: str
+    start_ns: int
+    end_ns: int
+    interval_ns: int
+    complete: bool
+
+    @property
+    def duration_ns(self) -> int:
+        return max(self.end_ns - self.start_ns, 0)
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """All the samples that one process lost for one reason."""
+
+    process: int | None
+    reason: Drop
+    samples: int
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The prefix tree of all stacks. Every id in it resolves, and it has no cycle."""
+
+    nodes: Mapping[int, tuple[int, int]]
+    """A stack's parent and location. Parents come before their children."""
+    locations: Mapping[int, tuple[Frame, ...]]
+    """A location's frames, outermost first."""
+
+
+@dataclass(frozen=True)
+class SharedPeak:
+    """The poll at which the PSS of all processes added up to most."""
+
+    size_bytes: int
+    processes_unread: int
+    """Processes in that poll whose PSS is not known, and so not in the sum."""

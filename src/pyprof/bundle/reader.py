@@ -1,0 +1,185 @@
+"""Reads a bundle, which is untrusted input: whatever is wrong with it becomes one PyprofError."""
+
+import contextlib
+import os
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from pyprof.bundle import directory
+from pyprof.bundle.contents import NO_STACK, Dropped, SharedPeak, Stacks
+from pyprof.bundle.model import (
+    FORMAT_VERSION,
+    MANIFEST,
+    RECORDER_SUFFIX,
+    SUFFIX,
+    Activity,
+    Manifest,
+    Notice,
+    Process,
+    Thread,
+)
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.snapshot import DamageError, open_snapshot
+from pyprof.errors import PyprofError
+from pyprof.text import printable
+
+_RECORDER = f"recorder-0{RECORDER_SUFFIX}"
+
+
+class Bundle:
+    """A recording as it was when it was opened. Tables are read when first asked for, and then kept."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _reading(path), contextlib.ExitStack() as cleanup:
+            self.manifest = _manifest(path)
+            self._file = RecorderFile(cleanup.enter_context(open_snapshot(_recorder_path(path))))
+            self.recording = self._file.recording()
+            self.processes = self._file.processes()
+            self._cleanup = cleanup.pop_all()
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(Path(path))
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def ran(self, instrument: str) -> bool:
+        return instrument in self.manifest.instruments
+
+    def find_process(self, text: str) -> Process | None:
+        """The process with this ID or, if there is none, the first with this pid."""
+        if not (text.isascii() and text.isdecimal() and len(text) < 20):
+            return None
+        by_id = [process for process in self.processes if process.id == int(text)]
+        by_pid = [process for process in self.processes if process.pid == int(text)]
+        return next(iter(by_id + by_pid), None)
+
+    @cached_property
+    def threads(self) -> tuple[Thread, ...]:
+        with _reading(self.path):
+            return self._file.threads()
+
+    @cached_property
+    def warnings(self) -> tuple[Notice, ...]:
+        with _reading(self.path):
+            return self._file.warnings()
+
+    @cached_property
+    def dropped(self) -> tuple[Dropped, ...]:
+        with _reading(self.path):
+            return self._file.dropped()
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        with _reading(self.path):
+            return self._file.stacks()
+
+    @cached_property
+    def sample_counts(self) -> Mapping[int, Mapping[int, int]]:
+        """By process and then by stack, the number of samples. Every process has an entry."""
+        with _reading(self.path):
+            counts = self._file.sample_counts()
+            for stacks in counts.values():
+                if missing := set(stacks).difference(self.stacks.nodes) - {NO_STACK}:
+                    raise DamageError(f"stack {min(missing)} is missing")
+        return {process.id: counts.get(process.id, {}) for process in self.processes}
+
+    @cached_property
+    def sources(self) -> Mapping[tuple[str, int], str]:
+        """The text of the hot lines, by file and line."""
+        with _reading(self.path):
+            return self._file.sources()
+
+    @cached_property
+    def peak_pss(self) -> SharedPeak | None:
+        """The most memory that all processes held at once, with shared pages counted once."""
+        with _reading(self.path):
+            return self._file.peak_pss()
+
+    def activity(self, most_polls: int) -> Mapping[int, Sequence[Activity]]:
+        """Each polled process's polls in order, with neighbours merged so that `most_polls` remain at most.
+
+        A merged poll has each column's highest value: a counter's last, and a level's peak.
+        """
+        with _reading(self.path):
+            return self._file.activity(most_polls)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.ProgrammingError:  # Ours, not the file's: reading after close, say.
+        raise
+    except (DamageError, sqlite3.Error, ValueError, OverflowError) as error:
+        raise PyprofError(
+            f"{_name(path)} is damaged: {printable(str(error))[:200]}. "
+            "Copy the whole directory again, or make a new recording."
+        ) from error
+    except PermissionError as error:
+        raise PyprofError(
+            f"cannot read {_name(path)}: permission denied. A bundle is private to the user who recorded "
+            "it: read it as that user, or have them share it with chmod -R a+rX."
+        ) from error
+    except OSError as error:
+        raise PyprofError(f"cannot read {_name(path)}: {error.strerror}. Check the path.") from error
+
+
+def _manifest(path: Path) -> Manifest:
+    if not path.exists():
+        suffixed = Path(f"{path}{SUFFIX}")
+        remedy = f"Did you mean {_name(suffixed)}?" if suffixed.is_dir() else f"Name a {SUFFIX} directory."
+        raise PyprofError(f"{_name(path)} does not exist. {remedy}")
+    fields = directory.manifest_fields(path)
+    if fields is None:
+        if (path / MANIFEST).is_file():
+            _require_readable(path / MANIFEST)
+        if (path / _RECORDER).exists():
+            raise DamageError(f"{MANIFEST} is missing, or is not pyprof's")
+        raise PyprofError(
+            f"{_name(path)} is not a pyprof bundle. Name the {SUFFIX} directory that a recording wrote."
+        )
+    match fields:
+        case {"format_version": int(version)} if version > FORMAT_VERSION:
+            raise PyprofError(
+                f"{_name(path)} is from a newer pyprof: its format version is {version}, and this one "
+                f"reads up to {FORMAT_VERSION}. Upgrade pyprof."
+            )
+        case {
+            "format_version": int(version),
+            "pyprof_version": str(pyprof_version),
+            "created": str(created),
+            "mode": str(mode),
+            "instruments": list(instruments),
+        } if version >= 1 and all(isinstance(name, str) for name in instruments):
+            return Manifest(pyprof_version, created, mode, tuple(instruments), version)
+    raise DamageError(f"{MANIFEST} lacks a field, or has one of the wrong type")
+
+
+def _recorder_path(bundle: Path) -> Path:
+    path = bundle / _RECORDER
+    if not path.is_file():
+        raise DamageError(f"{_RECORDER} is missing")
+    _require_readable(path.absolute())  # As SQLite will open it.
+    return path
+
+
+def _require_readable(path: Path) -> None:
+    """Does not open the file: closing it would release the locks that SQLite holds in this process."""
+    if not os.access(path, os.R_OK, effective_ids=True):
+        raise PermissionError
+
+
+def _name(path: Path) -> str:
+    return printable(str(path))

@@ -1,0 +1,163 @@
+"""The SQL of one recorder's file. Whatever leaves this class has been checked against the format."""
+
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TypeVar
+
+from pyprof.bundle.contents import NO_STACK, Dropped, Recording, SharedPeak, Stacks
+from pyprof.bundle.model import Activity, Drop, Frame, Function, Image, Kind, Notice, Process, Role, Thread
+from pyprof.bundle.sample_scan import count_samples
+from pyprof.bundle.snapshot import DamageError, check_table, check_values
+from pyprof.text import storable
+
+_Row = TypeVar("_Row")
+
+
+class RecorderFile:
+    """Methods raise DamageError, sqlite3.Error or ValueError for a file that is not what it should be."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._checked: set[str] = set()
+
+    def recording(self) -> Recording:
+        rows = self._select("recording", "host, machine, start_ns, end_ns, interval_ns, complete").fetchall()
+        if len(rows) != 1:
+            raise DamageError(f"the table recording has {len(rows)} rows, not one")
+        host, machine, start_ns, end_ns, interval_ns, complete = rows[0]
+        if interval_ns <= 0:
+            raise DamageError("the sampling interval is not positive")
+        return Recording(host, machine, start_ns, end_ns, interval_ns, bool(complete))
+
+    def processes(self) -> tuple[Process, ...]:
+        self._check_processes("processes", "parent")
+        columns = (
+            "id, pid, parent, name, command, start_ns, end_ns, exit_status, sampler, python_version, "
+            "cpu_ns, peak_rss_bytes"
+        )
+        return tuple(
+            Process(number, pid, parent, name, _command(command), *rest)
+            for number, pid, parent, name, command, *rest in self._select("processes", columns, "ORDER BY id")
+        )
+
+    def threads(self) -> tuple[Thread, ...]:
+        self._check_processes("threads")
+        return tuple(Thread(*row) for row in self._select("threads", "id, process, tid, name", "ORDER BY id"))
+
+    def warnings(self) -> tuple[Notice, ...]:
+        self._check_processes("warnings")
+        return tuple(Notice(*row) for row in self._select("warnings", "code, message, process"))
+
+    def dropped(self) -> tuple[Dropped, ...]:
+        self._check_processes("dropped")
+        rows = self._select("dropped", "process, reason, sum(samples)", "WHERE samples > 0 GROUP BY 1, 2")
+        return tuple(Dropped(process, Drop(reason), samples) for process, reason, samples in rows)
+
+    def sample_counts(self) -> dict[int, dict[int, int]]:
+        """The scan checks the values as it goes, which saves a second pass over the largest table."""
+        check_table(self._db, "samples")
+        return count_samples(self._db, {thread.id: thread.process for thread in self.threads()})
+
+    def stacks(self) -> Stacks:
+        locations = self._locations()
+        nodes: dict[int, tuple[int, int]] = {}
+        for stack, parent, location in self._select("stacks", "id, parent, location", "ORDER BY id"):
+            if stack <= NO_STACK or stack in nodes or (parent != NO_STACK and parent not in nodes):
+                raise DamageError(f"stack {stack} does not come after its parent, {parent}")
+            if location not in locations:
+                raise DamageError(f"location {location} is missing")
+            nodes[stack] = parent, location
+        return Stacks(nodes, locations)
+
+    def sources(self) -> dict[tuple[str, int], str]:
+        files = self._files()
+        rows = self._select("sources", "file, line, text")
+        return {(_follow(files, file, "file"), line): text for file, line, text in rows}
+
+    def activity(self, most_polls: int) -> dict[int, list[Activity]]:
+        self._check_processes("activity")
+        highest = ", ".join(f"max({column})" for column in Activity._fields)
+        # CROSS fixes the order of the loops: the other order scans the table once per process.
+        query = (
+            "WITH lives AS (SELECT process, min(time_ns) AS first_ns, max(time_ns) - min(time_ns) + 1.0 "
+            "AS span_ns FROM activity GROUP BY process) "
+            f"SELECT {highest} FROM activity CROSS JOIN lives USING (process) "
+            "GROUP BY process, CAST((time_ns - first_ns) / span_ns * ? AS INTEGER) ORDER BY 2, 1"
+        )
+        polls = defaultdict(list)
+        for poll in map(Activity._make, self._db.execute(query, (most_polls,))):
+            polls[poll.process].append(poll)
+        return dict(polls)
+
+    def peak_pss(self) -> SharedPeak | None:
+        clauses = "GROUP BY time_ns HAVING count(pss_bytes) > 0 ORDER BY 1 DESC, 2 LIMIT 1"
+        row = self._select("activity", "sum(pss_bytes), count(*) - count(pss_bytes)", clauses).fetchone()
+        return None if row is None else SharedPeak(*row)
+
+    def _files(self) -> dict[int, str]:
+        return dict(self._select("files", "id, path"))
+
+    def _images(self) -> dict[int, Image]:
+        """Rows for one file become one image, so that a function is the same in every process."""
+        first: dict[tuple[str, str | None, str], Image] = {}
+        return {
+            image: first.setdefault((path, build_id, role), Image(image, path, build_id, Role(role)))
+            for image, path, build_id, role in self._select("images", "id, path, build_id, role")
+        }
+
+    def _functions(self) -> dict[int, Function]:
+        files, images = self._files(), self._images()
+        rows = self._select("functions", "id, kind, name, file, first_line, image")
+        return {
+            function: Function(
+                Kind(kind),
+                name,
+                None if file is None else _follow(files, file, "file"),
+                first_line,
+                None if image is None else _follow(images, image, "image"),
+            )
+            for function, kind, name, file, first_line, image in rows
+        }
+
+    def _locations(self) -> dict[int, tuple[Frame, ...]]:
+        functions = self._functions()
+        frames = defaultdict(list)
+        for location, function, line in self._select("locations", "id, function, line", "ORDER BY id, depth"):
+            # Compilers give line 0 to code that belongs to no line.
+            known_line = line if line is not None and line > 0 else None
+            frames[location].append(Frame(_follow(functions, function, "function"), known_line))
+        return {location: tuple(inlined) for location, inlined in frames.items()}
+
+    def _check_processes(self, table: str, column: str = "process") -> None:
+        self._check("processes")
+        clauses = f"WHERE {column} NOT IN (SELECT id FROM processes) AND {column} IS NOT NULL LIMIT 1"
+        if row := self._select(table, column, clauses).fetchone():
+            raise DamageError(f"process {row[0]} is missing")
+
+    def _select(self, table: str, columns: str, clauses: str = "") -> sqlite3.Cursor:
+        self._check(table)
+        return self._db.execute(f"SELECT {columns} FROM {table} {clauses}")
+
+    def _check(self, table: str) -> None:
+        if table not in self._checked:
+            check_table(self._db, table)
+            check_values(self._db, table)
+            self._checked.add(table)
+
+
+def _follow(rows: Mapping[int, _Row], key: int, noun: str) -> _Row:
+    if key not in rows:
+        raise DamageError(f"{noun} {key} is missing")
+    return rows[key]
+
+
+def _command(text: str) -> tuple[str, ...]:
+    try:
+        words = json.loads(text)
+    except (ValueError, RecursionError):
+        words = None
+    if not isinstance(words, list) or not all(isinstance(word, str) for word in words):
+        raise DamageError("a command is not a JSON array of strings")
+    return tuple(map(storable, words))

@@ -1,0 +1,30 @@
+"""The table of export formats. Importing it loads none of them.
+
+A format is a module here with ``write(bundle, selection, out)``. It reads all that it needs before it
+writes, so that a damaged bundle gives an error and no output.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, BinaryIO
+
+from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
+from pyprof.errors import UsageError
+from pyprof.text import printable
+
+if TYPE_CHECKING:
+    from pyprof.analysis.selection import Selection
+    from pyprof.bundle.reader import Bundle
+
+_MODULE_OF_FORMAT = {
+    "folded": "folded",
+    "json": "json_totals",
+}
+
+FORMATS: tuple[str, ...] = tuple(_MODULE_OF_FORMAT)
+METRICS: tuple[str, ...] = tuple(INSTRUMENT_OF_METRIC)
+
+
+def export(bundle: "Bundle", format: str, selection: "Selection", out: BinaryIO) -> None:
+    if format not in FORMATS:
+        raise UsageError(f"there is no format '{printable(format)}'. Choose from: {', '.join(FORMATS)}.")
+    importlib.import_module(f"pyprof.formats.{_MODULE_OF_FORMAT[format]}").write(bundle, selection, out)

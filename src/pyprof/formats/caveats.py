@@ -1,0 +1,87 @@
+"""What a reader must know before trusting a recording's figures, as sentences."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import Drop, Notice, Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.units import counted, duration, share
+from pyprof.text import printable
+
+_CAUSES = {
+    Drop.OVERFLOW: "a buffer was full",
+    Drop.THROTTLED: "the kernel held the rate down",
+    Drop.LATE: "the thread ran on before it was read",
+    Drop.UNREADABLE: "the stack could not be read",
+}
+_NAMED_PROCESSES = 4
+
+
+def caveats(bundle: Bundle) -> list[str]:
+    """For the whole recording: that it is incomplete, that samples were dropped, and its warnings."""
+    sentences = _incomplete(bundle)
+    if bundle.dropped:
+        reasons: Counter[Drop] = Counter()
+        for drop in bundle.dropped:
+            reasons[drop.reason] += drop.samples
+        kept = sum(usage.samples(bundle, process) for process in bundle.processes)
+        sentences.append(_dropped(reasons, kept))
+    return sentences + _warnings(bundle.warnings, name_processes=len(bundle.processes) > 1)
+
+
+def process_caveats(bundle: Bundle, process: Process) -> list[str]:
+    """The caveats that bear on one process."""
+    sentences = _incomplete(bundle)
+    reasons = usage.dropped(bundle, process)
+    unowned = Counter({drop.reason: drop.samples for drop in bundle.dropped if drop.process is None})
+    if len(bundle.processes) == 1:
+        reasons, unowned = reasons + unowned, Counter()
+    if reasons:
+        sentences.append(_dropped(reasons, usage.samples(bundle, process)))
+    if unowned:
+        lost = counted(unowned.total(), "sample")
+        sentences.append(f"The recording dropped {lost} of unknown processes: {_causes(unowned)}.")
+    notices = [notice for notice in bundle.warnings if notice.process in (None, process.id)]
+    return sentences + _warnings(notices, name_processes=False)
+
+
+def _incomplete(bundle: Bundle) -> list[str]:
+    if bundle.recording.complete:
+        return []
+    return [
+        "The recording is incomplete: pyprof was cut short, or is still recording. "
+        f"These figures cover {duration(bundle.recording.duration_ns)}."
+    ]
+
+
+def _dropped(reasons: Counter[Drop], kept: int) -> str:
+    lost = reasons.total()
+    verb = "was" if lost == 1 else "were"
+    sentence = f"{counted(lost, 'sample')} ({share(lost, lost + kept)}) {verb} dropped: {_causes(reasons)}."
+    too_fast = reasons[Drop.OVERFLOW] or reasons[Drop.THROTTLED]
+    return f"{sentence} A longer -I drops fewer." if too_fast else sentence
+
+
+def _causes(reasons: Counter[Drop]) -> str:
+    if len(reasons) == 1:
+        return _CAUSES[next(iter(reasons))]
+    return ", ".join(f"{_CAUSES[reason]} ({samples:,})" for reason, samples in reasons.most_common())
+
+
+def _warnings(notices: Iterable[Notice], name_processes: bool) -> list[str]:
+    """A message that many processes share is given once."""
+    processes_of: defaultdict[str, list[int]] = defaultdict(list)
+    for notice in notices:
+        processes = processes_of[printable(notice.message)]
+        if name_processes and notice.process is not None:
+            processes.append(notice.process)
+    return [f"{_naming(processes)}{message}" for message, processes in processes_of.items()]
+
+
+def _naming(processes: list[int]) -> str:
+    if not processes:
+        return ""
+    named = ", ".join(map(str, sorted(processes)[:_NAMED_PROCESSES]))
+    others = f" and {len(processes) - _NAMED_PROCESSES:,} more" if len(processes) > _NAMED_PROCESSES else ""
+    return f"{'Process' if len(processes) == 1 else 'Processes'} {named}{others}: "

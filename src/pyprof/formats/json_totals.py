@@ -1,0 +1,106 @@
+"""A recording's totals per process, as JSON. The keys of instruments that did not run are left out."""
+
+import json
+from collections.abc import Callable
+from typing import BinaryIO
+
+from pyprof.analysis import usage
+from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.bundle.model import Activity, Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.caveats import caveats
+from pyprof.text import printable
+
+_FORMAT_VERSION = 1
+"""Of this output, which may stay as it is when the bundle's format changes."""
+
+_Fields = dict[str, object]
+
+
+def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
+    processes = selected_processes(bundle, selection)
+    document: _Fields = {
+        "format_version": _FORMAT_VERSION,
+        "pyprof_version": bundle.manifest.pyprof_version,
+        "created": bundle.manifest.created,
+        "host": bundle.recording.host,
+        "mode": bundle.manifest.mode,
+        "instruments": bundle.manifest.instruments,
+        "seconds": _seconds(bundle.recording.duration_ns),
+        "complete": bundle.recording.complete,
+        "warnings": caveats(bundle),
+    }
+    rows = {process: _process(bundle, process) for process in processes}
+    for instrument, add in _INSTRUMENTS.items():
+        if bundle.ran(instrument):
+            add(bundle, document, rows)
+    document["processes"] = list(rows.values())
+    out.write(_encoded(document))
+
+
+def _process(bundle: Bundle, process: Process) -> _Fields:
+    fields: _Fields = {
+        "id": process.id,
+        "pid": process.pid,
+        "parent": process.parent,
+        "name": process.name,
+        "command": process.command,
+        "python_version": process.python_version,
+        "seconds": _seconds(usage.lifetime_ns(bundle, process)),
+        "exit_status": process.exit_status,
+    }
+    if process.cpu_ns is not None:
+        fields["cpu_seconds"] = _seconds(process.cpu_ns)
+    return fields
+
+
+def _add_timeprofiler(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    document["sample_interval_seconds"] = _seconds(bundle.recording.interval_ns)
+    document["dropped_samples"] = sum(drop.samples for drop in bundle.dropped)
+    for process, row in rows.items():
+        dropped = usage.dropped(bundle, process)
+        row["sampler"] = process.sampler
+        row["samples"] = usage.samples(bundle, process)
+        row["dropped_samples"] = dropped.total()
+        row["dropped_by_reason"] = dropped
+
+
+def _add_activitymonitor(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    document["peak_pss_bytes"] = None if bundle.peak_pss is None else bundle.peak_pss.size_bytes
+    activity = bundle.activity(most_polls=1)
+    for process, row in rows.items():
+        [most] = activity.get(process.id, [Activity(0, process.id)])
+        row.update(
+            cpu_seconds=_seconds(process.cpu_ns),
+            user_seconds=_seconds(most.user_ns),
+            system_seconds=_seconds(most.system_ns),
+            peak_rss_bytes=most.rss_bytes if process.peak_rss_bytes is None else process.peak_rss_bytes,
+            peak_pss_bytes=most.pss_bytes,
+            peak_private_bytes=most.private_bytes,
+            peak_threads=most.threads,
+            peak_descriptors=most.descriptors,
+            read_bytes=most.read_bytes,
+            written_bytes=most.written_bytes,
+            disk_read_bytes=most.disk_read_bytes,
+            disk_written_bytes=most.disk_written_bytes,
+            voluntary_switches=most.voluntary_switches,
+            involuntary_switches=most.involuntary_switches,
+        )
+
+
+_INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {
+    "timeprofiler": _add_timeprofiler,
+    "activitymonitor": _add_activitymonitor,
+}
+
+
+def _seconds(time_ns: int | None) -> float | None:
+    return None if time_ns is None else time_ns / 1e9
+
+
+def _encoded(document: _Fields) -> bytes:
+    """UTF-8, so that names stay readable, with JSON's escapes for whatever a terminal would obey."""
+    text = json.dumps(document, indent=2, ensure_ascii=False)
+    unsafe = {character for character in set(text) - {"\n"} if printable(character) != character}
+    escapes = {ord(character): f"\\u{ord(character):04x}" for character in unsafe}
+    return f"{text.translate(escapes)}\n".encode()

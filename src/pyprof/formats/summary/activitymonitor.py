@@ -1,0 +1,101 @@
+"""The activity monitor's section: CPU, memory, I/O and the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import Activity, Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary import layout
+from pyprof.formats.summary.processes import shared_memory
+from pyprof.formats.units import counted, duration, size
+
+_SPARKLINE_POLLS = 20
+_SHORTEST_SPARKLINE = 4
+_SHORTEST_RATE_NS = 50_000_000
+"""Over less than this, the error in a process's start and end would swamp its share of a core."""
+
+
+class ActivityMonitor:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    def lines(self, process: Process) -> list[str]:
+        polls = self._polls.get(process.id, ())
+
+        def told(column: str, template: str, unit: Callable[[int], str] = "{:,}".format) -> str | None:
+            value = usage.highest(polls, column)
+            return None if value is None else template.format(unit(value))
+
+        rss = told("rss_bytes", "peak RSS {}", size)
+        if process.peak_rss_bytes is not None:
+            rss = f"peak RSS {size(process.peak_rss_bytes)}"
+        facts = {
+            "CPU": self._cpu(process, polls),
+            "Memory": [rss, told("pss_bytes", "PSS {}", size), told("private_bytes", "private {}", size)],
+            "I/O": [
+                _traffic(told("read_bytes", "read {}", size), told("disk_read_bytes", "{} from disk", size)),
+                _traffic(
+                    told("written_bytes", "wrote {}", size), told("disk_written_bytes", "{} to disk", size)
+                ),
+            ],
+            "At most": [
+                told("threads", "{}", lambda count: counted(count, "thread")),
+                told("descriptors", "{}", lambda count: counted(count, "open descriptor")),
+            ],
+            "Switches": [
+                told("voluntary_switches", "{} to wait"),
+                told("involuntary_switches", "{} preempted"),
+            ],
+        }
+        trends = {
+            "CPU": _trend(usage.cores_used(polls)),
+            "Memory": _trend([poll.rss_bytes for poll in polls if poll.rss_bytes is not None]),
+        }
+        rows = [
+            (title, ", ".join(filter(None, parts)), trends.get(title, ""))
+            for title, parts in facts.items()
+            if any(parts)
+        ]
+        unpolled = [] if polls else layout.wrapped("No poll found this process running.")
+        return ["ACTIVITY MONITOR", *(layout.table("<<<", rows) if rows else []), *unpolled]
+
+    def headline(self) -> list[str]:
+        processes = self._bundle.processes
+        cpu_ns = [process.cpu_ns for process in processes if process.cpu_ns is not None]
+        peaks = [process.peak_rss_bytes for process in processes if process.peak_rss_bytes is not None]
+        elapsed = duration(self._bundle.recording.duration_ns)
+        facts = [f"{counted(len(processes), 'process', 'processes')} over {elapsed}"]
+        if cpu_ns:
+            facts.append(f"CPU {'at least ' * (len(cpu_ns) < len(processes))}{duration(sum(cpu_ns))}")
+        if len(processes) > 1 and (memory := shared_memory(self._bundle)):
+            facts.append(memory)
+        elif peaks:
+            facts.append(f"{'largest ' * (len(processes) > 1)}peak RSS {size(max(peaks))}")
+        return layout.wrapped(", ".join(facts), "Resources: ")
+
+    @cached_property
+    def _polls(self) -> Mapping[int, Sequence[Activity]]:
+        return self._bundle.activity(_SPARKLINE_POLLS)
+
+    def _cpu(self, process: Process, polls: Sequence[Activity]) -> list[str | None]:
+        user_ns, system_ns = usage.highest(polls, "user_ns"), usage.highest(polls, "system_ns")
+        polled_ns = None if user_ns is None or system_ns is None else user_ns + system_ns
+        if process.cpu_ns is None:
+            return [None if polled_ns is None else f"{duration(polled_ns)} at the last poll"]
+        parts: list[str | None] = [duration(process.cpu_ns)]
+        if (lifetime_ns := usage.lifetime_ns(self._bundle, process)) >= _SHORTEST_RATE_NS:
+            parts.append(f"{process.cpu_ns / lifetime_ns:.0%} of a core")
+        # The split is only known as of the last poll, so it is told if that poll saw nearly all the time.
+        if system_ns is not None and polled_ns and polled_ns >= 0.9 * process.cpu_ns:
+            parts.append(f"{system_ns / polled_ns:.0%} of it in the kernel")
+        return parts
+
+
+def _traffic(through_calls: str | None, on_disk: str | None) -> str | None:
+    return f"{through_calls} ({on_disk})" if through_calls and on_disk else through_calls or on_disk
+
+
+def _trend(values: Sequence[float]) -> str:
+    """The scale reaches 1 at least, so that an idle process does not look like a busy one."""
+    return layout.sparkline(values, max(1, *values)) if len(values) >= _SHORTEST_SPARKLINE else ""

@@ -1,0 +1,80 @@
+"""Short names for functions, places and call paths."""
+
+import os
+import re
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from pyprof.bundle.model import Function, Kind, Role
+from pyprof.formats.summary import layout
+
+_PLACE_WIDTH = 30
+_PATH_NAME_WIDTH = 32
+_CALLS = " > "
+_LEFT_OUT = "…"
+_LIBRARY = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python\d[\d.t]*/|(?=<frozen )")
+
+
+def is_library(function: Function) -> bool:
+    """Whether a function is from Python's standard library, an installed package or a system library."""
+    if function.kind is Kind.PYTHON:
+        return function.file is not None and _LIBRARY.match(function.file) is not None
+    image = function.image
+    if image is None or image.role is Role.INTERPRETER or _LIBRARY.match(image.path):
+        return True
+    return image.path.startswith(("/lib", "/usr/lib", "["))
+
+
+def line_place(file: str, line: int | None) -> str:
+    """A library's file goes by its path in the library, and any other by its base name."""
+    library = _LIBRARY.match(file)
+    name = file[library.end() :] if library else os.path.basename(file)
+    if name == "__init__.py":
+        name = "/".join(file.split("/")[-2:])
+    return layout.clipped_start(name if line is None else f"{name}:{line}", _PLACE_WIDTH)
+
+
+def place(function: Function) -> str:
+    image = function.image
+    if function.kind is Kind.KERNEL:
+        return "kernel"
+    if function.kind is Kind.NATIVE and image is not None:
+        if image.role is Role.INTERPRETER:
+            return "built-in"
+        if function.file is None or is_library(function):
+            return image_name(image.path)
+    return "" if function.file is None else line_place(function.file, function.first_line)
+
+
+def image_name(path: str) -> str:
+    """Without an extension module's ABI tag."""
+    return layout.clipped(re.sub(r"\.cpython-[\w-]+(?=\.so)", "", os.path.basename(path)), _PLACE_WIDTH)
+
+
+def call_path(functions: Sequence[Function], width: int) -> str:
+    """As much of a path as fits: its end, then the program's own innermost calls, then their neighbours."""
+    last = len(functions) - 1
+    inward = range(last, -1, -1)
+    python = [index for index in inward if functions[index].kind is Kind.PYTHON]
+    own = [index for index in python or inward if not is_library(functions[index])]
+    called = [index + 1 for index in own[:1] + python[:1] if index < last]
+    shown: set[int] = set()
+    text = ""
+    for index in [last, *own[:1], *called, *own[1:], *python, *inward]:
+        if index not in shown:
+            longer = _joined(functions, shown | {index})
+            if shown and cell_len(longer) > width:
+                break
+            shown.add(index)
+            text = longer
+    return text
+
+
+def _joined(functions: Sequence[Function], shown: set[int]) -> str:
+    parts = []
+    for index in sorted(shown):
+        if index > 0 and index - 1 not in shown:
+            parts.append(_LEFT_OUT)
+        parts.append(layout.clipped(functions[index].name, _PATH_NAME_WIDTH))
+    return _CALLS.join(parts)

@@ -1,0 +1,42 @@
+"""The top of a summary: which process this is, and how it ended."""
+
+import shlex
+import signal
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary import layout
+from pyprof.formats.units import duration, size
+from pyprof.text import printable
+
+_SIGNAL_OF_STATUS = {128 + number: number.name for number in signal.Signals}
+
+
+def header(bundle: Bundle, process: Process) -> list[str]:
+    facts = [f"Recorded for {duration(usage.lifetime_ns(bundle, process))}", _ending(bundle, process)]
+    if process.python_version is not None:
+        facts.append(f"Python {process.python_version}")
+    if process.parent is not None:
+        facts.append(f"child of process {process.parent}")
+    if not bundle.ran("activitymonitor"):
+        if process.cpu_ns is not None:
+            facts.append(f"CPU {duration(process.cpu_ns)}")
+        if process.peak_rss_bytes is not None:
+            facts.append(f"peak RSS {size(process.peak_rss_bytes)}")
+    lines = [f"pyprof summary: process {process.id}, pid {process.pid}, {printable(process.name)}"]
+    if process.command:
+        lines.append(layout.clipped(f"$ {shlex.join(process.command)}"))
+    return lines + layout.wrapped(printable(", ".join(facts)), "")
+
+
+def _ending(bundle: Bundle, process: Process) -> str:
+    status = process.exit_status
+    if status in _SIGNAL_OF_STATUS:
+        # A program may also exit with such a status by itself, as shells do.
+        return f"exit status {status} (128 + {_SIGNAL_OF_STATUS[status]})"
+    if status is not None:
+        return f"exit status {status}"
+    if process.end_ns is not None:
+        return "exit status not known"
+    return "still running at the end" if bundle.recording.complete else "no exit recorded"

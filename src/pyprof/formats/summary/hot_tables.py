@@ -1,0 +1,85 @@
+"""The time profiler's tables: hot functions, their callers, hot lines and hot call paths."""
+
+from collections.abc import Mapping, Sequence
+
+from pyprof.analysis.functions import CallPath, FunctionCost
+from pyprof.analysis.lines import HotLine
+from pyprof.bundle.model import Kind
+from pyprof.formats.summary import code_names, layout
+from pyprof.formats.units import duration, share
+
+_BAR_WIDTH = 10
+_SHARE_WIDTH = len("99.9%")
+_NOTABLE = 0.05
+_PASSES_ON = 0.97
+
+
+def worth_a_row(value: int, total: int) -> bool:
+    return value * 200 >= total
+
+
+def functions(costs: Sequence[FunctionCost], total: int, interval_ns: int) -> list[str]:
+    rows = [("Own", "", "Time", "Total", "Function", "Where")]
+    rows += [
+        (
+            share(cost.own, total).rjust(_SHARE_WIDTH) if cost.own else "-".rjust(_SHARE_WIDTH),
+            layout.bar(cost.own / total, _BAR_WIDTH),
+            duration(cost.own * interval_ns) if cost.own else "-",
+            share(cost.total, total),
+            cost.function.name,
+            code_names.place(cost.function),
+        )
+        for cost in costs
+    ]
+    return layout.table("><>><<", rows)
+
+
+def callers(costs: Sequence[FunctionCost], total: int, most: int) -> list[FunctionCost]:
+    """The functions whose total time tells most, by falling total.
+
+    The highest totals belong to the chain that starts every stack. So the program's own functions come
+    first, and of those the ones where time divides, rather than the ones that pass it all to one callee.
+    """
+
+    def interest(cost: FunctionCost) -> tuple[bool, bool, bool, bool, int]:
+        return (
+            cost.total >= _NOTABLE * total,
+            not code_names.is_library(cost.function),
+            cost.function.kind is Kind.PYTHON,
+            cost.largest_callee < _PASSES_ON * cost.total or cost.total < _PASSES_ON * total,
+            cost.total,
+        )
+
+    candidates = [
+        cost
+        for cost in costs
+        if cost.total > cost.own and worth_a_row(cost.total, total) and cost.function.kind is not Kind.MARKER
+    ]
+    chosen = sorted(candidates, key=interest, reverse=True)[:most]
+    return sorted(chosen, key=lambda cost: (-cost.total, -cost.largest_callee))
+
+
+def lines(hot: Sequence[HotLine], total: int, sources: Mapping[tuple[str, int], str]) -> list[str]:
+    rows = [
+        (
+            share(line.value, total).rjust(_SHARE_WIDTH),
+            code_names.line_place(line.file, line.line),
+            layout.clipped(line.function.name, 24),
+            source(line, sources),
+        )
+        for line in hot
+    ]
+    return layout.table("><<<", rows)
+
+
+def source(line: HotLine, sources: Mapping[tuple[str, int], str]) -> str:
+    return sources.get((line.file, line.line), "").strip().replace("\t", " ")
+
+
+def paths(hot: Sequence[CallPath], total: int) -> list[str]:
+    width = layout.WIDTH - 2 * len(layout.INDENT) - _SHARE_WIDTH
+    rows = [
+        (share(path.value, total).rjust(_SHARE_WIDTH), code_names.call_path(path.functions, width))
+        for path in hot
+    ]
+    return layout.table("><", rows)

@@ -1,0 +1,51 @@
+"""The table of the busiest processes, in the target's summary."""
+
+import os
+import shlex
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary import layout
+from pyprof.formats.units import duration, size
+
+_ROWS = 5
+_NOT_KNOWN = "-"
+
+
+def process_table(bundle: Bundle) -> list[str]:
+    busiest, count = usage.busiest_first(bundle)[:_ROWS], len(bundle.processes)
+    sampled = bundle.ran("timeprofiler")
+    columns: dict[str, list[str | None]] = {
+        "ID": [str(process.id) for process in busiest],
+        "PID": [str(process.pid) for process in busiest],
+        "CPU": [None if process.cpu_ns is None else duration(process.cpu_ns) for process in busiest],
+        "Samples": [f"{usage.samples(bundle, process):,}" if sampled else None for process in busiest],
+        "Peak RSS": [None if each.peak_rss_bytes is None else size(each.peak_rss_bytes) for each in busiest],
+        "Exit": [None if process.exit_status is None else str(process.exit_status) for process in busiest],
+        "Command": [_short_command(process) for process in busiest],
+    }
+    known = [
+        [title, *(cell or _NOT_KNOWN for cell in cells)] for title, cells in columns.items() if any(cells)
+    ]
+    shown = f"{count:,} in all" if count <= _ROWS else f"the {_ROWS} busiest of {count:,}"
+    lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one"]
+    lines += layout.table(">" * (len(known) - 1) + "<", list(zip(*known, strict=True)))
+    if memory := shared_memory(bundle):
+        lines.append(f"{layout.INDENT}All together: {memory}")
+    return lines
+
+
+def shared_memory(bundle: Bundle) -> str | None:
+    """The peak memory of all processes together."""
+    if (peak := bundle.peak_pss) is None:
+        return None
+    bound = "at least " if peak.processes_unread else ""
+    return f"peak memory {bound}{size(peak.size_bytes)} (PSS: shared pages count once)"
+
+
+def _short_command(process: Process) -> str:
+    if not process.command:
+        return process.name or _NOT_KNOWN
+    program, *arguments = process.command
+    return shlex.join([os.path.basename(program), *arguments])

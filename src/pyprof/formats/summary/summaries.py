@@ -1,0 +1,71 @@
+"""Puts a summary together from its sections."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.caveats import caveats, process_caveats
+from pyprof.formats.summary import layout
+from pyprof.formats.summary.activitymonitor import ActivityMonitor
+from pyprof.formats.summary.header import header
+from pyprof.formats.summary.processes import process_table
+from pyprof.formats.summary.timeprofiler import TimeProfiler
+
+_TARGET = 0
+_BUSIEST_WITH_FILES = 31
+_HEADLINE_CAVEATS = 5
+
+
+class Section(Protocol):
+    """What one instrument has to say, as lines of printable text."""
+
+    def lines(self, process: Process) -> list[str]: ...
+
+    def headline(self) -> list[str]: ...
+
+
+_SECTIONS: dict[str, Callable[[Bundle], Section]] = {
+    "timeprofiler": TimeProfiler,
+    "activitymonitor": ActivityMonitor,
+}
+
+
+class Summaries:
+    """Texts end in a newline. The bundle must stay open while they are made."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._sections = [section(bundle) for name, section in _SECTIONS.items() if bundle.ran(name)]
+
+    def with_files(self) -> list[Process]:
+        """The processes that get a summary file, by ID: the target and the busiest others."""
+        others = [process.id for process in usage.busiest_first(self._bundle) if process.id != _TARGET]
+        chosen = {_TARGET, *others[:_BUSIEST_WITH_FILES]}
+        return [process for process in self._bundle.processes if process.id in chosen]
+
+    def text(self, process: Process) -> str:
+        bundle = self._bundle
+        blocks = [header(bundle, process) + _warnings(process_caveats(bundle, process))]
+        blocks += [section.lines(process) for section in self._sections]
+        if process.id == _TARGET and len(bundle.processes) > 1:
+            blocks.append(process_table(bundle))
+        return "\n".join(map(_text, blocks))
+
+    def headline(self) -> str:
+        """The few lines to print when a recording ends, over all its processes."""
+        lines = [line for section in self._sections for line in section.headline()]
+        sentences = caveats(self._bundle)
+        lines += _warnings(sentences[:_HEADLINE_CAVEATS])
+        if unshown := sentences[_HEADLINE_CAVEATS:]:
+            lines.append(f"{len(unshown):,} more: pyprof export --format json lists every warning.")
+        return _text(lines)
+
+
+def _warnings(sentences: list[str]) -> list[str]:
+    return [line for sentence in sentences for line in layout.wrapped(sentence, "Warning: ")]
+
+
+def _text(lines: list[str]) -> str:
+    return "".join(f"{line.rstrip()}\n" for line in lines)
