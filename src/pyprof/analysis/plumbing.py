@@ -34,7 +34,7 @@ _BUILT_IN = re.compile(rf"builtin_\w+|(?:{_MODULES})_\w+|[a-z_]\w*_impl|scanner_
 # These look like built-ins, but only run more Python, or are steps of the interpreter's own.
 _NOT_BUILT_IN = re.compile(
     r"builtin_(?:exec|eval|_*import_*|_*build_class_*)(?:_impl)?"
-    r"|_?Py.*|_imp_.*|_?(?:contextvars|thread|warnings|abc)_.*|_asyncio_Task.*|task_step.*"
+    r"|_?Py.*|_imp_.*|_?(?:contextvars|thread|warnings|abc)_.*|_asyncio_Task.*|task_step.*|vgetargs.*"
     r"|(?:import|type|object|super|func|method|slot|gen|frame|code|context|property|pymain|pyrun)_.*"
     r"|gc_(?!collect).*|sys_(?:audit|trace|profile).*|bytes_(?:hash|richcompare|length|buffer_).*"
     r"|.*_(?:dealloc|traverse|converter|vectorcall)(?:_impl)?"
