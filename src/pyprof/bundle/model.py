@@ -24,6 +24,8 @@ class Marker(StrEnum):
     """Outermost in a stack that was deeper than the limit."""
     MISSING = "[missing native frames]"
     """Unwinding stopped here. The Python frames on both sides are all there."""
+    USER = "[user code]"
+    """The whole stack of a sample outside the kernel, when only kernel frames were asked for."""
 
 
 class Role(StrEnum):

@@ -1,5 +1,6 @@
 """Writes one recorder's file as the recording goes. Only the thread that made it may use it."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -35,10 +36,11 @@ class Writer:
     The native sampler numbers its own locations and stacks, with even ids. `stack` takes the odd ones.
     """
 
-    def __init__(self, bundle: Path, interval_ns: int) -> None:
-        self.origin_ns = time.monotonic_ns()
+    def __init__(self, bundle: Path, interval_ns: int, origin_ns: int | None = None) -> None:
+        self.origin_ns = time.monotonic_ns() if origin_ns is None else origin_ns
+        self.start_ns = 0
         self.interval_ns = interval_ns
-        wall_origin_ns = time.time_ns()
+        wall_origin_ns = time.time_ns() - self.now_ns()
         path = bundle / f"recorder-0{RECORDER_SUFFIX}"
         os.close(directory.create_private(path))
         self._db = sqlite3.connect(path)
@@ -62,6 +64,12 @@ class Writer:
     def now_ns(self) -> int:
         """The time on the bundle's clock."""
         return time.monotonic_ns() - self.origin_ns
+
+    def begin(self, start_ns: int) -> None:
+        """The measurement starts here, a moment after the clock did."""
+        self.start_ns = start_ns
+        self._db.execute("UPDATE recording SET start_ns = ?", (start_ns,))
+        self.commit(start_ns)
 
     def warn(self, notice: Notice) -> None:
         """Keeps the first notice of each code, per process."""
@@ -128,7 +136,8 @@ class Writer:
         """Marks the recording complete, and leaves a single file that opens on read-only media."""
         self._db.execute("UPDATE recording SET complete = 1")
         self.commit(end_ns)
-        self._db.execute("PRAGMA journal_mode = DELETE")
+        with contextlib.suppress(sqlite3.OperationalError):  # While someone reads it, the log has to stay.
+            self._db.executescript("PRAGMA busy_timeout = 0; PRAGMA journal_mode = DELETE;")
 
     def close(self) -> None:
         self._db.close()

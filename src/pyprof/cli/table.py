@@ -6,7 +6,7 @@ from pyprof.cli import times, values
 from pyprof.cli.grammar import Command, Flag, Offer, Value
 from pyprof.formats.catalog import FORMATS, METRICS
 from pyprof.instruments.catalog import INSTRUMENTS
-from pyprof.recording.plan import SamplerChoice
+from pyprof.recording.plan import SamplerChoice, TriggerChoice
 
 
 def _one_of(*choices: str, default: str | None = None) -> Value:
@@ -23,6 +23,7 @@ _FILE = Value("FILE", values.path, Offer.FILES)
 _ID = Value("ID", values.process_id, Offer.RECORDED_PROCESSES)
 _ID_OR_ALL = Value(f"ID|{values.ALL}", values.process_id_or_all, Offer.RECORDED_PROCESSES)
 _SAMPLER = _one_of(*get_args(SamplerChoice))
+_TRIGGER = _one_of(*get_args(TriggerChoice))
 _WHAT_TO_CLEAN = _one_of("files", values.ALL, default="files")
 
 HELP = Flag("-h --help", "help", "Show the help")
@@ -41,6 +42,10 @@ RECORDING_FLAGS = (
         "-a", "attach", "Attach to a running process, by pid or the start of its name", _RUNNING, repeats=True
     ),
     Flag("--sampler", "sampler", "Which sampler takes stacks; auto picks per process", _SAMPLER),
+    Flag("--trigger", "trigger", "What makes the native sampler sample; auto prefers perf", _TRIGGER),
+    Flag("-kernelstacks", "stacks", "Kernel frames only", constant="kernel"),
+    Flag("-userandkernelstacks", "stacks", "User and kernel frames", constant="both"),
+    Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
 INSTRUMENT_FLAGS = tuple(

@@ -1,12 +1,20 @@
 """The table of instruments. Importing it loads none of them."""
 
+import pkgutil
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pyprof.recording.instrument import InstrumentMaker
 
 
 @dataclass(frozen=True)
 class Entry:
     name: str
     description: str
+    maker: str
+    """Its class, as MODULE:NAME under this package."""
     in_bare_launch: bool
     """Whether ``pyprof EXECUTABLE`` with no instrument runs it."""
     timed: bool = True
@@ -14,6 +22,34 @@ class Entry:
 
 
 INSTRUMENTS = (
-    Entry("activitymonitor", "CPU, memory, threads, descriptors and I/O of each process over time", True),
-    Entry("timeprofiler", "Sampled Python and native stacks: where the time goes", True),
+    Entry(
+        "activitymonitor",
+        "CPU, memory, threads, descriptors and I/O of each process over time",
+        "activitymonitor:ActivityMonitor",
+        in_bare_launch=True,
+    ),
+    Entry(
+        "timeprofiler",
+        "Sampled Python and native stacks: where the time goes",
+        "timeprofiler.instrument:TimeProfiler",
+        in_bare_launch=True,
+    ),
 )
+
+
+def load(names: Iterable[str]) -> "list[InstrumentMaker]":
+    makers = {entry.name: entry.maker for entry in INSTRUMENTS}
+    return [pkgutil.resolve_name(f"{__package__}.{makers[name]}") for name in names]
+
+
+def unavailable(name: str) -> str | None:
+    """Why an instrument cannot run here: what a recording with it would be refused with."""
+    from pyprof.errors import PyprofError
+    from pyprof.recording import triggers
+    from pyprof.recording.plan import AllProcesses, Plan
+
+    try:
+        triggers.choose(Plan(AllProcesses(), (name,)))
+    except PyprofError as error:
+        return str(error).replace("\n", " ")
+    return None

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 SamplerChoice = Literal["auto", "native", "py-spy"]
+TriggerChoice = Literal["auto", "perf", "ptrace"]
 
 DEFAULT_INTERVAL_NS = 1_000_000
 POLL_INTERVAL_NS = 100_000_000
@@ -40,6 +41,22 @@ class Plan:
     """None: named after the target."""
     timestamp: bool = False
     sampler: SamplerChoice = "auto"
+    trigger: TriggerChoice = "auto"
+    stacks: Literal["user", "kernel", "both"] = "user"
+    nonblocking: bool = False
+
+    @property
+    def sampling_interval_ns(self) -> int:
+        """A little off the round figure, so that work with that very period drifts past the sampler."""
+        return self.interval_ns * 9887 // 10000
+
+    @property
+    def takes_native_stacks(self) -> bool:
+        return "timeprofiler" in self.instruments and self.sampler != "py-spy"
+
+    @property
+    def kernel_stacks(self) -> bool:
+        return self.stacks != "user"
 
     @property
     def poll_interval_ns(self) -> int:

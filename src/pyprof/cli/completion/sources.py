@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,9 +10,6 @@ from typing import NamedTuple
 from pyprof.bundle import housekeeping
 from pyprof.cli import missing
 from pyprof.errors import PyprofError
-
-_PYTHON = re.compile(r"python[0-9.]*[a-z]?")
-_PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X", "--check-hash-based-pycs")
 
 
 class Candidate(NamedTuple):
@@ -23,15 +19,13 @@ class Candidate(NamedTuple):
 
 def running_processes() -> Iterator[Candidate]:
     """Each pid, and each name that -a knows a process by."""
-    import psutil
+    from pyprof.recording import finding
 
     pids_by_name: dict[str, list[int]] = {}
-    for process in psutil.process_iter(["name", "cmdline"]):
-        name, command = process.info["name"] or "", process.info["cmdline"]
-        # Kernel threads and zombies have no command line.
-        if command and process.pid != os.getpid():
-            yield Candidate(str(process.pid), " ".join(command))
-            for each in {name, _script(command)}:
+    for process in finding.running_processes():
+        if not process.is_pyprof:
+            yield Candidate(str(process.pid), " ".join(process.command))
+            for each in {process.name, process.script}:
                 # -a takes any start of a name, so the part before the first odd character will do.
                 if start := "".join(itertools.takewhile(str.isprintable, each)):
                     pids_by_name.setdefault(start, []).append(process.pid)
@@ -65,18 +59,3 @@ def paths_ending(suffix: str, typed: str) -> Iterator[Candidate]:
 def expand(typed: str) -> Path:
     """A shell hands over ~ and variables as they were typed."""
     return Path(os.path.expanduser(os.path.expandvars(typed)))
-
-
-def _script(command: list[str]) -> str:
-    """The script or module that a Python command line runs, or nothing."""
-    if not _PYTHON.fullmatch(os.path.basename(command[0])):
-        return ""
-    words = iter(command[1:])
-    for word in words:
-        if runs := re.match("-[bBdEiIOPqRsStuvx]*([cm])", word):
-            return "" if runs[1] == "c" else word[runs.end() :] or next(words, "")
-        if word in _PYTHON_OPTIONS_WITH_VALUE:
-            next(words, None)
-        elif not word.startswith("-"):
-            return os.path.basename(word)
-    return ""

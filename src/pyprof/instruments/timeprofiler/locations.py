@@ -1,0 +1,96 @@
+"""Gives the native sampler's locations their names."""
+
+import os
+import re
+from weakref import WeakKeyDictionary
+
+from pyprof.bundle.model import Frame, Function, Image, Kind, Role
+from pyprof.bundle.writer import Writer
+from pyprof.native.reports import MARKERS, About, Report
+from pyprof.recording import access
+from pyprof.recording.tree import Member
+from pyprof.symbols.kernel import KernelSymbols
+from pyprof.symbols.namer import Namer
+from pyprof.symbols.perf_map import PerfMap
+from pyprof.symbols.sources import Sources
+
+_INTERPRETER = re.compile(r"(lib)?python[\d.]*[a-z]*(-\w+)?(\.so[\d.]*)?")
+_NO_DESCRIPTOR = 2**64 - 1
+_GENERATED = "[generated code]"
+
+
+class Locations:
+    def __init__(self, writer: Writer, sources: Sources) -> None:
+        self._writer = writer
+        self._sources = sources
+        self._namer = Namer(writer, sources)
+        self._kernel = KernelSymbols()
+        self._perf_maps: WeakKeyDictionary[Member, PerfMap] = WeakKeyDictionary()
+        self._takers = {
+            About.IMAGE.value: self._take_image,
+            About.NATIVE.value: self._take_native,
+            About.PYTHON_LINE.value: self._take_python,
+            About.KERNEL.value: self._take_kernel,
+            About.MARKER.value: self._take_marker,
+        }
+
+    def take(self, report: Report, member: Member | None) -> None:
+        if taker := self._takers.get(report.about):
+            taker(report, member)
+
+    def drain(self) -> None:
+        self._namer.drain()
+        self._sources.drain()
+
+    def finish(self) -> None:
+        self._namer.finish()
+
+    def close(self) -> None:
+        self._namer.close()
+
+    def _take_image(self, report: Report, member: Member | None) -> None:
+        number, descriptor, holds_python, _ = report.numbers
+        path = os.fsdecode(report.first_text).removesuffix(" (deleted)")
+        role = Role.PLAIN
+        if holds_python:
+            role = Role.INTERPRETER if _INTERPRETER.fullmatch(os.path.basename(path)) else Role.EMBEDDER
+        self._namer.add_image(
+            Image(number, path, report.second_text.hex() or None, role),
+            None if descriptor == _NO_DESCRIPTOR else descriptor,
+            member.view if member else None,
+        )
+
+    def _take_native(self, report: Report, member: Member | None) -> None:
+        location, image, address, function_start = report.numbers
+        if image:
+            self._namer.add_location(location, image, address, function_start or None)
+        else:
+            name = self._generated_name(member, address) or _GENERATED
+            self._writer.put_location(location, [Frame(Function(Kind.NATIVE, name))], None)
+
+    def _generated_name(self, member: Member | None, address: int) -> str | None:
+        if not member or not member.view:
+            return None
+        if member not in self._perf_maps:
+            inner_pid = access.status_of(member.row.pid).get("NSpid", str(member.row.pid)).split()[-1]
+            self._perf_maps[member] = PerfMap(member.view, int(inner_pid))
+        return self._perf_maps[member].name(address)
+
+    def _take_python(self, report: Report, member: Member | None) -> None:
+        location, line, first_line, offset = report.numbers
+        name, file = (
+            text.decode(errors="surrogateescape") for text in (report.first_text, report.second_text)
+        )
+        function = Function(Kind.PYTHON, name, file, first_line if first_line < 2**31 else None)
+        self._writer.put_location(location, [Frame(function, line or None)], offset)
+        self._sources.want(file, line, member.view if member else None)
+
+    def _take_kernel(self, report: Report, member: Member | None) -> None:
+        """The address is not kept: it would tell a reader of the bundle where the kernel is loaded."""
+        location, address, _, _ = report.numbers
+        function = Function(Kind.KERNEL, self._kernel.name(address) or "[unnamed kernel code]")
+        self._writer.put_location(location, [Frame(function)], None)
+
+    def _take_marker(self, report: Report, member: Member | None) -> None:
+        location, marker, _, _ = report.numbers
+        self._writer.put_location(location, [Frame(Function(Kind.MARKER, MARKERS[marker].value))], None)

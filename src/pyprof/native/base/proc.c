@@ -1,0 +1,42 @@
+/* Keeps no state and takes no lock. */
+#include "base/proc.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <unistd.h>
+
+int proc_open(pid_t id, const char *name) {
+    char path[128];
+    snprintf(path, sizeof path, "/proc/%d/%s", id, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+size_t proc_read(pid_t id, const char *name, char *text, size_t capacity) {
+    int file = proc_open(id, name);
+    ssize_t size = file < 0 ? 0 : read(file, text, capacity - 1);
+    if (file >= 0) close(file);
+    text[MAX(size, 0)] = 0;
+    return MAX(size, 0);
+}
+
+int64_t proc_field(const char *status, const char *key) {
+    char label[64];
+    int length = snprintf(label, sizeof label, "\n%s:", key);
+    const char *at = strstr(status, label);
+    if (!at) return -1;
+    int64_t value = -1;
+    for (at += length;;) {
+        at += strspn(at, " \t");
+        if (*at < '0' || *at > '9') return value;
+        value = strtoll(at, (char **)&at, 10);
+    }
+}
+
+void proc_list(const char *directory, void (*visit)(void *context, pid_t id), void *context) {
+    DIR *listing = opendir(directory);
+    if (!listing) return;
+    for (struct dirent *entry; (entry = readdir(listing));)
+        if (atoi(entry->d_name) > 0) visit(context, atoi(entry->d_name));
+    closedir(listing);
+}

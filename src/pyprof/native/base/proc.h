@@ -1,0 +1,15 @@
+/* Reading small files under /proc. Any thread may call these. */
+#pragma once
+
+#include "base/base.h"
+
+/* Opens /proc/ID/NAME for reading. ID may be any thread's. */
+int proc_open(pid_t id, const char *name);
+/* Reads /proc/ID/NAME and ends it with a zero byte. Returns its length; 0 if it cannot be read. */
+size_t proc_read(pid_t id, const char *name, char *text, size_t capacity);
+/* The number after "\nKEY:" in a status file, or -1. With several on the line, the last. */
+int64_t proc_field(const char *status, const char *key);
+/* Calls `visit` for each numbered entry of a directory. */
+void proc_list(const char *directory, void (*visit)(void *context, pid_t id), void *context);
+
+#define STATUS_BYTES 8192

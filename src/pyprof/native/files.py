@@ -1,0 +1,6 @@
+"""Where the build leaves the compiled C."""
+
+from pathlib import Path
+
+GATE = Path(__file__).with_name("pyprof-gate")
+SAMPLER = Path(__file__).with_name("libsampler.so")

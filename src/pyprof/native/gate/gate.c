@@ -1,0 +1,98 @@
+/* A small executable that stands between pyprof and the programs that it starts.
+ *
+ *   pyprof-gate SOCKET PROGRAM NAME [ARGS...]    holds PROGRAM before exec until pyprof is ready
+ *   pyprof-gate --tethered PROGRAM [ARGS...]     runs PROGRAM, which dies when pyprof does
+ *
+ * The held process is forked from here, not from pyprof, because the kernel carries a process's peak
+ * memory across exec: a child of Python would report Python's. CLONE_PARENT makes it pyprof's child.
+ *
+ * The gate itself stays, as a witness in the same process group. A signal that reached it too was sent
+ * to the group (Ctrl-C, killpg), so the program already has it; any other, pyprof must pass on.
+ *
+ * Rules: single-threaded. The held process changes nothing that exec keeps, but for naming its tracer.
+ * Every message is an int32. On SOCKET the gate sends the held pid, with the descriptor that releases
+ * it: one byte there lets it exec, and back comes errno, or end of file once exec has succeeded. After
+ * that, each signal number sent to SOCKET is answered with whether that signal was pending here.
+ */
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "base/own.h"
+
+static int tethered(char **command) {
+    pid_t parent = getppid();
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) return 1;
+    execv(command[0], command);
+    perror(command[0]);
+    return 127;
+}
+
+static int hold_then_exec(int release, const char *program, char **arguments) {
+    /* Under Yama only an ancestor may read a process, and py-spy is a sibling. */
+    prctl(PR_SET_PTRACER, getppid());
+    char go;
+    if (read(release, &go, 1) != 1) return 1;
+    execvp(program, arguments); /* not execv: like a shell, it gives a script with no #! to sh */
+    int32_t error = errno;
+    send(release, &error, sizeof error, MSG_NOSIGNAL);
+    return error == ENOENT ? 127 : 126;
+}
+
+static void send_pid(int socket, int32_t pid, int release) {
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof release)];
+    } control = {.header = {CMSG_LEN(sizeof release), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &release, sizeof release);
+    struct iovec body = {&pid, sizeof pid};
+    struct msghdr message = {
+        .msg_iov = &body, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+    sendmsg(socket, &message, MSG_NOSIGNAL);
+}
+
+static int witness(int socket) {
+    int32_t number;
+    while (read(socket, &number, sizeof number) == sizeof number) {
+        sigset_t asked;
+        sigemptyset(&asked);
+        sigaddset(&asked, number);
+        int32_t pending = sigtimedwait(&asked, NULL, &(struct timespec){0, 0}) == number;
+        send(socket, &pending, sizeof pending, MSG_NOSIGNAL);
+    }
+    return 0;
+}
+
+int main(int count, char **arguments) {
+    if (count >= 3 && !strcmp(arguments[1], "--tethered")) return tethered(arguments + 2);
+    int release[2];
+    if (count < 4 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, release)) return 2;
+    int socket = atoi(arguments[1]);
+
+    long pid = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+    if (pid < 0) return 1;
+    if (pid == 0) {
+        close(socket);
+        close(release[0]);
+        return hold_then_exec(release[1], arguments[2], arguments + 3);
+    }
+    mark_as_own(getppid());
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    close(release[1]);
+    send_pid(socket, (int32_t)pid, release[0]);
+    close(release[0]);
+    for (int standard = 0; standard < 3; standard++)
+        if (standard != socket) close(standard);
+    return witness(socket);
+}

@@ -1,0 +1,83 @@
+"""What the native sampler tells. The numbers are those of sampler/api.h, which says what each carries."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from pyprof.bundle.model import Drop, Marker
+
+_REPORT = struct.Struct("iiq4QII")
+_ROW = struct.Struct("3q")
+
+DROPS = (Drop.OVERFLOW, Drop.THROTTLED, Drop.LATE, Drop.UNREADABLE)
+MARKERS = dict(enumerate((Marker.TRUNCATED, Marker.MISSING, Marker.USER), 1))
+
+
+class About(IntEnum):
+    PROCESS = 0
+    EXEC = 1
+    VITALS = 2
+    PYTHON = 3
+    THREAD = 4
+    THREAD_END = 5
+    IMAGE = 6
+    NATIVE = 7
+    PYTHON_LINE = 8
+    KERNEL = 9
+    MARKER = 10
+    DROPPED = 11
+    TROUBLE = 12
+
+
+class PythonKind(IntEnum):
+    NONE = 0
+    WALKED = 1
+    FOREIGN = 2
+    """A version or build that the walker does not know."""
+
+
+class Trouble(IntEnum):
+    CANNOT_WATCH = 0
+    CANNOT_READ = 1
+    LET_GO = 2
+    READ_RUNNING = 3
+    CANNOT_STOP = 4
+    INTERRUPTED = 5
+    LOST_NEWS = 6
+
+
+class Report(NamedTuple):
+    about: int
+    pid: int
+    time_ns: int
+    numbers: tuple[int, ...]
+    first_text: bytes
+    second_text: bytes
+
+
+@dataclass(frozen=True)
+class Drained:
+    """The stacks refer to locations in the reports, and the samples to threads and stacks."""
+
+    packed_reports: bytes
+    packed_stacks: bytes
+    packed_samples: bytes
+
+    def reports(self) -> Iterator[Report]:
+        packed, at = self.packed_reports, 0
+        while at < len(packed):
+            about, pid, time_ns, *numbers, first_size, second_size = _REPORT.unpack_from(packed, at)
+            first = at + _REPORT.size
+            second = first + first_size
+            at = second + second_size
+            yield Report(about, pid, time_ns, tuple(numbers), packed[first:second], packed[second:at])
+
+    def stacks(self) -> Iterator[tuple[int, int, int]]:
+        """Rows of id, parent and location."""
+        return _ROW.iter_unpack(self.packed_stacks)
+
+    def samples(self) -> Iterator[tuple[int, int, int]]:
+        """Rows of time_ns, thread and stack."""
+        return _ROW.iter_unpack(self.packed_samples)

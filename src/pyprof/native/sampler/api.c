@@ -1,0 +1,68 @@
+/* The entry points. */
+#include <unistd.h>
+
+#include "base/own.h"
+#include "sampler/perf.h"
+#include "sampler/poller.h"
+#include "sampler/tracker.h"
+
+int pyprof_is_own(pid_t pid) { return is_marked_as_own(pid); }
+
+struct sampler *pyprof_new(const struct options *options) {
+    mark_as_own(getpid());
+    struct sampler *sampler = NEW(struct sampler);
+    sampler->options = *options;
+    sampler->output.origin_ns = options->origin_ns;
+    /* A collector that sleeps on a lock lets the target run on, so these spin first. */
+    sampler->inbox.lock = sampler->roster.lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    return sampler;
+}
+
+int pyprof_use_perf(struct sampler *sampler, int kernel_time) { return perf_new(sampler, kernel_time); }
+
+void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
+
+int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
+    announce_found(sampler, pid, pid, 0);
+    return sampler->trigger->watch(sampler, pid, pid, true);
+}
+
+int pyprof_attach(struct sampler *sampler, pid_t pid) {
+    sampler->follows_all = !pid;
+    return attach_tree(sampler, pid);
+}
+
+int pyprof_start(struct sampler *sampler) {
+    int error = tracker_start(sampler);
+    return error ? error : sampler->trigger->start(sampler);
+}
+
+void pyprof_drain(struct sampler *sampler, struct drained *drained) { output_drain(&sampler->output, drained); }
+
+void pyprof_sample_anyway(struct sampler *sampler, pid_t pid) { roster_set_foreign(&sampler->roster, pid, false); }
+
+void pyprof_pause(struct sampler *sampler, int paused) {
+    if (sampler->poller) poller_pause(sampler->poller, paused);
+}
+
+void pyprof_stop(struct sampler *sampler) {
+    if (sampler->stopping) return;
+    if (sampler->trigger) sampler->trigger->stop(sampler);
+    sampler->stopping = true;
+    if (sampler->tracker) tracker_join(sampler->tracker);
+}
+
+void pyprof_free(struct sampler *sampler) {
+    event_vector unread = {0};
+    pyprof_stop(sampler);
+    if (sampler->trigger) sampler->trigger->free(sampler);
+    if (sampler->tracker) tracker_free(sampler->tracker);
+    inbox_take(&sampler->inbox, &unread);
+    for (size_t i = 0; i < unread.count; i++) event_free(&sampler->inbox, &unread.items[i]);
+    free(unread.items);
+    free(sampler->inbox.events.items);
+    output_free(&sampler->output);
+    roster_free(&sampler->roster);
+    shelf_free(&sampler->shelf);
+    free(sampler);
+}

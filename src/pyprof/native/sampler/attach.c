@@ -1,0 +1,123 @@
+/* Finds the processes and threads that are already running. Allocates; takes no lock of its own. */
+#include <errno.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/proc.h"
+#include "sampler/sampler.h"
+
+/* What is created during a scan may or may not inherit its parent's events, so the scan is repeated. A
+ * target that never stops creating threads cannot be caught up with, and by now its creators are watched. */
+#define MAX_SCANS 4
+
+void announce(struct sampler *sampler, struct event event) {
+    roster_apply(&sampler->roster, &event);
+    inbox_post_one(&sampler->inbox, event);
+}
+
+void announce_name(struct sampler *sampler, enum event_type type, pid_t pid, pid_t tid, uint64_t time_ns) {
+    char name[NAME_BYTES + 1];
+    struct event event = {time_ns, .type = type, .pid = pid, .tid = tid};
+    size_t size = proc_read(tid, "comm", name, sizeof name);
+    if (size) memcpy(event.name, name, size - 1); /* less the newline */
+    announce(sampler, event);
+}
+
+void announce_found(struct sampler *sampler, pid_t pid, pid_t tid, pid_t parent) {
+    uint64_t time_ns = now_ns();
+    announce(sampler, (struct event){time_ns, .type = EVENT_FOUND, .pid = pid, .tid = tid, .parent = {parent, parent}});
+    announce_name(sampler, EVENT_NAME, pid, tid, time_ns);
+}
+
+struct mapper {
+    struct sampler *sampler;
+    struct event event;
+};
+
+static void announce_region(void *context, const struct region *region) {
+    struct mapper *mapper = context;
+    if (!region->executable) return;
+    mapper->event.mapping = shelf_map(&mapper->sampler->shelf, mapper->event.tid, region);
+    announce(mapper->sampler, mapper->event);
+}
+
+void announce_mappings(struct sampler *sampler, pid_t pid, pid_t tid, uint64_t time_ns) {
+    regions_read(tid, announce_region, &(struct mapper){sampler, {time_ns, .type = EVENT_MAP, .pid = pid, .tid = tid}});
+}
+
+struct scan {
+    struct sampler *sampler;
+    pid_t root, pid, parent;
+    struct table parents;  /* pid to its parent's, plus one */
+    struct table seen;     /* tids */
+    pid_t new_thread;      /* one of the current process's, if it has any */
+    VECTOR(pid_t) pids;
+    bool found_new;
+    int root_error;
+};
+
+static void note_process(void *context, pid_t pid) {
+    struct scan *scan = context;
+    char text[1024], state;
+    int parent;
+    unsigned flags;
+    proc_read(pid, "stat", text, sizeof text);
+    const char *rest = strrchr(text, ')');
+    if (!rest || sscanf(rest, ") %c %d %*d %*d %*d %*d %u", &state, &parent, &flags) != 3) return;
+    if (flags & 0x00200000 || pid == getpid()) return; /* PF_KTHREAD */
+    table_put(&scan->parents, pid, 0, parent + 1);
+    PUSH(&scan->pids, pid);
+}
+
+static bool descends(const struct scan *scan, pid_t pid) {
+    for (size_t step = 0; pid > 0 && pid != scan->root && step < scan->pids.count; step++)
+        pid = (pid_t)table_get(&scan->parents, pid, 0) - 1;
+    return pid == scan->root;
+}
+
+static void watch_thread(void *context, pid_t tid) {
+    struct scan *scan = context;
+    struct sampler *sampler = scan->sampler;
+    char status[STATUS_BYTES];
+    if (table_get(&scan->seen, tid, 0)) return;
+    table_put(&scan->seen, tid, 0, 1);
+    proc_read(tid, "status", status, sizeof status);
+    if (proc_field(status, "VmRSS") < 0) return; /* it has exited */
+    scan->found_new = true;
+    int error = sampler->trigger->watch(sampler, scan->pid, tid, false);
+    if (error == ESRCH) return;
+    if (error && scan->pid == scan->root) scan->root_error = error;
+    announce_found(sampler, scan->pid, tid, scan->parent);
+    if (error)
+        announce(sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = scan->pid, .trouble = {TROUBLE_CANNOT_WATCH, error}});
+    scan->new_thread = tid;
+}
+
+static void watch_process(struct scan *scan, pid_t pid) {
+    char tasks[64];
+    snprintf(tasks, sizeof tasks, "/proc/%d/task", pid);
+    scan->pid = pid;
+    scan->new_thread = 0;
+    scan->parent = (pid_t)table_get(&scan->parents, pid, 0) - 1;
+    proc_list(tasks, watch_thread, scan);
+    /* After the threads are watched, so that no mapping falls between this list and their records. */
+    if (scan->new_thread) announce_mappings(scan->sampler, pid, scan->new_thread, now_ns());
+}
+
+int attach_tree(struct sampler *sampler, pid_t root) {
+    struct scan scan = {.sampler = sampler, .root = root, .found_new = true};
+    for (int pass = 0; scan.found_new && !scan.root_error && pass < MAX_SCANS; pass++) {
+        scan.found_new = false;
+        scan.pids.count = 0;
+        proc_list("/proc", note_process, &scan);
+        if (root) watch_process(&scan, root);
+        if (root && !pass && !scan.found_new) scan.root_error = ESRCH;
+        for (size_t i = 0; i < scan.pids.count; i++)
+            if (scan.pids.items[i] != root && (!root || descends(&scan, scan.pids.items[i])))
+                watch_process(&scan, scan.pids.items[i]);
+    }
+    table_clear(&scan.parents, NULL);
+    table_clear(&scan.seen, NULL);
+    free(scan.pids.items);
+    return scan.root_error;
+}

@@ -1,0 +1,52 @@
+#include "sampler/event.h"
+
+#define MAX_SAMPLE_BYTES (24u << 20)
+
+static size_t size_of(const struct sample *sample) {
+    return sizeof *sample + sample->stack.capacity + sample->python.capacity * sizeof(struct python_frame);
+}
+
+void event_free(struct inbox *inbox, struct event *event) {
+    if (event->type == EVENT_MAP) image_release(event->mapping.image);
+    if (event->type != EVENT_SAMPLE) return;
+    struct sample *sample = event->sample;
+    inbox->sample_bytes -= size_of(sample);
+    for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
+    free(sample->python.items);
+    free(sample->kernel.items);
+    free(sample->stack.items);
+    free(sample);
+}
+
+void inbox_post(struct inbox *inbox, struct event *events, size_t count) {
+    for (struct event *event = events; event < events + count; event++) {
+        if (event->type != EVENT_SAMPLE || (inbox->sample_bytes += size_of(event->sample)) <= MAX_SAMPLE_BYTES) continue;
+        uint64_t weight = event->sample->weight;
+        event_free(inbox, event);
+        event->type = EVENT_DROPPED;
+        event->dropped.reason = DROP_OVERFLOW;
+        event->dropped.count = weight;
+    }
+    pthread_mutex_lock(&inbox->lock);
+    for (size_t i = 0; i < count; i++) events[i].order = inbox->posted++;
+    APPEND(&inbox->events, events, count);
+    pthread_mutex_unlock(&inbox->lock);
+}
+
+static int by_time(const void *a, const void *b) {
+    const struct event *left = a, *right = b;
+    if (left->time_ns != right->time_ns) return left->time_ns < right->time_ns ? -1 : 1;
+    return (left->order > right->order) - (left->order < right->order);
+}
+
+void events_sort(event_vector *events) {
+    if (events->count) qsort(events->items, events->count, sizeof *events->items, by_time);
+}
+
+void inbox_take(struct inbox *inbox, event_vector *events) {
+    pthread_mutex_lock(&inbox->lock);
+    APPEND(events, inbox->events.items, inbox->events.count);
+    inbox->events.count = 0;
+    pthread_mutex_unlock(&inbox->lock);
+    events_sort(events);
+}

@@ -1,0 +1,95 @@
+/* Everything that the triggers learn goes to the tracker as events, which it takes in order of time.
+ * Any thread may post; the inbox's lock is held only to add or take pointers. */
+#pragma once
+
+#include <pthread.h>
+
+#include "sampler/api.h"
+#include "walk/arch.h"
+#include "walk/image.h"
+#include "walk/python_walk.h"
+
+#define NAME_BYTES 16
+
+enum event_type {
+    EVENT_FOUND, /* a thread that was there before */
+    EVENT_FORK,  /* a new thread or process */
+    EVENT_EXEC,
+    EVENT_NAME,
+    EVENT_MAP,
+    EVENT_EXIT,
+    EVENT_CPU_USED, /* by a thread that has exited, on one CPU */
+    EVENT_SWITCH,
+    EVENT_SAMPLE,
+    EVENT_DROPPED,
+    EVENT_TROUBLE,
+};
+
+/* How the Python half of a sample, and any stack beyond the kernel's copy, was read. */
+enum reading {
+    READ_NOTHING,
+    READ_PREEMPTED, /* from the thread's own CPU: the switch records say whether it stood still */
+    READ_STOPPED,   /* while it was certain to stand still */
+    READ_RUNNING,   /* while it ran on; two reads agreed */
+};
+
+struct sample {
+    uint64_t taken_ns, read_start_ns; /* the event's time is when the reading ended */
+    uint64_t source;                  /* which perf event took it, and on which CPU */
+    uint32_t cpu;
+    uint32_t weight;                  /* how many intervals it stands for */
+    bool in_kernel, has_registers;
+    struct registers registers;
+    byte_vector stack;   /* from the stack pointer up */
+    size_t sampled_size; /* how much of that was copied when the sample was taken */
+    VECTOR(uint64_t) kernel; /* innermost first */
+
+    enum reading reading;
+    bool stack_unchanged; /* the top of the stack was the same at the reading */
+    enum python_result python_result;
+    VECTOR(struct python_frame) python;
+};
+
+struct event {
+    uint64_t time_ns, order;
+    enum event_type type;
+    pid_t pid, tid;
+    union {
+        struct {
+            pid_t pid, tid;
+        } parent;
+        char name[NAME_BYTES];
+        struct mapping mapping;
+        uint64_t cpu_ns; /* at EVENT_EXIT, the whole process's, or 0 */
+        struct {
+            bool out, preempted;
+        } switched;
+        struct sample *sample;
+        struct {
+            enum drop reason;
+            uint64_t count;
+        } dropped;
+        struct {
+            enum trouble kind;
+            int error;
+        } trouble;
+    };
+};
+
+typedef VECTOR(struct event) event_vector;
+
+struct inbox {
+    pthread_mutex_t lock;
+    event_vector events;
+    uint64_t posted;
+    atomic_size_t sample_bytes; /* in samples that have been posted and not yet freed */
+};
+
+/* A sample that would take the inbox past its limit is counted as dropped. */
+void inbox_post(struct inbox *inbox, struct event *events, size_t count);
+/* Adds what has been posted to `events`, and sorts them. */
+void inbox_take(struct inbox *inbox, event_vector *events);
+void events_sort(event_vector *events);
+void event_free(struct inbox *inbox, struct event *event);
+
+static inline void inbox_post_one(struct inbox *inbox, struct event event) { inbox_post(inbox, &event, 1); }

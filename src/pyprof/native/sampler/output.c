@@ -1,0 +1,134 @@
+#include "sampler/output.h"
+
+#include <fcntl.h>
+
+/* Past these, the tables start again and a stack that returns gets a new id. So memory stays flat. */
+#define MAX_LOCATIONS 90000
+#define MAX_STACKS 370000
+#define MAX_READY_BYTES (24u << 20)
+
+/* The first word of a location's key. Below these are the ids of images; Python's are hashes. */
+#define KEY_MARKER (1ull << 32)
+#define KEY_KERNEL (2ull << 32)
+#define KEY_GENERATED (3ull << 32)
+
+void output_report_text(struct output *output, struct report report, struct text first, struct text second) {
+    report.time_ns = MAX(report.time_ns - (int64_t)output->origin_ns, 0);
+    report.first_text_size = first.size;
+    report.second_text_size = second.size;
+    APPEND(&output->writing.reports, &report, sizeof report);
+    APPEND(&output->writing.reports, first.bytes, first.size);
+    APPEND(&output->writing.reports, second.bytes, second.size);
+}
+
+/* Sets the location's id, and says whether it is new, and so has to be reported. */
+static bool is_new(struct output *output, uint64_t a, uint64_t b, int64_t *location) {
+    if ((*location = table_get(&output->locations, a, b))) return false;
+    table_put(&output->locations, a, b, *location = output->last_location += 2);
+    return true;
+}
+
+static void announce(struct output *output, pid_t pid, struct image *image) {
+    image->announced = true;
+    int file = image->elf.file < 0 ? -1 : fcntl(image->elf.file, F_DUPFD_CLOEXEC, 3);
+    output_report_text(output, (struct report){REPORT_IMAGE, pid, .numbers = {image->id, file, image->python.kind}},
+                       text_of(image->path), (struct text){image->elf.build_id, image->elf.build_id_size});
+}
+
+static int64_t native_location(struct output *output, pid_t pid, uint64_t space, const struct native_frame *frame) {
+    int64_t id, image = frame->image ? frame->image->id : 0;
+    if (is_new(output, image ? (uint64_t)image : KEY_GENERATED + space, frame->address, &id)) {
+        if (image && !frame->image->announced) announce(output, pid, frame->image);
+        output_report(output, (struct report){REPORT_NATIVE, pid, .numbers = {id, image, frame->address, frame->function_start}});
+    }
+    return id;
+}
+
+static int64_t python_location(struct output *output, pid_t pid, const struct python_frame *frame) {
+    const struct python_code *code = frame->code;
+    int64_t id;
+    if (is_new(output, code->identity | 1ull << 63, frame->offset, &id))
+        output_report_text(output,
+                           (struct report){REPORT_PYTHON_LINE, pid,
+                                           .numbers = {id, code_line(code, frame->offset), code->first_line, frame->offset}},
+                           (struct text){code->text, code->name_size},
+                           (struct text){code->text + code->name_size, code->file_size});
+    return id;
+}
+
+static int64_t plain_location(struct output *output, enum report_type type, uint64_t key, uint64_t value) {
+    int64_t id;
+    if (is_new(output, key, value, &id)) output_report(output, (struct report){type, .numbers = {id, value}});
+    return id;
+}
+
+static uint64_t extend(struct output *output, uint64_t parent, int64_t location) {
+    uint64_t id = table_get(&output->stacks, parent, location);
+    if (!id) {
+        table_put(&output->stacks, parent, location, id = output->last_stack += 2);
+        int64_t row[] = {id, parent, location};
+        APPEND(&output->writing.stacks, row, COUNT_OF(row));
+    }
+    return id;
+}
+
+uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
+                      size_t kernel_count) {
+    if (output->locations.count > MAX_LOCATIONS) table_clear(&output->locations, NULL);
+    if (output->stacks.count > MAX_STACKS) table_clear(&output->stacks, NULL);
+    uint64_t id = 0;
+    for (size_t i = stack->count; i--;) {
+        const struct mixed_frame *frame = &stack->items[i];
+        id = extend(output, id,
+                    frame->native   ? native_location(output, pid, space, frame->native)
+                    : frame->python ? python_location(output, pid, frame->python)
+                                    : plain_location(output, REPORT_MARKER, KEY_MARKER, frame->marker));
+    }
+    /* All but the innermost are return addresses, which may lie past the end of the calling function. */
+    for (size_t i = kernel_count; i--;)
+        id = extend(output, id, plain_location(output, REPORT_KERNEL, KEY_KERNEL, kernel[i] - (i > 0)));
+    return id;
+}
+
+void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uint64_t stack) {
+    int64_t row[] = {time_ns - output->origin_ns, thread, stack};
+    APPEND(&output->writing.samples, row, COUNT_OF(row));
+}
+
+static void empty(struct batch *batch) { batch->reports.count = batch->stacks.count = batch->samples.count = 0; }
+
+void output_publish(struct output *output) {
+    struct batch *from = &output->writing, *to = &output->ready;
+    pthread_mutex_lock(&output->lock);
+    APPEND(&to->reports, from->reports.items, from->reports.count);
+    APPEND(&to->stacks, from->stacks.items, from->stacks.count);
+    APPEND(&to->samples, from->samples.items, from->samples.count);
+    output->backed_up = to->reports.count + 8 * (to->stacks.count + to->samples.count) > MAX_READY_BYTES;
+    pthread_mutex_unlock(&output->lock);
+    empty(from);
+}
+
+static void free_batch(struct batch *batch) {
+    free(batch->reports.items);
+    free(batch->stacks.items);
+    free(batch->samples.items);
+}
+
+void output_drain(struct output *output, struct drained *drained) {
+    struct batch *batch = &output->drained;
+    free_batch(batch);
+    pthread_mutex_lock(&output->lock);
+    *batch = output->ready;
+    output->ready = (struct batch){0};
+    pthread_mutex_unlock(&output->lock);
+    *drained = (struct drained){batch->reports.items, batch->reports.count,    batch->stacks.items,
+                                8 * batch->stacks.count, batch->samples.items, 8 * batch->samples.count};
+}
+
+void output_free(struct output *output) {
+    free_batch(&output->writing);
+    free_batch(&output->ready);
+    free_batch(&output->drained);
+    table_clear(&output->locations, NULL);
+    table_clear(&output->stacks, NULL);
+}

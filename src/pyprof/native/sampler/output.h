@@ -1,0 +1,47 @@
+/* What goes to Python: reports, and samples whose stacks are numbered once and then referred to.
+ * Only the tracker's thread writes; output_drain alone is for another, and takes the lock. */
+#pragma once
+
+#include <pthread.h>
+
+#include "sampler/api.h"
+#include "walk/merge.h"
+
+struct batch {
+    byte_vector reports;
+    VECTOR(int64_t) stacks, samples;
+};
+
+struct output {
+    uint64_t origin_ns;
+    struct batch writing;
+    struct table locations, stacks;
+    uint64_t last_location, last_stack; /* even numbers: odd ones are Python's */
+    bool backed_up;                     /* Python has not drained for so long that samples must be dropped */
+
+    pthread_mutex_t lock;
+    struct batch ready, drained;
+};
+
+struct text {
+    const void *bytes;
+    size_t size;
+};
+
+static inline struct text text_of(const char *string) { return (struct text){string, strlen(string)}; }
+
+void output_report_text(struct output *output, struct report report, struct text first, struct text second);
+
+/* The report's time_ns is on CLOCK_MONOTONIC. */
+static inline void output_report(struct output *output, struct report report) {
+    output_report_text(output, report, text_of(""), text_of(""));
+}
+
+/* The id of a stack. `space` tells one process's generated code from another's. Kernel frames go inside. */
+uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
+                      size_t kernel_count);
+void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uint64_t stack);
+/* Makes what has been written available to output_drain. */
+void output_publish(struct output *output);
+void output_drain(struct output *output, struct drained *drained);
+void output_free(struct output *output);

@@ -1,0 +1,74 @@
+/* The perf-event trigger. Each watched thread has two events per CPU, which its children inherit:
+ *
+ *   news     forks, execs, mappings and exits. Each record wakes the tracker, so the roster is up to date
+ *   samples  a task-clock timer that copies the registers and the top of the stack; context switches
+ *
+ * They write to two rings per CPU. The rings belong to idle events on pyprof itself, and so outlive any
+ * one thread of the target. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "sampler/sampler.h"
+
+struct ring {
+    int file;
+    struct perf_event_mmap_page *page;
+    size_t size;
+    byte_vector joined; /* for a record that wraps around the end */
+};
+
+/* perf_ring.c. The caller sees to it that one thread reads a ring at a time. */
+int perf_open(struct perf_event_attr *attributes, pid_t tid, int cpu);
+int ring_open(struct ring *ring, int cpu, size_t size, bool wake_on_any_record);
+/* The oldest record, or NULL. It stays until ring_consume. */
+const struct perf_event_header *ring_peek(struct ring *ring);
+void ring_consume(struct ring *ring, const struct perf_event_header *record);
+uint64_t ring_written(const struct ring *ring);
+void ring_close(struct ring *ring);
+
+/* The fields of sample_type that the kernel adds to the end of every record that is not a sample. */
+#define RECORD_IDENTITY (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | PERF_SAMPLE_ID)
+struct record_identity {
+    uint32_t pid, tid;
+    uint64_t time_ns, source;
+};
+
+static inline const struct record_identity *identity_of(const struct perf_event_header *record) {
+    if (record->type == PERF_RECORD_SAMPLE) return (const void *)(record + 1);
+    return (const struct record_identity *)((const char *)record + record->size) - 1;
+}
+
+struct collector {
+    struct sampler *sampler;
+    int cpu;
+    struct ring news, samples;
+    pthread_t thread;
+    bool pinned;
+    struct python_walker *walker;
+    pthread_mutex_t lock; /* over `samples` and what follows */
+    event_vector events;
+    uint64_t throttled_ns;
+};
+
+struct perf {
+    VECTOR(struct collector *) collectors;
+    VECTOR(int) events;
+    VECTOR(int) waiting_events; /* those of them that `start` is to enable */
+    bool kernel_time;
+    uint32_t stack_bytes; /* copied by the kernel with each sample */
+    int news_poll, stop_signal;
+    pthread_mutex_t news_lock;
+    VECTOR(struct news { uint64_t time_ns; size_t at; }) news_order;
+    byte_vector news_records;
+};
+
+int perf_new(struct sampler *sampler, bool kernel_time);
+
+/* perf_news.c. Any thread may call it. */
+void news_drain(struct sampler *sampler);
+
+/* perf_collector.c */
+void *collector_run(void *collector);
+/* For the tracker: takes what the collector has left. Returns the time of the first record it must leave. */
+uint64_t collector_sweep(struct collector *collector, bool everything);

@@ -1,0 +1,150 @@
+/* The poller's loop: which threads to look at, and which of them to sample. */
+#include "sampler/poller.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/proc.h"
+
+#define FOLLOWING_NS (5 * MS)
+/* Threads that have slept this long are looked at in turns. What one of them uses before its turn comes
+ * is not lost: samples are owed by CPU time. */
+#define DORMANT_AFTER_NS (200 * MS)
+#define DORMANT_PER_TICK 48
+
+static const struct trigger polling_trigger;
+
+void poller_new(struct sampler *sampler, bool stop_threads) {
+    struct poller *poller = sampler->poller = NEW(struct poller);
+    sampler->trigger = &polling_trigger;
+    poller->sampler = sampler;
+    poller->stop_threads = stop_threads;
+    poller->last_pid_file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
+    poller->walker = walker_new(1);
+}
+
+bool schedule_read(int file, struct schedule *schedule) {
+    char text[96] = {0};
+    return pread(file, text, sizeof text - 1, 0) > 0 &&
+           sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &schedule->ran_ns, &schedule->delayed_ns, &schedule->arrivals) == 3;
+}
+
+static void consider_sample(struct poller *poller, struct polled_thread *thread, bool on_cpu, bool slept) {
+    struct subject subject = roster_get(&poller->sampler->roster, thread->process->pid);
+    uint64_t owed_ns = thread->schedule.ran_ns - MIN(thread->sampled_ns, thread->schedule.ran_ns);
+    if (thread->process->held || is_left_to_py_spy(&subject)) {
+        thread->sampled_ns = thread->schedule.ran_ns;
+        return;
+    }
+    /* The kernel brings a running thread's CPU time up to date only now and then. A process that has not
+     * yet run for an interval is left alone: it is likely on its way to exec, which a tracer can affect. */
+    if (owed_ns < poller->sampler->options.interval_ns && !(on_cpu && thread->sampled_ns)) return;
+    poller->may_spin |= on_cpu;
+    thread->maybe_just_woken = slept && !on_cpu;
+    ptrace_interrupt(poller, thread);
+}
+
+static void look_at(struct poller *poller, struct polled_thread *thread, uint64_t now, bool sampling) {
+    struct schedule before = thread->schedule;
+    char status[STATUS_BYTES];
+    if (!schedule_read(thread->schedule_file, &thread->schedule)) return census_remove(poller, thread);
+    if (!thread->runnable && before.arrivals == thread->schedule.arrivals) return;
+
+    proc_read(thread->tid, "status", status, sizeof status);
+    if (proc_field(status, "VmRSS") < 0) return census_remove(poller, thread);
+    census_refresh(poller, thread, status);
+    uint64_t sleeps = proc_field(status, "voluntary_ctxt_switches");
+    uint64_t departures = sleeps + proc_field(status, "nonvoluntary_ctxt_switches");
+    bool slept = sleeps != thread->sleeps;
+    thread->runnable = strstr(status, "\nState:\tR");
+    thread->sleeps = sleeps;
+    thread->changed_ns = now;
+    if (thread->runnable && sampling) consider_sample(poller, thread, thread->schedule.arrivals > departures, slept);
+}
+
+static void look_at_threads(struct poller *poller, bool sampling) {
+    struct table *table = &poller->threads;
+    uint64_t now = now_ns();
+    size_t dormant = 0, first = poller->next_dormant;
+    for (size_t passed = 0; passed < table->capacity; passed++) {
+        struct polled_thread *thread = (void *)table->slots[(first + passed) & (table->capacity - 1)].value;
+        if (!thread || thread->seized) continue;
+        if (now - thread->changed_ns > DORMANT_AFTER_NS) {
+            if (dormant++ >= DORMANT_PER_TICK) continue;
+            poller->next_dormant = first + passed + 1;
+        }
+        look_at(poller, thread, now, sampling);
+    }
+}
+
+static void *run(void *context) {
+    struct poller *poller = context;
+    uint64_t interval_ns = poller->sampler->options.interval_ns, sample_due_ns = 0;
+    thread_hurry(false);
+    while (!poller->ending) {
+        uint64_t began_ns = now_ns();
+        bool sampling = poller->stop_threads && began_ns >= sample_due_ns;
+        if (sampling) sample_due_ns = (began_ns - sample_due_ns < interval_ns ? sample_due_ns : began_ns) + interval_ns;
+        uint64_t next_ns = MIN(poller->stop_threads ? sample_due_ns : UINT64_MAX, began_ns + FOLLOWING_NS);
+        poller->may_hold_threads = true;
+        poller->may_spin = false;
+        census_take(poller);
+        look_at_threads(poller, sampling && !poller->paused);
+        ptrace_collect(poller, next_ns);
+        poller->may_hold_threads = poller->seized.count;
+        poller->posted_until_ns = now_ns();
+        sleep_until(next_ns);
+    }
+    /* When this thread ends, the kernel lets go of any that has still not stopped. */
+    ptrace_collect(poller, now_ns() + 100 * MS);
+    look_at_threads(poller, false);
+    return NULL;
+}
+
+void poller_pause(struct poller *poller, bool paused) {
+    poller->paused = paused;
+    for (uint64_t deadline_ns = now_ns() + SECOND; paused && poller->may_hold_threads && now_ns() < deadline_ns;)
+        sleep_until(now_ns() + 100 * US);
+}
+
+static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {
+    int error = census_add(sampler->poller, pid, tid);
+    if (!error) ((struct polled_process *)table_find(&sampler->poller->processes, pid, 0))->held = at_exec;
+    return error;
+}
+
+static int start(struct sampler *sampler) {
+    FOR_EACH(struct polled_thread, thread, &sampler->poller->threads) {
+        schedule_read(thread->schedule_file, &thread->schedule);
+        thread->sampled_ns = thread->schedule.ran_ns;
+    }
+    return thread_start(&sampler->poller->thread, "poller", run, sampler->poller);
+}
+
+static void idle(struct sampler *sampler, uint64_t until_ns) {
+    (void)sampler;
+    sleep_until(until_ns);
+}
+
+static uint64_t flush(struct sampler *sampler) { return sampler->poller->posted_until_ns; }
+
+static void stop(struct sampler *sampler) {
+    sampler->poller->ending = true;
+    if (sampler->poller->thread) pthread_join(sampler->poller->thread, NULL);
+    sampler->poller->posted_until_ns = now_ns();
+}
+
+static void release(struct sampler *sampler) {
+    struct poller *poller = sampler->poller;
+    FOR_EACH(struct polled_thread, thread, &poller->threads) close(thread->schedule_file);
+    table_clear(&poller->threads, free);
+    table_clear(&poller->processes, free);
+    close(poller->last_pid_file);
+    walker_free(poller->walker);
+    free(poller->seized.items);
+    free(poller);
+}
+
+static const struct trigger polling_trigger = {watch, start, idle, flush, stop, release};

@@ -1,0 +1,64 @@
+/* The sampler runs outside the target, in threads of pyprof's own process: under Yama only an ancestor may
+ * read a launched program's children. Its threads block all signals, and none of them touches Python.
+ *
+ *   a trigger  decides when to sample, copies what it must, and posts events:
+ *              perf.h, with a collector thread per CPU, or poller.h
+ *   the tracker  takes the events in order, unwinds, and writes the output (tracker.h)
+ */
+#pragma once
+
+#include "sampler/output.h"
+#include "sampler/roster.h"
+#include "sampler/shelf.h"
+
+/* What the rest of the sampler asks of a trigger. */
+struct trigger {
+    /* Starts to follow one thread and all that it creates. With `at_exec`, from its next exec. */
+    int (*watch)(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec);
+    int (*start)(struct sampler *sampler);
+    /* For the tracker: sleeps until a deadline, dealing meanwhile with what cannot wait. */
+    void (*idle)(struct sampler *sampler, uint64_t until_ns);
+    /* For the tracker: posts what is ready, and returns a time before which nothing more will come. */
+    uint64_t (*flush)(struct sampler *sampler);
+    void (*stop)(struct sampler *sampler);
+    void (*free)(struct sampler *sampler);
+};
+
+struct sampler {
+    struct options options;
+    struct shelf shelf;
+    struct roster roster;
+    struct inbox inbox;
+    struct output output;
+    const struct trigger *trigger;
+    struct perf *perf;
+    struct poller *poller;
+    struct tracker *tracker;
+    bool follows_all; /* every process, not one tree */
+    atomic_bool stopping;
+};
+
+/* Posts an event about a process or a mapping, which the roster sees at once. */
+void announce(struct sampler *sampler, struct event event);
+
+/* threads.c */
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
+/* Asks that the calling thread run as soon as it wakes. `real_time` uses SCHED_FIFO where that is allowed. */
+void thread_hurry(bool real_time);
+void sleep_until(uint64_t deadline_ns);
+
+/* attach.c */
+int attach_tree(struct sampler *sampler, pid_t root);
+/* Posts a thread that is already running. `parent` is its process's, or 0. */
+void announce_found(struct sampler *sampler, pid_t pid, pid_t tid, pid_t parent);
+void announce_name(struct sampler *sampler, enum event_type type, pid_t pid, pid_t tid, uint64_t time_ns);
+void announce_mappings(struct sampler *sampler, pid_t pid, pid_t tid, uint64_t time_ns);
+
+/* capture.c: reads the rest of a sample from a thread: its Python frames, and its stack beyond the copy. */
+void capture(struct python_walker *walker, const struct subject *subject, pid_t tid, struct sample *sample);
+/* The same from a thread that runs on. It reads twice, and gives up if the reads disagree. */
+void capture_running(struct python_walker *walker, const struct subject *subject, pid_t tid, struct sample *sample);
+/* Copies more of the stack, up to `size` in all. */
+void capture_stack(pid_t tid, struct sample *sample, size_t size);
+struct python_walker *walker_new(size_t how_many_walkers);
+void walker_free(struct python_walker *walker);

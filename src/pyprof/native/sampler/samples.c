@@ -1,0 +1,98 @@
+/* Decides whether a sample's halves belong together, unwinds it, and writes it. The tracker's thread. */
+#include <errno.h>
+
+#include "sampler/tracker.h"
+
+/* From the timer's interrupt to the collector's taking the CPU is all kernel work, and less than this. */
+#define PROMPT_NS (60 * US)
+
+void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count) {
+    struct process *process = table_find(&tracker->processes, pid, 0);
+    (process ? process->dropped : tracker->lost)[reason] += count;
+}
+
+void dropped_report(struct tracker *tracker, pid_t pid, uint64_t *counts) {
+    for (int reason = 0; reason < DROP_KINDS; reason++) {
+        if (counts[reason])
+            output_report(&tracker->sampler->output, (struct report){REPORT_DROPPED, pid, now_ns(), .numbers = {reason, counts[reason]}});
+        counts[reason] = 0;
+    }
+}
+
+/* A thread that was watched twice has two timers on a CPU. The first to fire is the one that counts. */
+static bool is_duplicate(struct thread *thread, const struct sample *sample) {
+    uint64_t counted = table_get(&thread->sources, sample->cpu, 0);
+    if (!counted && sample->source) table_put(&thread->sources, sample->cpu, 0, sample->source);
+    return counted && counted != sample->source;
+}
+
+/* The event's time is the end of the reading, so the switches until then have been seen. */
+static bool stood_still(const struct thread *thread, const struct sample *sample) {
+    if (sample->reading != READ_PREEMPTED) return sample->reading != READ_NOTHING;
+    bool was_off_cpu = thread->out_ns >= MAX(thread->in_ns, sample->taken_ns) && thread->out_ns <= sample->read_start_ns;
+    return was_off_cpu && sample->stack_unchanged && (sample->in_kernel || thread->out_ns - sample->taken_ns < PROMPT_NS);
+}
+
+static void explain_unreadable(struct tracker *tracker, const struct thread *thread, const struct sample *sample) {
+    char byte;
+    if (!(thread->process->troubles >> TROUBLE_CANNOT_READ & 1) && !remote_read(thread->tid, sample->registers.pc, &byte, 1) &&
+        errno == EPERM)
+        tree_trouble(tracker, thread->process, TROUBLE_CANNOT_READ, errno);
+}
+
+/* Fills tracker->stack, or says why it cannot. */
+static bool build_stack(struct tracker *tracker, const struct thread *thread, const struct sample *sample, enum drop *why) {
+    const struct process *process = thread->process;
+    bool usable = stood_still(thread, sample);
+    struct window stack = {sample->registers.value[REGISTER_SP], usable ? sample->stack.count : sample->sampled_size,
+                           sample->stack.items};
+    struct halves halves = {.stack_pointer = stack.address, .unwound = UNWOUND_STUCK};
+    if (sample->has_registers) {
+        halves.unwound = unwind(&tracker->unwinder, &process->space, sample->registers, &stack);
+        halves.native = tracker->unwinder.frames.items;
+        halves.native_count = tracker->unwinder.frames.count;
+    }
+    if (halves.unwound == UNWOUND_OFF_STACK && stack.size >= PAGE_BYTES)
+        roster_want_more_stack(&tracker->sampler->roster, process->pid, stack.size);
+
+    if (usable) {
+        halves.python = sample->python.items;
+        halves.python_count = sample->python.count;
+        halves.python_too_deep = sample->python_result == WALK_TOO_DEEP;
+    }
+    *why = usable ? DROP_UNREADABLE : DROP_LATE;
+    if (process->python == PYTHON_WALKED && !halves.python_count) {
+        /* It may truly have none: a thread of a library's own, or an interpreter that is starting. */
+        bool has_some = sample->python.count || runs_python(halves.native, halves.native_count) ||
+                        (!usable && halves.unwound != UNWOUND_WHOLE && stack.size);
+        if (has_some) explain_unreadable(tracker, thread, sample);
+        if (has_some) return false;
+    }
+    return merge(&halves, &tracker->stack);
+}
+
+void sample_record(struct tracker *tracker, const struct event *event) {
+    struct sampler *sampler = tracker->sampler;
+    const struct sample *sample = event->sample;
+    struct thread *thread = tree_thread(tracker, event);
+    enum drop why = thread ? DROP_OVERFLOW : DROP_LATE;
+    if (!thread || sampler->output.backed_up) return dropped_add(tracker, event->pid, why, sample->weight);
+    if (!sample->weight || is_duplicate(thread, sample)) return;
+    struct process *process = thread->process;
+    if (process->python == PYTHON_FOREIGN) {
+        struct subject subject = roster_get(&sampler->roster, process->pid);
+        if (is_left_to_py_spy(&subject)) return;
+    }
+    if (sample->reading == READ_RUNNING && !sampler->options.nonblocking) tree_trouble(tracker, process, TROUBLE_READ_RUNNING, 0);
+
+    if (!(sampler->options.stacks & STACKS_USER)) {
+        tracker->stack.count = 0;
+        if (!sample->kernel.count) PUSH(&tracker->stack, (struct mixed_frame){.marker = MARKER_USER});
+    } else if (!build_stack(tracker, thread, sample, &why)) {
+        return dropped_add(tracker, event->pid, why, sample->weight);
+    }
+    uint64_t serial = tree_thread_serial(tracker, thread);
+    uint64_t stack = output_stack(&sampler->output, process->pid, process->space_serial, &tracker->stack,
+                                  sample->kernel.items, sample->kernel.count);
+    for (uint32_t i = 0; i < sample->weight; i++) output_sample(&sampler->output, sample->taken_ns, serial, stack);
+}

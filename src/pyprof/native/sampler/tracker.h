@@ -1,0 +1,79 @@
+/* The tracker: one thread that takes events in order of time, keeps the state of every process and
+ * thread, and unwinds samples. All that is declared here is its alone, so nothing is locked. */
+#pragma once
+
+#include "sampler/sampler.h"
+
+struct process {
+    pid_t pid;
+    uint64_t space_serial; /* new at each exec */
+    address_space space;
+    struct thread *threads;
+    char name[NAME_BYTES];
+    pid_t parent;
+    uint64_t since_ns, emptied_ns; /* when it appeared; when its last thread exited, or 0 */
+    bool reported;                 /* it waits for its name */
+    bool forked;                   /* it is still a copy of its parent */
+    enum python_kind python;
+    uint32_t troubles; /* a bit for each that has been reported */
+    uint64_t dropped[DROP_KINDS];
+
+    /* vitals.c */
+    clockid_t clock;
+    uint64_t cpu_before_ns, cpu_ns, exited_threads_ns;
+    uint64_t peak_before_bytes, peak_bytes;
+    bool growing;
+};
+
+struct thread {
+    pid_t tid;
+    struct process *process;
+    struct thread *next, **link;
+    uint64_t serial; /* 0 until it is reported */
+    char name[NAME_BYTES];
+    uint64_t in_ns, out_ns; /* its last context switches */
+    bool preempted;
+    struct table sources; /* cpu to the one perf event whose samples count */
+};
+
+struct tracker {
+    struct sampler *sampler;
+    pthread_t thread;
+    event_vector events;
+    struct table processes, threads; /* by pid and tid */
+    VECTOR(pid_t) emptied;
+    uint64_t last_serial;
+    uint64_t lost[DROP_KINDS]; /* dropped samples of no known process */
+    size_t next_vitals;
+    struct unwinder unwinder;
+    mixed_stack stack;
+};
+
+/* tracker.c */
+int tracker_start(struct sampler *sampler);
+/* Waits for its last round, which it makes once sampler->stopping is set. */
+void tracker_join(struct tracker *tracker);
+void tracker_free(struct tracker *tracker);
+
+/* tree.c */
+void tree_apply(struct tracker *tracker, const struct event *event);
+/* The thread of an event. One that no event announced is looked up in /proc; NULL if it has just exited. */
+struct thread *tree_thread(struct tracker *tracker, const struct event *event);
+/* The number that the output knows a thread by. */
+uint64_t tree_thread_serial(struct tracker *tracker, struct thread *thread);
+/* Ends the processes whose last thread exited long enough ago. With `last`, reports on all the rest too. */
+void tree_settle(struct tracker *tracker, uint64_t horizon_ns, bool last);
+void tree_trouble(struct tracker *tracker, struct process *process, enum trouble trouble, int error);
+
+/* vitals.c */
+void vitals_begin(struct process *process, bool was_running);
+/* Reads the CPU time and peak memory of some processes. True if one of them is growing. */
+bool vitals_poll(struct tracker *tracker);
+/* False if the process has no memory any more. */
+bool vitals_read(struct process *process);
+void vitals_report(struct tracker *tracker, const struct process *process, uint64_t time_ns, bool ended);
+
+/* samples.c */
+void sample_record(struct tracker *tracker, const struct event *event);
+void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count);
+void dropped_report(struct tracker *tracker, pid_t pid, uint64_t *counts);

@@ -1,0 +1,89 @@
+"""Binds sampler/api.h. Methods that the kernel can refuse raise OSError."""
+
+import ctypes
+import functools
+import os
+from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
+
+from pyprof.errors import PyprofError
+from pyprof.native.files import SAMPLER
+from pyprof.native.reports import Drained
+
+
+class _Options(ctypes.Structure):
+    _fields_ = (
+        ("origin_ns", c_uint64),
+        ("interval_ns", c_uint64),
+        ("stacks", c_uint32),
+        ("nonblocking", c_uint32),
+    )
+
+
+class _Bytes(ctypes.Structure):
+    _fields_ = (("address", c_void_p), ("size", c_size_t))
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    try:
+        loaded = ctypes.CDLL(str(SAMPLER))
+    except OSError as error:
+        raise PyprofError(f"cannot load the sampler ({error}). Install pyprof again, with pip.") from error
+    loaded.pyprof_new.restype = c_void_p
+    return loaded
+
+
+def is_own_helper(pid: int) -> bool:
+    """Whether a child is one that pyprof started for its own work, once it had a Sampler."""
+    return bool(library().pyprof_is_own(pid))
+
+
+def _check(error: int) -> None:
+    if error:
+        raise OSError(error, os.strerror(error))
+
+
+class Sampler:
+    """Follows processes from threads of its own and, if asked for stacks, samples them."""
+
+    def __init__(
+        self, origin_ns: int, interval_ns: int, *, user_stacks: bool, kernel_stacks: bool, nonblocking: bool
+    ) -> None:
+        options = _Options(origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking)
+        self._library = library()
+        self._sampler = c_void_p(self._library.pyprof_new(ctypes.byref(options)))
+
+    def use_perf(self, kernel_time: bool) -> None:
+        _check(self._library.pyprof_use_perf(self._sampler, kernel_time))
+
+    def use_polling(self, stop_threads: bool) -> None:
+        self._library.pyprof_use_polling(self._sampler, stop_threads)
+
+    def await_exec(self, pid: int) -> None:
+        _check(self._library.pyprof_await_exec(self._sampler, pid))
+
+    def attach(self, pid: int | None) -> None:
+        """With None, to every process."""
+        _check(self._library.pyprof_attach(self._sampler, pid or 0))
+
+    def start(self) -> None:
+        _check(self._library.pyprof_start(self._sampler))
+
+    def drain(self) -> Drained:
+        parts = (_Bytes * 3)()
+        self._library.pyprof_drain(self._sampler, parts)
+        return Drained(*(ctypes.string_at(part.address, part.size) if part.size else b"" for part in parts))
+
+    def sample_anyway(self, pid: int) -> None:
+        self._library.pyprof_sample_anyway(self._sampler, pid)
+
+    def pause(self, paused: bool) -> None:
+        self._library.pyprof_pause(self._sampler, paused)
+
+    def stop(self) -> None:
+        self._library.pyprof_stop(self._sampler)
+
+    def close(self) -> None:
+        if self._sampler:
+            self._library.pyprof_free(self._sampler)
+            self._sampler = c_void_p()

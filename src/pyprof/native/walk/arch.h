@@ -1,0 +1,49 @@
+/* What differs between architectures. Each has one file under arch/; all of it is pure. */
+#pragma once
+
+#include <sys/user.h>
+
+#include "base/base.h"
+
+/* Registers go by their DWARF numbers. */
+#if defined(__x86_64__)
+enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_COUNT = 17 };
+#elif defined(__aarch64__)
+enum { REGISTER_FP = 29, REGISTER_SP = 31, REGISTER_COUNT = 32 };
+#else
+#error "pyprof runs on x86-64 and aarch64"
+#endif
+
+struct registers {
+    uint64_t pc;
+    uint64_t value[REGISTER_COUNT];
+    uint32_t known; /* a bit per entry of `value` */
+};
+
+static inline void register_set(struct registers *registers, unsigned number, uint64_t value) {
+    registers->value[number] = value;
+    registers->known |= 1u << number;
+}
+
+static inline bool register_known(const struct registers *registers, uint64_t number) {
+    return number < REGISTER_COUNT && registers->known >> number & 1;
+}
+
+extern const uint16_t arch_elf_machine;
+/* perf_event_attr.sample_regs_user, and the registers from the values that it yields. */
+extern const uint64_t arch_perf_registers;
+void arch_from_perf(struct registers *registers, const uint64_t *values);
+void arch_from_ptrace(struct registers *registers, const struct user_regs_struct *saved);
+
+/* A system call that a stopped thread was on its way out of. */
+struct system_call {
+    long number; /* -1 for none */
+    long result;
+};
+
+/* `code` is the four bytes that end at its pc. */
+struct system_call arch_system_call(const struct user_regs_struct *saved, uint32_t code);
+/* Changes the registers so that the call is made again, unless a signal handler runs first. */
+bool arch_restart_call(struct user_regs_struct *saved);
+/* A saved return address, less any signature in its upper bits. */
+uint64_t arch_code_address(uint64_t saved);

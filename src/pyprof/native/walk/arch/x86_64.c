@@ -1,0 +1,35 @@
+/* x86-64. Pure functions. Numbers are from the System V psABI and the kernel's asm/perf_regs.h. */
+#include <elf.h>
+
+#include "walk/arch.h"
+
+const uint16_t arch_elf_machine = EM_X86_64;
+
+/* ax bx cx dx si di bp sp ip, then r8 to r15. */
+const uint64_t arch_perf_registers = 0xff01ff;
+
+void arch_from_perf(struct registers *registers, const uint64_t *values) {
+    static const uint8_t dwarf_number[] = {0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (size_t i = 0; i < COUNT_OF(dwarf_number); i++) register_set(registers, dwarf_number[i], values[i]);
+    registers->pc = registers->value[16];
+}
+
+uint64_t arch_code_address(uint64_t saved) { return saved; }
+
+void arch_from_ptrace(struct registers *registers, const struct user_regs_struct *saved) {
+    const uint64_t values[] = {saved->rax, saved->rbx, saved->rcx, saved->rdx, saved->rsi, saved->rdi,
+                               saved->rbp, saved->rsp, saved->rip, saved->r8,  saved->r9,  saved->r10,
+                               saved->r11, saved->r12, saved->r13, saved->r14, saved->r15};
+    arch_from_perf(registers, values);
+}
+
+struct system_call arch_system_call(const struct user_regs_struct *saved, uint32_t code) {
+    bool after_syscall_instruction = code >> 16 == 0x050f;
+    return (struct system_call){after_syscall_instruction ? (long)saved->orig_rax : -1, (long)saved->rax};
+}
+
+/* The kernel looks at the result only after the tracer has had its turn. */
+bool arch_restart_call(struct user_regs_struct *saved) {
+    saved->rax = -514; /* ERESTARTNOHAND */
+    return true;
+}

@@ -1,0 +1,82 @@
+/* Allocates; takes no lock. */
+#include "walk/image.h"
+
+#include <unistd.h>
+
+struct image *image_new(uint32_t id, const char *path, int file) {
+    struct image *image = NEW(struct image);
+    image->references = 1;
+    image->id = id;
+    image->path = must(strdup(path));
+    if (elf_open(&image->elf, file)) {
+        python_identify(&image->elf, &image->python);
+    } else {
+        if (file >= 0) close(file);
+        image->elf = (struct elf){.file = -1};
+    }
+    return image;
+}
+
+struct image *image_hold(struct image *image) {
+    if (image) image->references++;
+    return image;
+}
+
+void image_release(struct image *image) {
+    if (!image || --image->references) return;
+    if (image->elf.file >= 0) close(image->elf.file);
+    free(image->unwind_index.built.items);
+    free(image->path);
+    free(image);
+}
+
+/* The index of the first mapping that ends above an address. */
+static size_t first_above(const address_space *space, uint64_t address) {
+    size_t low = 0, high = space->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (space->items[middle].end <= address) low = middle + 1;
+        else high = middle;
+    }
+    return low;
+}
+
+const struct mapping *space_find(const address_space *space, uint64_t address) {
+    size_t at = first_above(space, address);
+    return at < space->count && space->items[at].start <= address ? &space->items[at] : NULL;
+}
+
+void space_map(address_space *space, struct mapping mapping) {
+    if (mapping.start >= mapping.end) return;
+    size_t first = first_above(space, mapping.start), last = first, count = 0;
+    while (last < space->count && space->items[last].start < mapping.end) last++;
+
+    struct mapping pieces[3];
+    if (first < last && space->items[first].start < mapping.start) {
+        pieces[count] = space->items[first];
+        pieces[count++].end = mapping.start;
+    }
+    pieces[count++] = mapping;
+    if (first < last && space->items[last - 1].end > mapping.end) {
+        pieces[count] = space->items[last - 1];
+        pieces[count++].start = mapping.end;
+    }
+    for (size_t i = 0; i < count; i++) image_hold(pieces[i].image);
+    for (size_t i = first; i < last; i++) image_release(space->items[i].image);
+    RESERVE(space, space->count + 2);
+    memmove(space->items + first + count, space->items + last, (space->count - last) * sizeof mapping);
+    memcpy(space->items + first, pieces, count * sizeof mapping);
+    space->count += count - (last - first);
+}
+
+void space_copy(address_space *copy, const address_space *space) {
+    space_clear(copy);
+    APPEND(copy, space->items, space->count);
+    for (size_t i = 0; i < copy->count; i++) image_hold(copy->items[i].image);
+}
+
+void space_clear(address_space *space) {
+    for (size_t i = 0; i < space->count; i++) image_release(space->items[i].image);
+    free(space->items);
+    *space = (address_space){0};
+}

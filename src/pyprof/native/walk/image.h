@@ -1,0 +1,38 @@
+/* A file of code, shared by all the processes that map it. Counted references; any thread may hold one. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "walk/eh_frame.h"
+#include "walk/python_build.h"
+
+struct image {
+    atomic_int references;
+    uint32_t id;
+    char *path;
+    struct elf elf; /* elf.file is -1 when the file could not be read */
+    struct python_build python;
+    /* The unwinding thread's alone: */
+    struct eh_index unwind_index;
+    bool announced;
+};
+
+/* Takes the descriptor, which may be -1. */
+struct image *image_new(uint32_t id, const char *path, int file);
+struct image *image_hold(struct image *image);
+void image_release(struct image *image);
+
+/* A range of executable memory. Without an image, it is code that was generated at run time. */
+struct mapping {
+    uint64_t start, end, bias;
+    struct image *image;
+};
+
+/* A process's executable memory, sorted by address. One thread owns it. */
+typedef VECTOR(struct mapping) address_space;
+
+/* Adds a mapping, in the place of whatever it overlaps. */
+void space_map(address_space *space, struct mapping mapping);
+const struct mapping *space_find(const address_space *space, uint64_t address);
+void space_copy(address_space *copy, const address_space *space);
+void space_clear(address_space *space);

@@ -1,0 +1,31 @@
+/* Puts Python frames among native frames, in call order. Pure but for growing the result. */
+#pragma once
+
+#include "walk/python_walk.h"
+#include "walk/unwind.h"
+
+enum marker { MARKER_NONE, MARKER_TRUNCATED, MARKER_MISSING, MARKER_USER };
+
+/* One of the three is set. */
+struct mixed_frame {
+    const struct native_frame *native;
+    const struct python_frame *python;
+    enum marker marker;
+};
+
+typedef VECTOR(struct mixed_frame) mixed_stack; /* innermost first */
+
+struct halves {
+    uint64_t stack_pointer;
+    const struct native_frame *native;
+    size_t native_count;
+    enum unwound unwound;
+    const struct python_frame *python;
+    size_t python_count;
+    bool python_too_deep;
+};
+
+/* Whether any of the native frames is the interpreter's loop. */
+bool runs_python(const struct native_frame *frames, size_t count);
+/* False if the two halves cannot be from the same moment. */
+bool merge(const struct halves *halves, mixed_stack *stack);

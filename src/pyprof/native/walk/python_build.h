@@ -1,0 +1,37 @@
+/* Which CPython a file holds, and where that version keeps what a walk reads. Pure but for file reads. */
+#pragma once
+
+#include "walk/elf.h"
+
+/* Offsets in bytes, named STRUCTURE_FIELD. Zero, where a comment says so, means that there is none. */
+struct python_layout {
+    uint32_t minor;
+    uint32_t runtime_interpreters;
+    uint32_t runtime_gil; /* 3.11 has the GIL here; later versions point to it from interpreter_gil */
+    uint32_t interpreter_next, interpreter_threads, interpreter_gil, interpreter_collecting;
+    uint32_t thread_next, thread_interpreter, thread_native_id;
+    uint32_t thread_frame; /* before 3.13, of the cframe, which lies on the C stack and points to the frame */
+    uint32_t cframe_frame, cframe_previous; /* cframe_previous is zero from 3.13 */
+    uint32_t frame_size, frame_previous, frame_code, frame_instruction, frame_owner;
+    uint32_t frame_is_entry; /* zero from 3.12, which marks an entry with a frame of its own */
+    uint32_t frame_copy;     /* which copy of the bytecode it runs; zero unless free-threaded, from 3.14 */
+    uint32_t code_first_line, code_file, code_name, code_lines, code_bytecode, code_copies;
+    uint32_t object_type, object_length, type_name, bytes_data;
+    uint32_t string_state, string_kind_shift, string_length, string_ascii_data, string_data;
+};
+
+/* The same in every version. */
+enum { GIL_HOLDER = 8, GIL_LOCKED = 16, GIL_BYTES = 208, FIRST_ENTRY_OWNER = 3 };
+
+enum python_kind { PYTHON_NONE, PYTHON_WALKED, PYTHON_FOREIGN };
+
+struct python_build {
+    enum python_kind kind;
+    uint32_t version; /* as PY_VERSION_HEX; 0 if the file does not say */
+    bool free_threaded;
+    uint64_t runtime;               /* the address of _PyRuntime in the file */
+    uint64_t loop_start, loop_size; /* of _PyEval_EvalFrameDefault, if the file names it */
+    struct python_layout layout;
+};
+
+void python_identify(const struct elf *elf, struct python_build *build);

@@ -1,0 +1,126 @@
+/* Allocates; takes no lock. Every size comes from the target, and is bounded before use. */
+#include "walk/python_code.h"
+
+#include "walk/cursor.h"
+#include "walk/memory.h"
+
+#define MAX_CHARACTERS 4096
+#define MAX_LINE_TABLE_BYTES (4u << 20)
+
+/* Where a str keeps its characters. */
+struct characters {
+    uint64_t address;
+    size_t count, width;
+    bool cut;
+};
+
+static bool find_characters(pid_t tid, const struct python_layout *layout, uint64_t string, const uint8_t *header,
+                            struct characters *found) {
+    uint32_t state = load32(header + layout->string_state) >> layout->string_kind_shift;
+    uint64_t count = load64(header + layout->string_length);
+    bool compact = state & 8, ascii = state & 16;
+    *found = (struct characters){string + (compact && ascii ? layout->string_ascii_data : layout->string_data),
+                                 MIN(count, MAX_CHARACTERS), state & 7, count > MAX_CHARACTERS};
+    if (!compact) found->address = remote_word(tid, found->address);
+    return found->width == 1 || found->width == 2 || found->width == 4;
+}
+
+/* A lone surrogate stands for a byte of a file name that was not UTF-8, and becomes that byte again. */
+static uint8_t *put_utf8(uint8_t *out, uint32_t point) {
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) return *out = point, out + 1;
+    int following = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    *out++ = 0xff80 >> following | (point >> 6 * following & 0x3f >> following);
+    while (following--) *out++ = 0x80 | (point >> 6 * following & 0x3f);
+    return out;
+}
+
+static uint32_t to_utf8(uint8_t *text, const uint8_t *raw, const struct characters *characters) {
+    uint8_t *out = text;
+    for (size_t i = 0; i < characters->count; i++) {
+        uint32_t point = 0;
+        memcpy(&point, raw + i * characters->width, characters->width);
+        out = put_utf8(out, point);
+    }
+    if (characters->cut) out = put_utf8(out, 0x2026);
+    return out - text;
+}
+
+static bool is_code(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
+    char name[sizeof "code"];
+    uint64_t address = remote_word(tid, load64(header + layout->object_type) + layout->type_name);
+    return remote_read(tid, address, name, sizeof name) && !memcmp(name, "code", sizeof name);
+}
+
+struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
+    uint64_t name = load64(header + layout->code_name), file = load64(header + layout->code_file);
+    uint64_t lines = load64(header + layout->code_lines), lines_size;
+    uint8_t name_header[128], file_header[128], raw_name[4 * MAX_CHARACTERS], raw_file[4 * MAX_CHARACTERS];
+    struct transfer heads[] = {{name, layout->string_ascii_data, name_header, 0},
+                               {file, layout->string_ascii_data, file_header, 0},
+                               {lines + layout->object_length, sizeof lines_size, &lines_size, 0}};
+    struct characters in_name, in_file;
+    remote_read_all(tid, heads, COUNT_OF(heads));
+    if (!heads[0].read || !heads[1].read || !heads[2].read || !is_code(tid, layout, header) ||
+        !find_characters(tid, layout, name, name_header, &in_name) ||
+        !find_characters(tid, layout, file, file_header, &in_file))
+        return NULL;
+
+    lines_size = MIN(lines_size, MAX_LINE_TABLE_BYTES);
+    uint8_t text[8 * MAX_CHARACTERS + 8], *table = must(malloc(lines_size + 1));
+    struct transfer bodies[] = {{in_name.address, in_name.count * in_name.width, raw_name, 0},
+                                {in_file.address, in_file.count * in_file.width, raw_file, 0},
+                                {lines + layout->bytes_data, lines_size, table, 0}};
+    remote_read_all(tid, bodies, COUNT_OF(bodies));
+    struct python_code *code = NULL;
+    if (bodies[0].read && bodies[1].read && bodies[2].read) {
+        uint32_t name_size = to_utf8(text, raw_name, &in_name), file_size = to_utf8(text + name_size, raw_file, &in_file);
+        size_t text_size = name_size + file_size + lines_size;
+        code = must(malloc(sizeof *code + text_size));
+        *code = (struct python_code){.references = 1,
+                                     .first_line = (int32_t)load32(header + layout->code_first_line),
+                                     .bytecode_size = 2 * load64(header + layout->object_length),
+                                     .name_address = in_name.address,
+                                     .name_start_size = MIN(bodies[0].size + 1, sizeof code->name_start),
+                                     .name_size = name_size, .file_size = file_size, .lines_size = lines_size};
+        code->is_shim = name == file && !code->first_line;
+        memcpy(code->name_start, raw_name, MIN(bodies[0].size, sizeof code->name_start));
+        memcpy(code->header, header, code_header_size(layout));
+        memcpy(mempcpy(code->text, text, name_size + file_size), table, lines_size);
+        code->identity = hash_bytes((uint64_t)name_size << 32 | (uint32_t)code->first_line, code->text, text_size);
+    }
+    free(table);
+    return code;
+}
+
+/* No field from the first line to the line table ever changes. From 3.12 one of them is a serial number. */
+bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header) {
+    size_t start = layout->code_first_line;
+    return !memcmp(code->header + layout->object_type, header + layout->object_type, 16) &&
+           !memcmp(code->header + start, header + start, code_header_size(layout) - start);
+}
+
+/* The table is described in CPython's InternalDocs/code_objects.md. An entry's first byte has its top bit
+ * set, a form, and the number of code units that it covers. */
+int32_t code_line(const struct python_code *code, int32_t offset) {
+    struct cursor cursor = cursor_over(code->text + code->name_size + code->file_size, code->lines_size, 0);
+    int64_t line = code->first_line, end = 0;
+    while (cursor_more(&cursor)) {
+        unsigned first = read_unsigned(&cursor, 1), form = first >> 3 & 15;
+        if (form == 13 || form == 14) {
+            uint32_t change = 0, byte = 64;
+            for (unsigned shift = 0; byte & 64 && shift < 32; shift += 6)
+                change |= ((byte = read_unsigned(&cursor, 1)) & 63) << shift;
+            line += change & 1 ? -(int64_t)(change >> 1) : (int64_t)(change >> 1);
+        } else if (form == 11 || form == 12) {
+            line += form - 10;
+        }
+        end += 2 * ((first & 7) + 1);
+        if (offset < end) return form == 15 || line < 0 || line > INT32_MAX ? 0 : (int32_t)line;
+        while (cursor_more(&cursor) && !(*cursor.at & 128)) cursor.at++;
+    }
+    return 0;
+}
+
+void code_release(void *code) {
+    if (atomic_fetch_sub(&((struct python_code *)code)->references, 1) == 1) free(code);
+}

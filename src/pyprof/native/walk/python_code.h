@@ -1,0 +1,37 @@
+/* A copy of what a code object says about itself. Never changed once made; any thread may hold one. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "walk/python_build.h"
+
+#define CODE_HEADER_BYTES 256
+
+struct python_code {
+    atomic_int references;
+    uint64_t identity; /* a hash of the contents: equal code in two processes has the same */
+    int32_t first_line;
+    bool is_shim; /* one of the interpreter's own, which no traceback shows */
+    uint64_t bytecode_size;
+    uint64_t name_address; /* where the name's first characters are in the target, and a copy of them */
+    uint8_t name_start[64];
+    uint32_t name_start_size;
+    uint32_t name_size, file_size, lines_size;
+    uint8_t header[CODE_HEADER_BYTES];
+    uint8_t text[]; /* the name and the file in UTF-8, then the line table */
+};
+
+static inline size_t code_header_size(const struct python_layout *layout) { return layout->code_lines + 8; }
+
+/* Reads the code object that has this header, or returns NULL. */
+struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header);
+/* Whether a header just read is still that of this code, and not of another at the same address. */
+bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header);
+/* The line of the instruction at a byte offset, or 0 if it has none. */
+int32_t code_line(const struct python_code *code, int32_t offset);
+void code_release(void *code);
+
+static inline struct python_code *code_hold(struct python_code *code) {
+    atomic_fetch_add_explicit(&code->references, 1, memory_order_relaxed);
+    return code;
+}

@@ -1,0 +1,107 @@
+/* From a frame's code pointer to names. A code object can be freed and another made at its address, so
+ * every one in a stack is checked at every walk. Called by the walker's one thread; allocates; no lock. */
+#include "walk/python_walk.h"
+
+/* 3.11's code objects have no serial number, and a name can be reborn at its old address too. There the
+ * characters are compared as well: for these innermost ones, one more in turn, and all once it is seen. */
+#define NAMES_CHECKED 2
+#define MAX_COPIES (1u << 20)
+
+struct known_code {
+    uint64_t address, walk;
+    struct python_code *code; /* NULL until it is read */
+    uint8_t header[CODE_HEADER_BYTES], name_start[sizeof((struct python_code *)0)->name_start];
+    size_t header_transfer, name_transfer; /* indexes in walker->transfers; name_transfer is 0 for none */
+    uint32_t copy;                         /* the last copy of its bytecode that was looked up, */
+    uint64_t copy_address;                 /* and where that is */
+};
+
+static void forget(void *entry) {
+    struct known_code *known = entry;
+    if (known->code) code_release(known->code);
+    free(known);
+}
+
+void python_forget_codes(struct python_walker *walker) {
+    table_clear(&walker->codes, forget);
+    walker->code_bytes = 0;
+}
+
+struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address) {
+    struct known_code *known = table_find(&walker->codes, serial, address);
+    if (!known) {
+        table_keep(&walker->codes, serial, address, known = NEW(struct known_code));
+        known->address = address;
+    }
+    return known;
+}
+
+static void read_headers(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
+    walker->distinct.count = walker->transfers.count = 0;
+    for (struct raw_frame *raw = walker->raw.items; raw < walker->raw.items + walker->raw.count; raw++) {
+        struct known_code *known = raw->known;
+        if (known->walk == walker->walks) continue;
+        known->walk = walker->walks;
+        known->header_transfer = walker->transfers.count;
+        PUSH(&walker->distinct, known);
+        PUSH(&walker->transfers, (struct transfer){known->address, code_header_size(layout), known->header, 0});
+    }
+    for (size_t i = 0; i < walker->distinct.count; i++) {
+        struct known_code *known = walker->distinct.items[i];
+        bool check = layout->minor == 11 && known->code &&
+                     (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
+        known->name_transfer = check ? walker->transfers.count : 0;
+        if (check)
+            PUSH(&walker->transfers,
+                 (struct transfer){known->code->name_address, known->code->name_start_size, known->name_start, 0});
+    }
+    remote_read_all(tid, walker->transfers.items, walker->transfers.count);
+}
+
+static bool is_current(const struct python_walker *walker, const struct python_layout *layout, const struct known_code *known) {
+    if (!known->code || !code_matches(known->code, layout, known->header)) return false;
+    return !known->name_transfer || (walker->transfers.items[known->name_transfer].read &&
+                                     !memcmp(known->name_start, known->code->name_start, known->code->name_start_size));
+}
+
+static bool refresh(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
+    bool was_reusing = serial == walker->reusing_serial;
+    read_headers(walker, serial, layout, tid);
+    for (size_t i = 0; i < walker->distinct.count; i++) {
+        struct known_code *known = walker->distinct.items[i];
+        if (!walker->transfers.items[known->header_transfer].read) return false;
+        /* Once one name is stale, those that were not compared cannot be trusted either. */
+        bool doubted = !was_reusing && serial == walker->reusing_serial && !known->name_transfer;
+        if (is_current(walker, layout, known) && !doubted) continue;
+        if (known->code && layout->minor == 11 && code_matches(known->code, layout, known->header))
+            walker->reusing_serial = serial;
+        if (known->code) code_release(known->code);
+        known->copy = 0;
+        if (!(known->code = code_read(tid, layout, known->header))) return false;
+        walker->code_bytes += known->code->lines_size + known->code->name_size + known->code->file_size;
+    }
+    return true;
+}
+
+/* In a free-threaded build each thread may specialise a copy of its own. */
+static uint64_t bytecode_address(const struct python_layout *layout, pid_t tid, struct known_code *known, uint32_t copy) {
+    if (!copy) return known->address + layout->code_bytecode;
+    if (copy != known->copy && copy < MAX_COPIES) {
+        known->copy_address = remote_word(tid, load64(known->header + layout->code_copies) + 8 + 8ull * copy);
+        known->copy = known->copy_address ? copy : 0;
+    }
+    return known->copy_address;
+}
+
+bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
+    if (!refresh(walker, serial, layout, tid)) return false;
+    for (struct raw_frame *raw = walker->raw.items; raw < walker->raw.items + walker->raw.count; raw++) {
+        struct python_code *code = raw->known->code;
+        if (code->is_shim) continue;
+        /* Before 3.13 a frame that has not started points one code unit ahead of its first. */
+        uint64_t end = raw->instruction + 2 - bytecode_address(layout, tid, raw->known, raw->copy);
+        if (end > code->bytecode_size + 2 || end > INT32_MAX) return false;
+        PUSH(&walker->frames, (struct python_frame){code, raw->anchor, MAX((int32_t)end - 2, 0)});
+    }
+    return true;
+}

@@ -1,0 +1,143 @@
+/* Follows the chain of interpreter frames. The thread was stopped at an arbitrary instruction, so a chain
+ * may be half made: one that does not add up fails. Allocates only while its vectors grow; takes no lock. */
+#include "walk/python_walk.h"
+
+#define SUBINTERPRETER_CHECK_NS (20 * MS)
+#define CACHED_BYTES_PER_ENTRY 512
+#define STACK_REFERENCE_TAGS 3ull
+
+struct chain {
+    struct python_walker *walker;
+    const struct python_layout *layout;
+    const struct window *stack;
+    uint64_t cframe;
+    size_t unanchored; /* the first entry of walker->raw that has no anchor yet */
+};
+
+static const uint8_t *bytes_at(struct chain *chain, uint64_t address, size_t size) {
+    const uint8_t *bytes = window_at(chain->stack, address, size);
+    return bytes ? bytes : memory_at(&chain->walker->memory, address, size);
+}
+
+static bool word_at(struct chain *chain, uint64_t address, uint64_t *word) {
+    const uint8_t *bytes = bytes_at(chain, address, sizeof *word);
+    if (bytes) *word = load64(bytes);
+    return bytes;
+}
+
+/* The frames so far were run by one call of the interpreter loop, which ends at `entry`. From 3.12 that
+ * is a frame on the C stack. Before 3.13 the chain of cframes must tell the same story. */
+static bool end_run(struct chain *chain, uint64_t entry, uint64_t previous) {
+    const struct python_layout *layout = chain->layout;
+    for (; chain->unanchored < chain->walker->raw.count; chain->unanchored++)
+        chain->walker->raw.items[chain->unanchored].anchor = layout->cframe_previous ? chain->cframe : entry;
+    uint64_t caller;
+    return !layout->cframe_previous || (word_at(chain, chain->cframe + layout->cframe_previous, &chain->cframe) &&
+                                        word_at(chain, chain->cframe + layout->cframe_frame, &caller) && caller == previous);
+}
+
+static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t frame) {
+    struct python_walker *walker = chain->walker;
+    const struct python_layout *layout = chain->layout;
+    uint64_t landmark = 0; /* moved at each power of two, to catch a loop */
+    for (size_t step = 1; frame; step++) {
+        if (walker->frames.count + walker->raw.count == MAX_PYTHON_FRAMES || step > 2 * MAX_PYTHON_FRAMES + 2) {
+            end_run(chain, ANCHOR_UNKNOWN, 0);
+            return WALK_TOO_DEEP;
+        }
+        const uint8_t *bytes = bytes_at(chain, frame, layout->frame_size);
+        if (!bytes || frame == landmark) return WALK_FAILED;
+        if (!(step & (step - 1))) landmark = frame;
+        uint64_t previous = load64(bytes + layout->frame_previous);
+        bool only_entry = !layout->frame_is_entry && bytes[layout->frame_owner] >= FIRST_ENTRY_OWNER;
+        if (!only_entry) {
+            uint64_t code = load64(bytes + layout->frame_code) & ~STACK_REFERENCE_TAGS;
+            PUSH(&walker->raw, (struct raw_frame){python_known_code(walker, serial, code),
+                                                  load64(bytes + layout->frame_instruction), 0,
+                                                  layout->frame_copy ? load32(bytes + layout->frame_copy) : 0});
+        }
+        bool is_entry = only_entry || (layout->frame_is_entry && bytes[layout->frame_is_entry]);
+        if (is_entry && !end_run(chain, frame, previous)) return WALK_FAILED;
+        frame = previous;
+    }
+    return chain->unanchored == walker->raw.count ? WALK_WHOLE : WALK_FAILED;
+}
+
+static enum python_result walk_state(struct python_walker *walker, uint64_t serial, const struct python_state *state,
+                                     pid_t inner_tid, const struct window *stack) {
+    const struct python_layout *layout = state->runtime.layout;
+    const uint8_t *bytes = memory_at(&walker->memory, state->address, layout->thread_native_id + 8);
+    if (!bytes || load64(bytes + layout->thread_native_id) != (uint64_t)inner_tid) return WALK_WHOLE;
+
+    uint64_t frame = load64(bytes + layout->thread_frame);
+    struct chain chain = {walker, layout, stack, frame, 0};
+    if (layout->cframe_previous && !word_at(&chain, chain.cframe + layout->cframe_frame, &frame)) return WALK_FAILED;
+    walker->raw.count = 0;
+    walker->walks++;
+    enum python_result result = follow(&chain, serial, frame);
+    if (result == WALK_FAILED || !python_resolve(walker, serial, layout, walker->memory.tid)) return WALK_FAILED;
+    return result;
+}
+
+static void reverse(struct python_frame *frames, size_t count) {
+    for (size_t i = 0; i < count / 2; i++) {
+        struct python_frame kept = frames[i];
+        frames[i] = frames[count - 1 - i];
+        frames[count - 1 - i] = kept;
+    }
+}
+
+static enum python_result walk_states(struct python_walker *walker, uint64_t serial, const struct python_thread *thread,
+                                      const struct window *stack) {
+    enum python_result worst = WALK_WHOLE;
+    walker->frames.count = 0;
+    walker->state = (struct python_state){0};
+    for (size_t i = 0; i < thread->count && worst == WALK_WHOLE; i++) {
+        size_t before = walker->frames.count;
+        worst = walk_state(walker, serial, &thread->states[i], thread->inner_tid, stack);
+        struct python_frame *frames = walker->frames.items;
+        size_t count = walker->frames.count;
+        if (count == before || (before && frames[before].anchor > frames[0].anchor)) continue;
+        walker->state = thread->states[i];
+        if (!before) continue;
+        /* This interpreter was entered from the other, so its frames go first. */
+        reverse(frames, before);
+        reverse(frames + before, count - before);
+        reverse(frames, count);
+    }
+    return worst;
+}
+
+static bool should_search(struct python_thread *thread, pid_t tid, bool found_frames) {
+    uint64_t now = now_ns();
+    if (now < thread->next_search_ns) return false;
+    if (!found_frames) return true;
+    if (now < thread->next_check_ns) return false;
+    thread->next_check_ns = now + SUBINTERPRETER_CHECK_NS;
+    return python_has_subinterpreters(&thread->states[0].runtime, tid);
+}
+
+enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
+                               const struct window *stack, struct transfer *also) {
+    if (walker->codes.count > walker->max_cached || walker->code_bytes > CACHED_BYTES_PER_ENTRY * walker->max_cached)
+        python_forget_codes(walker);
+    struct python_thread *thread = python_thread_of(walker, process, tid);
+    memory_begin(&walker->memory, tid, &thread->forecast, also);
+    enum python_result result = walk_states(walker, process->serial, thread, stack);
+    if (should_search(thread, tid, result != WALK_FAILED && walker->frames.count)) {
+        python_find_states(walker, process, tid, thread);
+        result = walk_states(walker, process->serial, thread, stack);
+    }
+    thread->forecast = walker->memory.used;
+    return result;
+}
+
+void python_walker_free(struct python_walker *walker) {
+    python_forget_codes(walker);
+    table_clear(&walker->threads, free);
+    table_clear(&walker->sightings, NULL);
+    free(walker->frames.items);
+    free(walker->raw.items);
+    free(walker->distinct.items);
+    free(walker->transfers.items);
+}

@@ -1,0 +1,77 @@
+/* Reads one thread's Python frames. The thread should be held still, so this is the hot path: a walk of
+ * familiar code makes two system calls. A `struct python_walker` belongs to one thread, and shares nothing. */
+#pragma once
+
+#include "base/table.h"
+#include "walk/memory.h"
+#include "walk/python_code.h"
+
+#define MAX_PYTHON_FRAMES 8192
+#define MAX_RUNTIMES 3
+#define MAX_STATES 4 /* thread states of one thread: it has one per interpreter that it has entered */
+
+/* The copies of CPython that a process has loaded. Usually one; the others may never be started. */
+struct python_process {
+    uint64_t serial; /* never the same for two processes, nor before and after an exec */
+    size_t count;
+    struct python_runtime {
+        uint64_t address;
+        const struct python_layout *layout;
+    } runtimes[MAX_RUNTIMES];
+};
+
+#define ANCHOR_UNKNOWN UINT64_MAX /* of the outermost frames that were read, in a stack that is too deep */
+
+struct python_frame {
+    struct python_code *code;
+    uint64_t anchor; /* an address in the C stack frame of the interpreter loop that runs this frame */
+    int32_t offset;
+};
+
+/* What is remembered about a thread between walks. All of it is checked again at each use. */
+struct python_thread {
+    pid_t inner_tid; /* in its own PID namespace; 0 until it is looked up */
+    struct python_state {
+        uint64_t address;
+        struct python_runtime runtime;
+    } states[MAX_STATES];
+    size_t count;
+    uint64_t next_search_ns, next_check_ns;
+    struct forecast forecast;
+};
+
+enum python_result { WALK_WHOLE, WALK_TOO_DEEP, WALK_FAILED };
+
+struct python_walker {
+    size_t max_cached; /* entries in each table */
+    VECTOR(struct python_frame) frames; /* the result, innermost first; the codes are borrowed */
+    struct python_state state;          /* the thread state of the innermost frame */
+
+    struct table threads;   /* (serial, tid) to struct python_thread */
+    struct table sightings; /* (serial, inner tid) to a thread state seen during a search */
+    struct table codes;     /* (serial, address) to struct known_code */
+    size_t code_bytes;
+    uint64_t walks;
+    uint64_t reusing_serial; /* the last process seen to put new code where old code was */
+    struct memory memory;
+    VECTOR(struct raw_frame { struct known_code *known; uint64_t instruction, anchor; uint32_t copy; }) raw;
+    VECTOR(struct known_code *) distinct;
+    VECTOR(struct transfer) transfers;
+};
+
+/* `stack` is a copy of the top of the thread's C stack, and saves reading it again. `also`, if given, is
+ * read in the same system call as the frames. */
+enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
+                               const struct window *stack, struct transfer *also);
+void python_walker_free(struct python_walker *walker);
+
+/* python_threads.c: which thread states belong to a thread. */
+struct python_thread *python_thread_of(struct python_walker *walker, const struct python_process *process, pid_t tid);
+void python_find_states(struct python_walker *walker, const struct python_process *process, pid_t tid,
+                        struct python_thread *thread);
+bool python_has_subinterpreters(const struct python_runtime *runtime, pid_t tid);
+
+/* python_resolve.c: turns walker->raw into frames, and adds them to walker->frames. */
+struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address);
+bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid);
+void python_forget_codes(struct python_walker *walker);

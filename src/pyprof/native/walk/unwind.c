@@ -1,0 +1,77 @@
+/* Unwinds by .eh_frame, and by frame pointers where there is none. Allocates; takes no lock. */
+#include "walk/unwind.h"
+
+#define MAX_RULES 90000
+/* A dynamic loader's entry code has no unwind table, and is no longer than this. */
+#define ENTRY_CODE_BYTES 96
+
+static struct rule no_rule;
+
+static void free_rule(void *rule) {
+    if (rule != &no_rule) free(rule);
+}
+
+static const struct rule *rule_for(struct unwinder *unwinder, struct image *image, uint64_t address) {
+    if (!image) return NULL;
+    struct rule *rule = table_find(&unwinder->rules, image->id, address);
+    if (!rule) {
+        if (unwinder->rules.count >= MAX_RULES) table_clear(&unwinder->rules, free_rule);
+        if (eh_find(&image->elf, &image->unwind_index, address, &unwinder->function))
+            rule = cfi_rule(&unwinder->function, address);
+        table_keep(&unwinder->rules, image->id, address, rule = rule ? rule : &no_rule);
+    }
+    return rule == &no_rule ? NULL : rule;
+}
+
+/* Both architectures keep the caller's frame pointer and the return address where it points. */
+static enum step follow_frame_pointer(const struct window *stack, struct registers *registers, bool trusted) {
+    uint64_t pointer = registers->value[REGISTER_FP];
+    if (!register_known(registers, REGISTER_FP)) return STEP_FAILED;
+    if (!pointer && trusted) return STEP_OUTERMOST;
+    const uint8_t *record = window_at(stack, pointer, 16);
+    if (!record || pointer % 8 || pointer < registers->value[REGISTER_SP])
+        return trusted && pointer > stack->address ? STEP_OFF_STACK : STEP_FAILED;
+    registers->known = 0;
+    register_set(registers, REGISTER_FP, load64(record));
+    register_set(registers, REGISTER_SP, pointer + 16);
+    registers->pc = arch_code_address(load64(record + 8));
+    return STEP_MADE;
+}
+
+enum unwound unwind(struct unwinder *unwinder, const address_space *space, struct registers registers,
+                    const struct window *stack) {
+    bool interrupted = true, by_frame_pointer = false;
+    for (unwinder->frames.count = 0; unwinder->frames.count < MAX_NATIVE_FRAMES;) {
+        uint64_t pc = registers.pc - !interrupted, sp = registers.value[REGISTER_SP];
+        const struct mapping *mapping = space_find(space, pc);
+        if (!mapping) return UNWOUND_STUCK;
+        struct native_frame frame = {mapping->image, pc - mapping->bias, 0, sp};
+        const struct rule *rule = rule_for(unwinder, frame.image, frame.address);
+
+        enum step step;
+        if (rule) step = cfi_step(rule, stack, &registers);
+        else if (frame.image && frame.image->elf.header.e_entry &&
+                 frame.address - frame.image->elf.header.e_entry < ENTRY_CODE_BYTES) step = STEP_OUTERMOST;
+        else step = follow_frame_pointer(stack, &registers, by_frame_pointer);
+
+        frame.function_start = rule ? rule->function_start : 0;
+        frame.stack_end = registers.value[REGISTER_SP];
+        PUSH(&unwinder->frames, frame);
+        if (step != STEP_MADE)
+            return step == STEP_OUTERMOST ? UNWOUND_WHOLE : step == STEP_OFF_STACK ? UNWOUND_OFF_STACK : UNWOUND_STUCK;
+        if (!registers.pc) return rule || by_frame_pointer ? UNWOUND_WHOLE : UNWOUND_STUCK;
+        /* Only an interrupted function can have no stack of its own, and only a signal can change stacks. */
+        bool is_signal_frame = rule && rule->is_signal_frame;
+        if (!is_signal_frame && (frame.stack_end < sp || (frame.stack_end == sp && !interrupted))) return UNWOUND_STUCK;
+        interrupted = is_signal_frame;
+        by_frame_pointer = !rule;
+    }
+    return UNWOUND_TOO_DEEP;
+}
+
+void unwinder_free(struct unwinder *unwinder) {
+    table_clear(&unwinder->rules, free_rule);
+    free(unwinder->function.bytes.items);
+    free(unwinder->function.common_bytes.items);
+    free(unwinder->frames.items);
+}

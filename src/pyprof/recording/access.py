@@ -1,0 +1,162 @@
+"""What the kernel lets this user do, found by trying it. Errors, -L and doctor all ask here."""
+
+import contextlib
+import errno
+import os
+import resource
+from dataclasses import dataclass
+from pathlib import Path
+
+from pyprof.native.sampler_api import library
+
+_CAP_SYS_PTRACE = 19
+
+
+@dataclass(frozen=True)
+class Refusal:
+    cause: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}. {self.remedy}."
+
+
+def setting(name: str) -> int | None:
+    """A number under /proc/sys, by its sysctl name."""
+    with contextlib.suppress(OSError, ValueError):
+        return int(Path("/proc/sys", *name.split(".")).read_text())
+    return None
+
+
+def status_of(pid: int | str) -> dict[str, str]:
+    """The fields of /proc/PID/status; none if it is gone."""
+    try:
+        text = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace")
+    except OSError:
+        return {}
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in text.split("\n"))}
+
+
+def _filtered(call: str, error: int, docker_flag: str) -> Refusal:
+    if status_of("self").get("Seccomp", "0") != "0":
+        return Refusal(
+            f"a seccomp filter denies {call}",
+            f"Allow that call in the filter; for Docker, start the container with {docker_flag}",
+        )
+    return Refusal(f"the kernel refuses {call} ({os.strerror(error)})", "Use a kernel that provides it")
+
+
+def _with_capability(capability: str) -> str:
+    if os.geteuid() == 0:
+        return f"give pyprof CAP_{capability} (for Docker: --cap-add {capability})"
+    return "run pyprof with sudo"
+
+
+def perf_events(kernel_time: bool = False) -> Refusal | None:
+    """With `kernel_time`, whether they may also fire while a thread is in the kernel."""
+    error = library().pyprof_try_perf(kernel_time)
+    if not error:
+        return None
+    level, needed = setting("kernel.perf_event_paranoid"), 1 if kernel_time else 2
+    if error == errno.EACCES and level is not None and level > needed:
+        return Refusal(
+            f"kernel.perf_event_paranoid is {level}",
+            f"Set it with sysctl kernel.perf_event_paranoid={needed}, or {_with_capability('PERFMON')}",
+        )
+    return _filtered("perf_event_open", error, "--cap-add PERFMON")
+
+
+def reading_memory() -> Refusal | None:
+    error = library().pyprof_try_reading()
+    return _filtered("process_vm_readv", error, "--cap-add SYS_PTRACE") if error else _yama(launched=True)
+
+
+def stopping_threads() -> Refusal | None:
+    if error := library().pyprof_try_ptrace():
+        return _filtered("ptrace", error, "--cap-add SYS_PTRACE")
+    return reading_memory() or scheduler_statistics()
+
+
+def scheduler_statistics() -> Refusal | None:
+    if os.path.exists("/proc/self/schedstat"):
+        return None
+    return Refusal("there is no /proc/PID/schedstat", "Use a kernel built with CONFIG_SCHED_INFO")
+
+
+def real_time_priority() -> Refusal | None:
+    if not library().pyprof_try_real_time():
+        return None
+    return Refusal(
+        "SCHED_FIFO is not allowed, so on a busy machine more samples are dropped as late",
+        f"Set rtprio to 1 in /etc/security/limits.conf, or {_with_capability('SYS_NICE')}",
+    )
+
+
+def kernel_stacks() -> Refusal | None:
+    if refusal := perf_events(kernel_time=True):
+        return refusal
+    with contextlib.suppress(OSError), open("/proc/kallsyms", "rb") as symbols:
+        if any(line.split()[0].strip(b"0") for line in symbols.readlines(1 << 16)):
+            return None
+    return Refusal(
+        "/proc/kallsyms hides the kernel's addresses",
+        f"Set sysctl kernel.kptr_restrict=0, or {_with_capability('SYSLOG')}",
+    )
+
+
+def _may_trace_anyone() -> bool:
+    return bool(int(status_of("self").get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1)
+
+
+def _yama(launched: bool) -> Refusal | None:
+    scope = setting("kernel.yama.ptrace_scope") or 0
+    if scope == 3:
+        return Refusal("kernel.yama.ptrace_scope is 3", "Boot with a lower value: it cannot be changed back")
+    if scope <= launched or _may_trace_anyone():
+        return None
+    return Refusal(
+        f"kernel.yama.ptrace_scope is {scope}",
+        f"Set it with sysctl kernel.yama.ptrace_scope=0, or {_with_capability('SYS_PTRACE')}",
+    )
+
+
+def attaching() -> Refusal | None:
+    """Whether this user may attach to their own processes."""
+    return reading_memory() or _yama(launched=False)
+
+
+def process(pid: int) -> Refusal | None:
+    """Whether one process's memory is open to pyprof."""
+    try:
+        os.close(os.open(f"/proc/{pid}/mem", os.O_RDONLY))
+    except PermissionError:
+        pass
+    except OSError:  # It has gone, which is not a refusal.
+        return None
+    else:
+        return None
+    remedy = _with_capability("SYS_PTRACE")
+    remedy = remedy[0].upper() + remedy[1:]
+    if _may_trace_anyone():
+        return _yama(launched=False) or Refusal(
+            "a security module or a user namespace shields it",
+            "Run pyprof from the same user namespace, or allow ptrace in the AppArmor or SELinux policy",
+        )
+    if set(status_of(pid).get("Uid", "").split()) != {str(os.geteuid())}:
+        return Refusal("it belongs to another user", remedy)
+    return _yama(launched=False) or Refusal("it has more privileges than pyprof, or is not dumpable", remedy)
+
+
+def descriptors() -> Refusal:
+    return Refusal(
+        f"the limit on open files, {resource.getrlimit(resource.RLIMIT_NOFILE)[1]}, is too low: perf events "
+        "need two for each thread on each CPU",
+        "Raise it with ulimit -Hn, or use --trigger ptrace, which needs one for each thread",
+    )
+
+
+def locked_memory() -> Refusal:
+    return Refusal(
+        "the limit on locked memory leaves no room for perf's buffers",
+        "Raise it with ulimit -l or sysctl kernel.perf_event_mlock_kb, or end other profilers of this user",
+    )

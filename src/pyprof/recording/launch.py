@@ -1,0 +1,203 @@
+"""A program that pyprof starts. native/gate/gate.c holds it before exec, and explains the protocol."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import shutil
+import signal
+import socket
+import struct
+import time
+from pathlib import Path
+
+import psutil
+
+from pyprof.errors import CannotRunError, NotFoundError, PyprofError
+from pyprof.native.files import GATE
+from pyprof.native.sampler_api import Sampler, is_own_helper
+from pyprof.recording.plan import GRACE_NS
+from pyprof.recording.target import Ending, Target
+from pyprof.text import printable
+
+_NUMBER = struct.Struct("i")
+_PR_SET_CHILD_SUBREAPER = 36
+_WNOTHREAD = 0x20000000
+_PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT | _WNOTHREAD
+_ENDED = (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED)
+
+
+def resolve(command: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
+    """The file to run and its arguments, found as a shell would find it."""
+    word = command[0]
+    found = shutil.which(word) if word else None
+    if word.lower().endswith(".py") and os.path.isfile(found or word):
+        script = found or os.path.join(".", word)
+        if os.access(script, os.X_OK) and _has_interpreter_line(script):
+            return script, command
+        if not (python := shutil.which("python3")):
+            raise NotFoundError(f"there is no python3 on PATH to run {printable(word)}. Name an interpreter.")
+        return python, ("python3", found or word, *command[1:])
+    if found:
+        return found, command
+    if "/" in word and os.path.exists(word):
+        why = (
+            "it is a directory. Name a program" if os.path.isdir(word) else "it has no run bit. Use chmod +x"
+        )
+        raise CannotRunError(f"cannot run {printable(word)}: {why}.")
+    if unrunnable := word and shutil.which(word, os.F_OK):
+        raise CannotRunError(f"cannot run {printable(unrunnable)}: it has no run bit. Use chmod +x.")
+    here = f" For the file here, write ./{printable(word)}." if os.path.isfile(word) else ""
+    raise NotFoundError(f"{printable(word)}: no such program.{here or ' Check the name, and PATH.'}")
+
+
+def _has_interpreter_line(script: str) -> bool:
+    with contextlib.suppress(OSError), open(script, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
+
+
+def _environment() -> dict[bytes, bytes]:
+    """As pyprof got it: Python adds LC_CTYPE to its own when the locale is C."""
+    entries = Path("/proc/self/environ").read_bytes().split(b"\0")
+    return {
+        name: value for name, found, value in (entry.partition(b"=") for entry in entries) if name and found
+    }
+
+
+class Launched(Target):
+    mode = "launch"
+    pid: int
+
+    def __init__(self, command: tuple[str, ...]) -> None:
+        """Make it before pyprof changes its own limits or signals, or starts a thread."""
+        super().__init__()
+        program, self.command = resolve(command)
+        self.name = self.basename = os.path.basename(self.command[0])
+        self._interrupts = 0
+        # Orphans come to pyprof, so it can still read them under Yama, and end them with the rest.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        self._witness, theirs = socket.socketpair()
+        with theirs:
+            self._gate = _start_gate(theirs.fileno(), program, self.command)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        message, descriptors, _, _ = socket.recv_fds(self._witness, _NUMBER.size, 1)
+        if not descriptors:
+            raise PyprofError(f"cannot run {GATE}. Check ulimit -u, or install pyprof again, with pip.")
+        os.set_inheritable(descriptors[0], False)
+        self._hold: socket.socket | None = socket.socket(fileno=descriptors[0])
+        (self.pid,) = _NUMBER.unpack(message)
+        self._watch_for_end(self.pid)
+
+    def hand_to(self, sampler: Sampler) -> None:
+        sampler.await_exec(self.pid)
+
+    def release(self) -> None:
+        assert self._hold
+        with self._hold, contextlib.suppress(ConnectionError):  # A signal may have ended it already.
+            hold, self._hold = self._hold, None
+            hold.send(b"\1")
+            if answer := hold.recv(_NUMBER.size):
+                (error,) = _NUMBER.unpack(answer)
+                name = printable(self.command[0])
+                if error == errno.ENOENT:
+                    raise NotFoundError(
+                        f"cannot run {name}: its interpreter does not exist. Check its #! line, and that "
+                        "the line does not end in CRLF."
+                    )
+                raise CannotRunError(f"cannot run {name}: {os.strerror(error)}.")
+
+    def has_ended(self) -> bool:
+        self._reap_orphans()
+        child = os.waitid(os.P_PID, self.pid, _PEEK)
+        return child is not None and child.si_code in _ENDED
+
+    def uses_terminal(self) -> bool:
+        """It shares pyprof's streams. With stdout elsewhere, it is taken to be a batch job."""
+        return os.isatty(1)
+
+    def take_signal(self, number: int) -> bool:
+        self._interrupts += number == signal.SIGINT
+        if not self._reached_the_group(number):
+            os.kill(self.pid, number)
+        return self._interrupts > 1
+
+    def close(self) -> None:
+        if self.ending:
+            return
+        if self._hold:
+            self._hold.close()
+        elif not self.has_ended():
+            self._end_tree()
+        self.ending = self._reap()
+        self._witness.close()
+        with contextlib.suppress(ChildProcessError):
+            os.kill(self._gate, signal.SIGKILL)
+            os.waitpid(self._gate, 0)
+        super().close()
+
+    def _reached_the_group(self, number: int) -> bool:
+        with contextlib.suppress(OSError, struct.error):
+            self._witness.settimeout(1)
+            self._witness.send(_NUMBER.pack(number))
+            (pending,) = _NUMBER.unpack(self._witness.recv(_NUMBER.size))
+            return bool(pending) and os.getpgid(self.pid) == os.getpgrp()
+        return False
+
+    def _reap_orphans(self) -> None:
+        while (child := os.waitid(os.P_ALL, 0, _PEEK)) and child.si_code in _ENDED:
+            if child.si_pid == self.pid or is_own_helper(child.si_pid):
+                return
+            os.waitpid(child.si_pid, 0)
+
+    def _tree(self) -> set[psutil.Process]:
+        alive = set()
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+                if process.pid != self._gate and not is_zombie and not is_own_helper(process.pid):
+                    alive.add(process)
+        return alive
+
+    def _end_tree(self) -> None:
+        _send(self._tree(), signal.SIGTERM, signal.SIGCONT)
+        kill_ns = time.monotonic_ns() + GRACE_NS
+        while (alive := self._tree()) and time.monotonic_ns() < kill_ns + GRACE_NS:
+            if time.monotonic_ns() >= kill_ns:
+                _send(alive, signal.SIGKILL)
+            time.sleep(0.01)
+
+    def _reap(self) -> Ending:
+        os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
+        # The usage that wait4 gives includes every child that the program waited for.
+        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        alone = not int(fields[8]) and not int(fields[10])
+        cpu_ns = time.clock_gettime_ns(~self.pid << 3 | 2)  # What clock_getcpuclockid(3) computes.
+        _, status, usage = os.wait4(self.pid, 0)
+        code = os.waitstatus_to_exitcode(status)
+        return Ending(code if code >= 0 else 128 - code, cpu_ns, 1024 * usage.ru_maxrss if alone else None)
+
+
+def _send(processes: set[psutil.Process], *numbers: int) -> None:
+    for process in processes:
+        for number in numbers:
+            with contextlib.suppress(psutil.Error):
+                process.send_signal(number)
+
+
+def _start_gate(control: int, program: str, command: tuple[str, ...]) -> int:
+    """Not by subprocess or posix_spawn: they close descriptors, or leave libc's own signals ignored."""
+    environment = _environment()
+    try:
+        pid = os.fork()
+    except OSError as error:
+        raise PyprofError(f"cannot start a process: {error.strerror}. Check ulimit -u.") from error
+    if pid:
+        return pid
+    try:
+        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(ignored_by_python, signal.SIG_DFL)
+        os.set_inheritable(control, True)
+        os.execve(GATE, [GATE.name, str(control), program, *command], environment)
+    finally:
+        os._exit(1)

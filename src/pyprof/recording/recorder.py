@@ -1,0 +1,184 @@
+"""One recording, from its checks to its finished bundle."""
+
+import contextlib
+import shutil
+import signal
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+import pyprof
+from pyprof.bundle import directory
+from pyprof.bundle.model import Manifest, Notice
+from pyprof.bundle.writer import Writer
+from pyprof.errors import CannotRunError, NotFoundError, PyprofError
+from pyprof.native.reports import About
+from pyprof.recording import signals, triggers, troubles
+from pyprof.recording.attach import Attached
+from pyprof.recording.events import Observer, Outcome, Started
+from pyprof.recording.instrument import Bench, Instrument, InstrumentMaker
+from pyprof.recording.launch import Launched
+from pyprof.recording.plan import Attach, Launch, Plan
+from pyprof.recording.target import Target
+from pyprof.recording.tree import ProcessTree
+
+_TICK_NS = 100_000_000
+_FIRST_TICK_NS = 15_000_000
+"""Ticks start short and grow, so that instruments see a short program too."""
+_COMMIT_NS = 300_000_000
+
+
+def record(plan: Plan, makers: Sequence[InstrumentMaker], observer: Observer) -> Outcome:
+    with contextlib.ExitStack() as cleanup:
+        trigger = triggers.choose(plan)
+        target = cleanup.enter_context(contextlib.closing(_target_of(plan)))
+        waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
+        origin_ns = time.monotonic_ns()
+        sampler, trigger = triggers.follow(plan, trigger, target, origin_ns)
+        cleanup.callback(sampler.close)
+        created = datetime.now().astimezone().isoformat(timespec="seconds")
+        manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments)
+        bundle = cleanup.enter_context(
+            directory.create(plan.directory, plan.basename or target.basename, plan.timestamp, manifest)
+        )
+        try:
+            writer = Writer(bundle.path, plan.sampling_interval_ns, origin_ns)
+            cleanup.callback(writer.close)
+            recorder = Recorder(Bench(plan, writer, ProcessTree(writer, target), sampler, trigger), target)
+            for make in makers:
+                recorder.instruments.append(cleanup.enter_context(contextlib.closing(make(recorder.bench))))
+            observer.started(
+                Started(target.name, target.pid, bundle.path, bundle.moved_aside, target.uses_terminal())
+            )
+            recorder.start()
+        except (NotFoundError, CannotRunError, sqlite3.Error, OSError) as error:
+            shutil.rmtree(bundle.path, ignore_errors=True)
+            if bundle.moved_aside:
+                bundle.moved_aside.rename(bundle.path)
+            if isinstance(error, PyprofError):
+                raise
+            raise PyprofError(f"cannot start recording to {bundle.path}: {error}. Try another -d.") from error
+        return Outcome(bundle.path, recorder.run(waiter, observer))
+
+
+def _target_of(plan: Plan) -> Target:
+    match plan.target:
+        case Launch(command):
+            return Launched(command)
+        case Attach(name_or_pid):
+            return Attached(name_or_pid)
+    return Target()
+
+
+class Recorder:
+    def __init__(self, bench: Bench, target: Target) -> None:
+        self.bench = bench
+        self.instruments: list[Instrument] = []
+        self._target = target
+        self._start_ns = 0
+        self._commit_due_ns = 0
+        self._failure: sqlite3.Error | None = None
+
+    def start(self) -> None:
+        writer = self.bench.writer
+        if notice := triggers.notice_of(self.bench.plan, self.bench.trigger):
+            writer.warn(notice)
+        self._start_ns = writer.now_ns()
+        writer.begin(self._start_ns)
+        self.bench.sampler.start()
+        self._target.release()
+
+    def run(self, waiter: signals.Signals, observer: Observer) -> int:
+        """Records until the end, and returns pyprof's exit status."""
+        timed_out = self._loop(waiter, observer)
+        ended_itself = self._target.has_ended()
+        end_ns = self.bench.writer.now_ns()
+        self.bench.sampler.stop()
+        observer.stopped()
+        with self._writing(observer):
+            for instrument in self.instruments:
+                instrument.stop()
+        self._target.close()
+        with self._writing(observer):
+            self._finish(end_ns, ended_itself)
+        if self._failure:
+            raise PyprofError("the bundle is incomplete, but holds what was written before the failure.")
+        ending = self._target.ending
+        return ending.exit_status if ending and (ended_itself or not timed_out) else 0
+
+    def _loop(self, waiter: signals.Signals, observer: Observer) -> bool:
+        """Returns whether it ended because the duration ran out."""
+        writer, duration_ns = self.bench.writer, self.bench.plan.duration_ns
+        while True:
+            elapsed_ns = writer.now_ns() - self._start_ns
+            tick_ns = min(max(elapsed_ns // 4, _FIRST_TICK_NS), _TICK_NS)
+            left_ns = tick_ns if duration_ns is None else min(duration_ns - elapsed_ns, tick_ns)
+            for number in waiter.wait(left_ns / 1e9, self._target.wakers):
+                if self._take_signal(number):
+                    return False
+            elapsed_ns = writer.now_ns() - self._start_ns
+            if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
+                return False
+            if duration_ns is not None and elapsed_ns >= duration_ns:
+                return True
+            with self._writing(observer):
+                self._tick()
+            observer.progress(elapsed_ns)
+
+    def _take_signal(self, number: int) -> bool:
+        if number in signals.ENDING:
+            return self._target.take_signal(number)
+        self.bench.sampler.pause(True)
+        signals.Signals.suspend()
+        self.bench.sampler.pause(False)
+        return False
+
+    def _tick(self) -> None:
+        if self._failure:
+            return
+        self._drain()
+        if (now_ns := self.bench.writer.now_ns()) >= self._commit_due_ns:
+            self.bench.writer.commit(now_ns)
+            self._commit_due_ns = now_ns + _COMMIT_NS
+
+    def _drain(self) -> None:
+        drained = self.bench.sampler.drain()
+        for report in drained.reports():
+            member = self.bench.tree.take(report)
+            if report.about == About.TROUBLE:
+                self.bench.writer.warn(troubles.notice_of(report, member))
+            for instrument in self.instruments:
+                instrument.take(report, member)
+        for instrument in self.instruments:
+            instrument.drain(drained)
+
+    def _finish(self, end_ns: int, ended_itself: bool) -> None:
+        if self._failure:
+            return
+        writer, tree = self.bench.writer, self.bench.tree
+        self._drain()
+        if self._target.ending:
+            tree.take_ending(self._target.ending, end_ns, ended_itself)
+            if ended_itself and (left := [member for member in tree if member is not tree.root]):
+                pids = ", ".join(str(member.row.pid) for member in left[:10])
+                message = (
+                    f"{len(left)} of the program's processes still ran when it ended, and go on: {pids}."
+                )
+                writer.warn(Notice("outlived", f"{message} To record them further, attach with -a."))
+        writer.commit(end_ns)
+        for instrument in self.instruments:
+            instrument.finish()
+        writer.finish(end_ns)
+
+    @contextlib.contextmanager
+    def _writing(self, observer: Observer) -> Iterator[None]:
+        """A bundle that cannot be written ends the recording, and leaves a launched program to run on."""
+        try:
+            yield
+        except sqlite3.Error as error:
+            self._failure = error
+            self.bench.sampler.stop()
+            for instrument in self.instruments:
+                instrument.close()
+            observer.say(f"the recording has stopped: {error}. Free some space, or use another -d.")

@@ -1,0 +1,124 @@
+"""The processes of a recording, kept from the sampler's reports and written to the bundle."""
+
+import dataclasses
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from pyprof.bundle.model import Process
+from pyprof.bundle.writer import Writer
+from pyprof.native.reports import About, PythonKind, Report
+from pyprof.recording.target import Ending, Target
+from pyprof.symbols.view import ProcessView
+
+_UNKNOWN_MICRO = 0xFF
+
+
+class Member:
+    """One process. `row` is always what the bundle has."""
+
+    def __init__(self, writer: Writer, row: Process, view: ProcessView | None, was_running: bool) -> None:
+        self._writer = writer
+        self.was_running = was_running
+        """Whether it began before the recording did."""
+        self.row = row
+        self.view = view
+        self.python = PythonKind.NONE
+        """Of the program that it runs now."""
+        writer.put_process(row)
+
+    def update(self, **fields: Any) -> None:
+        if any(getattr(self.row, name) != value for name, value in fields.items()):
+            self.row = dataclasses.replace(self.row, **fields)
+            self._writer.put_process(self.row)
+
+
+class ProcessTree:
+    def __init__(self, writer: Writer, target: Target) -> None:
+        self._writer = writer
+        self._ids = itertools.count()
+        self._live: dict[int, Member] = {}
+        self._launched = self._held = target.mode == "launch"
+        self.root = self._add(target.pid, None, target.name, target.command, 0) if target.pid else None
+
+    def __iter__(self) -> Iterator[Member]:
+        """The processes that are not known to have ended."""
+        return iter(self._live.values())
+
+    def get(self, pid: int) -> Member | None:
+        return self._live.get(pid)
+
+    def take(self, report: Report) -> Member | None:
+        """Applies a report, and returns the process that it is about."""
+        member = self._live.get(report.pid)
+        if report.about == About.PROCESS:
+            return self._take_process(member, report)
+        if not member:
+            return None
+        if report.about == About.EXEC:
+            self._take_exec(member, report)
+        elif report.about == About.PYTHON:
+            kind, version, free_threaded, _ = report.numbers
+            member.python = PythonKind(kind)
+            member.update(python_version=_version_text(version, bool(free_threaded)))
+        elif report.about == About.VITALS:
+            cpu_ns, peak_rss_bytes, ended, _ = report.numbers
+            member.update(cpu_ns=cpu_ns, peak_rss_bytes=peak_rss_bytes or None)
+            if ended:
+                member.update(end_ns=report.time_ns)
+                del self._live[report.pid]
+        return member
+
+    def take_ending(self, ending: Ending, end_ns: int, within_recording: bool) -> None:
+        """A launched program's figures are exact, if it did not run on after the recording."""
+        assert self.root
+        row = self.root.row
+        self.root.update(exit_status=ending.exit_status)
+        if within_recording:
+            self.root.update(
+                end_ns=end_ns if row.end_ns is None else row.end_ns,
+                cpu_ns=ending.cpu_ns,
+                peak_rss_bytes=ending.peak_rss_bytes or row.peak_rss_bytes,
+            )
+
+    def _add(self, pid: int, parent: Member | None, name: str, command: tuple[str, ...], ns: int) -> Member:
+        row = Process(next(self._ids), pid, parent.row.id if parent else None, name, command, ns)
+        view = ProcessView.of(pid) or (parent.view if parent else None)
+        self._live[pid] = Member(self._writer, row, view, not self._launched and ns <= self._writer.start_ns)
+        return self._live[pid]
+
+    def _take_process(self, member: Member | None, report: Report) -> Member:
+        name, command = os.fsdecode(report.first_text), _command(report)
+        if member:  # The target, which was known before.
+            member.update(command=member.row.command or command)
+            return member
+        parent = self._live.get(report.numbers[0])
+        if parent and not command:  # It is a fork.
+            name, command = parent.row.name, parent.row.command
+        return self._add(report.pid, parent, _whole_name(name, command), command, report.time_ns)
+
+    def _take_exec(self, member: Member, report: Report) -> None:
+        name, command = os.fsdecode(report.first_text), _command(report)
+        if member is self.root and self._held:
+            command, self._held = command or member.row.command, False
+        member.python = PythonKind.NONE
+        member.view = ProcessView.of(report.pid) or member.view
+        member.update(name=_whole_name(name, command), command=command or (name,))
+
+
+def _command(report: Report) -> tuple[str, ...]:
+    words = report.second_text.rstrip(b"\0")
+    return tuple(map(os.fsdecode, words.split(b"\0"))) if words else ()
+
+
+def _whole_name(name: str, command: tuple[str, ...]) -> str:
+    """The kernel keeps 15 bytes of a name."""
+    longer = (word for word in map(os.path.basename, command[:2]) if word.startswith(name))
+    return next(longer, name) if len(os.fsencode(name)) == 15 else name
+
+
+def _version_text(version: int, free_threaded: bool) -> str | None:
+    major, minor, micro, _ = version.to_bytes(4)
+    text = f"{major}.{minor}" if micro == _UNKNOWN_MICRO else f"{major}.{minor}.{micro}"
+    return text + "t" * free_threaded if version else None

@@ -1,0 +1,86 @@
+"""Chooses what makes the sampler sample, by what the kernel allows, and sets the sampler up."""
+
+import contextlib
+import errno
+import resource
+from dataclasses import dataclass
+
+from pyprof.bundle.model import Notice
+from pyprof.errors import PyprofError
+from pyprof.native.sampler_api import Sampler
+from pyprof.recording import access
+from pyprof.recording.plan import Plan
+from pyprof.recording.target import Target
+
+
+@dataclass(frozen=True)
+class Trigger:
+    perf: bool
+    """False: /proc is polled, and threads are sampled by ptrace."""
+    kernel_time: bool = True
+    """Whether time in the kernel is sampled."""
+    why_not_perf: access.Refusal | None = None
+
+
+def choose(plan: Plan) -> Trigger:
+    """Raises PyprofError if the plan cannot work here."""
+    if plan.takes_native_stacks and plan.kernel_stacks:
+        if refusal := access.kernel_stacks():
+            raise PyprofError(f"kernel stacks cannot be taken here: {refusal}")
+        return Trigger(perf=True)
+    if plan.trigger == "ptrace":
+        return _without_perf(plan, None)
+    if refusal := access.perf_events():
+        return _without_perf(plan, refusal)
+    return Trigger(perf=True, kernel_time=access.perf_events(kernel_time=True) is None)
+
+
+def _without_perf(plan: Plan, why: access.Refusal | None) -> Trigger:
+    if plan.trigger == "perf":
+        raise PyprofError(f"perf events cannot be used here: {why}")
+    if plan.takes_native_stacks and plan.nonblocking:
+        raise PyprofError(f"--nonblocking needs perf events, since ptrace stops the target: {why}")
+    stacks = "timeprofiler" in plan.instruments
+    if refusal := access.stopping_threads() if stacks else access.scheduler_statistics():
+        perf = f"\nNor can perf events: {why}" if why else ""
+        raise PyprofError(f"ptrace cannot be used here: {refusal}{perf}")
+    return Trigger(perf=False, why_not_perf=why)
+
+
+def notice_of(plan: Plan, trigger: Trigger) -> Notice | None:
+    if plan.takes_native_stacks and trigger.why_not_perf:
+        return Notice("ptrace-trigger", f"Sampled by ptrace, not perf events: {trigger.why_not_perf}")
+    return None
+
+
+def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tuple[Sampler, Trigger]:
+    """A sampler that is ready to start. Where a limit is too low for perf events, ptrace takes over."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    sampler = Sampler(
+        origin_ns,
+        plan.sampling_interval_ns,
+        user_stacks=plan.takes_native_stacks and plan.stacks != "kernel",
+        kernel_stacks=plan.takes_native_stacks and plan.kernel_stacks,
+        nonblocking=plan.nonblocking,
+    )
+    try:
+        if trigger.perf:
+            sampler.use_perf(trigger.kernel_time)
+        else:
+            sampler.use_polling(stop_threads=plan.takes_native_stacks)
+        target.hand_to(sampler)
+    except OSError as error:
+        sampler.close()
+        limits = {errno.EMFILE: access.descriptors(), errno.ENOMEM: access.locked_memory()}
+        if error.errno == errno.ESRCH:
+            raise PyprofError(
+                f"{target.title} ended before the recording began. Launch it instead."
+            ) from None
+        if error.errno not in limits:
+            raise PyprofError(f"cannot follow {target.title}: {error.strerror}. Run pyprof doctor.") from None
+        if not trigger.perf or plan.kernel_stacks:
+            raise PyprofError(f"cannot follow {target.title}: {limits[error.errno]}") from None
+        return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns)
+    return sampler, trigger
