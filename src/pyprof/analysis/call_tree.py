@@ -5,11 +5,12 @@ from enum import IntEnum, auto
 from pyprof.analysis.plumbing import Part, part_of
 from pyprof.analysis.tree import ROOT, Tree
 from pyprof.bundle.contents import NO_STACK, Stacks
-from pyprof.bundle.model import Frame, Function, Kind
+from pyprof.bundle.model import Frame, Function, Kind, Marker
 
 INTERPRETER = Frame(Function(Kind.MARKER, "[interpreter]"))
 """Stands for a stack of nothing but plumbing: the interpreter was starting or shutting down."""
 NO_FRAMES = Frame(Function(Kind.MARKER, "[no frames]"))
+COLLECTING = Function(Kind.MARKER, Marker.COLLECTING.value)
 
 
 class Code(IntEnum):
@@ -92,6 +93,8 @@ class CallTree:
         if part is not Part.OTHER and part is not Part.START_UP:
             return self._step_in_interpreter(place, label, part)
         node = self.tree.child(ROOT if node == self._interpreter else node, label)
+        if self.frames[label].function == COLLECTING:
+            return node, node, Code.BUILT_IN
         starting = part is Part.START_UP and settled == ROOT and code is not Code.BUILT_IN
         return node, ROOT if starting else node, _CODE_OF_KIND[self.frames[label].function.kind]
 

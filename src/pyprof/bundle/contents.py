@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pyprof.bundle.model import Drop, Frame
+from pyprof.bundle.model import Drop, Frame, Reason
 
 NO_STACK = 0
 """The parent of an outermost frame, and the stack of a sample that has no frames."""
@@ -30,6 +30,18 @@ class Dropped:
     process: int | None
     reason: Drop
     samples: int
+
+
+@dataclass(frozen=True)
+class Waited:
+    """All the time that one thread waited at one stack for one reason, and, for the GIL, one holder."""
+
+    thread: int
+    stack: int
+    reason: Reason
+    holder_thread: int | None
+    holder_stack: int | None
+    time_ns: int
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,11 @@ from pyprof.errors import PyprofError
 _MANIFEST_LIMIT_BYTES = 1 << 20
 
 
+def local_time() -> str:
+    """Now, as a manifest gives it."""
+    return datetime.now().astimezone().isoformat(timespec="seconds")
+
+
 def hand_over(descriptor: int) -> None:
     """Gives a file that root made to the user who ran sudo."""
     user, group = os.environ.get("SUDO_UID", ""), os.environ.get("SUDO_GID", "")

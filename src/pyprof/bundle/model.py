@@ -26,6 +26,10 @@ class Marker(StrEnum):
     """Unwinding stopped here. The Python frames on both sides are all there."""
     USER = "[user code]"
     """The whole stack of a sample outside the kernel, when only kernel frames were asked for."""
+    UNREAD = "[stack not read]"
+    """The whole stack of a wait that was over before it could be read."""
+    COLLECTING = "[garbage collection]"
+    """Innermost while CPython's collector runs. Only -allthreadstates looks for it."""
 
 
 class Role(StrEnum):
@@ -49,6 +53,35 @@ class Drop(StrEnum):
     """The interpreter was between two states, or its memory could not be read."""
 
 
+class Reason(StrEnum):
+    """Why a thread was not running."""
+
+    GIL = "gil"
+    LOCK = "lock"
+    SLEEP = "sleep"
+    FILE = "file"
+    NETWORK = "network"
+    PIPE = "pipe"
+    TERMINAL = "terminal"
+    CHILD = "child"
+    RUNNABLE = "runnable"
+    STOPPED = "stopped"
+    OTHER = "other"
+    UNKNOWN = "unknown"
+    """py-spy does not tell."""
+
+
+class Wait(NamedTuple):
+    id: int
+    start_ns: int
+    end_ns: int
+    thread: int
+    stack: int
+    reason: Reason
+    holder_thread: int | None = None
+    holder_stack: int | None = None
+
+
 @dataclass(frozen=True)
 class Manifest:
     pyprof_version: str
@@ -58,6 +91,8 @@ class Manifest:
     """launch, attach or all."""
     instruments: tuple[str, ...]
     format_version: int = FORMAT_VERSION
+    options: tuple[str, ...] = ()
+    """Flags that change what the instruments record, without the dash."""
 
 
 @dataclass(frozen=True)
@@ -132,3 +167,7 @@ class Activity(NamedTuple):
     disk_written_bytes: int | None = None
     voluntary_switches: int | None = None
     involuntary_switches: int | None = None
+
+
+ACTIVITY_COUNTERS = ("user_ns", "system_ns", *Activity._fields[Activity._fields.index("read_bytes") :])
+"""The columns that only ever grow."""

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from pyprof.bundle import directory
-from pyprof.bundle.contents import NO_STACK, Dropped, SharedPeak, Stacks
+from pyprof.bundle.contents import NO_STACK, Dropped, SharedPeak, Stacks, Waited
 from pyprof.bundle.model import (
     FORMAT_VERSION,
     MANIFEST,
@@ -55,7 +55,8 @@ class Bundle:
         self.close()
 
     def ran(self, instrument: str) -> bool:
-        return instrument in self.manifest.instruments
+        """Whether it was recorded with an instrument, or with an option such as allthreadstates."""
+        return instrument in self.manifest.instruments or instrument in self.manifest.options
 
     def find_process(self, text: str) -> Process | None:
         """The process with this ID or, if there is none, the first with this pid."""
@@ -91,9 +92,23 @@ class Bundle:
         with _reading(self.path):
             counts = self._file.sample_counts()
             for stacks in counts.values():
-                if missing := set(stacks).difference(self.stacks.nodes) - {NO_STACK}:
-                    raise DamageError(f"stack {min(missing)} is missing")
+                self._require_stacks(stacks)
         return {process.id: counts.get(process.id, {}) for process in self.processes}
+
+    @cached_property
+    def waits(self) -> Mapping[int, Sequence[Waited]]:
+        """By process, the time in which its threads did not run. Every process has an entry."""
+        with _reading(self.path):
+            waits = self._file.waits()
+            for waited in waits.values():
+                self._require_stacks(
+                    stack for each in waited for stack in (each.stack, each.holder_stack or 0)
+                )
+        return {process.id: waits.get(process.id, ()) for process in self.processes}
+
+    def _require_stacks(self, stacks: Iterable[int]) -> None:
+        if missing := set(stacks).difference(self.stacks.nodes) - {NO_STACK}:
+            raise DamageError(f"stack {min(missing)} is missing")
 
     @cached_property
     def sources(self) -> Mapping[tuple[str, int], str]:
@@ -162,8 +177,9 @@ def _manifest(path: Path) -> Manifest:
             "created": str(created),
             "mode": str(mode),
             "instruments": list(instruments),
-        } if version >= 1 and all(isinstance(name, str) for name in instruments):
-            return Manifest(pyprof_version, created, mode, tuple(instruments), version)
+            "options": list(options),
+        } if version >= 1 and all(isinstance(name, str) for name in (*instruments, *options)):
+            return Manifest(pyprof_version, created, mode, tuple(instruments), version, tuple(options))
     raise DamageError(f"{MANIFEST} lacks a field, or has one of the wrong type")
 
 

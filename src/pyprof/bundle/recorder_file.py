@@ -6,8 +6,20 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import TypeVar
 
-from pyprof.bundle.contents import NO_STACK, Dropped, Recording, SharedPeak, Stacks
-from pyprof.bundle.model import Activity, Drop, Frame, Function, Image, Kind, Notice, Process, Role, Thread
+from pyprof.bundle.contents import NO_STACK, Dropped, Recording, SharedPeak, Stacks, Waited
+from pyprof.bundle.model import (
+    Activity,
+    Drop,
+    Frame,
+    Function,
+    Image,
+    Kind,
+    Notice,
+    Process,
+    Reason,
+    Role,
+    Thread,
+)
 from pyprof.bundle.sample_scan import count_samples
 from pyprof.bundle.snapshot import DamageError, check_table, check_values
 from pyprof.text import storable
@@ -58,7 +70,27 @@ class RecorderFile:
     def sample_counts(self) -> dict[int, dict[int, int]]:
         """The scan checks the values as it goes, which saves a second pass over the largest table."""
         check_table(self._db, "samples")
-        return count_samples(self._db, {thread.id: thread.process for thread in self.threads()})
+        process_of_thread = {thread.id: thread.process for thread in self.threads()}
+        [(counted_rowid,)] = self._select("sample_counts", "coalesce(max(last_rowid), -1)")
+        counts = count_samples(self._db, process_of_thread, counted_rowid)
+        for thread, stack, samples in self._select(
+            "sample_counts", "thread, stack, samples", "WHERE samples > 0"
+        ):
+            stacks = counts[_follow(process_of_thread, thread, "thread")]
+            stacks[stack] = stacks.get(stack, 0) + samples
+        return counts
+
+    def waits(self) -> dict[int, list[Waited]]:
+        process_of_thread = {thread.id: thread.process for thread in self.threads()}
+        columns = "thread, stack, reason, holder_thread, holder_stack, sum(end_ns - start_ns)"
+        waits = defaultdict(list)
+        for thread, stack, reason, *rest in self._select(
+            "waits", columns, "WHERE end_ns > start_ns GROUP BY 1, 2, 3, 4, 5"
+        ):
+            waits[_follow(process_of_thread, thread, "thread")].append(
+                Waited(thread, stack, Reason(reason), *rest)
+            )
+        return waits
 
     def stacks(self) -> Stacks:
         locations = self._locations()

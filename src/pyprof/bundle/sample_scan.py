@@ -16,12 +16,14 @@ _PIECE_BYTES = 8192
 _LAST_ROWID = 2**63 - 1
 
 
-def count_samples(db: sqlite3.Connection, process_of_thread: Mapping[int, int]) -> dict[int, dict[int, int]]:
+def count_samples(
+    db: sqlite3.Connection, process_of_thread: Mapping[int, int], after_rowid: int
+) -> dict[int, dict[int, int]]:
     """By process and then by stack, the number of samples."""
     thread_ids = max(process_of_thread, default=0) + 1
     counts: dict[int, dict[int, int]] = {process: {} for process in process_of_thread.values()}
-    [(uncounted,)] = db.execute("SELECT count(*) FROM samples")
-    batches = _batches(db, thread_ids)
+    [(uncounted,)] = db.execute("SELECT count(*) FROM samples WHERE rowid > ?", (after_rowid,))
+    batches = _batches(db, thread_ids, after_rowid)
     with ThreadPoolExecutor(1) as worker:
         coming = worker.submit(next, batches, None)
         while (batch := coming.result()) is not None:
@@ -50,13 +52,12 @@ def _tally(batch: bytes) -> Counter[bytes]:
     return pairs
 
 
-def _batches(db: sqlite3.Connection, thread_ids: int) -> Iterator[bytes]:
+def _batches(db: sqlite3.Connection, thread_ids: int, last: int) -> Iterator[bytes]:
     """Each sample's stack and thread as one number. Text and NULL fail the comparisons, and are left out."""
     query = (
         "SELECT CAST(group_concat(stack * :ids + thread) AS BLOB) FROM samples "
         "WHERE rowid BETWEEN :first AND :last AND thread BETWEEN 0 AND :ids - 1 AND stack < 1e18"
     )
-    last = -1
     while True:
         [(first,)] = db.execute("SELECT min(rowid) FROM samples WHERE rowid > ?", (last,))
         if not isinstance(first, int) or first <= last:

@@ -85,6 +85,27 @@ CREATE TABLE samples (
     stack    INTEGER NOT NULL
 );
 
+-- The totals of the samples up to a rowid, kept in long recordings so that a reader need not count them.
+CREATE TABLE sample_counts (
+    thread      INTEGER NOT NULL,
+    stack       INTEGER NOT NULL,
+    samples     INTEGER NOT NULL,
+    last_rowid  INTEGER NOT NULL,      -- the highest in this table is how far the totals reach
+    PRIMARY KEY (thread, stack)
+) WITHOUT ROWID;
+
+-- With -allthreadstates: the time in which a thread did not run.
+CREATE TABLE waits (
+    id             INTEGER PRIMARY KEY,
+    start_ns       INTEGER NOT NULL,
+    end_ns         INTEGER NOT NULL,
+    thread         INTEGER NOT NULL,
+    stack          INTEGER NOT NULL,
+    reason         TEXT    NOT NULL,
+    holder_thread  INTEGER,            -- for the reason gil: who had it, and where that thread was
+    holder_stack   INTEGER
+);
+
 CREATE TABLE dropped (
     time_ns  INTEGER NOT NULL,
     process  INTEGER,                  -- NULL: whose they were is not known

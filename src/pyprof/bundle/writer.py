@@ -9,10 +9,11 @@ import os
 import platform
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pyprof.bundle import directory
+from pyprof.bundle import directory, window
 from pyprof.bundle.model import (
     RECORDER_SUFFIX,
     Activity,
@@ -23,11 +24,22 @@ from pyprof.bundle.model import (
     Notice,
     Process,
     Thread,
+    Wait,
 )
 from pyprof.text import storable
 
 _REMEMBERED = 50_000
 """Entries per table of known rows. A forgotten row is written again, so memory stays flat."""
+_COUNTED_AT_ONCE = 50_000
+
+
+def _create(bundle: Path) -> sqlite3.Connection:
+    path = bundle / f"recorder-0{RECORDER_SUFFIX}"
+    os.close(directory.create_private(path))
+    db = sqlite3.connect(path)
+    # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
+    db.execute("PRAGMA synchronous = OFF")
+    return db
 
 
 class Writer:
@@ -36,16 +48,15 @@ class Writer:
     The native sampler numbers its own locations and stacks, with even ids. `stack` takes the odd ones.
     """
 
-    def __init__(self, bundle: Path, interval_ns: int, origin_ns: int | None = None) -> None:
+    def __init__(
+        self, bundle: Path, interval_ns: int, origin_ns: int | None = None, windowed: bool = False
+    ) -> None:
         self.origin_ns = time.monotonic_ns() if origin_ns is None else origin_ns
         self.start_ns = 0
         self.interval_ns = interval_ns
         wall_origin_ns = time.time_ns() - self.now_ns()
-        path = bundle / f"recorder-0{RECORDER_SUFFIX}"
-        os.close(directory.create_private(path))
-        self._db = sqlite3.connect(path)
-        # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
-        self._db.executescript("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL;")
+        self._db = _create(bundle)
+        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 200;")
         self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
         self._insert(
             "recording",
@@ -53,6 +64,9 @@ class Writer:
         )
         self._db.commit()
         self._odd_ids = itertools.count(1, 2)
+        self._windowed = windowed
+        self._uncounted: Counter[tuple[int, int]] = Counter()
+        self._uncounted_samples = 0
         self._thread_ids = itertools.count(1)
         self._warned: set[tuple[str, int | None]] = set()
         remember = functools.lru_cache(_REMEMBERED)
@@ -120,7 +134,21 @@ class Writer:
 
     def add_samples(self, rows: Iterable[tuple[int, int, int]]) -> None:
         """Rows are (time_ns, thread, stack)."""
-        self._db.executemany("INSERT INTO samples VALUES (?, ?, ?)", rows)
+        remaining = iter(rows)
+        while batch := list(itertools.islice(remaining, _COUNTED_AT_ONCE)):
+            self._db.executemany("INSERT INTO samples VALUES (?, ?, ?)", batch)
+            if not self._windowed:
+                self._uncounted.update([row[1:] for row in batch])
+                self._uncounted_samples += len(batch)
+                if self._uncounted_samples >= _COUNTED_AT_ONCE:
+                    self._count_samples()
+
+    def put_waits(self, rows: Sequence[Wait]) -> None:
+        """A wait that has gone on is put again, with the same id. `new_id` gives one that is free."""
+        self._insert("waits", rows)
+
+    def new_id(self) -> int:
+        return next(self._odd_ids)
 
     def add_dropped(self, time_ns: int, process: int | None, reason: Drop, samples: int) -> None:
         self._insert("dropped", [(time_ns, process, reason.value, samples)])
@@ -134,6 +162,8 @@ class Writer:
 
     def finish(self, end_ns: int) -> None:
         """Marks the recording complete, and leaves a single file that opens on read-only media."""
+        if self._windowed:
+            window.conclude(self._db)
         self._db.execute("UPDATE recording SET complete = 1")
         self.commit(end_ns)
         with contextlib.suppress(sqlite3.OperationalError):  # While someone reads it, the log has to stay.
@@ -141,6 +171,39 @@ class Writer:
 
     def close(self) -> None:
         self._db.close()
+
+    def _count_samples(self) -> None:
+        [(last,)] = self._db.execute("SELECT max(rowid) FROM samples")
+        self._db.executemany(
+            "INSERT INTO sample_counts VALUES (?, ?, ?, ?) ON CONFLICT (thread, stack) "
+            "DO UPDATE SET samples = samples + excluded.samples, last_rowid = excluded.last_rowid",
+            [(*pair, samples, last) for pair, samples in sorted(self._uncounted.items())],
+        )
+        self._uncounted.clear()
+        self._uncounted_samples = 0
+
+    def keep_from(self, start_ns: int, end_ns: int) -> None:
+        """Deletes what happened earlier."""
+        window.cut(self._db, start_ns, end_ns)
+
+    def forget(self, last_location: int, last_stack: int, live_threads: Iterable[int]) -> None:
+        """Deletes the names and stacks that nothing uses, but for the sampler's ids above these."""
+        for known in (self._file_id, self._function_id, self._location_id, self._stack_id):
+            known.cache_clear()
+        window.sweep(self._db, last_location, last_stack, live_threads)
+        kept = set(self._db.execute("SELECT code, process FROM warnings"))
+        self._warned &= kept
+
+    def copy_to(self, bundle: Path, start_ns: int, end_ns: int) -> None:
+        """Writes a finished recording of one stretch of time into another bundle."""
+        self.commit(end_ns)
+        with contextlib.closing(_create(bundle)) as copy:
+            self._db.backup(copy)
+            window.cut(copy, start_ns, end_ns)
+            window.conclude(copy)
+            copy.execute("UPDATE recording SET complete = 1")
+            copy.commit()
+            copy.execute("PRAGMA journal_mode = DELETE")
 
     def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         if rows:
@@ -153,6 +216,8 @@ class Writer:
         return int(self._db.execute("SELECT id FROM files WHERE path = ?", (storable(path),)).fetchone()[0])
 
     def _add_function(self, function: Function) -> int:
+        if self._windowed and function.image:  # It may have been swept.
+            self.put_image(function.image)
         row = (
             function.kind.value,
             storable(function.name),

@@ -10,6 +10,8 @@ from pyprof.instruments.catalog import INSTRUMENTS
 from pyprof.recording.plan import AllProcesses, Attach, Launch, Plan
 
 _DEFAULT_DURATION_NS = 10 * 10**9
+_SHORTEST_WINDOW_NS = 10**6
+_NEED_STACKS = ("window_ns", "stacks", "all_thread_states")
 
 
 def plan_of(invocation: Invocation) -> Plan:
@@ -24,7 +26,25 @@ def plan_of(invocation: Invocation) -> Plan:
     settings = {key: value for key, value in invocation.values.items() if key in fields}
     settings["instruments"] = tuple(entry.name for entry in running)
     settings["duration_ns"] = settings.get("duration_ns", default_duration_ns) or None
-    return Plan(target, **settings)
+    plan = Plan(target, **settings)
+    _check(plan, invocation)
+    return plan
+
+
+def _check(plan: Plan, invocation: Invocation) -> None:
+    """Refuses flags that would do nothing, or that contradict one another."""
+    given = {each.flag.key: each.flag.name for each in invocation.given}
+    for key in _NEED_STACKS:
+        if key in given and "timeprofiler" not in plan.instruments:
+            raise UsageError(f"{given[key]} needs -timeprofiler. Add that, or leave {given[key]} out.")
+    if plan.window_ns is not None and plan.window_ns < _SHORTEST_WINDOW_NS:
+        raise UsageError("-window must be at least 1ms. A bare number is seconds.")
+    if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger == "ptrace"):
+        raise UsageError(f"{given['stacks']} needs the native sampler and perf events. Leave both on auto.")
+    if plan.stacks == "kernel" and plan.all_thread_states:
+        raise UsageError("a waiting thread's stack is its user frames. Use -userandkernelstacks.")
+    if plan.nonblocking and plan.trigger == "ptrace":
+        raise UsageError("--trigger ptrace stops the target, which --nonblocking forbids. Give one of them.")
 
 
 def warnings_of(invocation: Invocation) -> list[str]:

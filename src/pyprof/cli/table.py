@@ -15,6 +15,7 @@ def _one_of(*choices: str, default: str | None = None) -> Value:
 
 _DURATION = Value("DURATION", times.duration_ns)
 _INTERVAL = Value("INTERVAL", times.interval_ns)
+_PERIOD = Value("PERIOD", times.duration_ns)
 _PATH = Value("PATH", values.path, Offer.DIRECTORIES)
 _BASENAME = Value("BASENAME", values.basename)
 _RUNNING = Value("NAME|PID", values.word, Offer.RUNNING_PROCESSES)
@@ -35,6 +36,7 @@ RECORDING_FLAGS = (
         "-T", "duration_ns", "How long to record, in seconds; 0: until the target ends or Ctrl-C", _DURATION
     ),
     Flag("-I", "interval_ns", "Sampling interval, in microseconds (default: 1ms)", _INTERVAL),
+    Flag("-window", "window_ns", "Keep only the last PERIOD; SIGUSR1 saves it and goes on", _PERIOD),
     _DIRECTORY,
     Flag("-o", "basename", "Write BASENAME.dtps (default: named after the target)", _BASENAME),
     Flag("-timestamp", "timestamp", "Put the date and time in the bundle's name"),
@@ -45,6 +47,7 @@ RECORDING_FLAGS = (
     Flag("--trigger", "trigger", "What makes the native sampler sample; auto prefers perf", _TRIGGER),
     Flag("-kernelstacks", "stacks", "Kernel frames only", constant="kernel"),
     Flag("-userandkernelstacks", "stacks", "User and kernel frames", constant="both"),
+    Flag("-allthreadstates", "all_thread_states", "Sample waiting threads too, and why they wait"),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 

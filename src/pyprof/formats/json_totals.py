@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import BinaryIO
 
-from pyprof.analysis import usage
+from pyprof.analysis import usage, waiting
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Activity, Process
 from pyprof.bundle.reader import Bundle
@@ -88,8 +88,17 @@ def _add_activitymonitor(bundle: Bundle, document: _Fields, rows: dict[Process, 
         )
 
 
+def _add_thread_states(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    collecting = waiting.Collecting(bundle)
+    for process, row in rows.items():
+        by_reason = waiting.by_reason(bundle.waits[process.id])
+        row["wait_seconds"] = {reason: _seconds(time_ns) for reason, time_ns in by_reason.most_common()}
+        row["gc_seconds"] = _seconds(collecting.time_ns(process))
+
+
 _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {
     "timeprofiler": _add_timeprofiler,
+    "allthreadstates": _add_thread_states,
     "activitymonitor": _add_activitymonitor,
 }
 

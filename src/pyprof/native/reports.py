@@ -6,13 +6,29 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from pyprof.bundle.model import Drop, Marker
+from pyprof.bundle.model import Drop, Marker, Reason
 
 _REPORT = struct.Struct("iiq4QII")
 _ROW = struct.Struct("3q")
+_WAIT = struct.Struct("8q")
 
 DROPS = (Drop.OVERFLOW, Drop.THROTTLED, Drop.LATE, Drop.UNREADABLE)
-MARKERS = dict(enumerate((Marker.TRUNCATED, Marker.MISSING, Marker.USER), 1))
+MARKERS = dict(
+    enumerate((Marker.TRUNCATED, Marker.MISSING, Marker.USER, Marker.UNREAD, Marker.COLLECTING), 1)
+)
+REASONS = (
+    Reason.NETWORK,
+    Reason.PIPE,
+    Reason.TERMINAL,
+    Reason.CHILD,
+    Reason.FILE,
+    Reason.SLEEP,
+    Reason.OTHER,
+    Reason.GIL,
+    Reason.LOCK,
+    Reason.STOPPED,
+    Reason.RUNNABLE,
+)
 
 
 class About(IntEnum):
@@ -29,6 +45,7 @@ class About(IntEnum):
     MARKER = 10
     DROPPED = 11
     TROUBLE = 12
+    FORGOT = 13
 
 
 class PythonKind(IntEnum):
@@ -64,6 +81,7 @@ class Drained:
     packed_reports: bytes
     packed_stacks: bytes
     packed_samples: bytes
+    packed_waits: bytes
 
     def reports(self) -> Iterator[Report]:
         packed, at = self.packed_reports, 0
@@ -81,3 +99,7 @@ class Drained:
     def samples(self) -> Iterator[tuple[int, int, int]]:
         """Rows of time_ns, thread and stack."""
         return _ROW.iter_unpack(self.packed_samples)
+
+    def waits(self) -> Iterator[tuple[int, ...]]:
+        """Rows of id, start_ns, end_ns, thread, stack, reason, and the GIL's holder and its stack, or 0."""
+        return _WAIT.iter_unpack(self.packed_waits)

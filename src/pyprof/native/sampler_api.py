@@ -16,6 +16,7 @@ class _Options(ctypes.Structure):
         ("interval_ns", c_uint64),
         ("stacks", c_uint32),
         ("nonblocking", c_uint32),
+        ("all_states", c_uint32),
     )
 
 
@@ -47,9 +48,16 @@ class Sampler:
     """Follows processes from threads of its own and, if asked for stacks, samples them."""
 
     def __init__(
-        self, origin_ns: int, interval_ns: int, *, user_stacks: bool, kernel_stacks: bool, nonblocking: bool
+        self,
+        origin_ns: int,
+        interval_ns: int,
+        *,
+        user_stacks: bool,
+        kernel_stacks: bool,
+        nonblocking: bool,
+        all_states: bool,
     ) -> None:
-        options = _Options(origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking)
+        options = _Options(origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking, all_states)
         self._library = library()
         self._sampler = c_void_p(self._library.pyprof_new(ctypes.byref(options)))
 
@@ -70,12 +78,15 @@ class Sampler:
         _check(self._library.pyprof_start(self._sampler))
 
     def drain(self) -> Drained:
-        parts = (_Bytes * 3)()
+        parts = (_Bytes * 4)()
         self._library.pyprof_drain(self._sampler, parts)
         return Drained(*(ctypes.string_at(part.address, part.size) if part.size else b"" for part in parts))
 
     def sample_anyway(self, pid: int) -> None:
         self._library.pyprof_sample_anyway(self._sampler, pid)
+
+    def forget(self) -> None:
+        self._library.pyprof_forget(self._sampler)
 
     def pause(self, paused: bool) -> None:
         self._library.pyprof_pause(self._sampler, paused)

@@ -29,6 +29,11 @@ class Instrument:
     def drain(self, drained: Drained) -> None:
         """Called about ten times a second, after the reports. It must not block."""
 
+    @property
+    def lag_ns(self) -> int:
+        """How long after something happens it is sure to have been written."""
+        return 0
+
     def stop(self) -> None:
         """The measurement is over. One more `drain` follows."""
 

@@ -44,6 +44,20 @@ class Plan:
     trigger: TriggerChoice = "auto"
     stacks: Literal["user", "kernel", "both"] = "user"
     nonblocking: bool = False
+    all_thread_states: bool = False
+    window_ns: int | None = None
+
+    @property
+    def options(self) -> tuple[str, ...]:
+        """The flags that a reader of the bundle needs to know of."""
+        flags = {
+            "allthreadstates": self.all_thread_states,
+            "kernelstacks": self.stacks == "kernel",
+            "userandkernelstacks": self.stacks == "both",
+            "nonblocking": self.nonblocking,
+            "window": self.window_ns is not None,
+        }
+        return tuple(flag for flag, given in flags.items() if given)
 
     @property
     def sampling_interval_ns(self) -> int:

@@ -6,7 +6,6 @@ import signal
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from datetime import datetime
 
 import pyprof
 from pyprof.bundle import directory
@@ -17,6 +16,7 @@ from pyprof.native.reports import About
 from pyprof.recording import signals, triggers, troubles
 from pyprof.recording.attach import Attached
 from pyprof.recording.events import Observer, Outcome, Started
+from pyprof.recording.flight_recorder import FlightRecorder
 from pyprof.recording.instrument import Bench, Instrument, InstrumentMaker
 from pyprof.recording.launch import Launched
 from pyprof.recording.plan import Attach, Launch, Plan
@@ -33,19 +33,19 @@ def record(plan: Plan, makers: Sequence[InstrumentMaker], observer: Observer) ->
     with contextlib.ExitStack() as cleanup:
         trigger = triggers.choose(plan)
         target = cleanup.enter_context(contextlib.closing(_target_of(plan)))
-        waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
+        waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP, signal.SIGUSR1]))
         origin_ns = time.monotonic_ns()
         sampler, trigger = triggers.follow(plan, trigger, target, origin_ns)
         cleanup.callback(sampler.close)
-        created = datetime.now().astimezone().isoformat(timespec="seconds")
-        manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments)
-        bundle = cleanup.enter_context(
-            directory.create(plan.directory, plan.basename or target.basename, plan.timestamp, manifest)
-        )
+        basename, created = plan.basename or target.basename, directory.local_time()
+        manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments, options=plan.options)
+        bundle = cleanup.enter_context(directory.create(plan.directory, basename, plan.timestamp, manifest))
         try:
-            writer = Writer(bundle.path, plan.sampling_interval_ns, origin_ns)
+            writer = Writer(bundle.path, plan.sampling_interval_ns, origin_ns, plan.window_ns is not None)
             cleanup.callback(writer.close)
             recorder = Recorder(Bench(plan, writer, ProcessTree(writer, target), sampler, trigger), target)
+            if plan.window_ns is not None:
+                recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
             for make in makers:
                 recorder.instruments.append(cleanup.enter_context(contextlib.closing(make(recorder.bench))))
             observer.started(
@@ -75,6 +75,7 @@ class Recorder:
     def __init__(self, bench: Bench, target: Target) -> None:
         self.bench = bench
         self.instruments: list[Instrument] = []
+        self.flight: FlightRecorder | None = None
         self._target = target
         self._start_ns = 0
         self._commit_due_ns = 0
@@ -101,7 +102,7 @@ class Recorder:
                 instrument.stop()
         self._target.close()
         with self._writing(observer):
-            self._finish(end_ns, ended_itself)
+            self._finish(end_ns, ended_itself, observer)
         if self._failure:
             raise PyprofError("the bundle is incomplete, but holds what was written before the failure.")
         ending = self._target.ending
@@ -115,7 +116,7 @@ class Recorder:
             tick_ns = min(max(elapsed_ns // 4, _FIRST_TICK_NS), _TICK_NS)
             left_ns = tick_ns if duration_ns is None else min(duration_ns - elapsed_ns, tick_ns)
             for number in waiter.wait(left_ns / 1e9, self._target.wakers):
-                if self._take_signal(number):
+                if self._take_signal(number, observer):
                     return False
             elapsed_ns = writer.now_ns() - self._start_ns
             if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
@@ -123,21 +124,31 @@ class Recorder:
             if duration_ns is not None and elapsed_ns >= duration_ns:
                 return True
             with self._writing(observer):
-                self._tick()
+                self._tick(observer)
             observer.progress(elapsed_ns)
 
-    def _take_signal(self, number: int) -> bool:
+    def _take_signal(self, number: int, observer: Observer) -> bool:
+        """Returns whether it ends the recording."""
         if number in signals.ENDING:
             return self._target.take_signal(number)
-        self.bench.sampler.pause(True)
-        signals.Signals.suspend()
-        self.bench.sampler.pause(False)
+        if number == signal.SIGTSTP:
+            self.bench.sampler.pause(True)
+            signals.Signals.suspend()
+            self.bench.sampler.pause(False)
+        elif self.flight:
+            self.flight.ask_to_save()
+        else:
+            observer.say("SIGUSR1 saves the window, but this recording has no -window.")
         return False
 
-    def _tick(self) -> None:
+    def _tick(self, observer: Observer) -> None:
         if self._failure:
             return
         self._drain()
+        if self.flight:
+            lag_ns = max(instrument.lag_ns for instrument in self.instruments)
+            for message in self.flight.tick(self.bench.writer.now_ns() - lag_ns):
+                observer.say(message)
         if (now_ns := self.bench.writer.now_ns()) >= self._commit_due_ns:
             self.bench.writer.commit(now_ns)
             self._commit_due_ns = now_ns + _COMMIT_NS
@@ -153,7 +164,7 @@ class Recorder:
         for instrument in self.instruments:
             instrument.drain(drained)
 
-    def _finish(self, end_ns: int, ended_itself: bool) -> None:
+    def _finish(self, end_ns: int, ended_itself: bool, observer: Observer) -> None:
         if self._failure:
             return
         writer, tree = self.bench.writer, self.bench.tree
@@ -169,6 +180,8 @@ class Recorder:
         writer.commit(end_ns)
         for instrument in self.instruments:
             instrument.finish()
+        for message in self.flight.finish(end_ns) if self.flight else ():
+            observer.say(message)
         writer.finish(end_ns)
 
     @contextlib.contextmanager

@@ -24,6 +24,9 @@ class Trigger:
 
 def choose(plan: Plan) -> Trigger:
     """Raises PyprofError if the plan cannot work here."""
+    reads_waits = plan.takes_native_stacks and plan.all_thread_states
+    if reads_waits and (refusal := access.reading_memory() or access.scheduler_statistics()):
+        raise PyprofError(f"-allthreadstates cannot work here: {refusal}")
     if plan.takes_native_stacks and plan.kernel_stacks:
         if refusal := access.kernel_stacks():
             raise PyprofError(f"kernel stacks cannot be taken here: {refusal}")
@@ -64,6 +67,7 @@ def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tupl
         user_stacks=plan.takes_native_stacks and plan.stacks != "kernel",
         kernel_stacks=plan.takes_native_stacks and plan.kernel_stacks,
         nonblocking=plan.nonblocking,
+        all_states=plan.takes_native_stacks and plan.all_thread_states,
     )
     try:
         if trigger.perf:

@@ -69,6 +69,10 @@ class Sources:
                 with version.file:
                     self._embed(file, stamp, version)
 
+    def forget(self) -> None:
+        """Lines have been deleted from the bundle, so any that is wanted again is embedded again."""
+        self._embedded.clear()
+
     def _gather(self, file: str, reader: _Reader, lines: set[int], versions: dict[Stamp, _Version]) -> None:
         """Each process opens the file for itself. Those that reach the same one share a read."""
         if not (opened := reader.view.open(file)):

@@ -5,4 +5,5 @@ A metric is a module here with ``weigh(bundle, process) -> Mapping[int, int]``: 
 
 INSTRUMENT_OF_METRIC = {
     "cpu": "timeprofiler",
+    "wall": "allthreadstates",
 }

@@ -11,6 +11,7 @@ from pyprof.formats.summary import layout
 from pyprof.formats.summary.activitymonitor import ActivityMonitor
 from pyprof.formats.summary.header import header
 from pyprof.formats.summary.processes import process_table
+from pyprof.formats.summary.thread_states import ThreadStates
 from pyprof.formats.summary.timeprofiler import TimeProfiler
 
 _TARGET = 0
@@ -28,6 +29,7 @@ class Section(Protocol):
 
 _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "timeprofiler": TimeProfiler,
+    "allthreadstates": ThreadStates,
     "activitymonitor": ActivityMonitor,
 }
 
@@ -56,6 +58,8 @@ class Summaries:
     def headline(self) -> str:
         """The few lines to print when a recording ends, over all its processes."""
         lines = [line for section in self._sections for line in section.headline()]
+        if self._bundle.manifest.mode == "all" and self._bundle.processes:
+            lines += process_table(self._bundle)
         sentences = caveats(self._bundle)
         lines += _warnings(sentences[:_HEADLINE_CAVEATS])
         if unshown := sentences[_HEADLINE_CAVEATS:]:

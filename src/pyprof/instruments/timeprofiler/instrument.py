@@ -4,26 +4,31 @@ import dataclasses
 import os
 from collections import Counter
 
-from pyprof.bundle.model import Notice, Thread
+from pyprof.bundle.model import Notice, Thread, Wait
 from pyprof.instruments.timeprofiler.coverage import Coverage
 from pyprof.instruments.timeprofiler.locations import Locations
 from pyprof.instruments.timeprofiler.spies import Spies
-from pyprof.native.reports import DROPS, About, Drained, PythonKind, Report
+from pyprof.native.reports import DROPS, REASONS, About, Drained, PythonKind, Report
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.tree import Member
 from pyprof.symbols.sources import Sources
+
+_NATIVE_LAG_NS = 50_000_000
+_WAITS_LAG_NS = 450_000_000
+_PY_SPY_LAG_NS = 1_500_000_000
 
 
 class TimeProfiler(Instrument):
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
-        sources = Sources(bench.writer)
+        self._sources = sources = Sources(bench.writer)
         self._locations = Locations(bench.writer, sources)
         self._coverage = Coverage(bench)
         self._spies = Spies(bench, sources, self._coverage)
         self._threads: dict[int, tuple[Thread, Member]] = {}
         """By the sampler's number for them."""
         self._ended_threads: list[int] = []
+        self._forgot: Report | None = None
         if bench.plan.nonblocking:
             message = (
                 "With --nonblocking, frames are read while the thread runs on, so stacks are less exact."
@@ -37,6 +42,8 @@ class TimeProfiler(Instrument):
             self._bench.writer.add_dropped(report.time_ns, process, DROPS[reason], samples)
             if member:
                 self._coverage.count(member, samples)
+        elif report.about == About.FORGOT:
+            self._forgot = report
         elif report.about == About.THREAD_END:
             self._ended_threads.append(report.numbers[0])
         elif member and report.about == About.THREAD:
@@ -55,11 +62,24 @@ class TimeProfiler(Instrument):
         writer.add_samples([(time_ns, threads[number][0].id, stack) for time_ns, number, stack in samples])
         for number, count in Counter(number for _, number, _ in samples).items():
             self._coverage.count(threads[number][1], count)
+        writer.put_waits([self._wait(*row) for row in drained.waits()])
         while self._ended_threads:
             del threads[self._ended_threads.pop()]
         self._spies.drain()
         self._locations.drain()
         self._coverage.drain()
+        if self._forgot:
+            live_threads = [thread.id for thread, _ in threads.values()]
+            self._spies.forget_threads()
+            writer.forget(self._forgot.numbers[0], self._forgot.numbers[1], live_threads)
+            self._sources.forget()
+            self._forgot = None
+
+    @property
+    def lag_ns(self) -> int:
+        if self._spies.any_running:
+            return _PY_SPY_LAG_NS
+        return _WAITS_LAG_NS if self._bench.plan.all_thread_states else _NATIVE_LAG_NS
 
     def stop(self) -> None:
         self._spies.stop()
@@ -72,6 +92,20 @@ class TimeProfiler(Instrument):
     def close(self) -> None:
         self._spies.stop()
         self._locations.close()
+
+    def _wait(self, *row: int) -> Wait:
+        number, start_ns, end_ns, thread, stack, reason, holder, holder_stack = row
+        holding = self._threads.get(holder)  # It may have exited since.
+        return Wait(
+            2 * number,
+            start_ns,
+            end_ns,
+            self._threads[thread][0].id,
+            stack,
+            REASONS[reason],
+            holding[0].id if holding else None,
+            holder_stack or None,
+        )
 
     def _take_program(self, member: Member) -> None:
         if self._bench.plan.takes_native_stacks:

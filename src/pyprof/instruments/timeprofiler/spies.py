@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from pyprof.bundle.model import Drop, Frame, Notice
+from pyprof.bundle.model import Drop, Frame, Notice, Reason, Wait
 from pyprof.instruments.pyspy.sampler import Batch, SpySampler
 from pyprof.instruments.timeprofiler.coverage import Coverage
 from pyprof.native.reports import PythonKind
@@ -30,6 +30,15 @@ class Spies:
         self._running: dict[int, _Spy] = {}
         self._ending: list[_Spy] = []
         self._stopped = False
+
+    @property
+    def any_running(self) -> bool:
+        return bool(self._running or self._ending)
+
+    def forget_threads(self) -> None:
+        """Each gets a new row when it is next seen."""
+        for spy in self._all():
+            spy.threads.clear()
 
     def note_change(self, member: Member) -> None:
         """A process has loaded a Python, or has become another program."""
@@ -73,7 +82,11 @@ class Spies:
             )
         else:
             sampler = SpySampler(
-                member.row.pid, writer.interval_ns, writer.origin_ns, nonblocking=plan.nonblocking
+                member.row.pid,
+                writer.interval_ns,
+                writer.origin_ns,
+                idle=plan.all_thread_states,
+                nonblocking=plan.nonblocking,
             )
             self._running[process] = _Spy(member, sampler)
             member.update(sampler="py-spy")
@@ -104,16 +117,27 @@ class Spies:
         writer, process = self._bench.writer, spy.member.row.id
         stacks: dict[tuple[Frame, ...], int] = {}
         rows = []
+        waits: list[Wait] = []
+        last_waits: dict[int, int] = {}
         for sample in batch.samples:
             if (thread := (sample.tid, sample.thread_name)) not in spy.threads:
                 spy.threads[thread] = writer.new_thread(process, *thread).id
             if sample.frames not in stacks:
                 stacks[sample.frames] = writer.stack(sample.frames)
-            rows.append((sample.time_ns, spy.threads[thread], stacks[sample.frames]))
+            time_ns, number, stack = sample.time_ns, spy.threads[thread], stacks[sample.frames]
+            if sample.running:
+                rows.append((time_ns, number, stack))
+            elif number in last_waits and (last := waits[last_waits[number]]).stack == stack:
+                waits[last_waits[number]] = last._replace(end_ns=last.end_ns + writer.interval_ns)
+            else:
+                last_waits[number] = len(waits)
+                end_ns = time_ns + writer.interval_ns
+                waits.append(Wait(writer.new_id(), time_ns, end_ns, number, stack, Reason.UNKNOWN))
         for frame in {frame for frames in stacks for frame in frames}:
             if frame.function.file and frame.line:
                 self._sources.want(frame.function.file, frame.line, spy.member.view)
         writer.add_samples(rows)
+        writer.put_waits(waits)
         if batch.dropped:
             writer.add_dropped(writer.now_ns(), process, Drop.UNREADABLE, batch.dropped)
         self._coverage.count(spy.member, len(rows) + batch.dropped)

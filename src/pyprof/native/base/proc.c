@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -10,6 +11,19 @@ int proc_open(pid_t id, const char *name) {
     char path[128];
     snprintf(path, sizeof path, "/proc/%d/%s", id, name);
     return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+int thread_open(pid_t pid, pid_t tid, const char *name) {
+    char path[64];
+    snprintf(path, sizeof path, "task/%d/%s", tid, name);
+    return proc_open(pid, path);
+}
+
+bool schedule_read(int file, struct schedule *schedule) {
+    char text[96] = {0};
+    return pread(file, text, sizeof text - 1, 0) > 0 &&
+           sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &schedule->ran_ns, &schedule->delayed_ns,
+                  &schedule->arrivals) == 3;
 }
 
 size_t proc_read(pid_t id, const char *name, char *text, size_t capacity) {

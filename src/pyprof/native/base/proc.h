@@ -12,4 +12,14 @@ int64_t proc_field(const char *status, const char *key);
 /* Calls `visit` for each numbered entry of a directory. */
 void proc_list(const char *directory, void (*visit)(void *context, pid_t id), void *context);
 
+/* The same for a file of one thread, in its process's task directory. */
+int thread_open(pid_t pid, pid_t tid, const char *name);
+
+/* A thread's schedstat file. */
+struct schedule {
+    uint64_t ran_ns, delayed_ns, arrivals;
+};
+
+bool schedule_read(int file, struct schedule *schedule);
+
 #define STATUS_BYTES 8192

@@ -41,6 +41,8 @@ void pyprof_drain(struct sampler *sampler, struct drained *drained) { output_dra
 
 void pyprof_sample_anyway(struct sampler *sampler, pid_t pid) { roster_set_foreign(&sampler->roster, pid, false); }
 
+void pyprof_forget(struct sampler *sampler) { sampler->should_forget = true; }
+
 void pyprof_pause(struct sampler *sampler, int paused) {
     if (sampler->poller) poller_pause(sampler->poller, paused);
 }

@@ -13,6 +13,7 @@ struct options {
     uint64_t interval_ns;
     uint32_t stacks;      /* bits of enum stacks; 0 only follows the processes */
     uint32_t nonblocking;
+    uint32_t all_states; /* waiting threads too */
 };
 
 /* What has happened since the last drain. It stays valid until the next. */
@@ -23,6 +24,8 @@ struct drained {
     size_t stacks_size;
     const void *samples; /* three int64 each: time_ns, thread, stack */
     size_t samples_size;
+    const void *waits;   /* eight int64 each: id, start_ns, end_ns, thread, stack, reason, GIL holder, its stack */
+    size_t waits_size;
 };
 
 enum report_type {
@@ -39,6 +42,12 @@ enum report_type {
     REPORT_MARKER,    /* numbers: location, enum marker */
     REPORT_DROPPED,   /* numbers: enum drop, samples. pid is 0 if it is not known */
     REPORT_TROUBLE,   /* numbers: enum trouble, errno */
+    REPORT_FORGOT,    /* numbers: the last location and the last stack, which nothing later refers to */
+};
+
+enum wait_reason {
+    WAIT_NETWORK, WAIT_PIPE, WAIT_TERMINAL, WAIT_CHILD, WAIT_FILE, WAIT_SLEEP, WAIT_OTHER,
+    WAIT_GIL, WAIT_LOCK, WAIT_STOPPED, WAIT_RUNNABLE,
 };
 
 enum drop { DROP_OVERFLOW, DROP_THROTTLED, DROP_LATE, DROP_UNREADABLE, DROP_KINDS };
@@ -84,6 +93,8 @@ EXPORTED int pyprof_start(struct sampler *sampler);
 EXPORTED void pyprof_drain(struct sampler *sampler, struct drained *drained);
 /* Takes native stacks of a process that would be left to py-spy. */
 EXPORTED void pyprof_sample_anyway(struct sampler *sampler, pid_t pid);
+/* Asks that locations and stacks be numbered afresh, so that the old ones can be deleted. */
+EXPORTED void pyprof_forget(struct sampler *sampler);
 /* Called before pyprof itself is suspended, so that no thread of the target is left stopped meanwhile. */
 EXPORTED void pyprof_pause(struct sampler *sampler, int paused);
 /* Lets go of every process. One more drain gives the rest. */

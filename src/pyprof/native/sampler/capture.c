@@ -6,9 +6,10 @@
 #define COMPARED_BYTES 512
 #define CACHED_IN_ALL 32768
 
-struct python_walker *walker_new(size_t how_many_walkers) {
+struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_walkers) {
     struct python_walker *walker = NEW(struct python_walker);
     walker->max_cached = MAX(CACHED_IN_ALL / MAX(how_many_walkers, 4), 512);
+    walker->asks_about_gc = sampler->options.all_states;
     return walker;
 }
 
@@ -29,6 +30,8 @@ static void keep_frames(const struct python_walker *walker, struct sample *sampl
     for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
     sample->python.count = 0;
     if (sample->python_result == WALK_FAILED) return;
+    sample->python_state = walker->state.address;
+    sample->collecting = walker->collecting;
     APPEND(&sample->python, walker->frames.items, walker->frames.count);
     for (size_t i = 0; i < sample->python.count; i++) code_hold(sample->python.items[i].code);
 }

@@ -6,16 +6,19 @@ static size_t size_of(const struct sample *sample) {
     return sizeof *sample + sample->stack.capacity + sample->python.capacity * sizeof(struct python_frame);
 }
 
-void event_free(struct inbox *inbox, struct event *event) {
-    if (event->type == EVENT_MAP) image_release(event->mapping.image);
-    if (event->type != EVENT_SAMPLE) return;
-    struct sample *sample = event->sample;
-    inbox->sample_bytes -= size_of(sample);
+void sample_clear(struct sample *sample) {
     for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
     free(sample->python.items);
     free(sample->kernel.items);
     free(sample->stack.items);
-    free(sample);
+}
+
+void event_free(struct inbox *inbox, struct event *event) {
+    if (event->type == EVENT_MAP) image_release(event->mapping.image);
+    if (event->type != EVENT_SAMPLE) return;
+    inbox->sample_bytes -= size_of(event->sample);
+    sample_clear(event->sample);
+    free(event->sample);
 }
 
 void inbox_post(struct inbox *inbox, struct event *events, size_t count) {

@@ -48,7 +48,12 @@ struct sample {
     bool stack_unchanged; /* the top of the stack was the same at the reading */
     enum python_result python_result;
     VECTOR(struct python_frame) python;
+    uint64_t python_state; /* the address of its PyThreadState */
+    bool collecting;       /* garbage */
 };
+
+/* Frees what a sample points to. */
+void sample_clear(struct sample *sample);
 
 struct event {
     uint64_t time_ns, order;
@@ -61,9 +66,7 @@ struct event {
         char name[NAME_BYTES];
         struct mapping mapping;
         uint64_t cpu_ns; /* at EVENT_EXIT, the whole process's, or 0 */
-        struct {
-            bool out, preempted;
-        } switched;
+        bool switched_out;
         struct sample *sample;
         struct {
             enum drop reason;

@@ -95,7 +95,17 @@ void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uin
     APPEND(&output->writing.samples, row, COUNT_OF(row));
 }
 
-static void empty(struct batch *batch) { batch->reports.count = batch->stacks.count = batch->samples.count = 0; }
+void output_wait(struct output *output, uint64_t thread, const struct wait *wait, uint64_t end_ns) {
+    int64_t row[] = {wait->id, wait->start_ns - output->origin_ns, end_ns - output->origin_ns, thread,
+                     wait->stack, wait->reason, wait->holder, wait->holder_stack};
+    APPEND(&output->writing.waits, row, COUNT_OF(row));
+}
+
+void output_forget(struct output *output) {
+    table_clear(&output->locations, NULL);
+    table_clear(&output->stacks, NULL);
+    output_report(output, (struct report){REPORT_FORGOT, .numbers = {output->last_location, output->last_stack}});
+}
 
 void output_publish(struct output *output) {
     struct batch *from = &output->writing, *to = &output->ready;
@@ -103,15 +113,18 @@ void output_publish(struct output *output) {
     APPEND(&to->reports, from->reports.items, from->reports.count);
     APPEND(&to->stacks, from->stacks.items, from->stacks.count);
     APPEND(&to->samples, from->samples.items, from->samples.count);
-    output->backed_up = to->reports.count + 8 * (to->stacks.count + to->samples.count) > MAX_READY_BYTES;
+    APPEND(&to->waits, from->waits.items, from->waits.count);
+    size_t words = to->stacks.count + to->samples.count + to->waits.count;
+    output->backed_up = to->reports.count + 8 * words > MAX_READY_BYTES;
     pthread_mutex_unlock(&output->lock);
-    empty(from);
+    from->reports.count = from->stacks.count = from->samples.count = from->waits.count = 0;
 }
 
 static void free_batch(struct batch *batch) {
     free(batch->reports.items);
     free(batch->stacks.items);
     free(batch->samples.items);
+    free(batch->waits.items);
 }
 
 void output_drain(struct output *output, struct drained *drained) {
@@ -121,8 +134,10 @@ void output_drain(struct output *output, struct drained *drained) {
     *batch = output->ready;
     output->ready = (struct batch){0};
     pthread_mutex_unlock(&output->lock);
-    *drained = (struct drained){batch->reports.items, batch->reports.count,    batch->stacks.items,
-                                8 * batch->stacks.count, batch->samples.items, 8 * batch->samples.count};
+    *drained = (struct drained){batch->reports.items, batch->reports.count,
+                                batch->stacks.items,  8 * batch->stacks.count,
+                                batch->samples.items, 8 * batch->samples.count,
+                                batch->waits.items,   8 * batch->waits.count};
 }
 
 void output_free(struct output *output) {

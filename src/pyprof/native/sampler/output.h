@@ -9,7 +9,7 @@
 
 struct batch {
     byte_vector reports;
-    VECTOR(int64_t) stacks, samples;
+    VECTOR(int64_t) stacks, samples, waits;
 };
 
 struct output {
@@ -21,6 +21,13 @@ struct output {
 
     pthread_mutex_t lock;
     struct batch ready, drained;
+};
+
+struct wait {
+    uint64_t id, start_ns; /* id is 0 for no wait */
+    uint64_t stack;
+    enum wait_reason reason;
+    uint64_t holder, holder_stack; /* the thread that had the GIL, and where that was; 0 if not known */
 };
 
 struct text {
@@ -41,6 +48,9 @@ static inline void output_report(struct output *output, struct report report) {
 uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
                       size_t kernel_count);
 void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uint64_t stack);
+void output_wait(struct output *output, uint64_t thread, const struct wait *wait, uint64_t end_ns);
+/* No id given out so far will be used again. */
+void output_forget(struct output *output);
 /* Makes what has been written available to output_drain. */
 void output_publish(struct output *output);
 void output_drain(struct output *output, struct drained *drained);

@@ -127,7 +127,7 @@ static uint64_t flush(struct sampler *sampler) {
     uint64_t horizon_ns = now_ns() - WRITING_NS;
     news_drain(sampler);
     for (size_t i = 0; i < perf->collectors.count; i++) {
-        uint64_t left_ns = collector_sweep(perf->collectors.items[i], sampler->stopping);
+        uint64_t left_ns = collector_sweep(perf->collectors.items[i], horizon_ns, sampler->stopping);
         horizon_ns = MIN(horizon_ns, left_ns);
     }
     return horizon_ns;

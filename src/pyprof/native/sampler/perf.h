@@ -46,6 +46,7 @@ struct collector {
     pthread_t thread;
     bool pinned;
     struct python_walker *walker;
+    uint64_t swept_ns;    /* the tracker's */
     pthread_mutex_t lock; /* over `samples` and what follows */
     event_vector events;
     uint64_t throttled_ns;
@@ -70,5 +71,5 @@ void news_drain(struct sampler *sampler);
 
 /* perf_collector.c */
 void *collector_run(void *collector);
-/* For the tracker: takes what the collector has left. Returns the time of the first record it must leave. */
-uint64_t collector_sweep(struct collector *collector, bool everything);
+/* For the tracker: takes what the collector has left. Returns the time until which that is all. */
+uint64_t collector_sweep(struct collector *collector, uint64_t horizon_ns, bool everything);

@@ -72,8 +72,7 @@ static void translate(struct collector *collector, const struct perf_event_heade
         break;
     case PERF_RECORD_SWITCH:
         event.type = EVENT_SWITCH;
-        event.switched.out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
-        event.switched.preempted = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+        event.switched_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
         break;
     case PERF_RECORD_LOST:
         event = (struct event){event.time_ns, .type = EVENT_DROPPED,
@@ -100,7 +99,6 @@ static bool is_for_collector(struct collector *collector, const struct perf_even
 
 static uint64_t drain(struct collector *collector, bool may_read, bool everything) {
     uint64_t left_ns = UINT64_MAX;
-    pthread_mutex_lock(&collector->lock);
     uint64_t end = collector->samples.page ? ring_written(&collector->samples) : 0;
     for (const struct perf_event_header *record; (record = ring_peek(&collector->samples));) {
         if (collector->samples.page->data_tail >= end || (!everything && is_for_collector(collector, record))) {
@@ -112,11 +110,16 @@ static uint64_t drain(struct collector *collector, bool may_read, bool everythin
     }
     if (collector->events.count) inbox_post(&collector->sampler->inbox, collector->events.items, collector->events.count);
     collector->events.count = 0;
-    pthread_mutex_unlock(&collector->lock);
     return left_ns;
 }
 
-uint64_t collector_sweep(struct collector *collector, bool everything) { return drain(collector, false, everything); }
+/* It does not wait for the lock: the collector would have to wake it, at the target's expense. */
+uint64_t collector_sweep(struct collector *collector, uint64_t horizon_ns, bool everything) {
+    if (pthread_mutex_trylock(&collector->lock)) return collector->swept_ns;
+    uint64_t left_ns = drain(collector, false, everything);
+    pthread_mutex_unlock(&collector->lock);
+    return collector->swept_ns = MIN(left_ns, horizon_ns);
+}
 
 /* With --nonblocking it keeps off the CPU that it reads for. */
 static bool pin(int cpu, bool nonblocking) {
@@ -133,7 +136,7 @@ static bool pin(int cpu, bool nonblocking) {
 void *collector_run(void *context) {
     struct collector *collector = context;
     struct sampler *sampler = collector->sampler;
-    collector->walker = walker_new(sampler->perf->collectors.count);
+    collector->walker = walker_new(sampler, sampler->perf->collectors.count);
     collector->pinned = pin(collector->cpu, sampler->options.nonblocking);
     thread_hurry(collector->pinned);
 
@@ -143,7 +146,9 @@ void *collector_run(void *context) {
     epoll_ctl(poll, EPOLL_CTL_ADD, sampler->perf->stop_signal, &woken);
     while (poll >= 0 && roster_await_readers(&sampler->roster)) {
         epoll_wait(poll, &woken, 1, -1);
+        pthread_mutex_lock(&collector->lock);
         drain(collector, true, true);
+        pthread_mutex_unlock(&collector->lock);
     }
     close(poll);
     return NULL;

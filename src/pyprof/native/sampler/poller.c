@@ -2,11 +2,7 @@
 #include "sampler/poller.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <unistd.h>
-
-#include "base/proc.h"
 
 #define FOLLOWING_NS (5 * MS)
 /* Threads that have slept this long are looked at in turns. What one of them uses before its turn comes
@@ -22,13 +18,7 @@ void poller_new(struct sampler *sampler, bool stop_threads) {
     poller->sampler = sampler;
     poller->stop_threads = stop_threads;
     poller->last_pid_file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
-    poller->walker = walker_new(1);
-}
-
-bool schedule_read(int file, struct schedule *schedule) {
-    char text[96] = {0};
-    return pread(file, text, sizeof text - 1, 0) > 0 &&
-           sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &schedule->ran_ns, &schedule->delayed_ns, &schedule->arrivals) == 3;
+    poller->walker = walker_new(sampler, 1);
 }
 
 static void consider_sample(struct poller *poller, struct polled_thread *thread, bool on_cpu, bool slept) {
@@ -52,6 +42,8 @@ static void look_at(struct poller *poller, struct polled_thread *thread, uint64_
     if (!schedule_read(thread->schedule_file, &thread->schedule)) return census_remove(poller, thread);
     if (!thread->runnable && before.arrivals == thread->schedule.arrivals) return;
 
+    if (!thread->runnable && poller->sampler->options.all_states)
+        inbox_post_one(&poller->sampler->inbox, (struct event){now, .type = EVENT_SWITCH, .tid = thread->tid});
     proc_read(thread->tid, "status", status, sizeof status);
     if (proc_field(status, "VmRSS") < 0) return census_remove(poller, thread);
     census_refresh(poller, thread, status);

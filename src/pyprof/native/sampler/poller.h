@@ -6,6 +6,7 @@
  * belongs to the poller's thread once it has started, and to Python's before. */
 #pragma once
 
+#include "base/proc.h"
 #include "sampler/sampler.h"
 
 struct polled_process {
@@ -16,11 +17,6 @@ struct polled_process {
     uint64_t mappings;  /* a hash of them */
     uint64_t next_mappings_ns;
     bool held;          /* before its exec, and so not the target yet */
-};
-
-/* /proc/TID/schedstat */
-struct schedule {
-    uint64_t ran_ns, delayed_ns, arrivals;
 };
 
 struct polled_thread {
@@ -56,7 +52,6 @@ struct poller {
 void poller_new(struct sampler *sampler, bool stop_threads);
 /* For Python's thread. Once paused, no thread of the target is stopped. */
 void poller_pause(struct poller *poller, bool paused);
-bool schedule_read(int file, struct schedule *schedule);
 
 /* poller_census.c */
 int census_add(struct poller *poller, pid_t pid, pid_t tid);

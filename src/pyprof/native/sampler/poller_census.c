@@ -23,9 +23,7 @@ static uint64_t program_of(pid_t tid) {
 }
 
 int census_add(struct poller *poller, pid_t pid, pid_t tid) {
-    char name[64];
-    snprintf(name, sizeof name, "task/%d/schedstat", tid);
-    int file = proc_open(pid, name);
+    int file = thread_open(pid, tid, "schedstat");
     if (file < 0) return errno == ENOENT ? ESRCH : errno;
     struct polled_process *process = table_find(&poller->processes, pid, 0);
     if (!process) {

@@ -35,7 +35,7 @@ struct sampler {
     struct poller *poller;
     struct tracker *tracker;
     bool follows_all; /* every process, not one tree */
-    atomic_bool stopping;
+    atomic_bool stopping, should_forget;
 };
 
 /* Posts an event about a process or a mapping, which the roster sees at once. */
@@ -60,5 +60,5 @@ void capture(struct python_walker *walker, const struct subject *subject, pid_t 
 void capture_running(struct python_walker *walker, const struct subject *subject, pid_t tid, struct sample *sample);
 /* Copies more of the stack, up to `size` in all. */
 void capture_stack(pid_t tid, struct sample *sample, size_t size);
-struct python_walker *walker_new(size_t how_many_walkers);
+struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_walkers);
 void walker_free(struct python_walker *walker);

@@ -71,28 +71,43 @@ static bool build_stack(struct tracker *tracker, const struct thread *thread, co
     return merge(&halves, &tracker->stack);
 }
 
+uint64_t sample_stack(struct tracker *tracker, struct thread *thread, const struct sample *sample, enum drop *why) {
+    const struct process *process = thread->process;
+    mixed_stack *stack = &tracker->stack;
+    if (!(tracker->sampler->options.stacks & STACKS_USER)) {
+        stack->count = 0;
+        if (!sample->kernel.count) PUSH(stack, (struct mixed_frame){.marker = MARKER_USER});
+    } else if (!build_stack(tracker, thread, sample, why)) {
+        return 0;
+    }
+    if (sample->collecting) {
+        RESERVE(stack, stack->count + 1);
+        memmove(stack->items + 1, stack->items, stack->count++ * sizeof *stack->items);
+        stack->items[0] = (struct mixed_frame){.marker = MARKER_COLLECTING};
+    }
+    if (sample->python_state) thread->python_state = sample->python_state;
+    return thread->last_stack = output_stack(&tracker->sampler->output, process->pid, process->space_serial, stack,
+                                             sample->kernel.items, sample->kernel.count);
+}
+
+bool is_for_py_spy(struct tracker *tracker, const struct process *process) {
+    if (process->python != PYTHON_FOREIGN) return false;
+    struct subject subject = roster_get(&tracker->sampler->roster, process->pid);
+    return is_left_to_py_spy(&subject);
+}
+
 void sample_record(struct tracker *tracker, const struct event *event) {
     struct sampler *sampler = tracker->sampler;
     const struct sample *sample = event->sample;
     struct thread *thread = tree_thread(tracker, event);
     enum drop why = thread ? DROP_OVERFLOW : DROP_LATE;
     if (!thread || sampler->output.backed_up) return dropped_add(tracker, event->pid, why, sample->weight);
-    if (!sample->weight || is_duplicate(thread, sample)) return;
-    struct process *process = thread->process;
-    if (process->python == PYTHON_FOREIGN) {
-        struct subject subject = roster_get(&sampler->roster, process->pid);
-        if (is_left_to_py_spy(&subject)) return;
-    }
-    if (sample->reading == READ_RUNNING && !sampler->options.nonblocking) tree_trouble(tracker, process, TROUBLE_READ_RUNNING, 0);
+    if (!sample->weight || is_duplicate(thread, sample) || is_for_py_spy(tracker, thread->process)) return;
+    if (sample->reading == READ_RUNNING && !sampler->options.nonblocking)
+        tree_trouble(tracker, thread->process, TROUBLE_READ_RUNNING, 0);
 
-    if (!(sampler->options.stacks & STACKS_USER)) {
-        tracker->stack.count = 0;
-        if (!sample->kernel.count) PUSH(&tracker->stack, (struct mixed_frame){.marker = MARKER_USER});
-    } else if (!build_stack(tracker, thread, sample, &why)) {
-        return dropped_add(tracker, event->pid, why, sample->weight);
-    }
+    uint64_t stack = sample_stack(tracker, thread, sample, &why);
+    if (!stack) return dropped_add(tracker, event->pid, why, sample->weight);
     uint64_t serial = tree_thread_serial(tracker, thread);
-    uint64_t stack = output_stack(&sampler->output, process->pid, process->space_serial, &tracker->stack,
-                                  sample->kernel.items, sample->kernel.count);
     for (uint32_t i = 0; i < sample->weight; i++) output_sample(&sampler->output, sample->taken_ns, serial, stack);
 }

@@ -4,13 +4,14 @@
 #define ROUND_NS (10 * MS)
 /* While a process grows it is looked at more often, in case it exits at its peak. */
 #define GROWING_NS (1 * MS)
+#define SHORTEST_ROUND_NS (250 * US)
 #define DROPS_REPORTED_NS (250 * MS)
 
 static void take_switch(struct tracker *tracker, const struct event *event) {
     struct thread *thread = table_find(&tracker->threads, event->tid, 0);
     if (!thread) return;
-    *(event->switched.out ? &thread->out_ns : &thread->in_ns) = event->time_ns;
-    thread->preempted = event->switched.preempted;
+    *(event->switched_out ? &thread->out_ns : &thread->in_ns) = event->time_ns;
+    waits_wake(tracker, thread);
 }
 
 static void take_events(struct tracker *tracker, uint64_t horizon_ns) {
@@ -35,24 +36,35 @@ static void report_drops(struct tracker *tracker) {
     FOR_EACH(struct process, process, &tracker->processes) dropped_report(tracker, process->pid, process->dropped);
 }
 
+static uint64_t round_length_ns(const struct options *options) {
+    uint64_t wanted_ns = options->all_states ? options->interval_ns : MAX(20 * options->interval_ns, MS);
+    return MAX(MIN(wanted_ns, ROUND_NS), SHORTEST_ROUND_NS);
+}
+
 static void *run(void *context) {
     struct tracker *tracker = context;
     struct sampler *sampler = tracker->sampler;
-    uint64_t round_ns = MAX(MIN(ROUND_NS, 20 * sampler->options.interval_ns), MS), drops_due_ns = 0;
+    uint64_t round_ns = round_length_ns(&sampler->options), next_ns = 0, drops_due_ns = 0, vitals_due_ns = 0;
     thread_hurry(false);
     for (bool last = false; !last;) {
         last = sampler->stopping;
-        uint64_t began_ns = now_ns(), horizon_ns = sampler->trigger->flush(sampler);
+        uint64_t now = now_ns(), horizon_ns = sampler->trigger->flush(sampler);
         take_events(tracker, last ? UINT64_MAX : horizon_ns);
-        if (last || began_ns >= drops_due_ns) {
-            report_drops(tracker);
-            drops_due_ns = began_ns + DROPS_REPORTED_NS;
+        if (atomic_exchange(&sampler->should_forget, false)) {
+            waits_restart(tracker);
+            output_forget(&sampler->output);
         }
+        if (sampler->options.all_states) waits_tick(tracker, last);
+        if (last || now >= drops_due_ns) {
+            report_drops(tracker);
+            drops_due_ns = now + DROPS_REPORTED_NS;
+        }
+        if (now >= vitals_due_ns) vitals_due_ns = now + (vitals_poll(tracker) ? GROWING_NS : ROUND_NS - GROWING_NS);
         tree_settle(tracker, horizon_ns, last);
         output_publish(&sampler->output);
-        while (!last && vitals_poll(tracker) && now_ns() + 2 * GROWING_NS < began_ns + round_ns)
-            sampler->trigger->idle(sampler, now_ns() + GROWING_NS);
-        if (!last) sampler->trigger->idle(sampler, began_ns + round_ns);
+        if (now >= next_ns) next_ns = (now - next_ns < round_ns ? next_ns : now) + round_ns;
+        bool is_growing = vitals_due_ns <= now + GROWING_NS && round_ns > 2 * GROWING_NS;
+        if (!last) sampler->trigger->idle(sampler, is_growing ? MIN(next_ns, vitals_due_ns) : next_ns);
     }
     return NULL;
 }
@@ -60,6 +72,7 @@ static void *run(void *context) {
 int tracker_start(struct sampler *sampler) {
     struct tracker *tracker = sampler->tracker = NEW(struct tracker);
     tracker->sampler = sampler;
+    tracker->walker = walker_new(sampler, 1);
     /* The processes that were found first, so that their CPU time counts from here. */
     take_events(tracker, UINT64_MAX);
     output_publish(&sampler->output);
@@ -76,6 +89,8 @@ void tracker_free(struct tracker *tracker) {
     table_clear(&tracker->processes, free);
     table_clear(&tracker->threads, free);
     unwinder_free(&tracker->unwinder);
+    walker_free(tracker->walker);
+    free(tracker->active.items);
     free(tracker->events.items);
     free(tracker->emptied.items);
     free(tracker->stack.items);

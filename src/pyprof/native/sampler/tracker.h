@@ -2,6 +2,7 @@
  * thread, and unwinds samples. All that is declared here is its alone, so nothing is locked. */
 #pragma once
 
+#include "base/proc.h"
 #include "sampler/sampler.h"
 
 struct process {
@@ -25,6 +26,16 @@ struct process {
     bool growing;
 };
 
+/* What waits.c keeps of a thread. */
+struct watch {
+    bool active;                  /* it is looked at on every tick */
+    int schedule_file, call_file; /* open while it is */
+    struct schedule schedule;
+    uint64_t delay_ns; /* runnable time that is not written yet */
+    struct wait wait;
+    uint64_t written_id;
+};
+
 struct thread {
     pid_t tid;
     struct process *process;
@@ -32,7 +43,8 @@ struct thread {
     uint64_t serial; /* 0 until it is reported */
     char name[NAME_BYTES];
     uint64_t in_ns, out_ns; /* its last context switches */
-    bool preempted;
+    uint64_t last_stack, python_state;
+    struct watch watch;
     struct table sources; /* cpu to the one perf event whose samples count */
 };
 
@@ -47,6 +59,11 @@ struct tracker {
     size_t next_vitals;
     struct unwinder unwinder;
     mixed_stack stack;
+
+    /* waits.c */
+    VECTOR(pid_t) active;
+    struct python_walker *walker;
+    uint64_t last_wait, waits_due_ns;
 };
 
 /* tracker.c */
@@ -75,5 +92,24 @@ void vitals_report(struct tracker *tracker, const struct process *process, uint6
 
 /* samples.c */
 void sample_record(struct tracker *tracker, const struct event *event);
+/* Unwinds a sample and returns its stack's id; or 0, and why. */
+uint64_t sample_stack(struct tracker *tracker, struct thread *thread, const struct sample *sample, enum drop *why);
+bool is_for_py_spy(struct tracker *tracker, const struct process *process);
 void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count);
 void dropped_report(struct tracker *tracker, pid_t pid, uint64_t *counts);
+
+/* waits.c */
+void waits_tick(struct tracker *tracker, bool last);
+/* A thread is new, or has run. */
+void waits_wake(struct tracker *tracker, struct thread *thread);
+void waits_leave(struct tracker *tracker, struct thread *thread, uint64_t time_ns);
+/* Ends every wait, so that each is read again. */
+void waits_restart(struct tracker *tracker);
+
+/* wait_reasons.c */
+struct blocked_call {
+    long number; /* -1 for none */
+    uint64_t arguments[6];
+};
+
+enum wait_reason reason_of(pid_t tid, const struct blocked_call *call, uint64_t gil);

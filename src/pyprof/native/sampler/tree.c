@@ -37,6 +37,7 @@ void tree_trouble(struct tracker *tracker, struct process *process, enum trouble
 
 static void remove_thread(struct tracker *tracker, struct thread *thread, uint64_t time_ns) {
     struct process *process = thread->process;
+    waits_leave(tracker, thread, time_ns);
     if (thread->serial)
         output_report(&tracker->sampler->output, (struct report){REPORT_THREAD_END, process->pid, .numbers = {thread->serial}});
     if ((*thread->link = thread->next)) thread->next->link = thread->link;
@@ -58,6 +59,7 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
     memcpy(thread->name, process->name, NAME_BYTES);
     process->threads = thread;
     process->emptied_ns = 0;
+    waits_wake(tracker, thread);
     return thread;
 }
 

@@ -117,6 +117,24 @@ static bool should_search(struct python_thread *thread, pid_t tid, bool found_fr
     return python_has_subinterpreters(&thread->states[0].runtime, tid);
 }
 
+uint64_t python_gil(const struct python_state *state, pid_t tid) {
+    const struct python_layout *layout = state->runtime.layout;
+    if (!state->address) return 0;
+    if (layout->runtime_gil) return state->runtime.address + layout->runtime_gil;
+    return remote_word(tid, remote_word(tid, state->address + layout->thread_interpreter) + layout->interpreter_gil);
+}
+
+/* The flag is the interpreter's. The thread that set it is the one with the GIL, if there is a GIL. */
+static bool is_collecting(struct python_walker *walker) {
+    const struct python_layout *layout = walker->state.runtime.layout;
+    const uint8_t *bytes = memory_at(&walker->memory, walker->state.address + layout->thread_interpreter, 8);
+    if (!bytes || !(bytes = memory_at(&walker->memory, load64(bytes) + layout->interpreter_collecting, 4)) || !load32(bytes))
+        return false;
+    uint8_t gil[GIL_LOCKED + 4];
+    return remote_read(walker->memory.tid, python_gil(&walker->state, walker->memory.tid), gil, sizeof gil) &&
+           (load32(gil + GIL_LOCKED) != 1 || load64(gil + GIL_HOLDER) == walker->state.address);
+}
+
 enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
                                const struct window *stack, struct transfer *also) {
     if (walker->codes.count > walker->max_cached || walker->code_bytes > CACHED_BYTES_PER_ENTRY * walker->max_cached)
@@ -128,6 +146,7 @@ enum python_result python_walk(struct python_walker *walker, const struct python
         python_find_states(walker, process, tid, thread);
         result = walk_states(walker, process->serial, thread, stack);
     }
+    walker->collecting = walker->asks_about_gc && walker->state.address && is_collecting(walker);
     thread->forecast = walker->memory.used;
     return result;
 }

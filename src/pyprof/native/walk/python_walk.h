@@ -44,8 +44,10 @@ enum python_result { WALK_WHOLE, WALK_TOO_DEEP, WALK_FAILED };
 
 struct python_walker {
     size_t max_cached; /* entries in each table */
+    bool asks_about_gc;
     VECTOR(struct python_frame) frames; /* the result, innermost first; the codes are borrowed */
     struct python_state state;          /* the thread state of the innermost frame */
+    bool collecting;                    /* whether the thread is collecting garbage, if that was asked */
 
     struct table threads;   /* (serial, tid) to struct python_thread */
     struct table sightings; /* (serial, inner tid) to a thread state seen during a search */
@@ -63,6 +65,8 @@ struct python_walker {
  * read in the same system call as the frames. */
 enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
                                const struct window *stack, struct transfer *also);
+/* The address of the GIL that a thread state's interpreter uses, or 0. */
+uint64_t python_gil(const struct python_state *state, pid_t tid);
 void python_walker_free(struct python_walker *walker);
 
 /* python_threads.c: which thread states belong to a thread. */

@@ -1,0 +1,87 @@
+"""The SQL that keeps a recorder's file to a stretch of time, so that it stays the same size for ever."""
+
+import json
+import sqlite3
+from collections.abc import Iterable
+
+from pyprof.bundle.model import ACTIVITY_COUNTERS
+
+_NONE_KEPT = 2**62
+
+_CUT = (
+    "UPDATE recording SET start_ns = max(start_ns, :start)",
+    "DELETE FROM samples WHERE time_ns < :start OR time_ns > :end",
+    "DELETE FROM dropped WHERE time_ns < :start",
+    "DELETE FROM activity WHERE time_ns < :start",
+    "DELETE FROM waits WHERE end_ns <= :start OR start_ns >= :end",
+    "UPDATE waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
+    "WHERE start_ns < :start OR end_ns > :end",
+)
+
+# Odd ids are the writer's own, and it has forgotten them all.
+_SWEEP = (
+    """WITH RECURSIVE used(id) AS (
+           SELECT stack FROM samples UNION SELECT stack FROM waits
+           UNION SELECT holder_stack FROM waits WHERE holder_stack IS NOT NULL
+           UNION SELECT id FROM stacks WHERE id > :stack AND id % 2 = 0
+           UNION SELECT parent FROM stacks JOIN used USING (id))
+       DELETE FROM stacks WHERE id NOT IN used""",
+    "DELETE FROM locations WHERE (id <= :location OR id % 2) AND id NOT IN (SELECT location FROM stacks)",
+    "DELETE FROM functions WHERE id NOT IN (SELECT function FROM locations)",
+    "DELETE FROM images WHERE id NOT IN (SELECT image FROM functions WHERE image IS NOT NULL)",
+    """DELETE FROM sources WHERE (file, line) NOT IN (
+           SELECT file, line FROM locations JOIN functions ON functions.id = function
+           WHERE file IS NOT NULL AND line IS NOT NULL)""",
+    "DELETE FROM files WHERE id NOT IN (SELECT file FROM functions WHERE file IS NOT NULL)",
+    """DELETE FROM threads WHERE id NOT IN (
+           SELECT value FROM json_each(:threads) UNION SELECT thread FROM samples
+           UNION SELECT thread FROM waits
+           UNION SELECT holder_thread FROM waits WHERE holder_thread IS NOT NULL)""",
+    """DELETE FROM processes WHERE id > 0 AND end_ns < (SELECT start_ns FROM recording) - :linger
+       AND id NOT IN (
+           SELECT process FROM threads UNION SELECT process FROM activity
+           UNION SELECT process FROM dropped WHERE process IS NOT NULL
+           UNION SELECT parent FROM processes WHERE parent IS NOT NULL)""",
+    "DELETE FROM warnings WHERE process NOT IN (SELECT id FROM processes)",
+)
+_LINGER_NS = 10 * 10**9
+"""Rows about a process can still be written for a few seconds after its end."""
+
+
+def cut(db: sqlite3.Connection, start_ns: int, end_ns: int) -> None:
+    for statement in _CUT:
+        db.execute(statement, {"start": start_ns, "end": end_ns})
+
+
+def sweep(
+    db: sqlite3.Connection,
+    last_location: int,
+    last_stack: int,
+    live_threads: Iterable[int],
+    linger_ns: int = _LINGER_NS,
+) -> None:
+    threads = json.dumps(list(live_threads))
+    values = {"location": last_location, "stack": last_stack, "threads": threads, "linger": linger_ns}
+    for statement in _SWEEP:
+        db.execute(statement, values)
+
+
+def conclude(db: sqlite3.Connection) -> None:
+    """Leaves nothing of the time before the window: no names, and no totals that reach back there."""
+    sweep(db, _NONE_KEPT, _NONE_KEPT, (), linger_ns=0)
+    [(start_ns,)] = db.execute("SELECT start_ns FROM recording")
+    older = "SELECT id FROM processes WHERE start_ns < ?"
+    firsts = ", ".join(f"min({column})" for column in ACTIVITY_COUNTERS)
+    rebased = ", ".join(f"{column} = {column} - ?" for column in ACTIVITY_COUNTERS)
+    bases = db.execute(
+        f"SELECT {firsts}, process FROM activity WHERE process IN ({older}) GROUP BY process", (start_ns,)
+    )
+    db.execute("CREATE INDEX by_process ON activity (process)")
+    db.executemany(f"UPDATE activity SET {rebased} WHERE process = ?", bases.fetchall())
+    db.execute(
+        "UPDATE processes SET (cpu_ns, peak_rss_bytes) = "
+        "(SELECT max(user_ns + system_ns), max(rss_bytes) FROM activity WHERE process = processes.id) "
+        "WHERE start_ns < ?",
+        (start_ns,),
+    )
+    db.execute("DROP INDEX by_process")

@@ -1,0 +1,139 @@
+"""The section for -allthreadstates: what threads waited for, and where."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from pyprof.analysis import usage, waiting
+from pyprof.analysis.profile import Profiles
+from pyprof.bundle.contents import Waited
+from pyprof.bundle.model import Frame, Process, Reason
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary import code_names, layout
+from pyprof.formats.summary.hot_tables import worth_a_row
+from pyprof.formats.units import counted, duration, share
+from pyprof.text import printable
+
+_WAITS, _HOLDERS = 6, 3
+
+_REASONS = {
+    Reason.GIL: "the GIL",
+    Reason.LOCK: "a lock",
+    Reason.SLEEP: "sleep",
+    Reason.FILE: "file I/O",
+    Reason.NETWORK: "the network",
+    Reason.PIPE: "a pipe",
+    Reason.TERMINAL: "the terminal",
+    Reason.CHILD: "a child",
+    Reason.RUNNABLE: "a free CPU",
+    Reason.STOPPED: "SIGCONT",
+    Reason.OTHER: "something else",
+    Reason.UNKNOWN: "not known",
+}
+
+
+class ThreadStates:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    def lines(self, process: Process) -> list[str]:
+        waits = self._bundle.waits[process.id]
+        running_ns = self._running_ns(process)
+        total_ns = running_ns + sum(waited.time_ns for waited in waits)
+        if not total_ns:
+            return ["THREAD STATES  none seen"]
+        threads = {thread.tid for thread in self._bundle.threads if thread.process == process.id}
+        lines = [f"THREAD STATES  {duration(total_ns)} of wall time in {counted(len(threads), 'thread')}"]
+        lines += layout.wrapped(_split(running_ns, waits))
+        if collecting_ns := self._collecting.time_ns(process):
+            lines += layout.wrapped(
+                f"Garbage collection took {duration(collecting_ns)}, {share(collecting_ns, running_ns)} "
+                "of the running time."
+            )
+        if longest := self._longest(waits, _WAITS, total_ns):
+            lines += [
+                "",
+                *layout.table(">><<<", [("Wall", "Time", "Waits for", "Function", "Where"), *longest]),
+            ]
+        if holders := self._holders(waits, total_ns):
+            lines += ["", f"{layout.INDENT}Who held the GIL meanwhile, by that thread's last stack"]
+            lines += layout.table(">><<<", holders)
+        return lines
+
+    def headline(self) -> list[str]:
+        waits = [waited for each in self._bundle.waits.values() for waited in each]
+        running_ns = sum(map(self._running_ns, self._bundle.processes))
+        total_ns = running_ns + sum(waited.time_ns for waited in waits)
+        if not waits:
+            return []
+        lines = layout.wrapped(f"{duration(total_ns)} of wall time: {_split(running_ns, waits)}", "")
+        for _, time, reason, function, where in self._longest(waits, 1, 0):
+            lines.append(layout.clipped(f"Longest wait: {time} for {reason} in {function} {where}"))
+        return lines
+
+    @cached_property
+    def _blame(self) -> waiting.Blame:
+        return waiting.Blame(Profiles(self._bundle).call_tree(), code_names.is_library)
+
+    @cached_property
+    def _collecting(self) -> waiting.Collecting:
+        return waiting.Collecting(self._bundle)
+
+    def _running_ns(self, process: Process) -> int:
+        samples = usage.samples(self._bundle, process) + usage.dropped(self._bundle, process).total()
+        return samples * self._bundle.recording.interval_ns
+
+    def _longest(self, waits: Sequence[Waited], most: int, total_ns: int) -> list[tuple[str, ...]]:
+        """The longest for each reason comes first, so that a crowd of idle threads hides no other."""
+        time_ns: Counter[tuple[Reason, Frame]] = Counter()
+        for waited in waits:
+            time_ns[waited.reason, self._blame.frame(waited.stack)] += waited.time_ns
+        lived_ns = min(self._bundle.recording.duration_ns, total_ns)
+        ranked = [key for key, value in time_ns.most_common() if worth_a_row(value, lived_ns or value)]
+        firsts = {key[0]: key for key in reversed(ranked)}.values()
+        chosen = sorted(ranked, key=lambda key: key not in firsts)[:most]
+        return [
+            (
+                share(time_ns[key], total_ns or time_ns[key]),
+                duration(time_ns[key]),
+                _REASONS[key[0]],
+                *_named(key[1]),
+            )
+            for key in ranked
+            if key in chosen
+        ]
+
+    def _holders(self, waits: Sequence[Waited], total_ns: int) -> list[tuple[str, ...]]:
+        names = {thread.id: f"{thread.name} (tid {thread.tid})" for thread in self._bundle.threads}
+        time_ns: Counter[tuple[str, ...]] = Counter()
+        for waited in waits:
+            if waited.reason is Reason.GIL:
+                where = (
+                    _named(self._blame.frame(waited.holder_stack))
+                    if waited.holder_stack
+                    else ("not known", "")
+                )
+                time_ns[*where, names.get(waited.holder_thread or 0, "")] += waited.time_ns
+        if not worth_a_row(time_ns.total(), min(self._bundle.recording.duration_ns, total_ns)):
+            return []
+        return [
+            (share(value, time_ns.total()), duration(value), *key)
+            for key, value in time_ns.most_common(_HOLDERS)
+        ]
+
+
+def _split(running_ns: int, waits: Sequence[Waited]) -> str:
+    reasons = waiting.by_reason(waits)
+    total_ns = running_ns + reasons.total()
+    parts = ", ".join(
+        f"{_REASONS[reason]} {share(value, total_ns)}" for reason, value in reasons.most_common()
+    )
+    return f"running {share(running_ns, total_ns)}" + (f"; waiting for {parts}" if parts else "")
+
+
+def _named(frame: Frame) -> tuple[str, str]:
+    function, line = frame
+    where = (
+        code_names.line_place(function.file, line) if function.file and line else code_names.place(function)
+    )
+    return printable(function.name), where

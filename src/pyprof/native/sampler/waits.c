@@ -1,0 +1,165 @@
+/* -allthreadstates: where threads wait, and for what. The tracker's thread, at each interval.
+ *
+ * A sleeping thread is never stopped or woken: /proc gives its stack pointer and pc, and its stack cannot
+ * change. It is read once per sleep. After a while it is not even looked at, until a context switch is
+ * reported. Time spent runnable with no CPU is not sampled: the kernel adds it up exactly. */
+#include <errno.h>
+#include <unistd.h>
+
+#include "sampler/tracker.h"
+
+/* Reports of context switches come a moment late, which matters only to short waits. */
+#define DORMANT_AFTER_NS (20 * MS)
+#define WRITTEN_EVERY_NS (400 * MS)
+#define FIRST_STACK_BYTES (32u << 10)
+
+static void write_wait(struct tracker *tracker, struct thread *thread, const struct wait *wait, uint64_t end_ns) {
+    if (tracker->sampler->output.backed_up && wait->id != thread->watch.written_id) {
+        dropped_add(tracker, thread->process->pid, DROP_OVERFLOW, 1);
+    } else {
+        output_wait(&tracker->sampler->output, tree_thread_serial(tracker, thread), wait, MAX(end_ns, wait->start_ns));
+        if (wait == &thread->watch.wait) thread->watch.written_id = wait->id;
+    }
+}
+
+static void end_wait(struct tracker *tracker, struct thread *thread, uint64_t end_ns) {
+    if (thread->watch.wait.id) write_wait(tracker, thread, &thread->watch.wait, end_ns);
+    thread->watch.wait.id = 0;
+}
+
+static void close_files(struct watch *watch) {
+    if (watch->schedule_file > 0) close(watch->schedule_file);
+    if (watch->call_file > 0) close(watch->call_file);
+    watch->schedule_file = watch->call_file = 0;
+}
+
+static bool open_files(struct thread *thread) {
+    struct watch *watch = &thread->watch;
+    if (watch->schedule_file <= 0) watch->schedule_file = thread_open(thread->process->pid, thread->tid, "schedstat");
+    if (watch->call_file <= 0) watch->call_file = thread_open(thread->process->pid, thread->tid, "syscall");
+    return watch->schedule_file > 0 && watch->call_file > 0;
+}
+
+void waits_wake(struct tracker *tracker, struct thread *thread) {
+    if (!tracker->sampler->options.all_states || thread->watch.active) return;
+    thread->watch.active = true;
+    PUSH(&tracker->active, thread->tid);
+}
+
+void waits_leave(struct tracker *tracker, struct thread *thread, uint64_t time_ns) {
+    end_wait(tracker, thread, time_ns);
+    close_files(&thread->watch);
+}
+
+/* See /proc/PID/syscall in proc(5). False if the thread is running or runnable. */
+static bool read_call(int file, struct blocked_call *call, struct registers *registers) {
+    char text[256] = {0}, *at = text;
+    uint64_t numbers[8];
+    size_t count = 0;
+    if (pread(file, text, sizeof text - 1, 0) <= 0 || text[0] == 'r') return false;
+    *call = (struct blocked_call){.number = strtol(at, &at, 10)};
+    while (count < COUNT_OF(numbers) && *at == ' ') numbers[count++] = strtoull(at, &at, 16);
+    if (count < 2 || !numbers[count - 1]) return false;
+    if (count == COUNT_OF(numbers)) memcpy(call->arguments, numbers, sizeof call->arguments);
+    register_set(registers, REGISTER_SP, numbers[count - 2]);
+    registers->pc = numbers[count - 1];
+    return true;
+}
+
+static void note_gil_holder(struct tracker *tracker, struct thread *thread, uint64_t gil, struct wait *wait) {
+    uint64_t state = remote_word(thread->tid, gil + GIL_HOLDER);
+    for (struct thread *holder = thread->process->threads; state && holder; holder = holder->next) {
+        if (holder == thread || holder->python_state != state) continue;
+        wait->holder = tree_thread_serial(tracker, holder);
+        wait->holder_stack = holder->last_stack;
+        return;
+    }
+}
+
+static uint64_t unread_stack(struct tracker *tracker, const struct thread *thread) {
+    mixed_stack stack = {&(struct mixed_frame){.marker = MARKER_UNREAD}, 1, 1};
+    return output_stack(&tracker->sampler->output, thread->process->pid, 0, &stack, NULL, 0);
+}
+
+static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t tick_ns) {
+    struct watch *watch = &thread->watch;
+    struct blocked_call call;
+    struct sample sample = {.has_registers = true, .reading = READ_STOPPED};
+    if (!read_call(watch->call_file, &call, &sample.registers)) return;
+
+    struct subject subject = roster_get(&tracker->sampler->roster, thread->process->pid);
+    capture_stack(thread->tid, &sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
+    if (subject.python.count) capture(tracker->walker, &subject, thread->tid, &sample);
+    uint64_t gil = subject.python.count ? python_gil(&tracker->walker->state, thread->tid) : 0;
+    struct wait wait = {++tracker->last_wait, tick_ns, .reason = reason_of(thread->tid, &call, gil)};
+    if (wait.reason == WAIT_GIL) note_gil_holder(tracker, thread, gil, &wait);
+
+    struct schedule after;
+    enum drop why;
+    bool stood_still = schedule_read(watch->schedule_file, &after) && after.arrivals == watch->schedule.arrivals;
+    sample.collecting = false;
+    wait.stack = stood_still ? sample_stack(tracker, thread, &sample, &why) : 0;
+    if (!wait.stack) wait.stack = unread_stack(tracker, thread);
+    watch->wait = wait;
+    sample_clear(&sample);
+}
+
+/* The stack is that of its last sample or wait: a thread with no CPU shows no registers. */
+static void count_delay(struct tracker *tracker, struct thread *thread, uint64_t delay_ns, uint64_t tick_ns) {
+    struct watch *watch = &thread->watch;
+    if ((watch->delay_ns += delay_ns) < tracker->sampler->options.interval_ns) return;
+    struct wait wait = {++tracker->last_wait, tick_ns - watch->delay_ns, .reason = WAIT_RUNNABLE,
+                        .stack = thread->last_stack ? thread->last_stack : unread_stack(tracker, thread)};
+    write_wait(tracker, thread, &wait, tick_ns);
+    watch->delay_ns = 0;
+}
+
+/* Returns whether to look again at the next tick. */
+static bool look_at(struct tracker *tracker, struct thread *thread, uint64_t tick_ns) {
+    struct watch *watch = &thread->watch;
+    struct schedule before = watch->schedule;
+    if (!thread->process->space.count) return true; /* it is held before exec, or just past one */
+    if (is_for_py_spy(tracker, thread->process) || !open_files(thread) ||
+        !schedule_read(watch->schedule_file, &watch->schedule)) {
+        if (errno == EMFILE) tree_trouble(tracker, thread->process, TROUBLE_CANNOT_WATCH, errno);
+        end_wait(tracker, thread, tick_ns);
+        return false;
+    }
+    if (watch->wait.id && watch->schedule.arrivals == before.arrivals)
+        return tick_ns - watch->wait.start_ns < DORMANT_AFTER_NS;
+
+    uint64_t delay_ns = before.arrivals ? watch->schedule.delayed_ns - before.delayed_ns : 0;
+    end_wait(tracker, thread, tick_ns - delay_ns);
+    count_delay(tracker, thread, delay_ns, tick_ns);
+    begin_wait(tracker, thread, tick_ns);
+    return true;
+}
+
+void waits_tick(struct tracker *tracker, bool last) {
+    uint64_t tick_ns = now_ns();
+    size_t kept = 0;
+    for (size_t i = 0; i < tracker->active.count && !last; i++) {
+        struct thread *thread = table_find(&tracker->threads, tracker->active.items[i], 0);
+        if (!thread || !thread->watch.active) continue;
+        errno = 0;
+        if ((thread->watch.active = look_at(tracker, thread, tick_ns))) tracker->active.items[kept++] = thread->tid;
+        else close_files(&thread->watch);
+    }
+    tracker->active.count = kept;
+    if (!last && tick_ns < tracker->waits_due_ns) return;
+    /* A wait that goes on is written again under the same id, so that a killed recording has it too. */
+    tracker->waits_due_ns = tick_ns + WRITTEN_EVERY_NS;
+    FOR_EACH(struct thread, thread, &tracker->threads) {
+        if (last) waits_leave(tracker, thread, tick_ns);
+        else if (thread->watch.wait.id) write_wait(tracker, thread, &thread->watch.wait, tick_ns);
+    }
+}
+
+void waits_restart(struct tracker *tracker) {
+    uint64_t now = now_ns();
+    FOR_EACH(struct thread, thread, &tracker->threads) {
+        end_wait(tracker, thread, now);
+        thread->last_stack = 0;
+        waits_wake(tracker, thread);
+    }
+}
