@@ -1,0 +1,65 @@
+"""A call-heavy Python thread that measures what is taken from it, and writes its findings as JSON.
+
+usage: busy_thread.py FILE SECONDS SLEEPING_THREADS
+
+One turn takes about a microsecond, so a gap of five between two turns is time in which the thread did not
+run. `left` and `right` never call into each other: a stack that has both never existed.
+"""
+
+import json
+import sys
+import threading
+import time
+
+LOST_AFTER_NS = 5000
+DEPTH = 25
+
+
+def left_leaf():
+    return sum(range(8))
+
+
+def left_middle():
+    return left_leaf()
+
+
+def left():
+    return left_middle()
+
+
+def right_leaf():
+    return sum(range(8))
+
+
+def right_middle():
+    return right_leaf()
+
+
+def right():
+    return right_middle()
+
+
+def work(depth, length_ns):
+    if depth:
+        return work(depth - 1, length_ns)
+    now = time.perf_counter_ns
+    turns = lost_ns = 0
+    start_ns = previous_ns = now()
+    while previous_ns - start_ns < length_ns:
+        left()
+        right()
+        turns += 1
+        gap_ns = now() - previous_ns
+        previous_ns += gap_ns
+        if gap_ns > LOST_AFTER_NS:
+            lost_ns += gap_ns
+    return {"lost": lost_ns / length_ns, "turns": turns}
+
+
+if __name__ == "__main__":
+    for _ in range(int(sys.argv[3])):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+    time.sleep(0.3)  # A profiler that attaches needs a moment.
+    findings = work(DEPTH, float(sys.argv[2]) * 1e9)
+    with open(sys.argv[1], "w") as file:
+        json.dump({**findings, "cpu_seconds": time.process_time(), "end": time.monotonic()}, file)

@@ -1,0 +1,69 @@
+"""pyprof works where users install it: away from the checkout, and without the tools that built it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROJECT = Path(__file__).parent.parent
+CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def run(*command, **options):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, env=CLEAN, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def repository(tmp_path):
+    """The project's files as they are now, without anything that was built, in a repository of their own."""
+    if not shutil.which("git"):
+        pytest.skip("this machine has no git")
+    copy = tmp_path / "repository"
+    shutil.copytree(PROJECT, copy, ignore=shutil.ignore_patterns(".venv", ".git", "build", "*_cache"))
+    run("git", "init", "--quiet", cwd=copy)
+    run("git", "add", "--all", cwd=copy)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-qm", "copy", cwd=copy)
+    run("git", "clean", "-dfxq", cwd=copy)
+    return copy
+
+
+def wheel_from_sdist(repository):
+    run(sys.executable, "-m", "build", "--outdir", "dist", repository)
+    [wheel] = Path("dist").glob("*.whl")
+    return wheel.absolute()
+
+
+def git_url(repository):
+    return f"git+{repository.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel_from_sdist, git_url])
+def test_an_installed_copy_profiles_the_example(repository, source):
+    tools = Path("an environment").absolute() / "bin"
+    run(sys.executable, "-m", "venv", "--without-pip", tools.parent)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        tools / "python",
+        "install",
+        "--no-compile",
+        source(repository),
+    )
+    example = shutil.copy(repository / "examples" / "concordance.py", ".")
+    shutil.rmtree(repository)
+
+    assert "distinct words" in run(tools / "pyprof", "-o", "example", sys.executable, example)
+
+    [process] = json.loads(run(tools / "pyprof", "export", "example.dtps", "--format", "json"))["processes"]
+    assert process["sampler"] == "native"
+    assert "if word not in seen:" in run(tools / "pyprof", "--summary=0")
