@@ -39,11 +39,11 @@ static const struct published {
 static bool is_sane(const struct python_layout *layout) {
     uint32_t in_frame = MAX(MAX(layout->frame_previous, layout->frame_code), layout->frame_instruction);
     uint32_t in_thread = MAX(MAX(layout->thread_next, layout->thread_interpreter), layout->thread_frame);
-    uint32_t in_code = MAX(MAX(layout->code_file, layout->code_name), MAX(layout->code_first_line, layout->code_copies));
+    uint32_t in_code = MAX(MAX(layout->code_file, layout->code_name), layout->code_first_line);
     return layout->frame_size <= 256 && in_frame + 8 <= layout->frame_size &&
            layout->frame_owner < layout->frame_size && layout->frame_copy + 4 <= layout->frame_size &&
            in_thread < layout->thread_native_id && layout->thread_native_id <= 504 &&
-           in_code + 4 <= layout->code_lines && layout->code_lines <= 248 &&
+           in_code + 4 <= layout->code_lines && MAX(layout->code_lines, layout->code_copies) <= 248 &&
            layout->object_type + 8 == layout->object_length && layout->object_length + 8 <= layout->code_first_line &&
            MAX(layout->string_state, layout->string_length) + 8 <= layout->string_ascii_data &&
            layout->string_ascii_data <= 128;

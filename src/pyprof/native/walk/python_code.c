@@ -96,7 +96,7 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
 bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header) {
     size_t start = layout->code_first_line;
     return !memcmp(code->header + layout->object_type, header + layout->object_type, 16) &&
-           !memcmp(code->header + start, header + start, code_header_size(layout) - start);
+           !memcmp(code->header + start, header + start, layout->code_lines + 8 - start);
 }
 
 /* The table is described in CPython's InternalDocs/code_objects.md. An entry's first byte has its top bit

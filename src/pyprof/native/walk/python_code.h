@@ -21,7 +21,9 @@ struct python_code {
     uint8_t text[]; /* the name and the file in UTF-8, then the line table */
 };
 
-static inline size_t code_header_size(const struct python_layout *layout) { return layout->code_lines + 8; }
+static inline size_t code_header_size(const struct python_layout *layout) {
+    return MAX(layout->code_lines, layout->code_copies) + 8;
+}
 
 /* Reads the code object that has this header, or returns NULL. */
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header);
