@@ -20,6 +20,7 @@ struct rule {
     struct recipe frame; /* the canonical frame address: the caller's stack pointer */
     uint8_t return_register, count;
     bool is_signal_frame;
+    bool is_from_code; /* there was no table, and it was worked out from the instructions */
     struct recipe recipes[];
 };
 

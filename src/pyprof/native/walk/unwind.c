@@ -1,5 +1,8 @@
-/* Unwinds by .eh_frame, and by frame pointers where there is none. Allocates; takes no lock. */
+/* Unwinds by .eh_frame; without that by reading the code, and failing that by frame pointers. Allocates;
+ * takes no lock. */
 #include "walk/unwind.h"
+
+#include "walk/x86.h"
 
 #define MAX_RULES 90000
 /* A dynamic loader's entry code has no unwind table, and is no longer than this. */
@@ -11,13 +14,22 @@ static void free_rule(void *rule) {
     if (rule != &no_rule) free(rule);
 }
 
-static const struct rule *rule_for(struct unwinder *unwinder, struct image *image, uint64_t address) {
+static bool is_loader_entry(const struct native_frame *frame) {
+    const struct image *image = frame->image;
+    return image && frame->address - image->elf.header.e_entry < ENTRY_CODE_BYTES && strstr(image->path, "/ld-");
+}
+
+static const struct rule *rule_for(struct unwinder *unwinder, const struct native_frame *frame, bool interrupted) {
+    struct image *image = frame->image;
+    uint64_t address = frame->address;
     if (!image) return NULL;
     struct rule *rule = table_find(&unwinder->rules, image->id, address);
     if (!rule) {
         if (unwinder->rules.count >= MAX_RULES) table_clear(&unwinder->rules, free_rule);
         if (eh_find(&image->elf, &image->unwind_index, address, &unwinder->function))
             rule = cfi_rule(&unwinder->function, address);
+        else if (!is_loader_entry(frame))
+            rule = x86_rule(&image->elf, address + !interrupted, !interrupted);
         table_keep(&unwinder->rules, image->id, address, rule = rule ? rule : &no_rule);
     }
     return rule == &no_rule ? NULL : rule;
@@ -38,6 +50,12 @@ static enum step follow_frame_pointer(const struct window *stack, struct registe
     return STEP_MADE;
 }
 
+static bool keeps_frame_record(const struct rule *rule) {
+    for (const struct recipe *recipe = rule->recipes; recipe < rule->recipes + rule->count; recipe++)
+        if (recipe->target == REGISTER_FP) return recipe->kind == AT_OFFSET && recipe->offset == -16;
+    return false;
+}
+
 enum unwound unwind(struct unwinder *unwinder, const address_space *space, struct registers registers,
                     const struct window *stack) {
     bool interrupted = true, by_frame_pointer = false;
@@ -46,12 +64,11 @@ enum unwound unwind(struct unwinder *unwinder, const address_space *space, struc
         const struct mapping *mapping = space_find(space, pc);
         if (!mapping) return UNWOUND_STUCK;
         struct native_frame frame = {mapping->image, pc - mapping->bias, 0, sp};
-        const struct rule *rule = rule_for(unwinder, frame.image, frame.address);
+        const struct rule *rule = rule_for(unwinder, &frame, interrupted);
 
         enum step step;
         if (rule) step = cfi_step(rule, stack, &registers);
-        else if (frame.image && frame.image->elf.header.e_entry &&
-                 frame.address - frame.image->elf.header.e_entry < ENTRY_CODE_BYTES) step = STEP_OUTERMOST;
+        else if (is_loader_entry(&frame)) step = STEP_OUTERMOST;
         else step = follow_frame_pointer(stack, &registers, by_frame_pointer);
 
         frame.function_start = rule ? rule->function_start : 0;
@@ -59,12 +76,12 @@ enum unwound unwind(struct unwinder *unwinder, const address_space *space, struc
         PUSH(&unwinder->frames, frame);
         if (step != STEP_MADE)
             return step == STEP_OUTERMOST ? UNWOUND_WHOLE : step == STEP_OFF_STACK ? UNWOUND_OFF_STACK : UNWOUND_STUCK;
-        if (!registers.pc) return rule || by_frame_pointer ? UNWOUND_WHOLE : UNWOUND_STUCK;
+        if (!registers.pc) return (rule ? !rule->is_from_code : by_frame_pointer) ? UNWOUND_WHOLE : UNWOUND_STUCK;
         /* Only an interrupted function can have no stack of its own, and only a signal can change stacks. */
         bool is_signal_frame = rule && rule->is_signal_frame;
         if (!is_signal_frame && (frame.stack_end < sp || (frame.stack_end == sp && !interrupted))) return UNWOUND_STUCK;
         interrupted = is_signal_frame;
-        by_frame_pointer = !rule;
+        by_frame_pointer = !rule || (rule->is_from_code && keeps_frame_record(rule));
     }
     return UNWOUND_TOO_DEEP;
 }
