@@ -18,7 +18,7 @@ class Attached(Target):
     def __init__(self, name_or_pid: str) -> None:
         super().__init__()
         by_pid = name_or_pid.isascii() and name_or_pid.isdecimal()
-        asked = int(name_or_pid[:20]) if by_pid else find_by_name(name_or_pid)
+        asked = (name_or_pid.lstrip("0") or "0") if by_pid else str(find_by_name(name_or_pid))
         status = access.status_of(asked)
         gone = PyprofError(f"there is no process with pid {asked}. Check it with ps.")
         if not status:
@@ -31,7 +31,7 @@ class Attached(Target):
             self.name = self._process.name()
         except psutil.Error:
             raise gone from None
-        self.basename = str(asked) if by_pid else self.name.replace("/", "_").lstrip(".") or str(asked)
+        self.basename = asked if by_pid else self.name.replace("/", "_").lstrip(".") or asked
         if "VmRSS" not in status and status["Threads"] == "1":
             what = "has ended" if self.has_ended() else "is a kernel thread"
             raise PyprofError(f"{self.title} {what}. Name a running program.")

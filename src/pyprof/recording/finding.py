@@ -10,7 +10,7 @@ from pyprof.errors import PyprofError, UsageError
 from pyprof.text import printable
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?", re.IGNORECASE)
-_PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X", "--check-hash-based-pycs")
+_PYTHON_FLAGS = "-[bBdEiIOPqRsStuvx]*"
 _MOST_LISTED = 20
 
 
@@ -28,9 +28,11 @@ class Running:
             return ""
         words = iter(self.command[1:])
         for word in words:
-            if runs := re.match("-[bBdEiIOPqRsStuvx]*([cm])", word):
+            if runs := re.match(f"{_PYTHON_FLAGS}([cm])", word):
                 return "" if runs[1] == "c" else word[runs.end() :] or next(words, "")
-            if word in _PYTHON_OPTIONS_WITH_VALUE:
+            if word == "-":  # The program comes from stdin.
+                break
+            if re.fullmatch(f"{_PYTHON_FLAGS}[WX]|--check-hash-based-pycs", word):
                 next(words, None)
             elif not word.startswith("-"):
                 return os.path.basename(word)
@@ -55,9 +57,8 @@ def running_processes() -> list[Running]:
 def find_by_name(name: str) -> int:
     everyone = running_processes()
     others = [process for process in everyone if not process.is_pyprof]
-    matches = [p for p in others if p.name.startswith(name) or p.script.startswith(name)] or [
-        p for p in others if any(known.lower().startswith(name.lower()) for known in (p.name, p.script))
-    ]
+    # People type a program as they started it, path and all.
+    matches = _named(others, name) or _named(others, os.path.basename(name) or name)
     if not matches:
         raise PyprofError(
             f"no process has a name that starts with {printable(name)}. Check it with ps, or give a pid."
@@ -71,6 +72,13 @@ def find_by_name(name: str) -> int:
     more = [f"  and {len(matches) - _MOST_LISTED} more"] * (len(matches) > _MOST_LISTED)
     problem = f"{len(matches)} processes match {printable(name)}. Give -a one of these pids:"
     raise UsageError("\n".join([problem, *rows, *more]))
+
+
+def _named(processes: list[Running], prefix: str) -> list[Running]:
+    """Letter case counts only if that leaves a match."""
+    return [p for p in processes if p.name.startswith(prefix) or p.script.startswith(prefix)] or [
+        p for p in processes if any(known.lower().startswith(prefix.lower()) for known in (p.name, p.script))
+    ]
 
 
 def _ancestors(pid: int, parents: dict[int, int]) -> set[int]:

@@ -31,13 +31,13 @@ def resolve(command: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     """The file to run and its arguments, found as a shell would find it."""
     word = command[0]
     found = shutil.which(word) if word else None
-    if word.lower().endswith(".py") and os.path.isfile(found or word):
-        script = found or os.path.join(".", word)
+    script = found or (word if os.path.isfile(word) else shutil.which(word, os.F_OK))
+    if script and word.lower().endswith(".py"):
         if os.access(script, os.X_OK) and _has_interpreter_line(script):
-            return script, command
+            return os.path.join(".", script), command
         if not (python := shutil.which("python3")):
             raise NotFoundError(f"there is no python3 on PATH to run {printable(word)}. Name an interpreter.")
-        return python, ("python3", found or word, *command[1:])
+        return python, ("python3", script, *command[1:])
     if found:
         return found, command
     if "/" in word and os.path.exists(word):
@@ -48,7 +48,9 @@ def resolve(command: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
     if unrunnable := word and shutil.which(word, os.F_OK):
         raise CannotRunError(f"cannot run {printable(unrunnable)}: it has no run bit. Use chmod +x.")
     here = f" For the file here, write ./{printable(word)}." if os.path.isfile(word) else ""
-    raise NotFoundError(f"{printable(word)}: no such program.{here or ' Check the name, and PATH.'}")
+    raise NotFoundError(
+        f"{printable(word) or repr(word)}: no such program.{here or ' Check the name, and PATH.'}"
+    )
 
 
 def _has_interpreter_line(script: str) -> bool:
@@ -75,6 +77,8 @@ class Launched(Target):
         program, self.command = resolve(command)
         self.name = self.basename = os.path.basename(self.command[0])
         self._interrupts = 0
+        # A shell execs its last command, so pyprof may be the parent of that shell's background jobs.
+        self._bystanders = psutil.Process().children(recursive=True) if _has_children() else []
         # Orphans come to pyprof, so it can still read them under Yama, and end them with the rest.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self._witness, theirs = socket.socketpair()
@@ -151,8 +155,11 @@ class Launched(Target):
             os.waitpid(child.si_pid, 0)
 
     def _tree(self) -> set[psutil.Process]:
-        alive = set()
-        for process in psutil.Process().children(recursive=True):
+        alive, family = set(), set(psutil.Process().children(recursive=True))
+        for bystander in self._bystanders:
+            with contextlib.suppress(psutil.Error):
+                family -= {bystander, *bystander.children(recursive=True)}
+        for process in family:
             with contextlib.suppress(psutil.Error):
                 is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
                 if process.pid != self._gate and not is_zombie and not is_own_helper(process.pid):
@@ -175,7 +182,16 @@ class Launched(Target):
         cpu_ns = time.clock_gettime_ns(~self.pid << 3 | 2)  # What clock_getcpuclockid(3) computes.
         _, status, usage = os.wait4(self.pid, 0)
         code = os.waitstatus_to_exitcode(status)
-        return Ending(code if code >= 0 else 128 - code, cpu_ns, 1024 * usage.ru_maxrss if alone else None)
+        own = (1024 * usage.ru_maxrss, usage.ru_nvcsw, usage.ru_nivcsw) if alone else ()
+        return Ending(code if code >= 0 else 128 - code, cpu_ns, *own)
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, _PEEK)
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _send(processes: set[psutil.Process], *numbers: int) -> None:

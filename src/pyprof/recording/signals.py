@@ -7,7 +7,16 @@ import signal
 from collections.abc import Iterable
 from typing import Self
 
-ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
+ENDING = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGQUIT,
+    signal.SIGUSR1,
+    signal.SIGUSR2,
+    signal.SIGALRM,
+)
+"""Sent by people and job schedulers, and fatal by default. They are meant for a launched program."""
 
 
 class Signals:

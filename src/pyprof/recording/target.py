@@ -14,7 +14,9 @@ class Ending:
 
     exit_status: int
     cpu_ns: int | None
-    peak_rss_bytes: int | None
+    peak_rss_bytes: int | None = None
+    voluntary_switches: int | None = None
+    involuntary_switches: int | None = None
 
 
 class Target:
@@ -53,7 +55,7 @@ class Target:
         return False
 
     def take_signal(self, number: int) -> bool:
-        """pyprof got SIGINT, SIGTERM, SIGHUP or SIGQUIT. Returns whether the recording ends now."""
+        """pyprof got one of `signals.ENDING`. Returns whether the recording ends now."""
         return True
 
     def close(self) -> None:

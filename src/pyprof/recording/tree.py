@@ -26,6 +26,8 @@ class Member:
         self.view = view
         self.python = PythonKind.NONE
         """Of the program that it runs now."""
+        self.ending: Ending | None = None
+        """Of a launched program that ended within the recording."""
         writer.put_process(row)
 
     def update(self, **fields: Any) -> None:
@@ -76,6 +78,7 @@ class ProcessTree:
         row = self.root.row
         self.root.update(exit_status=ending.exit_status)
         if within_recording:
+            self.root.ending = ending
             self.root.update(
                 end_ns=end_ns if row.end_ns is None else row.end_ns,
                 cpu_ns=ending.cpu_ns,
