@@ -102,7 +102,8 @@ class ActivityMonitor(Instrument):
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._watched: dict[int, _Watched] = {}
-        self._due_ns = self._deep_due_ns = 0
+        self._watched = dict(self._current())  # An attached target counts from here, not from the first poll.
+        self._polled_ns = self._due_ns = self._deep_due_ns = 0
         self._stopped = False
 
     def drain(self, drained: Drained) -> None:
@@ -115,12 +116,25 @@ class ActivityMonitor(Instrument):
         self._poll()
         self._stopped = True
 
+    def finish(self) -> None:
+        """A program's parent is told of all its switches, even in threads that no poll saw."""
+        root = self._bench.tree.root
+        if root and root.ending and root.ending.voluntary_switches is not None:
+            last = Activity(
+                self._polled_ns + 1,  # A poll of its own.
+                root.row.id,
+                voluntary_switches=root.ending.voluntary_switches,
+                involuntary_switches=root.ending.involuntary_switches,
+            )
+            self._bench.writer.add_activity([last])
+
     def _poll(self) -> None:
         writer, interval_ns = self._bench.writer, self._bench.plan.poll_interval_ns
         self._watched = dict(self._current())
         now_ns, began_ns = writer.now_ns(), time.thread_time_ns()
         readings = {process: watched.read() for process, watched in self._watched.items()}
         cost_ns = time.thread_time_ns() - began_ns
+        self._polled_ns = now_ns
         self._due_ns = now_ns + max(interval_ns, _THRIFT * cost_ns)
         if _THRIFT * cost_ns > 2 * interval_ns:
             message = f"With {len(readings)} processes, resources were polled less often, to save CPU."

@@ -1,6 +1,6 @@
 """The activity monitor's section: CPU, memory, I/O and the rest."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from pyprof.analysis import usage
@@ -14,6 +14,8 @@ _SPARKLINE_POLLS = 20
 _SHORTEST_SPARKLINE = 4
 _SHORTEST_RATE_NS = 50_000_000
 """Over less than this, the error in a process's start and end would swamp its share of a core."""
+_LIBRARIES_BYTES = 8 << 20
+"""Shared libraries alone can put RSS this far above PSS."""
 
 
 class ActivityMonitor:
@@ -57,8 +59,8 @@ class ActivityMonitor:
             for title, parts in facts.items()
             if any(parts)
         ]
-        unpolled = [] if polls else layout.wrapped("No poll found this process running.")
-        return ["ACTIVITY MONITOR", *(layout.table("<<<", rows) if rows else []), *unpolled]
+        notes = [line for note in self._notes(process, polls) for line in layout.wrapped(note)]
+        return ["ACTIVITY MONITOR", *(layout.table("<<<", rows) if rows else []), *notes]
 
     def headline(self) -> list[str]:
         processes = self._bundle.processes
@@ -68,7 +70,9 @@ class ActivityMonitor:
         facts = [f"{counted(len(processes), 'process', 'processes')} over {elapsed}"]
         if cpu_ns:
             facts.append(f"CPU {'at least ' * (len(cpu_ns) < len(processes))}{duration(sum(cpu_ns))}")
-        if len(processes) > 1 and (memory := shared_memory(self._bundle)):
+        polled = self._bundle.peak_pss
+        missed = _missed_the_peak(polled.size_bytes if polled else None, max(peaks, default=None))
+        if len(processes) > 1 and not missed and (memory := shared_memory(self._bundle)):
             facts.append(memory)
         elif peaks:
             facts.append(f"{'largest ' * (len(processes) > 1)}peak RSS {size(max(peaks))}")
@@ -77,6 +81,26 @@ class ActivityMonitor:
     @cached_property
     def _polls(self) -> Mapping[int, Sequence[Activity]]:
         return self._bundle.activity(_SPARKLINE_POLLS)
+
+    def _notes(self, process: Process, polls: Sequence[Activity]) -> Iterator[str]:
+        if not polls:
+            yield "No poll found this process running."
+        deep = [poll for poll in polls if poll.pss_bytes is not None]
+        if _missed_the_peak(usage.highest(deep, "rss_bytes"), process.peak_rss_bytes):
+            yield "PSS and private memory are from polls that missed the peak."
+        if usage.highest(polls, "read_bytes") is not None and process.id in self._bereaved:
+            yield "I/O includes that of the children it waited for."
+        switches = sum(usage.highest(polls, f"{kind}_switches") or 0 for kind in ("voluntary", "involuntary"))
+        # Where the native sampler holds a thread at all, it does so at every sample.
+        if switches and (
+            process.sampler == "py-spy" or 0 < usage.samples(self._bundle, process) < 2 * switches
+        ):
+            yield "Switches include those that sampling causes. To avoid them, use -activitymonitor alone."
+
+    @cached_property
+    def _bereaved(self) -> set[int | None]:
+        """The processes that have a child that ended."""
+        return {process.parent for process in self._bundle.processes if process.end_ns is not None}
 
     def _cpu(self, process: Process, polls: Sequence[Activity]) -> list[str | None]:
         user_ns, system_ns = usage.highest(polls, "user_ns"), usage.highest(polls, "system_ns")
@@ -90,6 +114,12 @@ class ActivityMonitor:
         if system_ns is not None and polled_ns and polled_ns >= 0.9 * process.cpu_ns:
             parts.append(f"{system_ns / polled_ns:.0%} of it in the kernel")
         return parts
+
+
+def _missed_the_peak(polled_bytes: int | None, peak_bytes: int | None) -> bool:
+    if polled_bytes is None or peak_bytes is None:
+        return False
+    return peak_bytes > 1.25 * polled_bytes + _LIBRARIES_BYTES
 
 
 def _traffic(through_calls: str | None, on_disk: str | None) -> str | None:
