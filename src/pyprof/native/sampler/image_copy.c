@@ -13,7 +13,8 @@ static bool copy(int file, uint64_t file_offset, pid_t tid, uint64_t address, ui
     uint8_t bytes[1 << 16];
     for (uint64_t at = 0; at < size; at += sizeof bytes) {
         size_t part = MIN(size - at, sizeof bytes);
-        if (!remote_read(tid, address + at, bytes, part) || pwrite(file, bytes, part, file_offset + at) != (ssize_t)part)
+        if (!remote_read(tid, address + at, bytes, part) ||
+            pwrite(file, bytes, part, file_offset + at) != (ssize_t)part)
             return false;
     }
     return true;
@@ -43,7 +44,8 @@ static bool undo_relocation(const struct elf *elf, uint64_t bias) {
     const Elf64_Phdr *segment = elf_segment(elf, PT_DYNAMIC);
     for (uint64_t at = 0; segment && at < MIN(segment->p_filesz, 8192); at += sizeof(Elf64_Dyn)) {
         Elf64_Dyn entry;
-        if (elf_read(elf, segment->p_vaddr + at, &entry, sizeof entry) != sizeof entry || !bias || entry.d_un.d_ptr < bias)
+        if (elf_read(elf, segment->p_vaddr + at, &entry, sizeof entry) != sizeof entry || !bias ||
+            entry.d_un.d_ptr < bias)
             continue;
         entry.d_un.d_ptr -= bias;
         if (pwrite(elf->file, &entry, sizeof entry, segment->p_offset + at) != sizeof entry) return false;
@@ -60,7 +62,8 @@ static bool fill(int file, pid_t tid, const struct region *region) {
         !elf_bias(&elf, region->start, region->file_offset, &bias))
         return false;
     for (const Elf64_Phdr *segment = elf.segments; segment < elf.segments + elf.segment_count; segment++)
-        if (segment->p_type == PT_LOAD && !copy(file, segment->p_offset, tid, bias + segment->p_vaddr, segment->p_filesz))
+        if (segment->p_type == PT_LOAD &&
+            !copy(file, segment->p_offset, tid, bias + segment->p_vaddr, segment->p_filesz))
             return false;
     elf.header.e_shoff = elf.header.e_shnum = elf.header.e_shstrndx = 0; /* sections are not loaded */
     return pwrite(file, &elf.header, sizeof elf.header, 0) == sizeof elf.header && undo_relocation(&elf, bias);

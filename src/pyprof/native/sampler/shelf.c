@@ -95,7 +95,8 @@ static struct image *image_for(struct shelf *shelf, pid_t tid, const struct regi
         int file = open_located(located);
         if (file < 0) file = copy_loaded_file(tid, region);
         entry = NEW(struct entry);
-        *entry = (struct entry){region->device, region->inode, status.st_mtim, image_new(++shelf->last_id, region->path, file)};
+        *entry = (struct entry){region->device, region->inode, status.st_mtim,
+                                image_new(++shelf->last_id, region->path, file)};
         table_keep(&shelf->files, region->device, region->inode, entry);
     }
     if (located >= 0) close(located);
@@ -106,7 +107,8 @@ struct mapping shelf_map(struct shelf *shelf, pid_t tid, const struct region *re
     struct mapping mapping = {region->start, region->end, 0, NULL};
     pthread_mutex_lock(&shelf->lock);
     if (!strcmp(region->path, "[vdso]")) {
-        if (!shelf->vdso) shelf->vdso = image_new(++shelf->last_id, region->path, copy_vdso(region->end - region->start));
+        if (!shelf->vdso)
+            shelf->vdso = image_new(++shelf->last_id, region->path, copy_vdso(region->end - region->start));
         mapping.image = shelf->vdso;
     } else if (region->inode && region->path[0] == '/') {
         mapping.image = image_for(shelf, tid, region);

@@ -45,8 +45,10 @@ static bool evaluate(struct frame *frame, const struct recipe *recipe, uint64_t 
         uint8_t code = read_unsigned(&cursor, 1);
         if (top == stack + COUNT_OF(stack) - 1) return false;
         if (code >= 0x30 && code <= 0x4f) *++top = code - 0x30;
-        else if (code >= 0x70 && code <= 0x8f) cursor.failed |= !from_register(frame, code - 0x70, read_sleb(&cursor), ++top);
-        else if (code >= 0x08 && code <= 0x0f) *++top = (code & 1 ? read_signed : read_unsigned)(&cursor, 1u << (code - 8) / 2);
+        else if (code >= 0x70 && code <= 0x8f)
+            cursor.failed |= !from_register(frame, code - 0x70, read_sleb(&cursor), ++top);
+        else if (code >= 0x08 && code <= 0x0f)
+            *++top = (code & 1 ? read_signed : read_unsigned)(&cursor, 1u << (code - 8) / 2);
         else if (code == 0x10 || code == 0x11) *++top = read_leb(&cursor, code == 0x11);
         else if (code == 0x06) cursor.failed |= !fetch(frame, *top, top);
         else if (code == 0x23) *top += read_uleb(&cursor);

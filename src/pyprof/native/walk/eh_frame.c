@@ -95,7 +95,8 @@ static void build_index(const struct elf *elf, struct eh_index *index, struct eh
         if (read_function(elf, index->base + at, function))
             PUSH(&index->built, (struct eh_entry){(int32_t)(function->start - index->base), (int32_t)at});
     }
-    if ((index->count = index->built.count)) qsort(index->built.items, index->count, sizeof(struct eh_entry), by_function);
+    if ((index->count = index->built.count))
+        qsort(index->built.items, index->count, sizeof(struct eh_entry), by_function);
 }
 
 bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, struct eh_function *function) {
@@ -106,7 +107,8 @@ bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, st
         uint64_t middle = low + (high - low) / 2;
         struct eh_entry entry;
         if (index->built.count) entry = index->built.items[middle];
-        else if (elf_read(elf, index->table + middle * sizeof entry, &entry, sizeof entry) != sizeof entry) return false;
+        else if (elf_read(elf, index->table + middle * sizeof entry, &entry, sizeof entry) != sizeof entry)
+            return false;
         if (index->base + entry.function <= address) {
             found = index->base + entry.entry;
             low = middle + 1;

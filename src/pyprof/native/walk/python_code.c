@@ -73,7 +73,8 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
     remote_read_all(tid, bodies, COUNT_OF(bodies));
     struct python_code *code = NULL;
     if (bodies[0].read && bodies[1].read && bodies[2].read) {
-        uint32_t name_size = to_utf8(text, raw_name, &in_name), file_size = to_utf8(text + name_size, raw_file, &in_file);
+        uint32_t name_size = to_utf8(text, raw_name, &in_name);
+        uint32_t file_size = to_utf8(text + name_size, raw_file, &in_file);
         size_t text_size = name_size + file_size + lines_size;
         code = must(malloc(sizeof *code + text_size));
         *code = (struct python_code){.references = 1,

@@ -29,7 +29,8 @@ struct sighting {
     bool has_frames;
 };
 
-static bool look_at(pid_t tid, const struct python_layout *layout, uint64_t address, pid_t wanted, struct sighting *seen) {
+static bool look_at(pid_t tid, const struct python_layout *layout, uint64_t address, pid_t wanted,
+                    struct sighting *seen) {
     uint8_t state[512];
     if (!remote_read(tid, address, state, layout->thread_native_id + 8)) return false;
     *seen = (struct sighting){load64(state + layout->thread_next), load64(state + layout->thread_native_id), false};
@@ -68,7 +69,8 @@ void python_find_states(struct python_walker *walker, const struct python_proces
         look_at(tid, process->runtimes->layout, sighted, thread->inner_tid, &seen) && seen.has_frames)
         return add(thread, process->runtimes, sighted);
 
-    for (const struct python_runtime *runtime = process->runtimes; runtime < process->runtimes + process->count; runtime++) {
+    for (size_t i = 0; i < process->count; i++) {
+        const struct python_runtime *runtime = &process->runtimes[i];
         uint64_t interpreter = remote_word(tid, runtime->address + runtime->layout->runtime_interpreters);
         for (int step = 0; interpreter && step < MAX_INTERPRETERS && now_ns() - began_ns < 100 * MS; step++) {
             search(walker, process->serial, runtime, interpreter, tid, thread);
