@@ -1,0 +1,120 @@
+"""Every build of CPython is found and sampled, by the sampler that suits it."""
+
+import ctypes
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support.interpreters import LEGACY, WALKED, python
+from support.running import PROGRAMS
+from support.stacks import Attached, Recorded
+
+PROGRAM = PROGRAMS / "stacks_any_python.py"
+PR_CAPBSET_DROP = 24
+
+
+def drop_capabilities():
+    """Like any ordinary user's, such a process may not open what /proc/PID/map_files links to."""
+    for capability in range(64):
+        ctypes.CDLL(None).prctl(PR_CAPBSET_DROP, capability, 0, 0, 0)
+
+
+def assert_sampled(recorded, sampler="native"):
+    assert recorded.process["sampler"] == sampler
+    recorded.assert_whole("<module>", "outer", at_least=10)
+    assert recorded.count("outer", "inner") > 0
+    assert recorded.count("in_thread", "inner") > 0
+    assert recorded.count("outer", "in_thread") + recorded.count("in_thread", "outer") == 0
+
+
+def setting(executable, *names):
+    script = "import sys, sysconfig; print(*map(sysconfig.get_config_var, sys.argv[1:]), sep='\\n')"
+    return subprocess.check_output([executable, "-c", script, *names], text=True).splitlines()
+
+
+def embeddable(version):
+    """pyenv's builds come with their libraries."""
+    root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return max(root.glob(f"versions/{version}.*[0-9]/bin/python"), default=None) or python(version)
+
+
+def libpython(version):
+    path = Path(*setting(embeddable(version), "LIBDIR", "INSTSONAME"))
+    if ".so" not in path.name or not path.exists():
+        pytest.skip(f"this machine's Python {version} has no shared library")
+    return path
+
+
+def home(version):
+    return "env", "PYTHONHOME=" + setting(embeddable(version), "prefix")[0]
+
+
+@pytest.mark.parametrize("version", [*LEGACY, *WALKED, "system"])
+@pytest.mark.parametrize("mode", ["launch", "attach"])
+def test_every_interpreter(version, mode, start):
+    command = [python(version), PROGRAM, 1.5 if version in LEGACY else 0.4]  # py-spy takes a while to start
+    if mode == "launch":
+        recorded = Recorded(*command)
+    else:
+        target = start(*command, ready=True)
+        recorded = Attached(target)
+    assert_sampled(recorded, "py-spy" if version in LEGACY else "native")
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.13"])
+def test_an_embedded_interpreter(build, version):
+    library = libpython(version)
+    program = build("stacks_embedder.c", library, f"-Wl,-rpath,{library.parent}")
+    recorded = Recorded(*home(version), program, PROGRAM, 0.4)
+    assert_sampled(recorded)
+    recorded.assert_whole("main", "host", "<module>", "outer", at_least=10)
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_an_interpreter_linked_in_and_stripped(build, version):
+    folder, name, *flags = setting(embeddable(version), "LIBPL", "LIBRARY", "LIBS", "SYSLIBS")
+    if not Path(folder, name).exists():
+        pytest.skip(f"this machine's Python {version} has no static library")
+    program = build("stacks_embedder.c", Path(folder, name), *shlex.split(" ".join(flags)), "-s")
+    assert_sampled(Recorded(*home(version), program, PROGRAM, 0.4))
+
+
+@pytest.mark.parametrize("unused", ["3.9", "3.11", "3.13"])
+def test_a_second_unused_libpython(unused, start):
+    copy = shutil.copy(libpython(unused), Path.cwd())
+    assert_sampled(Recorded(python("3.12"), PROGRAM, 0.4, copy))
+    target = start(python("3.12"), PROGRAM, 0.4, copy, ready=True)
+    assert_sampled(Attached(target))
+
+
+def attach_after(start, fate, files, command, privileged):
+    prepare = None if privileged else drop_capabilities
+    target = start(*command, ready=True, preexec_fn=prepare)
+    for file in files:
+        os.unlink(file)
+        if fate == "replaced":
+            shutil.copy("/bin/true", file)
+    return Attached(target, preexec_fn=prepare)
+
+
+@pytest.mark.parametrize("privileged", [True, False])
+@pytest.mark.parametrize(("fate", "version"), [("deleted", "3.11"), ("replaced", "3.13")])
+def test_libpython_is_gone(build, start, fate, version, privileged):
+    library = shutil.copy(libpython(version), Path.cwd())
+    program = build("stacks_embedder.c", library, f"-Wl,-rpath,{Path.cwd()}")
+    # Without the right to a high priority, many samples come too late on a busy machine.
+    command = [*home(version), program, PROGRAM, 0.4 if privileged else 1.5]
+    recorded = attach_after(start, fate, [program, library], command, privileged)
+    assert_sampled(recorded)
+    recorded.assert_whole("main", "host", "<module>", "outer", at_least=10)
+
+
+@pytest.mark.parametrize("privileged", [True, False])
+def test_a_native_program_and_its_library_are_replaced(build, start, privileged):
+    files = [build("stacks_native.c"), build("stacks_library.c", "-shared", "-fPIC")]
+    recorded = attach_after(start, "replaced", files, [files[0], "stay", files[1]], privileged)
+    recorded.assert_whole("_start", "main", "libraries", "library_spin")
