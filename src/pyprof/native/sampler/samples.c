@@ -3,8 +3,9 @@
 
 #include "sampler/tracker.h"
 
-/* From the timer's interrupt to the collector's taking the CPU is all kernel work, and less than this. */
-#define PROMPT_NS (60 * US)
+/* From the timer's interrupt to the collector's taking the CPU is all kernel work: some microseconds on
+ * hardware, and up to a hundred in a virtual machine on a busy host. */
+#define PROMPT_NS (250 * US)
 
 void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count) {
     struct process *process = table_find(&tracker->processes, pid, 0);

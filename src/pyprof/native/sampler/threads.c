@@ -37,7 +37,7 @@ void thread_hurry(bool real_time) {
     } attributes = {0};
     if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.priority) return;
     attributes.policy = SCHED_OTHER;
-    attributes.runtime_ns = 100 * US;
+    attributes.runtime_ns = 300 * US; /* longer than a walk, which should not be preempted in its turn */
     syscall(SYS_sched_setattr, 0, &attributes, 0);
 }
 

@@ -21,6 +21,8 @@ struct rule {
     uint8_t return_register, count;
     bool is_signal_frame;
     bool is_from_code; /* there was no table, and it was worked out from the instructions */
+    int32_t frame_size; /* from x86_frame_size, once that has been needed */
+    bool has_frame_size;
     struct recipe recipes[];
 };
 

@@ -1,7 +1,15 @@
 /* Allocates; takes no lock. */
 #include "walk/image.h"
 
+#include <stdio.h>
 #include <unistd.h>
+
+/* Before 3.11 only a running interpreter can tell its version, and only its file's name gives the series. */
+static uint32_t version_in_name(const char *path) {
+    const char *name = strstr(basename(path), "python");
+    uint8_t major, minor;
+    return name && sscanf(name, "python%hhu.%hhu", &major, &minor) == 2 ? (uint32_t)major << 24 | minor << 16 | 0xfff0 : 0;
+}
 
 struct image *image_new(uint32_t id, const char *path, int file) {
     struct image *image = NEW(struct image);
@@ -10,6 +18,7 @@ struct image *image_new(uint32_t id, const char *path, int file) {
     image->path = must(strdup(path));
     if (elf_open(&image->elf, file)) {
         python_identify(&image->elf, &image->python);
+        if (image->python.kind && !image->python.version) image->python.version = version_in_name(path);
     } else {
         if (file >= 0) close(file);
         image->elf = (struct elf){.file = -1};

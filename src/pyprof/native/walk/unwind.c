@@ -19,7 +19,7 @@ static bool is_loader_entry(const struct native_frame *frame) {
     return image && frame->address - image->elf.header.e_entry < ENTRY_CODE_BYTES && strstr(image->path, "/ld-");
 }
 
-static const struct rule *rule_for(struct unwinder *unwinder, const struct native_frame *frame, bool interrupted) {
+static struct rule *rule_for(struct unwinder *unwinder, const struct native_frame *frame, bool interrupted) {
     struct image *image = frame->image;
     uint64_t address = frame->address;
     if (!image) return NULL;
@@ -50,6 +50,18 @@ static enum step follow_frame_pointer(const struct window *stack, struct registe
     return STEP_MADE;
 }
 
+/* Of a sleeping thread's registers /proc shows only the stack pointer and the pc. */
+static void recover_frame_pointer(struct rule *rule, const struct native_frame *frame, bool interrupted,
+                                  struct registers *registers) {
+    if (register_known(registers, REGISTER_FP) || rule->frame.kind != IN_REGISTER || rule->frame.source != REGISTER_FP ||
+        !rule->function_start)
+        return;
+    if (!rule->has_frame_size)
+        rule->frame_size = x86_frame_size(&frame->image->elf, rule->function_start, frame->address + !interrupted);
+    rule->has_frame_size = true;
+    if (rule->frame_size >= 0) register_set(registers, REGISTER_FP, registers->value[REGISTER_SP] + rule->frame_size);
+}
+
 static bool keeps_frame_record(const struct rule *rule) {
     for (const struct recipe *recipe = rule->recipes; recipe < rule->recipes + rule->count; recipe++)
         if (recipe->target == REGISTER_FP) return recipe->kind == AT_OFFSET && recipe->offset == -16;
@@ -64,7 +76,8 @@ enum unwound unwind(struct unwinder *unwinder, const address_space *space, struc
         const struct mapping *mapping = space_find(space, pc);
         if (!mapping) return UNWOUND_STUCK;
         struct native_frame frame = {mapping->image, pc - mapping->bias, 0, sp};
-        const struct rule *rule = rule_for(unwinder, &frame, interrupted);
+        struct rule *rule = rule_for(unwinder, &frame, interrupted);
+        if (rule) recover_frame_pointer(rule, &frame, interrupted, &registers);
 
         enum step step;
         if (rule) step = cfi_step(rule, stack, &registers);

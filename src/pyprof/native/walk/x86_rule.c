@@ -173,11 +173,11 @@ static bool fetch(struct reader *reader, uint64_t *address, struct x86_instructi
     return valid;
 }
 
-struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call) {
-    if (elf->header.e_machine != EM_X86_64) return NULL;
+/* Follows one way after another from an address. `arrives` is shown each at every return, and at `goal`. */
+static void explore(const struct elf *elf, uint64_t address, bool after_call, uint64_t goal,
+                    bool (*arrives)(struct way *, enum outcome, void *), void *result) {
     struct reader reader = {.elf = elf};
     struct table seen = {0};
-    struct rule *rule = NULL;
     struct way way = {.address = address}, forks[MAX_FORKS];
     size_t fork_count = 0;
     for (unsigned i = 0; i < X86_REGISTERS; i++) {
@@ -186,8 +186,9 @@ struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call) 
     }
     if (after_call) call(&way);
 
-    for (int step = 0; step < MAX_INSTRUCTIONS && !rule; step++) {
+    for (int step = 0; step < MAX_INSTRUCTIONS && elf->header.e_machine == EM_X86_64; step++) {
         struct x86_instruction instruction;
+        if (way.address == goal && arrives(&way, GOES_ON, result)) break;
         bool is_new = !table_get(&seen, way.address, 0);
         table_put(&seen, way.address, 0, 1);
         enum outcome outcome = is_new && fetch(&reader, &way.address, &instruction) ? run(&way, &instruction) : LOST;
@@ -196,11 +197,33 @@ struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call) 
             *other = way;
             (instruction.immediate > 0 ? &way : other)->address += instruction.immediate;
         } else if (outcome != GOES_ON) {
-            if (outcome == RETURNS) rule = rule_at_return(&way);
-            if (!fork_count) break;
+            if ((outcome == RETURNS && arrives(&way, outcome, result)) || !fork_count) break;
             way = forks[--fork_count];
         }
     }
     table_clear(&seen, NULL);
+}
+
+static bool gives_rule(struct way *way, enum outcome outcome, void *rule) {
+    return outcome == RETURNS && (*(struct rule **)rule = rule_at_return(way));
+}
+
+struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call) {
+    struct rule *rule = NULL;
+    explore(elf, address, after_call, 0, gives_rule, &rule);
     return rule;
+}
+
+static bool gives_distance(struct way *way, enum outcome outcome, void *distance) {
+    struct value top = way->registers[X86_SP], frame = way->registers[X86_FP];
+    if (outcome == RETURNS) return false;
+    if (top.kind == SUM && frame.kind == SUM && top.source == X86_SP && frame.source == X86_SP)
+        *(int32_t *)distance = frame.offset - top.offset;
+    return true;
+}
+
+int32_t x86_frame_size(const struct elf *elf, uint64_t function_start, uint64_t address) {
+    int32_t distance = -1;
+    explore(elf, function_start, false, address, gives_distance, &distance);
+    return distance;
 }
