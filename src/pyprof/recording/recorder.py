@@ -33,7 +33,7 @@ def record(plan: Plan, makers: Sequence[InstrumentMaker], observer: Observer) ->
     with contextlib.ExitStack() as cleanup:
         trigger = triggers.choose(plan)
         target = cleanup.enter_context(contextlib.closing(_target_of(plan)))
-        waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP, signal.SIGUSR1]))
+        waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
         sampler, trigger = triggers.follow(plan, trigger, target, origin_ns)
         cleanup.callback(sampler.close)
@@ -116,7 +116,7 @@ class Recorder:
             tick_ns = min(max(elapsed_ns // 4, _FIRST_TICK_NS), _TICK_NS)
             left_ns = tick_ns if duration_ns is None else min(duration_ns - elapsed_ns, tick_ns)
             for number in waiter.wait(left_ns / 1e9, self._target.wakers):
-                if self._take_signal(number, observer):
+                if self._take_signal(number):
                     return False
             elapsed_ns = writer.now_ns() - self._start_ns
             if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
@@ -127,18 +127,16 @@ class Recorder:
                 self._tick(observer)
             observer.progress(elapsed_ns)
 
-    def _take_signal(self, number: int, observer: Observer) -> bool:
+    def _take_signal(self, number: int) -> bool:
         """Returns whether it ends the recording."""
-        if number in signals.ENDING:
-            return self._target.take_signal(number)
-        if number == signal.SIGTSTP:
+        if number == signal.SIGUSR1 and self.flight:
+            self.flight.ask_to_save()
+        elif number == signal.SIGTSTP:
             self.bench.sampler.pause(True)
             signals.Signals.suspend()
             self.bench.sampler.pause(False)
-        elif self.flight:
-            self.flight.ask_to_save()
         else:
-            observer.say("SIGUSR1 saves the window, but this recording has no -window.")
+            return self._target.take_signal(number)
         return False
 
     def _tick(self, observer: Observer) -> None:
