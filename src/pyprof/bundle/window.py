@@ -7,12 +7,14 @@ from collections.abc import Iterable
 from pyprof.bundle.model import ACTIVITY_COUNTERS
 
 _NONE_KEPT = 2**62
+_LAST_POLL_NS = 200_000_000
+"""The poll that closes a stretch of time comes just after it."""
 
 _CUT = (
     "UPDATE recording SET start_ns = max(start_ns, :start)",
     "DELETE FROM samples WHERE time_ns < :start OR time_ns > :end",
     "DELETE FROM dropped WHERE time_ns < :start",
-    "DELETE FROM activity WHERE time_ns < :start",
+    "DELETE FROM activity WHERE time_ns < :start OR time_ns > :end + :poll",
     "DELETE FROM waits WHERE end_ns <= :start OR start_ns >= :end",
     "UPDATE waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
     "WHERE start_ns < :start OR end_ns > :end",
@@ -37,20 +39,24 @@ _SWEEP = (
            SELECT value FROM json_each(:threads) UNION SELECT thread FROM samples
            UNION SELECT thread FROM waits
            UNION SELECT holder_thread FROM waits WHERE holder_thread IS NOT NULL)""",
-    """DELETE FROM processes WHERE id > 0 AND end_ns < (SELECT start_ns FROM recording) - :linger
-       AND id NOT IN (
-           SELECT process FROM threads UNION SELECT process FROM activity
-           UNION SELECT process FROM dropped WHERE process IS NOT NULL
-           UNION SELECT parent FROM processes WHERE parent IS NOT NULL)""",
+    # A parent is kept, but not all its ancestors: a line of processes that each start the next has no end.
+    """WITH kept(id, parent) AS (
+           SELECT id, parent FROM processes
+           WHERE id = 0 OR end_ns IS NULL OR end_ns >= (SELECT start_ns FROM recording) - :linger OR id IN (
+               SELECT process FROM threads UNION SELECT process FROM activity
+               UNION SELECT process FROM dropped))
+       DELETE FROM processes WHERE id NOT IN (
+           SELECT id FROM kept UNION SELECT parent FROM kept WHERE parent IS NOT NULL)""",
+    "UPDATE processes SET parent = NULL WHERE parent NOT IN (SELECT id FROM processes)",
     "DELETE FROM warnings WHERE process NOT IN (SELECT id FROM processes)",
 )
-_LINGER_NS = 10 * 10**9
+_LINGER_NS = 6 * 10**9
 """Rows about a process can still be written for a few seconds after its end."""
 
 
 def cut(db: sqlite3.Connection, start_ns: int, end_ns: int) -> None:
     for statement in _CUT:
-        db.execute(statement, {"start": start_ns, "end": end_ns})
+        db.execute(statement, {"start": start_ns, "end": end_ns, "poll": _LAST_POLL_NS})
 
 
 def sweep(

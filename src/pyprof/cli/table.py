@@ -110,6 +110,7 @@ SUBCOMMANDS = (
         operands=(_BUNDLE,),
         required_operands=1,
     ),
+    Command("doctor", "doctor", "Show what works on this machine as this user, and how to get the rest"),
     Command(
         "completion",
         "completion bash|zsh|fish",

@@ -7,7 +7,7 @@ import resource
 from dataclasses import dataclass
 from pathlib import Path
 
-from pyprof.native.sampler_api import library
+from pyprof.native.sampler_api import Sampler, library
 
 _CAP_SYS_PTRACE = 19
 
@@ -43,6 +43,8 @@ def _filtered(call: str, error: int, docker_flag: str) -> Refusal:
             f"a seccomp filter denies {call}",
             f"Allow that call in the filter; for Docker, start the container with {docker_flag}",
         )
+    if error in (errno.EPERM, errno.EACCES):
+        return Refusal(f"a security module denies {call}", "Allow it in the AppArmor or SELinux policy")
     return Refusal(f"the kernel refuses {call} ({os.strerror(error)})", "Use a kernel that provides it")
 
 
@@ -125,6 +127,17 @@ def attaching() -> Refusal | None:
     return reading_memory() or _yama(launched=False)
 
 
+def other_users() -> Refusal | None:
+    """No process of another user is touched to find out."""
+    if _may_trace_anyone():
+        return attaching()
+    return Refusal("pyprof lacks CAP_SYS_PTRACE", _as_sentence(_with_capability("SYS_PTRACE")))
+
+
+def _as_sentence(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
 def process(pid: int) -> Refusal | None:
     """Whether one process's memory is open to pyprof."""
     try:
@@ -135,8 +148,7 @@ def process(pid: int) -> Refusal | None:
         return None
     else:
         return None
-    remedy = _with_capability("SYS_PTRACE")
-    remedy = remedy[0].upper() + remedy[1:]
+    remedy = _as_sentence(_with_capability("SYS_PTRACE"))
     if _may_trace_anyone():
         return _yama(launched=False) or Refusal(
             "a security module or a user namespace shields it",
@@ -147,12 +159,28 @@ def process(pid: int) -> Refusal | None:
     return _yama(launched=False) or Refusal("it has more privileges than pyprof, or is not dumpable", remedy)
 
 
-def descriptors() -> Refusal:
+def descriptors(for_perf: bool = True) -> Refusal:
+    need = ": perf events need two for each thread on each CPU" if for_perf else ""
     return Refusal(
-        f"the limit on open files, {resource.getrlimit(resource.RLIMIT_NOFILE)[1]}, is too low: perf events "
-        "need two for each thread on each CPU",
-        "Raise it with ulimit -Hn, or use --trigger ptrace, which needs one for each thread",
+        f"the limit on open files, {resource.getrlimit(resource.RLIMIT_NOFILE)[1]}, is too low{need}",
+        "Raise it with ulimit -Hn" + (", or use --trigger ptrace" if for_perf else ""),
     )
+
+
+def perf_buffers() -> Refusal | None:
+    """Whether the smallest buffers that a recording can work with fit in locked memory."""
+    sampler = Sampler(0, 10**9, user_stacks=True, kernel_stacks=False, nonblocking=False, all_states=False)
+    try:
+        sampler.use_perf(kernel_time=False)
+    except OSError as error:
+        return perf_events() or (descriptors() if error.errno == errno.EMFILE else locked_memory())
+    finally:
+        sampler.close()
+    return None
+
+
+def thread_states() -> Refusal | None:
+    return reading_memory() or scheduler_statistics()
 
 
 def locked_memory() -> Refusal:

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import os
 import resource
 from dataclasses import dataclass
 
@@ -11,6 +12,9 @@ from pyprof.native.sampler_api import Sampler
 from pyprof.recording import access
 from pyprof.recording.plan import Plan
 from pyprof.recording.target import Target
+
+_SPARE_DESCRIPTORS = 48
+"""For the bundle, and for the files of the target's libraries."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Trigger:
 def choose(plan: Plan) -> Trigger:
     """Raises PyprofError if the plan cannot work here."""
     reads_waits = plan.takes_native_stacks and plan.all_thread_states
-    if reads_waits and (refusal := access.reading_memory() or access.scheduler_statistics()):
+    if reads_waits and (refusal := access.thread_states()):
         raise PyprofError(f"-allthreadstates cannot work here: {refusal}")
     if plan.takes_native_stacks and plan.kernel_stacks:
         if refusal := access.kernel_stacks():
@@ -75,9 +79,11 @@ def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tupl
         else:
             sampler.use_polling(stop_threads=plan.takes_native_stacks)
         target.hand_to(sampler)
+        if trigger.perf:
+            _check_spare_descriptors()
     except OSError as error:
         sampler.close()
-        limits = {errno.EMFILE: access.descriptors(), errno.ENOMEM: access.locked_memory()}
+        limits = {errno.EMFILE: access.descriptors(trigger.perf), errno.ENOMEM: access.locked_memory()}
         if error.errno == errno.ESRCH:
             raise PyprofError(
                 f"{target.title} ended before the recording began. Launch it instead."
@@ -88,3 +94,9 @@ def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tupl
             raise PyprofError(f"cannot follow {target.title}: {limits[error.errno]}") from None
         return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns)
     return sampler, trigger
+
+
+def _check_spare_descriptors() -> None:
+    with contextlib.ExitStack() as opened:
+        for _ in range(_SPARE_DESCRIPTORS):
+            opened.callback(os.close, os.open("/", os.O_PATH))

@@ -19,16 +19,17 @@ _FIXED = {
         "pyprof may not run on some CPUs that {who} used, so it read frames there while the thread ran on. "
         "Those stacks are less exact. Run pyprof in the same cpuset, or use --trigger ptrace.",
     ),
-    Trouble.INTERRUPTED: (
-        "interrupted-call",
-        "A ptrace stop made a system call of {who} fail with EINTR, which cannot be undone on this "
-        "architecture. Allow perf events: see pyprof doctor.",
-    ),
     Trouble.LOST_NEWS: (
         "lost-records",
         "Processes and libraries came faster than pyprof could follow, so some short ones may be missing. "
         "Raise ulimit -l for larger buffers.",
     ),
+}
+
+_HARMS = {
+    errno.EINTR: "made a system call of {who} fail with EINTR",
+    errno.EAGAIN: "made a read or write of {who} return a short count",
+    errno.EPERM: "fell on the exec of {who}, so it started without its setuid, setgid or file privileges",
 }
 
 
@@ -39,6 +40,12 @@ def notice_of(report: Report, member: Member | None) -> Notice:
     if trouble in _FIXED:
         code, message = _FIXED[trouble]
         return Notice(code, message.format(who=who), process)
+    if trouble == Trouble.INTERRUPTED:
+        harm = _HARMS[error].format(who=who)
+        message = f"A ptrace stop {harm}, and that could not be undone. Allow perf events: see pyprof doctor."
+        return Notice("interrupted-call", message, process)
+    if trouble == Trouble.CANNOT_STOP and error == errno.ENOEXEC:
+        return Notice("not-sampled", f"{who} is a 32-bit program. Build it for 64 bits.", process)
     tracer = access.status_of(report.pid).get("TracerPid", "0")
     if trouble == Trouble.CANNOT_STOP and tracer != "0":
         message = f"{who} is being traced by pid {tracer}. Detach that debugger, or allow perf events."

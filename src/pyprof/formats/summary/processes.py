@@ -9,12 +9,13 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import layout
 from pyprof.formats.units import duration, size
 
-_ROWS = 5
+_ROWS, _ROWS_OF_ALL_PROCESSES = 5, 15
 _NOT_KNOWN = "-"
 
 
 def process_table(bundle: Bundle) -> list[str]:
-    busiest, count = usage.busiest_first(bundle)[:_ROWS], len(bundle.processes)
+    most = _ROWS_OF_ALL_PROCESSES if bundle.manifest.mode == "all" else _ROWS
+    busiest, count = usage.busiest_first(bundle)[:most], len(bundle.processes)
     sampled = bundle.ran("timeprofiler")
     columns: dict[str, list[str | None]] = {
         "ID": [str(process.id) for process in busiest],
@@ -28,7 +29,7 @@ def process_table(bundle: Bundle) -> list[str]:
     known = [
         [title, *(cell or _NOT_KNOWN for cell in cells)] for title, cells in columns.items() if any(cells)
     ]
-    shown = f"{count:,} in all" if count <= _ROWS else f"the {_ROWS} busiest of {count:,}"
+    shown = f"{count:,} in all" if count <= most else f"the {most} busiest of {count:,}"
     lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one"]
     lines += layout.table(">" * (len(known) - 1) + "<", list(zip(*known, strict=True)))
     if memory := shared_memory(bundle):

@@ -127,6 +127,7 @@ class Spies:
             time_ns, number, stack = sample.time_ns, spy.threads[thread], stacks[sample.frames]
             if sample.running:
                 rows.append((time_ns, number, stack))
+                last_waits.pop(number, None)
             elif number in last_waits and (last := waits[last_waits[number]]).stack == stack:
                 waits[last_waits[number]] = last._replace(end_ns=last.end_ns + writer.interval_ns)
             else:

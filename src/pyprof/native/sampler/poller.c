@@ -9,6 +9,7 @@
  * is not lost: samples are owed by CPU time. */
 #define DORMANT_AFTER_NS (200 * MS)
 #define DORMANT_PER_TICK 48
+#define STUCK_NS (20 * MS)
 
 static const struct trigger polling_trigger;
 
@@ -31,6 +32,7 @@ static void consider_sample(struct poller *poller, struct polled_thread *thread,
     /* The kernel brings a running thread's CPU time up to date only now and then. A process that has not
      * yet run for an interval is left alone: it is likely on its way to exec, which a tracer can affect. */
     if (owed_ns < poller->sampler->options.interval_ns && !(on_cpu && thread->sampled_ns)) return;
+    if (thread->just_woken) return; /* a stop would show no work, and might cut its call short */
     poller->may_spin |= on_cpu;
     thread->maybe_just_woken = slept && !on_cpu;
     ptrace_interrupt(poller, thread);
@@ -39,7 +41,9 @@ static void consider_sample(struct poller *poller, struct polled_thread *thread,
 static void look_at(struct poller *poller, struct polled_thread *thread, uint64_t now, bool sampling) {
     struct schedule before = thread->schedule;
     char status[STATUS_BYTES];
-    if (!schedule_read(thread->schedule_file, &thread->schedule)) return census_remove(poller, thread);
+    if (!schedule_refresh(thread)) return census_remove(poller, thread);
+    /* After an exec the process's id may be another thread's, with a clock of its own. */
+    if (thread->schedule.ran_ns < before.ran_ns) thread->sampled_ns = thread->schedule.ran_ns;
     if (!thread->runnable && before.arrivals == thread->schedule.arrivals) return;
 
     if (!thread->runnable && poller->sampler->options.all_states)
@@ -48,12 +52,15 @@ static void look_at(struct poller *poller, struct polled_thread *thread, uint64_
     if (proc_field(status, "VmRSS") < 0) return census_remove(poller, thread);
     census_refresh(poller, thread, status);
     uint64_t sleeps = proc_field(status, "voluntary_ctxt_switches");
-    uint64_t departures = sleeps + proc_field(status, "nonvoluntary_ctxt_switches");
-    bool slept = sleeps != thread->sleeps;
+    uint64_t preemptions = proc_field(status, "nonvoluntary_ctxt_switches");
+    bool slept = sleeps != thread->sleeps, on_cpu = thread->schedule.arrivals > sleeps + preemptions;
+    bool ran = before.arrivals != thread->schedule.arrivals;
+    thread->just_woken = !on_cpu && preemptions == thread->preemptions && (slept || (thread->just_woken && !ran));
+    thread->preemptions = preemptions;
     thread->runnable = strstr(status, "\nState:\tR");
     thread->sleeps = sleeps;
     thread->changed_ns = now;
-    if (thread->runnable && sampling) consider_sample(poller, thread, thread->schedule.arrivals > departures, slept);
+    if (thread->runnable && sampling) consider_sample(poller, thread, on_cpu, slept);
 }
 
 static void look_at_threads(struct poller *poller, bool sampling) {
@@ -85,12 +92,14 @@ static void *run(void *context) {
         census_take(poller);
         look_at_threads(poller, sampling && !poller->paused);
         ptrace_collect(poller, next_ns);
+        if (poller->paused) ptrace_abandon_writes(poller);
         poller->may_hold_threads = poller->seized.count;
         poller->posted_until_ns = now_ns();
         sleep_until(next_ns);
     }
     /* When this thread ends, the kernel lets go of any that has still not stopped. */
     ptrace_collect(poller, now_ns() + 100 * MS);
+    ptrace_abandon_writes(poller);
     look_at_threads(poller, false);
     return NULL;
 }
@@ -109,7 +118,7 @@ static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {
 
 static int start(struct sampler *sampler) {
     FOR_EACH(struct polled_thread, thread, &sampler->poller->threads) {
-        schedule_read(thread->schedule_file, &thread->schedule);
+        schedule_refresh(thread);
         thread->sampled_ns = thread->schedule.ran_ns;
     }
     return thread_start(&sampler->poller->thread, "poller", run, sampler->poller);
@@ -120,7 +129,11 @@ static void idle(struct sampler *sampler, uint64_t until_ns) {
     sleep_until(until_ns);
 }
 
-static uint64_t flush(struct sampler *sampler) { return sampler->poller->posted_until_ns; }
+static uint64_t flush(struct sampler *sampler) {
+    uint64_t until_ns = sampler->poller->posted_until_ns;
+    if (sampler->poller->stop_threads && now_ns() - until_ns > STUCK_NS) ptrace_reap_threads();
+    return until_ns;
+}
 
 static void stop(struct sampler *sampler) {
     sampler->poller->ending = true;
@@ -130,12 +143,13 @@ static void stop(struct sampler *sampler) {
 
 static void release(struct sampler *sampler) {
     struct poller *poller = sampler->poller;
-    FOR_EACH(struct polled_thread, thread, &poller->threads) close(thread->schedule_file);
+    FOR_EACH(struct polled_thread, thread, &poller->threads) polled_close(&thread->schedule_file);
     table_clear(&poller->threads, free);
     table_clear(&poller->processes, free);
     close(poller->last_pid_file);
     walker_free(poller->walker);
     free(poller->seized.items);
+    free(poller->leaderless.items);
     free(poller);
 }
 

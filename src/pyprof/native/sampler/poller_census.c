@@ -23,8 +23,9 @@ static uint64_t program_of(pid_t tid) {
 }
 
 int census_add(struct poller *poller, pid_t pid, pid_t tid) {
-    int file = thread_open(pid, tid, "schedstat");
+    int kept = 0, file = polled_open(&kept, pid, tid, "schedstat");
     if (file < 0) return errno == ENOENT ? ESRCH : errno;
+    polled_done(kept, file);
     struct polled_process *process = table_find(&poller->processes, pid, 0);
     if (!process) {
         table_keep(&poller->processes, pid, 0, process = NEW(struct polled_process));
@@ -32,17 +33,22 @@ int census_add(struct poller *poller, pid_t pid, pid_t tid) {
     }
     process->thread_count++;
     struct polled_thread *thread = NEW(struct polled_thread);
-    *thread = (struct polled_thread){tid, process, file, .changed_ns = now_ns(), .runnable = true};
+    *thread = (struct polled_thread){tid, process, kept, .changed_ns = now_ns(), .runnable = true};
     table_keep(&poller->threads, tid, 0, thread);
     return 0;
 }
 
 void census_remove(struct poller *poller, struct polled_thread *thread) {
     struct polled_process *process = thread->process;
+    if (thread->tid != process->pid && !table_get(&poller->threads, process->pid, 0)) {
+        PUSH(&poller->leaderless, process->pid);
+        process->thread_count++; /* so that it is still known at the next census */
+    }
     clockid_t clock;
     uint64_t cpu_ns = clock_getcpuclockid(process->pid, &clock) ? 0 : clock_ns(clock);
-    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_EXIT, .pid = process->pid, .tid = thread->tid, .cpu_ns = cpu_ns});
-    close(thread->schedule_file);
+    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_EXIT, .pid = process->pid,
+                                             .tid = thread->tid, .cpu_ns = cpu_ns});
+    polled_close(&thread->schedule_file);
     free((void *)table_remove(&poller->threads, thread->tid, 0));
     if (!--process->thread_count) free((void *)table_remove(&poller->processes, process->pid, 0));
 }
@@ -65,7 +71,8 @@ static void try_id(void *context, pid_t tid) {
     if (census_add(poller, pid, tid)) return;
 
     pid_t creator = from ? from->pid : parent;
-    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_FORK, .pid = pid, .tid = tid, .parent = {creator, creator}});
+    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_FORK, .pid = pid, .tid = tid,
+                                             .parent = {creator, creator}});
     struct polled_thread *thread = table_find(&poller->threads, tid, 0);
     if (!known) thread->process->program = from ? from->program : 1; /* so that an exec since the fork shows */
     census_refresh(poller, thread, status);
@@ -79,7 +86,18 @@ static void try_threads(void *context, pid_t pid) {
     if (table_get(&poller->processes, pid, 0)) proc_list(tasks, try_id, poller);
 }
 
+/* A thread that calls exec vanishes, and comes back under the id of its process's first, which has ended. */
+static void try_leaderless(struct poller *poller) {
+    while (poller->leaderless.count) {
+        pid_t pid = poller->leaderless.items[--poller->leaderless.count];
+        struct polled_process *process = table_find(&poller->processes, pid, 0);
+        try_id(poller, pid);
+        if (!--process->thread_count) free((void *)table_remove(&poller->processes, pid, 0));
+    }
+}
+
 void census_take(struct poller *poller) {
+    try_leaderless(poller);
     char text[128] = {0};
     const char *field = pread(poller->last_pid_file, text, sizeof text - 1, 0) > 0 ? strrchr(text, ' ') : NULL;
     pid_t last = field ? atoi(field) : 0;
@@ -99,6 +117,11 @@ void census_take(struct poller *poller) {
 static void hash_region(void *context, const struct region *region) {
     uint64_t *hash = context, facts[] = {region->start, region->end, region->inode, region->file_offset};
     if (region->executable) *hash = hash_bytes(*hash, facts, sizeof facts);
+}
+
+bool census_is_stale(const struct polled_thread *thread) {
+    uint64_t program = program_of(thread->tid);
+    return program && program != thread->process->program;
 }
 
 void census_refresh(struct poller *poller, struct polled_thread *thread, const char *status) {

@@ -4,8 +4,8 @@
  * goes on; if the process was stopped by someone's SIGSTOP, it stays so after the detach. */
 #include <elf.h>
 #include <errno.h>
+#include <signal.h>
 #include <sys/ptrace.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -19,14 +19,18 @@
 /* One stack stands for the CPU time since the thread's last sample, but for no more than this. */
 #define MAX_OWED_NS (50 * MS)
 #define WAIT_FLAGS (WNOHANG | __WALL | __WNOTHREAD)
+/* Not a signal's number, so the kernel sends none if pyprof dies during such a stop. */
+#define SYSTEM_CALL_STOP (SIGTRAP | 0x80)
 
-static void trouble(struct poller *poller, struct polled_thread *thread, enum trouble kind, int error) {
-    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = thread->process->pid, .trouble = {kind, error}});
+void poller_trouble(struct poller *poller, struct polled_thread *thread, enum trouble kind, int error) {
+    announce(poller->sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = thread->process->pid,
+                                             .trouble = {kind, error}});
 }
 
 static void drop(struct poller *poller, struct polled_thread *thread, enum drop reason, uint64_t count) {
     inbox_post_one(&poller->sampler->inbox,
-                   (struct event){now_ns(), .type = EVENT_DROPPED, .pid = thread->process->pid, .dropped = {reason, count}});
+                   (struct event){now_ns(), .type = EVENT_DROPPED, .pid = thread->process->pid,
+                                  .dropped = {reason, count}});
 }
 
 /* How many samples the thread's CPU time has earned since it last had some. */
@@ -38,51 +42,32 @@ static uint64_t take_owed(struct poller *poller, struct polled_thread *thread) {
     return owed;
 }
 
+/* A stop would give no stack of a 32-bit program, and its calls could not be mended. */
+static bool is_32_bit(struct polled_thread *thread) {
+    char header[EI_CLASS + 2] = {0};
+    if (!thread->process->elf_class) {
+        proc_read(thread->tid, "exe", header, sizeof header);
+        thread->process->elf_class = header[EI_CLASS] == ELFCLASS32 ? ELFCLASS32 : ELFCLASS64;
+    }
+    return thread->process->elf_class == ELFCLASS32;
+}
+
 void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
-    if (ptrace(PTRACE_SEIZE, thread->tid, 0, 0)) {
+    if (is_32_bit(thread)) {
+        poller_trouble(poller, thread, TROUBLE_CANNOT_STOP, ENOEXEC);
+        return drop(poller, thread, DROP_UNREADABLE, take_owed(poller, thread));
+    }
+    if (ptrace(PTRACE_SEIZE, thread->tid, 0, PTRACE_O_TRACESYSGOOD)) {
         int error = errno;
         char status[STATUS_BYTES];
         proc_read(thread->tid, "status", status, sizeof status);
         if (proc_field(status, "VmRSS") < 0) return; /* it is exiting */
-        trouble(poller, thread, TROUBLE_CANNOT_STOP, error);
+        poller_trouble(poller, thread, TROUBLE_CANNOT_STOP, error);
         return drop(poller, thread, DROP_UNREADABLE, take_owed(poller, thread));
     }
     ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
     thread->seized = true;
     PUSH(&poller->seized, thread->tid);
-}
-
-/* The calls that signal(7) lists as failing with EINTR after a stop, where others are restarted. They
- * have done nothing when they fail so. The thread was running a moment ago, so their timeout has hardly
- * begun: all of it remains. */
-static bool fails_when_stopped(long number) {
-    switch (number) {
-#ifdef SYS_epoll_wait
-    case SYS_epoll_wait:
-#endif
-    case SYS_epoll_pwait: case 441 /* epoll_pwait2 */: case 426 /* io_uring_enter */: case SYS_io_getevents:
-    case SYS_semop: case SYS_semtimedop: case SYS_rt_sigtimedwait:
-    case SYS_accept: case SYS_accept4: case SYS_connect: case SYS_recvfrom: case SYS_recvmsg: case SYS_recvmmsg:
-    case SYS_sendto: case SYS_sendmsg: case SYS_sendmmsg: case SYS_sendfile: case SYS_splice:
-    case SYS_read: case SYS_readv: case SYS_write: case SYS_writev:
-        return true;
-    }
-    return false;
-}
-
-/* Undoes the stop's effect on a system call. Says whether the thread was waiting rather than working. */
-static bool mend_system_call(struct poller *poller, struct polled_thread *thread, struct user_regs_struct *saved, uint64_t pc) {
-    uint32_t code = 0;
-    struct system_call call = arch_system_call(saved, 0);
-    bool cut_short = call.result == -EINTR || (call.result <= -512 && call.result >= -516); /* or to be restarted */
-    if (!cut_short && !thread->maybe_just_woken) return false;
-    remote_read(thread->tid, pc - sizeof code, &code, sizeof code);
-    call = arch_system_call(saved, code);
-    if (call.result == -EINTR && fails_when_stopped(call.number)) {
-        if (arch_restart_call(saved)) ptrace(PTRACE_SETREGSET, thread->tid, NT_PRSTATUS, &(struct iovec){saved, sizeof *saved});
-        else trouble(poller, thread, TROUBLE_INTERRUPTED, 0);
-    }
-    return call.number >= 0;
 }
 
 static struct sample *copy_thread(struct poller *poller, struct polled_thread *thread) {
@@ -91,7 +76,7 @@ static struct sample *copy_thread(struct poller *poller, struct polled_thread *t
     if (ptrace(PTRACE_GETREGSET, thread->tid, NT_PRSTATUS, &room) || room.iov_len != sizeof saved) return NULL;
     struct registers registers = {0};
     arch_from_ptrace(&registers, &saved);
-    if (mend_system_call(poller, thread, &saved, registers.pc)) return NULL;
+    if (calls_mend(poller, thread, &saved, registers.pc)) return NULL;
 
     struct subject subject = roster_get(&poller->sampler->roster, thread->process->pid);
     struct sample *sample = NEW(struct sample);
@@ -101,29 +86,61 @@ static struct sample *copy_thread(struct poller *poller, struct polled_thread *t
     return sample;
 }
 
-static void forget_seized(struct poller *poller, size_t at) {
-    struct polled_thread *thread = table_find(&poller->threads, poller->seized.items[at], 0);
-    if (thread) thread->seized = false;
-    poller->seized.items[at] = poller->seized.items[--poller->seized.count];
+static void forget_seized(struct poller *poller, pid_t tid) {
+    struct polled_thread *thread = table_find(&poller->threads, tid, 0);
+    if (thread) {
+        write_end(thread);
+        thread->seized = false;
+        thread->rerun = RERUN_NONE;
+    }
+    for (size_t i = poller->seized.count; i--;)
+        if (poller->seized.items[i] == tid) poller->seized.items[i] = poller->seized.items[--poller->seized.count];
+}
+
+/* A thread that is being killed cannot be detached. It stays listed, to be reaped. */
+static void let_go(struct poller *poller, pid_t tid, int signal) {
+    if (!ptrace(PTRACE_DETACH, tid, 0, (long)signal)) forget_seized(poller, tid);
 }
 
 static void take_stop(struct poller *poller, const siginfo_t *stop) {
-    struct polled_thread *thread = table_find(&poller->threads, stop->si_pid, 0);
-    struct sample *sample = thread ? copy_thread(poller, thread) : NULL;
+    pid_t tid = stop->si_pid;
     /* A stop that is not an event is for a signal on its way in, which goes on with the detach. WNOWAIT
      * leaves that signal with the thread, so it is not lost if pyprof dies before this. */
-    ptrace(PTRACE_DETACH, stop->si_pid, 0, (long)(stop->si_status >> 8 ? 0 : stop->si_status));
-    for (size_t i = poller->seized.count; i--;)
-        if (poller->seized.items[i] == stop->si_pid) forget_seized(poller, i);
-    if (thread) thread->sleeps++;
+    int signal = stop->si_status >> 8 || stop->si_status == SYSTEM_CALL_STOP ? 0 : stop->si_status;
+    struct polled_thread *thread = table_find(&poller->threads, tid, 0);
+    if (!thread) return let_go(poller, tid, signal);
+    thread->signal = signal;
+    thread->sleeps++;
+    if (thread->rerun == RERUN_ASKED) {
+        if (stop->si_status != SYSTEM_CALL_STOP) return let_go(poller, tid, signal);
+        thread->rerun = RERUN_ENTERED;
+        ptrace(PTRACE_SYSCALL, tid, 0, 0);
+        return;
+    }
+    struct sample *sample = copy_thread(poller, thread);
+    /* A stop that is held on to is taken off the queue. Its signal, if any, is one that is ignored. */
+    if (thread->write) waitid(P_PID, tid, &(siginfo_t){0}, WSTOPPED | WAIT_FLAGS);
+    else if (thread->rerun == RERUN_ASKED) ptrace(PTRACE_SYSCALL, tid, 0, (long)signal);
+    else let_go(poller, tid, signal);
     if (!sample) return;
+    if (census_is_stale(thread)) { /* it would be unwound and named as the program that it was before */
+        sample_clear(sample);
+        return free(sample);
+    }
 
-    schedule_read(thread->schedule_file, &thread->schedule);
+    schedule_refresh(thread);
     uint64_t owed = take_owed(poller, thread), most = MAX(MAX_OWED_NS / poller->sampler->options.interval_ns, 2);
     sample->weight = MIN(owed, most);
     if (owed > most) drop(poller, thread, DROP_LATE, owed - most);
-    inbox_post_one(&poller->sampler->inbox, (struct event){sample->taken_ns, .type = EVENT_SAMPLE, .pid = thread->process->pid,
-                                                           .tid = thread->tid, .sample = sample});
+    struct event event = {sample->taken_ns, .type = EVENT_SAMPLE, .pid = thread->process->pid, .tid = tid};
+    event.sample = sample;
+    inbox_post_one(&poller->sampler->inbox, event);
+}
+
+static bool is_own_child(pid_t tid) {
+    char status[STATUS_BYTES];
+    proc_read(tid, "status", status, sizeof status);
+    return proc_field(status, "PPid") == getpid() && proc_field(status, "Tgid") == tid;
 }
 
 /* A tracee that exits must be reaped by its tracer before its parent hears of it, unless pyprof is that
@@ -132,15 +149,48 @@ static void release_dead(struct poller *poller) {
     for (size_t i = poller->seized.count; i--;) {
         pid_t tid = poller->seized.items[i];
         siginfo_t end = {0};
-        char status[STATUS_BYTES];
         bool traced = !waitid(P_PID, tid, &end, WEXITED | WNOWAIT | WAIT_FLAGS);
         if (traced && (!end.si_pid || end.si_code == CLD_TRAPPED)) continue;
-        proc_read(tid, "status", status, sizeof status);
-        bool own_child = proc_field(status, "PPid") == getpid() && proc_field(status, "Tgid") == tid;
-        if (traced && !own_child) waitid(P_PID, tid, &end, WEXITED | WAIT_FLAGS);
-        forget_seized(poller, i);
+        if (traced && !is_own_child(tid)) waitid(P_PID, tid, &end, WEXITED | WAIT_FLAGS);
+        forget_seized(poller, tid);
     }
 }
+
+/* An exec waits until the process's other threads are reaped, and PTRACE_SEIZE waits for an exec. So with
+ * one thread seized, seizing a second can hang both pyprof and the target, until another thread reaps.
+ * __WCLONE leaves out pyprof's ordinary children, but no tracee. */
+void ptrace_reap_threads(void) {
+    siginfo_t end = {0};
+    while (!waitid(P_ALL, 0, &end, WEXITED | WNOHANG | WNOWAIT | __WCLONE) && end.si_pid &&
+           end.si_code != CLD_TRAPPED && !is_own_child(end.si_pid)) {
+        waitid(P_PID, end.si_pid, &end, WEXITED | WNOHANG | __WALL);
+        end.si_pid = 0;
+    }
+}
+
+/* Returns one of the threads whose writes go on, if they are all that is seized. */
+static struct polled_thread *tend_writes(struct poller *poller, bool abandon) {
+    struct polled_thread *writer = NULL;
+    bool others = false;
+    for (size_t i = poller->seized.count; i--;) {
+        struct polled_thread *thread = table_find(&poller->threads, poller->seized.items[i], 0);
+        if (!thread || !thread->write) {
+            others = true;
+            continue;
+        }
+        bool goes_on = write_go_on(poller, thread);
+        if (goes_on && !abandon) {
+            writer = thread;
+            continue;
+        }
+        if (goes_on) poller_trouble(poller, thread, TROUBLE_INTERRUPTED, EAGAIN);
+        write_end(thread);
+        let_go(poller, thread->tid, 0);
+    }
+    return others ? NULL : writer;
+}
+
+void ptrace_abandon_writes(struct poller *poller) { tend_writes(poller, true); }
 
 void ptrace_collect(struct poller *poller, uint64_t deadline_ns) {
     uint64_t spin_until_ns = now_ns() + SPIN_NS;
@@ -151,11 +201,13 @@ void ptrace_collect(struct poller *poller, uint64_t deadline_ns) {
             take_stop(poller, &stop);
             continue;
         }
-        uint64_t now = now_ns();
         if (!poller->seized.count) return;
-        if (now < spin_until_ns && poller->may_spin) continue;
+        if (now_ns() < spin_until_ns && poller->may_spin) continue;
         release_dead(poller);
+        struct polled_thread *writer = tend_writes(poller, false);
+        uint64_t now = now_ns();
         if (now >= deadline_ns) return;
-        if (poller->seized.count) sleep_until(MIN(now + NAP_NS, deadline_ns));
+        if (writer) write_await_room(writer, deadline_ns - now);
+        else if (poller->seized.count) sleep_until(MIN(now + NAP_NS, deadline_ns));
     }
 }

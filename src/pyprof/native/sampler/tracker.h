@@ -34,6 +34,8 @@ struct watch {
     uint64_t delay_ns; /* runnable time that is not written yet */
     struct wait wait;
     uint64_t written_id;
+    uint64_t looked_ns;
+    uint64_t asleep_ns; /* how much of its time asleep the waits account for; 0 until it is seen asleep */
 };
 
 struct thread {

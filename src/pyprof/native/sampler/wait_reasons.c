@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "sampler/tracker.h"
+#include "sampler/wait_reasons.h"
 
 #define MAX_DESCRIPTORS_TRIED 16
 
@@ -66,12 +66,24 @@ static enum wait_reason epoll_reason(pid_t tid, int descriptor) {
     return several.reason;
 }
 
+static bool is_traced_by_pyprof(const char *status) {
+    char path[64];
+    snprintf(path, sizeof path, "/proc/self/task/%d", (int)proc_field(status, "TracerPid"));
+    return !proc_field(status, "TracerPid") || !access(path, F_OK); /* none: it has been let go since */
+}
+
 /* Outside any call, a thread sleeps only for a page, or because it was stopped. */
 static enum wait_reason state_reason(pid_t tid, enum wait_reason otherwise) {
     char text[512];
     const char *rest = proc_read(tid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
     if (!rest || !rest[1]) return otherwise;
-    return rest[2] == 'T' || rest[2] == 't' ? WAIT_STOPPED : rest[2] == 'D' && otherwise == WAIT_OTHER ? WAIT_FILE : otherwise;
+    if (rest[2] == 'R' && otherwise == WAIT_OTHER) return NOT_A_WAIT;
+    if (rest[2] == 't') {
+        proc_read(tid, "status", text, sizeof text);
+        bool is_writing = otherwise <= WAIT_TERMINAL; /* the poller holds it for as long as it would block */
+        return !is_traced_by_pyprof(text) ? WAIT_STOPPED : is_writing ? otherwise : NOT_A_WAIT;
+    }
+    return rest[2] == 'T' ? WAIT_STOPPED : rest[2] == 'D' && otherwise == WAIT_OTHER ? WAIT_FILE : otherwise;
 }
 
 static enum wait_reason call_reason(pid_t tid, const struct blocked_call *call, uint64_t gil) {

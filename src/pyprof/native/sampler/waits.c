@@ -6,11 +6,13 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "sampler/tracker.h"
+#include "sampler/poller_files.h"
+#include "sampler/wait_reasons.h"
 
 /* Reports of context switches come a moment late, which matters only to short waits. */
 #define DORMANT_AFTER_NS (20 * MS)
 #define WRITTEN_EVERY_NS (400 * MS)
+#define MAX_CARRIED_NS (50 * MS)
 #define FIRST_STACK_BYTES (32u << 10)
 
 static void write_wait(struct tracker *tracker, struct thread *thread, const struct wait *wait, uint64_t end_ns) {
@@ -23,21 +25,20 @@ static void write_wait(struct tracker *tracker, struct thread *thread, const str
 }
 
 static void end_wait(struct tracker *tracker, struct thread *thread, uint64_t end_ns) {
-    if (thread->watch.wait.id) write_wait(tracker, thread, &thread->watch.wait, end_ns);
-    thread->watch.wait.id = 0;
+    struct wait *wait = &thread->watch.wait;
+    if (!wait->id) return;
+    write_wait(tracker, thread, wait, end_ns);
+    thread->watch.asleep_ns += MAX(end_ns, wait->start_ns) - wait->start_ns;
+    wait->id = 0;
 }
 
 static void close_files(struct watch *watch) {
-    if (watch->schedule_file > 0) close(watch->schedule_file);
-    if (watch->call_file > 0) close(watch->call_file);
-    watch->schedule_file = watch->call_file = 0;
+    polled_close(&watch->schedule_file);
+    polled_close(&watch->call_file);
 }
 
-static bool open_files(struct thread *thread) {
-    struct watch *watch = &thread->watch;
-    if (watch->schedule_file <= 0) watch->schedule_file = thread_open(thread->process->pid, thread->tid, "schedstat");
-    if (watch->call_file <= 0) watch->call_file = thread_open(thread->process->pid, thread->tid, "syscall");
-    return watch->schedule_file > 0 && watch->call_file > 0;
+static bool read_schedule(struct thread *thread, struct schedule *schedule) {
+    return polled_schedule(&thread->watch.schedule_file, thread->process->pid, thread->tid, schedule);
 }
 
 void waits_wake(struct tracker *tracker, struct thread *thread) {
@@ -51,12 +52,24 @@ void waits_leave(struct tracker *tracker, struct thread *thread, uint64_t time_n
     close_files(&thread->watch);
 }
 
+static bool has_memory(pid_t tid) {
+    char status[STATUS_BYTES];
+    return proc_read(tid, "status", status, sizeof status) && proc_field(status, "VmRSS") >= 0;
+}
+
 /* See /proc/PID/syscall in proc(5). False if the thread is running or runnable. */
-static bool read_call(int file, struct blocked_call *call, struct registers *registers) {
+static bool read_call(struct tracker *tracker, struct thread *thread, struct blocked_call *call,
+                      struct registers *registers) {
     char text[256] = {0}, *at = text;
     uint64_t numbers[8];
     size_t count = 0;
-    if (pread(file, text, sizeof text - 1, 0) <= 0 || text[0] == 'r') return false;
+    int file = polled_open(&thread->watch.call_file, thread->process->pid, thread->tid, "syscall");
+    int error = file < 0 || pread(file, text, sizeof text - 1, 0) < 0 ? errno : 0;
+    polled_done(thread->watch.call_file, file);
+    /* An exiting thread's files are closed to its own user. */
+    if ((error == EPERM || error == EACCES) && has_memory(thread->tid))
+        tree_trouble(tracker, thread->process, TROUBLE_CANNOT_READ, error);
+    if (error || !text[0] || text[0] == 'r') return false;
     *call = (struct blocked_call){.number = strtol(at, &at, 10)};
     while (count < COUNT_OF(numbers) && *at == ' ') numbers[count++] = strtoull(at, &at, 16);
     if (count < 2 || !numbers[count - 1]) return false;
@@ -81,22 +94,34 @@ static uint64_t unread_stack(struct tracker *tracker, const struct thread *threa
     return output_stack(&tracker->sampler->output, thread->process->pid, 0, &stack, NULL, 0);
 }
 
-static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t tick_ns) {
+/* While a thread sleeps, its clocks are up to date, and all its time that they lack was spent asleep. What
+ * the waits have missed of that, or counted twice, moves this one's start: by no more than `unseen_ns`. */
+static uint64_t start_of_wait(struct watch *watch, uint64_t tick_ns, int64_t unseen_ns) {
+    uint64_t asleep_ns = tick_ns - watch->schedule.ran_ns - watch->schedule.delayed_ns;
+    int64_t missed_ns = watch->asleep_ns ? asleep_ns - watch->asleep_ns : 0, most_ns = MAX_CARRIED_NS + unseen_ns;
+    missed_ns = MAX(MIN(missed_ns, most_ns), -most_ns);
+    watch->asleep_ns = asleep_ns - missed_ns;
+    return tick_ns - MAX(MIN(missed_ns, unseen_ns), -unseen_ns);
+}
+
+static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t tick_ns, uint64_t unseen_ns) {
     struct watch *watch = &thread->watch;
     struct blocked_call call;
     struct sample sample = {.has_registers = true, .reading = READ_STOPPED};
-    if (!read_call(watch->call_file, &call, &sample.registers)) return;
+    if (!read_call(tracker, thread, &call, &sample.registers)) return;
 
     struct subject subject = roster_get(&tracker->sampler->roster, thread->process->pid);
     capture_stack(thread->tid, &sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
     if (subject.python.count) capture(tracker->walker, &subject, thread->tid, &sample);
     uint64_t gil = subject.python.count ? python_gil(&tracker->walker->state, thread->tid) : 0;
     struct wait wait = {++tracker->last_wait, tick_ns, .reason = reason_of(thread->tid, &call, gil)};
+    if (wait.reason == NOT_A_WAIT) return sample_clear(&sample);
     if (wait.reason == WAIT_GIL) note_gil_holder(tracker, thread, gil, &wait);
 
     struct schedule after;
     enum drop why;
-    bool stood_still = schedule_read(watch->schedule_file, &after) && after.arrivals == watch->schedule.arrivals;
+    bool stood_still = read_schedule(thread, &after) && after.arrivals == watch->schedule.arrivals;
+    if (stood_still) wait.start_ns = start_of_wait(watch, tick_ns, unseen_ns);
     sample.collecting = false;
     wait.stack = stood_still ? sample_stack(tracker, thread, &sample, &why) : 0;
     if (!wait.stack) wait.stack = unread_stack(tracker, thread);
@@ -108,7 +133,8 @@ static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t 
 static void count_delay(struct tracker *tracker, struct thread *thread, uint64_t delay_ns, uint64_t tick_ns) {
     struct watch *watch = &thread->watch;
     if ((watch->delay_ns += delay_ns) < tracker->sampler->options.interval_ns) return;
-    struct wait wait = {++tracker->last_wait, tick_ns - watch->delay_ns, .reason = WAIT_RUNNABLE,
+    struct wait wait = {++tracker->last_wait, MAX(tick_ns - watch->delay_ns, tracker->sampler->options.origin_ns),
+                        .reason = WAIT_RUNNABLE,
                         .stack = thread->last_stack ? thread->last_stack : unread_stack(tracker, thread)};
     write_wait(tracker, thread, &wait, tick_ns);
     watch->delay_ns = 0;
@@ -119,19 +145,24 @@ static bool look_at(struct tracker *tracker, struct thread *thread, uint64_t tic
     struct watch *watch = &thread->watch;
     struct schedule before = watch->schedule;
     if (!thread->process->space.count) return true; /* it is held before exec, or just past one */
-    if (is_for_py_spy(tracker, thread->process) || !open_files(thread) ||
-        !schedule_read(watch->schedule_file, &watch->schedule)) {
+    if (is_for_py_spy(tracker, thread->process) || !read_schedule(thread, &watch->schedule)) {
         if (errno == EMFILE) tree_trouble(tracker, thread->process, TROUBLE_CANNOT_WATCH, errno);
         end_wait(tracker, thread, tick_ns);
         return false;
     }
+    uint64_t unseen_ns = watch->wait.id || !watch->looked_ns ? 0 : tick_ns - watch->looked_ns;
+    watch->looked_ns = tick_ns;
     if (watch->wait.id && watch->schedule.arrivals == before.arrivals)
-        return tick_ns - watch->wait.start_ns < DORMANT_AFTER_NS;
+        return tick_ns < watch->wait.start_ns + DORMANT_AFTER_NS;
 
-    uint64_t delay_ns = before.arrivals ? watch->schedule.delayed_ns - before.delayed_ns : 0;
-    end_wait(tracker, thread, tick_ns - delay_ns);
-    count_delay(tracker, thread, delay_ns, tick_ns);
-    begin_wait(tracker, thread, tick_ns);
+    /* The clocks go back when an exec gives the id to another thread. */
+    bool comparable = before.arrivals && watch->schedule.ran_ns >= before.ran_ns &&
+                      watch->schedule.delayed_ns >= before.delayed_ns;
+    uint64_t delay_ns = comparable ? watch->schedule.delayed_ns - before.delayed_ns : 0;
+    uint64_t ran_ns = comparable ? watch->schedule.ran_ns - before.ran_ns : 0;
+    end_wait(tracker, thread, tick_ns - delay_ns - ran_ns);
+    count_delay(tracker, thread, delay_ns, tick_ns - (unseen_ns ? 0 : ran_ns));
+    begin_wait(tracker, thread, tick_ns, unseen_ns);
     return true;
 }
 

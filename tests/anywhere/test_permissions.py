@@ -1,0 +1,196 @@
+"""Without privileges, and within small limits: what works, what is refused, and what doctor says."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from pyprof.recording import access
+from support.puppets import BUNDLE, Puppet, attach, await_samples, finish, flags, needs, puppet_command, rows
+from support.running import PYPROF, count, folded, pyprof
+from support.waiters import record_waiter, warnings
+
+PERF, NEITHER = "perf_event_open", "perf_event_open,ptrace"
+
+
+def needs_paranoia():
+    if access.setting("kernel.perf_event_paranoid") != 2:
+        pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
+
+
+def assert_whole_and_mixed():
+    """Python calls C calls Python, under the C library's entry point."""
+    stacks = folded(BUNDLE, "--interpreter-frames")
+    spinning = count(stacks, "spin")
+    whole = count(
+        stacks, "__libc_start_main", "<module>", "mixed", "PyObject_Vectorcall", "mixed.<locals>.key"
+    )
+    assert spinning > 100
+    assert whole >= 0.99 * spinning, stacks.most_common(2)
+
+
+def test_user_level_events_give_whole_mixed_stacks(nobody):
+    needs_paranoia()
+    nobody.pyprof("-o", "out", *nobody.waiter("mixed"))
+    assert_whole_and_mixed()
+    assert "ptrace-trigger" not in warnings()
+
+
+def test_time_in_the_kernel_that_cannot_be_sampled_is_told(nobody):
+    needs_paranoia()
+    nobody.pyprof("-o", "out", *nobody.waiter("in_kernel"))
+    assert "perf_event_paranoid=1" in warnings()["unsampled-time"]
+
+
+def test_ptrace_takes_over_where_a_filter_denies_perf_events(nobody):
+    nobody.pyprof("-o", "out", *nobody.waiter("mixed"), deny=PERF)
+    assert_whole_and_mixed()
+    assert "seccomp filter denies perf_event_open" in warnings()["ptrace-trigger"]
+
+
+def test_ptrace_takes_over_where_locked_memory_is_used_up(nobody, start):
+    """Each user has an allowance beyond the limit, so other recordings must take that first."""
+    needs_paranoia()
+    nobody, small = nobody.as_another(), ["prlimit", "--memlock=0"]
+    for number in range(8):
+        command = nobody.command("-o", f"held{number}", "sh", "-c", "echo; read line", prefix=small)
+        start(*command, ready=True)
+        if "locked memory" in nobody.pyprof("doctor", prefix=small).stdout:
+            break
+    nobody.pyprof("-o", "out", *nobody.waiter("mixed"), prefix=small)
+    assert_whole_and_mixed()
+    assert "ulimit -l" in warnings()["ptrace-trigger"]
+
+
+def test_ptrace_takes_over_where_threads_outnumber_descriptors(start):
+    flags("perf"), flags("ptrace")
+    puppet = Puppet(start(*puppet_command("busy")))
+    puppet.ask("[in_thread(time.sleep, 60) for _ in range(150)]")
+    limit = needs("prlimit", "--nofile=128")
+    recorder = attach(start, puppet.pid, "-timeprofiler", prefix=limit)
+    await_samples()
+    recorder.terminate()
+    finish(recorder)
+    assert "ulimit -Hn" in warnings()["ptrace-trigger"]
+    assert count(folded(BUNDLE), "spin")
+
+
+@pytest.mark.parametrize(
+    ("options", "deny", "words"),
+    [
+        (["-kernelstacks"], None, "kernel.perf_event_paranoid=1"),
+        (["-userandkernelstacks"], PERF, "seccomp filter denies perf_event_open"),
+        (["--nonblocking"], PERF, "--cap-add PERFMON"),
+        (["--trigger", "perf"], PERF, "--cap-add PERFMON"),
+        (["-allthreadstates"], "process_vm_readv", "--cap-add SYS_PTRACE"),
+        ([], NEITHER, "seccomp filter denies ptrace"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_the_program_starts(nobody, options, deny, words):
+    if not deny:
+        needs_paranoia()
+    assert words in nobody.pyprof(*options, "touch", "started", deny=deny, status=1).stderr
+    assert not os.listdir()
+
+
+def test_another_users_process_is_refused_with_the_remedy(nobody, start):
+    if os.geteuid():
+        pytest.skip("only root can start processes of two users")
+    said = nobody.pyprof("-timeprofiler", "-a", start("cat").pid, status=1).stderr
+    assert "belongs to another user" in said
+    assert "sudo" in said
+
+
+def test_root_is_never_told_to_use_sudo(nobody, start):
+    weak = needs("setpriv", "--bounding-set=-sys_ptrace,-perfmon,-sys_admin,-syslog,-sys_nice")
+    target = start(*nobody.prefix, "sh", "-c", "echo; read line", ready=True)
+
+    def said(*command):
+        process = start(*command, stderr=subprocess.STDOUT)
+        return process.communicate()[0]
+
+    texts = {
+        "CAP_SYS_PTRACE": said(*weak, PYPROF, "-timeprofiler", "-a", target.pid),
+        "--cap-add SYS_PTRACE": said(*weak, PYPROF, "doctor"),
+        "seccomp": said(nobody.home / "deny", NEITHER, PYPROF, "true"),
+    }
+    for words, text in texts.items():
+        assert words in text
+        assert "sudo" not in text
+
+
+@pytest.mark.parametrize("way", ["perf", "ptrace"])
+@pytest.mark.parametrize("debugger", ["strace", "gdb"])
+def test_a_program_under_a_debugger(start, way, debugger):
+    if not shutil.which(debugger):
+        pytest.skip(f"this machine has no {debugger}")
+    words = {
+        "strace": ["-f", "-o", os.devnull, "-e", "trace=none"],
+        "gdb": ["-nx", "-batch-silent", "-ex", "run", "--args"],
+    }[debugger]
+    puppet = Puppet(start(debugger, *words, *puppet_command("busy")))
+    tracer = puppet.ask("figures()")["TracerPid"]
+    pyprof("-T", 1, "-timeprofiler", *flags(way), "-o", "out", "-a", puppet.pid)
+    if way == "perf":
+        assert count(folded(BUNDLE), "spin")
+    else:
+        assert f"traced by pid {tracer}" in warnings()["already-traced"]
+    assert puppet.ask("figures()")["TracerPid"] == tracer != 0
+
+
+@pytest.mark.parametrize("option", ["-kernelstacks", "-userandkernelstacks"])
+def test_kernel_frames_are_named_and_come_last(option):
+    if refusal := access.kernel_stacks():
+        pytest.skip(f"this machine gives no kernel stacks: {refusal.cause}")
+    record_waiter("in_kernel", option)
+    stacks = folded(BUNDLE)
+    reading = {stack: n for stack, n in stacks.items() if "vfs_read_[k]" in stack}
+    assert sum(reading.values()) > 0.3 * stacks.total()  # By construction, two thirds or more.
+    for stack in reading:
+        in_kernel = [frame.endswith("_[k]") for frame in stack]
+        assert in_kernel == sorted(in_kernel)
+        assert all(in_kernel) == (option == "-kernelstacks")
+    assert bool(count(reading, "in_kernel", "vfs_read_[k]")) == (option != "-kernelstacks")
+
+
+def test_nonblocking_reads_python_frames_and_says_that_they_are_less_exact():
+    record_waiter("mixed", "--nonblocking", *flags("perf"))
+    stacks = folded(BUNDLE)
+    dropped = sum(row.samples for row in rows("SELECT * FROM dropped"))
+    spinning = count(stacks, "mixed", "mixed.<locals>.key", "spin")
+    assert spinning > 50
+    assert spinning + dropped > 0.9 * 300  # What fails validation is counted.
+    assert "less exact" in pyprof("--summary=0", BUNDLE).stdout
+
+
+def verdicts(text):
+    """Each capability, and None or what is said of its lack."""
+    found = re.findall(r"^(ok|NO) +(.+?)  .*\n((?: +.*\n)*)", text, re.MULTILINE)
+    return {name: None if verdict == "ok" else why for verdict, name, why in found}
+
+
+def settings():
+    names = ("perf_event_paranoid", "kptr_restrict", "perf_event_mlock_kb", "yama.ptrace_scope")
+    return [access.setting(f"kernel.{name}") for name in names]
+
+
+def test_doctor_gives_an_ordinary_user_the_remedies_and_changes_nothing(nobody):
+    needs_paranoia()
+    before = settings()
+    found = verdicts(nobody.pyprof("doctor").stdout)
+    assert found["perf events"] is found["ptrace"] is found["-timeprofiler"] is None
+    assert "sysctl kernel.perf_event_paranoid=1" in found["kernel stacks"]
+    assert "sudo" in found["other users' processes"]
+    assert (settings(), os.listdir()) == (before, [])
+
+
+def test_doctor_the_list_and_the_error_agree(nobody):
+    found = verdicts(nobody.pyprof("doctor", deny=NEITHER, status=1).stdout)
+    assert "seccomp filter denies perf_event_open" in found["perf events"]
+    assert found["-activitymonitor"] is None
+    cause, remedy = re.findall(r": (.*)", found["ptrace"])
+    assert f"{cause} {remedy}" in found["-timeprofiler"]
+    assert f"{cause} {remedy}" in nobody.pyprof("-L", deny=NEITHER).stdout
+    assert f"{cause} {remedy}" in nobody.pyprof("true", deny=NEITHER, status=1).stderr
