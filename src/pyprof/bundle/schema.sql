@@ -120,6 +120,15 @@ CREATE TABLE sources (
     PRIMARY KEY (file, line)
 ) WITHOUT ROWID;
 
+-- The native functions that samples landed in.
+CREATE TABLE machine_code (
+    image      INTEGER NOT NULL,
+    address    INTEGER NOT NULL,       -- of the function's start, in the ELF file
+    code       BLOB    NOT NULL,
+    compiland  TEXT,                   -- its compilation unit; NULL: not known
+    PRIMARY KEY (image, address)
+);
+
 -- Counters count from the start of the recording. NULL: not readable, or not read at this poll.
 CREATE TABLE activity (
     time_ns               INTEGER NOT NULL,  -- the same for all processes of one poll

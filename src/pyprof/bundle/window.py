@@ -31,6 +31,7 @@ _SWEEP = (
     "DELETE FROM locations WHERE (id <= :location OR id % 2) AND id NOT IN (SELECT location FROM stacks)",
     "DELETE FROM functions WHERE id NOT IN (SELECT function FROM locations)",
     "DELETE FROM images WHERE id NOT IN (SELECT image FROM functions WHERE image IS NOT NULL)",
+    "DELETE FROM machine_code WHERE image NOT IN (SELECT id FROM images)",
     """DELETE FROM sources WHERE (file, line) NOT IN (
            SELECT file, line FROM locations JOIN functions ON functions.id = function
            WHERE file IS NOT NULL AND line IS NOT NULL)""",

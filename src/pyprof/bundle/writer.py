@@ -121,6 +121,13 @@ class Writer:
     def put_source(self, file: str, line: int, text: str) -> None:
         self._insert("sources", [(self._file_id(file), line, storable(text))])
 
+    def put_machine_code(self, image: int, address: int, code: bytes) -> None:
+        self._insert("machine_code", [(image, address, code, None)])
+
+    def put_compiland(self, image: int, address: int, compiland: str) -> None:
+        query = "UPDATE machine_code SET compiland = ? WHERE image = ? AND address = ?"
+        self._db.execute(query, (storable(compiland), image, address))
+
     def stack(self, frames: Iterable[Frame]) -> int:
         """The id of the stack with these frames, outermost first."""
         stack = 0

@@ -13,6 +13,7 @@ from pyprof.symbols.names import readable
 from pyprof.symbols.opening import Stamp
 from pyprof.symbols.plt import stub_target
 from pyprof.symbols.table import SymbolTable, TablePlace
+from pyprof.symbols.unwind_table import unwind_extent
 from pyprof.symbols.view import ProcessView
 
 
@@ -50,6 +51,22 @@ class ImageFiles:
         with self._reading():
             if self._elf and (symbol := stub_target(self._elf, address)):
                 return f"{readable(symbol)}@plt"
+        return None
+
+    def code_at(self, address: int, function_start: int | None, most_bytes: int) -> tuple[int, bytes] | None:
+        """The start and the machine code of the function that `name_at` has named for an address."""
+        with contextlib.suppress(ElfError):
+            if not self._elf:
+                return None
+            places = (self._debug, ".symtab"), (self._elf, ".symtab"), (self._elf, ".dynsym")
+            tables = filter(None, (self._table(elf, section) for elf, section in places if elf))
+            extent = next(filter(None, (table.extent_at(address) for table in tables)), None)
+            if not extent and function_start is not None:
+                extent = unwind_extent(self._elf, function_start)
+            if extent and address in extent and len(extent) <= most_bytes:
+                code = self._elf.read(self._elf.offset_of(extent.start), len(extent))
+                self._elf.verify()
+                return extent.start, code
         return None
 
     def dwarf_is_intact(self) -> bool:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from pyprof.bundle.model import Frame, Function, Image, Kind
 from pyprof.bundle.writer import Writer
 from pyprof.symbols.details import Details
+from pyprof.symbols.hot_code import HotCode
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.view import ProcessView
@@ -27,6 +28,7 @@ class Namer:
         self._writer = writer
         self._sources = sources
         self._details = Details(writer, sources)
+        self._hot_code = HotCode(writer)
         # Both have the image that was used longest ago first.
         self._images: OrderedDict[int, ImageFiles] = OrderedDict()
         self._open: OrderedDict[int, ImageFiles] = OrderedDict()
@@ -60,12 +62,22 @@ class Namer:
         self._writer.put_location(location, [Frame(function)], address)
         return function
 
+    def keep_code(self, image_id: int, address: int, function_start: int | None) -> None:
+        """Copies the function of a location that was just added, and that is innermost in a stack."""
+        if files := self._open.get(image_id):
+            self._hot_code.keep(files, address, function_start)
+
+    def forget_code(self) -> None:
+        """The bundle may have lost some of what was kept."""
+        self._hot_code.forget()
+
     def drain(self) -> None:
         """Writes the detail that has become ready, and leaves what takes over 20 ms to the next call."""
         self._details.drain()
 
     def finish(self) -> None:
         """Waits for the rest, and embeds its source lines."""
+        self._hot_code.name_compilands(self._open)
         self._details.finish()
         self._sources.drain()
 

@@ -81,6 +81,14 @@ class SymbolTable:
         self._elf.verify()
         return symbol or None
 
+    def extent_at(self, address: int) -> range | None:
+        """The addresses of the innermost function of a known size that covers this one."""
+        found = [
+            (start, rest >> 33) for start, rest in self._near(address) if 0 <= address - start < rest >> 33
+        ]
+        start, size_bytes = max(found, default=(0, 0))
+        return range(start, start + size_bytes) or None
+
     def _near(self, address: int) -> "zip[tuple[int, int]]":
         words = iter(self._buckets.get(address >> _BUCKET_BITS, ()))
         return zip(words, words, strict=True)

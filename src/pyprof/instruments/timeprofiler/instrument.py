@@ -57,7 +57,8 @@ class TimeProfiler(Instrument):
 
     def drain(self, drained: Drained) -> None:
         writer, threads = self._bench.writer, self._threads
-        writer.add_stacks(drained.stacks())
+        writer.add_stacks(stacks := list(drained.stacks()))
+        self._locations.keep_hot_code(stacks)
         samples = list(drained.samples())
         writer.add_samples([(time_ns, threads[number][0].id, stack) for time_ns, number, stack in samples])
         for number, count in Counter(number for _, number, _ in samples).items():
@@ -73,6 +74,7 @@ class TimeProfiler(Instrument):
             self._spies.forget_threads()
             writer.forget(self._forgot.numbers[0], self._forgot.numbers[1], live_threads)
             self._sources.forget()
+            self._locations.forget(self._forgot.numbers[0])
             self._forgot = None
 
     @property

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
@@ -26,6 +27,8 @@ class Locations:
         self._namer = Namer(writer, sources)
         self._kernel = KernelSymbols()
         self._perf_maps: WeakKeyDictionary[Member, PerfMap] = WeakKeyDictionary()
+        self._new_native: dict[int, tuple[int, int, int | None]] = {}
+        self._not_native: set[int] = set()
         self._takers = {
             About.IMAGE.value: self._take_image,
             About.NATIVE.value: self._take_native,
@@ -37,6 +40,25 @@ class Locations:
     def take(self, report: Report, member: Member | None) -> None:
         if taker := self._takers.get(report.about):
             taker(report, member)
+        if report.about in (About.PYTHON_LINE, About.KERNEL, About.MARKER):
+            self._not_native.add(report.numbers[0])
+
+    def keep_hot_code(self, new_stacks: Sequence[tuple[int, int, int]]) -> None:
+        """A caller's address is inside its call instruction, so it is never one that a sample lands on.
+
+        Hence an address that is sampled is the innermost native one of the first stack that holds it.
+        """
+        native_callers = set()
+        for stack, parent, location in reversed(new_stacks if self._new_native else ()):
+            if stack in native_callers or location not in self._not_native:
+                native_callers.add(parent)
+            if stack not in native_callers and (place := self._new_native.pop(location, None)):
+                self._namer.keep_code(*place)
+        self._new_native.clear()
+
+    def forget(self, last_location: int) -> None:
+        self._not_native = {location for location in self._not_native if location > last_location}
+        self._namer.forget_code()
 
     def drain(self) -> None:
         self._namer.drain()
@@ -64,6 +86,7 @@ class Locations:
         location, image, address, function_start = report.numbers
         if image:
             self._namer.add_location(location, image, address, function_start or None)
+            self._new_native[location] = image, address, function_start or None
         else:
             name = self._generated_name(member, address) or _GENERATED
             self._writer.put_location(location, [Frame(Function(Kind.NATIVE, name))], None)
