@@ -1,13 +1,17 @@
 """One metric of some processes, laid over the call tree."""
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 
 from pyprof.analysis.call_tree import CallTree, Code
 from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
-from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.analysis.selection import Selection, selected_processes, selected_threads
+from pyprof.analysis.units import Unit
+from pyprof.bundle.model import Process, Thread
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import Scope
 from pyprof.errors import PyprofError, UsageError
 from pyprof.text import printable
 
@@ -39,7 +43,26 @@ class Profiles:
         return self._call_trees[interpreter_frames]
 
     def of(self, selection: Selection) -> Profile:
-        weights = self._weights(selection)
+        return self._laid_over_tree(self.weights(selection), selection)
+
+    def by_thread(self, selection: Selection) -> Iterator[tuple[Process, Thread, Profile]]:
+        """Leaves out the threads that have no value."""
+        weigh = self._metric(selection.metric).weigh
+        processes = {process.id: process for process in self._bundle.processes}
+        for thread in selected_threads(self._bundle, selection):
+            process, scope = processes[thread.process], Scope(frozenset({thread.id}), selection.scope.period)
+            if stacks := weigh(self._bundle, process, scope):
+                yield process, thread, self._laid_over_tree([stacks], selection)
+
+    def unit(self, selection: Selection) -> Unit:
+        return Unit(self._metric(selection.metric).UNIT)
+
+    def weights(self, selection: Selection) -> list[Mapping[int, int]]:
+        """For each selected process, the value of each stored stack."""
+        bundle, weigh = self._bundle, self._metric(selection.metric).weigh
+        return [weigh(bundle, process, selection.scope) for process in selected_processes(bundle, selection)]
+
+    def _laid_over_tree(self, weights: list[Mapping[int, int]], selection: Selection) -> Profile:
         calls = self.call_tree(selection.interpreter_frames)
         own: dict[int, int] = {}
         native: dict[int, int] = {}
@@ -53,8 +76,8 @@ class Profiles:
                     native[node] = native.get(node, 0) + value
         return Profile(calls, own, {code: value for code, value in by_code.items() if value}, native)
 
-    def _weights(self, selection: Selection) -> list[Mapping[int, int]]:
-        bundle, metric = self._bundle, selection.metric
+    def _metric(self, metric: str) -> ModuleType:
+        bundle = self._bundle
         if metric not in INSTRUMENT_OF_METRIC:
             known = ", ".join(INSTRUMENT_OF_METRIC)
             raise UsageError(f"there is no metric '{printable(metric)}'. Choose from: {known}.")
@@ -63,5 +86,4 @@ class Profiles:
                 f"{printable(str(bundle.path))} has no data for the {metric} metric. "
                 f"Record again with -{instrument}."
             )
-        weigh = importlib.import_module(f"pyprof.analysis.metrics.{metric}").weigh
-        return [weigh(bundle, process) for process in selected_processes(bundle, selection)]
+        return importlib.import_module(f"pyprof.analysis.metrics.{metric}")

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from pyprof.bundle.model import Process
+from pyprof.bundle.model import Process, Thread
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import EVERYTHING, Scope
 from pyprof.errors import PyprofError
 from pyprof.text import printable
 
@@ -15,6 +16,9 @@ class Selection:
     """Process IDs. None: all."""
     interpreter_frames: bool = False
     """Whether to show the interpreter's plumbing, which is otherwise folded away."""
+    scope: Scope = EVERYTHING
+    lines: bool = False
+    """Whether the formats that draw a frame per function draw one per line instead."""
 
 
 def selected_processes(bundle: Bundle, selection: Selection) -> list[Process]:
@@ -26,3 +30,12 @@ def selected_processes(bundle: Bundle, selection: Selection) -> list[Process]:
             "Its processes are listed by: pyprof export BUNDLE --format json"
         )
     return [process for process in bundle.processes if process.id in selection.processes]
+
+
+def selected_threads(bundle: Bundle, selection: Selection) -> list[Thread]:
+    processes = {process.id for process in selected_processes(bundle, selection)}
+    return [
+        thread
+        for thread in bundle.threads
+        if thread.process in processes and selection.scope.has_thread(thread.id)
+    ]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pyprof.bundle.model import Drop, Frame, Reason
+from pyprof.bundle.model import Drop, Frame, Image, Reason
 
 NO_STACK = 0
 """The parent of an outermost frame, and the stack of a sample that has no frames."""
@@ -61,3 +61,13 @@ class SharedPeak:
     size_bytes: int
     processes_unread: int
     """Processes in that poll whose PSS is not known, and so not in the sum."""
+
+
+@dataclass(frozen=True)
+class MachineCode:
+    """All of one native function."""
+
+    image: Image
+    address: int
+    code: bytes
+    compiland: str | None

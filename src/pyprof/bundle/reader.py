@@ -3,13 +3,14 @@
 import contextlib
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from pyprof.bundle import directory
-from pyprof.bundle.contents import NO_STACK, Dropped, SharedPeak, Stacks, Waited
+from pyprof.bundle.contents import NO_STACK, Dropped, MachineCode, SharedPeak, Stacks, Waited
 from pyprof.bundle.model import (
     FORMAT_VERSION,
     MANIFEST,
@@ -20,8 +21,11 @@ from pyprof.bundle.model import (
     Notice,
     Process,
     Thread,
+    Wait,
 )
 from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.sample_times import TimedSamples
+from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
 from pyprof.bundle.snapshot import DamageError, open_snapshot
 from pyprof.errors import PyprofError
 from pyprof.text import printable
@@ -34,6 +38,8 @@ class Bundle:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._waited_ns: dict[Period, dict[int, dict[int, int]]] = {}
+        self._thread_counts: dict[Period, dict[int, dict[int, int]]] = {}
         with _reading(path), contextlib.ExitStack() as cleanup:
             self.manifest = _manifest(path)
             self._file = RecorderFile(cleanup.enter_context(open_snapshot(_recorder_path(path))))
@@ -122,13 +128,76 @@ class Bundle:
         with _reading(self.path):
             return self._file.peak_pss()
 
-    def activity(self, most_polls: int) -> Mapping[int, Sequence[Activity]]:
+    def activity(self, most_polls: int, period: Period = ALWAYS) -> Mapping[int, Sequence[Activity]]:
         """Each polled process's polls in order, with neighbours merged so that `most_polls` remain at most.
 
         A merged poll has each column's highest value: a counter's last, and a level's peak.
         """
         with _reading(self.path):
-            return self._file.activity(most_polls)
+            return self._file.activity(most_polls, period)
+
+    def samples_in(self, process: Process, scope: Scope) -> Mapping[int, int]:
+        """By stack, the number of a process's samples that are in a scope."""
+        if scope == EVERYTHING:
+            return self.sample_counts[process.id]
+        if scope.period not in self._thread_counts:
+            with _reading(self.path):
+                counts = self._file.thread_counts(scope.period)
+                self._require_stacks(stack for stacks in counts.values() for stack in stacks)
+            self._thread_counts[scope.period] = counts
+        samples: Counter[int] = Counter()
+        for thread in self._threads_in(process, scope):
+            samples.update(self._thread_counts[scope.period][thread])
+        return samples
+
+    def waited_ns_in(self, process: Process, scope: Scope) -> list[Mapping[int, int]]:
+        """For each of a process's threads in a scope, by stack, the time in which it did not run."""
+        if scope.period not in self._waited_ns:
+            with _reading(self.path):
+                waited_ns = self._file.waited_ns(scope.period)
+                self._require_stacks(stack for stacks in waited_ns.values() for stack in stacks)
+            self._waited_ns[scope.period] = waited_ns
+        return [self._waited_ns[scope.period][thread] for thread in self._threads_in(process, scope)]
+
+    def longest_waits(self, threads: Collection[int], period: Period, most: int) -> list[Wait]:
+        """The longest first, each cut to the period."""
+        with _reading(self.path):
+            waits = self._file.longest_waits(threads, period, most)
+            self._require_stacks(wait.stack for wait in waits)
+        return waits
+
+    def count_timed_samples(self, threads: Collection[int], period: Period) -> int:
+        with _reading(self.path):
+            return self._file.count_timed_samples(threads, period)
+
+    def timed_samples(self, threads: Collection[int], period: Period, stride: int = 1) -> TimedSamples:
+        """The samples that were taken in one interval of every `stride`."""
+        with _reading(self.path):
+            samples = self._file.timed_samples(threads, period, stride)
+            self._require_stacks(stack for rows in samples.values() for _, stack in rows)
+        return samples
+
+    @cached_property
+    def addresses(self) -> Mapping[int, int]:
+        """By location, its address in the ELF file or its bytecode offset."""
+        with _reading(self.path):
+            return self._file.addresses()
+
+    @cached_property
+    def machine_code(self) -> tuple[MachineCode, ...]:
+        with _reading(self.path):
+            return self._file.machine_code()
+
+    def _threads_in(self, process: Process, scope: Scope) -> set[int]:
+        threads = self._threads_of_process[process.id]
+        return threads if scope.threads is None else threads & scope.threads
+
+    @cached_property
+    def _threads_of_process(self) -> Mapping[int, set[int]]:
+        threads = {process.id: set[int]() for process in self.processes}
+        for thread in self.threads:
+            threads[thread.process].add(thread.id)
+        return threads
 
 
 @contextlib.contextmanager

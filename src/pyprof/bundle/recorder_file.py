@@ -3,10 +3,10 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from pyprof.bundle.contents import NO_STACK, Dropped, Recording, SharedPeak, Stacks, Waited
+from pyprof.bundle.contents import NO_STACK, Dropped, MachineCode, Recording, SharedPeak, Stacks, Waited
 from pyprof.bundle.model import (
     Activity,
     Drop,
@@ -19,8 +19,11 @@ from pyprof.bundle.model import (
     Reason,
     Role,
     Thread,
+    Wait,
 )
 from pyprof.bundle.sample_scan import count_samples
+from pyprof.bundle.sample_times import TimedSamples, count_timed_samples, timed_samples
+from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError, check_table, check_values
 from pyprof.text import storable
 
@@ -68,9 +71,11 @@ class RecorderFile:
         return tuple(Dropped(process, Drop(reason), samples) for process, reason, samples in rows)
 
     def sample_counts(self) -> dict[int, dict[int, int]]:
+        return self._sample_counts({thread.id: thread.process for thread in self.threads()})
+
+    def _sample_counts(self, process_of_thread: Mapping[int, int]) -> dict[int, dict[int, int]]:
         """The scan checks the values as it goes, which saves a second pass over the largest table."""
         check_table(self._db, "samples")
-        process_of_thread = {thread.id: thread.process for thread in self.threads()}
         [(counted_rowid,)] = self._select("sample_counts", "coalesce(max(last_rowid), -1)")
         counts = count_samples(self._db, process_of_thread, counted_rowid)
         for thread, stack, samples in self._select(
@@ -108,18 +113,19 @@ class RecorderFile:
         rows = self._select("sources", "file, line, text")
         return {(_follow(files, file, "file"), line): text for file, line, text in rows}
 
-    def activity(self, most_polls: int) -> dict[int, list[Activity]]:
+    def activity(self, most_polls: int, period: Period) -> dict[int, list[Activity]]:
         self._check_processes("activity")
         highest = ", ".join(f"max({column})" for column in Activity._fields)
         # CROSS fixes the order of the loops: the other order scans the table once per process.
         query = (
-            "WITH lives AS (SELECT process, min(time_ns) AS first_ns, max(time_ns) - min(time_ns) + 1.0 "
-            "AS span_ns FROM activity GROUP BY process) "
-            f"SELECT {highest} FROM activity CROSS JOIN lives USING (process) "
+            "WITH polls AS (SELECT * FROM activity WHERE time_ns >= ? AND time_ns < ?), "
+            "lives AS (SELECT process, min(time_ns) AS first_ns, max(time_ns) - min(time_ns) + 1.0 "
+            "AS span_ns FROM polls GROUP BY process) "
+            f"SELECT {highest} FROM polls CROSS JOIN lives USING (process) "
             "GROUP BY process, CAST((time_ns - first_ns) / span_ns * ? AS INTEGER) ORDER BY 2, 1"
         )
         polls = defaultdict(list)
-        for poll in map(Activity._make, self._db.execute(query, (most_polls,))):
+        for poll in map(Activity._make, self._db.execute(query, (*period, most_polls))):
             polls[poll.process].append(poll)
         return dict(polls)
 
@@ -127,6 +133,51 @@ class RecorderFile:
         clauses = "GROUP BY time_ns HAVING count(pss_bytes) > 0 ORDER BY 1 DESC, 2 LIMIT 1"
         row = self._select("activity", "sum(pss_bytes), count(*) - count(pss_bytes)", clauses).fetchone()
         return None if row is None else SharedPeak(*row)
+
+    def thread_counts(self, period: Period) -> dict[int, dict[int, int]]:
+        itself = {thread.id: thread.id for thread in self.threads()}
+        if period == ALWAYS:
+            return self._sample_counts(itself)
+        check_table(self._db, "samples")
+        return count_samples(self._db, itself, -1, period)
+
+    def waited_ns(self, period: Period) -> dict[int, dict[int, int]]:
+        """By thread and then by stack."""
+        waited_ns = {thread.id: dict[int, int]() for thread in self.threads()}
+        start, end = _cut_to(period)
+        rows = self._select(
+            "waits", f"thread, stack, sum({end} - {start})", f"WHERE {end} > {start} GROUP BY 1, 2"
+        )
+        for thread, stack, time_ns in rows:
+            _follow(waited_ns, thread, "thread")[stack] = time_ns
+        return waited_ns
+
+    def longest_waits(self, threads: Collection[int], period: Period, most: int) -> list[Wait]:
+        start, end = _cut_to(period)
+        clauses = (
+            f"WHERE {end} > {start} AND thread IN ({','.join(map(str, threads))}) "
+            f"ORDER BY {end} - {start} DESC, id LIMIT {most:d}"
+        )
+        rows = self._select("waits", f"id, {start}, {end}, thread, stack, reason", clauses)
+        return [Wait._make((*row[:-1], Reason(row[-1]), None, None)) for row in rows]
+
+    def count_timed_samples(self, threads: Collection[int], period: Period) -> int:
+        check_table(self._db, "samples")
+        is_all = len(threads) == len(self.threads())
+        return count_timed_samples(self._db, None if is_all else threads, period)
+
+    def timed_samples(self, threads: Collection[int], period: Period, stride: int) -> TimedSamples:
+        check_table(self._db, "samples")
+        return timed_samples(self._db, threads, period, self.recording().interval_ns, stride)
+
+    def addresses(self) -> dict[int, int]:
+        return dict(self._select("locations", "id, address", "WHERE depth = 0 AND address IS NOT NULL"))
+
+    def machine_code(self) -> tuple[MachineCode, ...]:
+        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'machine_code'").fetchone():
+            return ()
+        images, rows = self._images(), self._select("machine_code", "image, address, code, compiland")
+        return tuple(MachineCode(_follow(images, image, "image"), *rest) for image, *rest in rows)
 
     def _files(self) -> dict[int, str]:
         return dict(self._select("files", "id, path"))
@@ -177,6 +228,11 @@ class RecorderFile:
             check_table(self._db, table)
             check_values(self._db, table)
             self._checked.add(table)
+
+
+def _cut_to(period: Period) -> tuple[str, str]:
+    """A wait's start and end within a period, in SQL."""
+    return f"max(start_ns, {period.start_ns:d})", f"min(end_ns, {period.end_ns:d})"
 
 
 def _follow(rows: Mapping[int, _Row], key: int, noun: str) -> _Row:

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError
 
 _ROWS_PER_BATCH = 1_000_000
@@ -17,13 +18,14 @@ _LAST_ROWID = 2**63 - 1
 
 
 def count_samples(
-    db: sqlite3.Connection, process_of_thread: Mapping[int, int], after_rowid: int
+    db: sqlite3.Connection, process_of_thread: Mapping[int, int], after_rowid: int, period: Period = ALWAYS
 ) -> dict[int, dict[int, int]]:
     """By process and then by stack, the number of samples."""
     thread_ids = max(process_of_thread, default=0) + 1
     counts: dict[int, dict[int, int]] = {process: {} for process in process_of_thread.values()}
-    [(uncounted,)] = db.execute("SELECT count(*) FROM samples WHERE rowid > ?", (after_rowid,))
-    batches = _batches(db, thread_ids, after_rowid)
+    when = "1" if period == ALWAYS else f"time_ns >= {period.start_ns:d} AND time_ns < {period.end_ns:d}"
+    [(uncounted,)] = db.execute(f"SELECT count(*) FROM samples WHERE rowid > ? AND {when}", (after_rowid,))
+    batches = _batches(db, thread_ids, after_rowid, when)
     with ThreadPoolExecutor(1) as worker:
         coming = worker.submit(next, batches, None)
         while (batch := coming.result()) is not None:
@@ -52,11 +54,11 @@ def _tally(batch: bytes) -> Counter[bytes]:
     return pairs
 
 
-def _batches(db: sqlite3.Connection, thread_ids: int, last: int) -> Iterator[bytes]:
+def _batches(db: sqlite3.Connection, thread_ids: int, last: int, when: str) -> Iterator[bytes]:
     """Each sample's stack and thread as one number. Text and NULL fail the comparisons, and are left out."""
     query = (
         "SELECT CAST(group_concat(stack * :ids + thread) AS BLOB) FROM samples "
-        "WHERE rowid BETWEEN :first AND :last AND thread BETWEEN 0 AND :ids - 1 AND stack < 1e18"
+        f"WHERE rowid BETWEEN :first AND :last AND {when} AND thread BETWEEN 0 AND :ids - 1 AND stack < 1e18"
     )
     while True:
         [(first,)] = db.execute("SELECT min(rowid) FROM samples WHERE rowid > ?", (last,))

@@ -30,6 +30,8 @@ class Value:
     """Matched in any letter case."""
     default: str | None = None
     """For a flag, makes the value optional: it is then only taken after an equals sign."""
+    dashed: bool = False
+    """For an operand: it may start with a dash, so flags before it are spelt in full."""
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,13 @@ def scan(words: Sequence[str]) -> Scan:
     operands: list[str] = []
     options_ended, awaiting = False, None
 
-    for word in words[1 if subcommand else 0 :]:
-        found = None if options_ended else recognise(word, known)
+    rest = words[1 if subcommand else 0 :]
+    for count, word in enumerate(rest, 1):
+        operand = command.operand(len(operands))
+        dashed = (
+            operand is not None and operand.dashed and _is_dashed_operand(word, known, count == len(rest))
+        )
+        found = None if options_ended or dashed else recognise(word, known)
         # In `-a -timeprofiler` the value was forgotten; in `-a -bash` it starts with a dash.
         if awaiting and not found and word != "--":
             given[-1], awaiting = Given(awaiting, word), None
@@ -58,8 +63,7 @@ def scan(words: Sequence[str]) -> Scan:
                 awaiting = found.flag
             if command is table.RECORD:
                 command = next((mode for mode in table.MODES if found.flag in mode.chosen_by), command)
-        elif options_ended or word == "-" or not word.startswith("-"):
-            operand = command.operand(len(operands))
+        elif options_ended or dashed or word == "-" or not word.startswith("-"):
             options_ended |= operand is not None and operand.offer is Offer.COMMAND_LINE
             operands.append(word)
         elif word == "--":
@@ -67,6 +71,14 @@ def scan(words: Sequence[str]) -> Scan:
         else:
             unknown.append(word)
     return Scan(command, known, tuple(given), tuple(unknown), tuple(operands), options_ended, awaiting)
+
+
+def _is_dashed_operand(word: str, known: Sequence[Flag], is_last: bool) -> bool:
+    """``-load`` and ``-process`` are. A flag's own spelling is not, but for a ``-h`` with words after it."""
+    if word.startswith("--"):
+        return False
+    flags = [flag for flag in known if flag.value or is_last]
+    return not any(word.partition("=")[0] in flag.spellings for flag in flags)
 
 
 def recognise(word: str, known: Sequence[Flag]) -> Given | None:

@@ -95,16 +95,61 @@ MODES = (
     Command("version", "-v | --version", chosen_by=(Flag("-v --version", "version", "Show the version"),)),
 )
 
+_METRIC = Flag("--metric", "metric", "What the values count (default: cpu)", _one_of(*METRICS))
+_TIME = Value("TIME", times.duration_ns)
+_THREAD = Value("TID|NAME", values.word)
+_LEVEL = _one_of("basic-block", "function", "compiland", "line")
+_IMAGE = Value("PATH", values.word, Offer.FILES)
+
+_FILTERS = (
+    Flag("--process", "processes", "Only this process, by ID or pid; may repeat", _ID, repeats=True),
+    Flag("--thread", "threads", "Only this thread, by tid or name; may repeat", _THREAD, repeats=True),
+    Flag("--from", "from_ns", "Only from TIME after the recording's start, in seconds", _TIME),
+    Flag("--to", "to_ns", "Only until TIME after the recording's start, in seconds", _TIME),
+    Flag("--interpreter-frames", "interpreter_frames", "Keep the interpreter's own C frames"),
+)
+
 SUBCOMMANDS = (
+    Command(
+        "grind",
+        "grind TRACE... --mode=MODE [options]",
+        "Sum bundles into heat by block, function, compiland or line, or into a call graph",
+        flags=(
+            Flag(
+                "--mode", "mode", "Own time, or the call graph", _one_of("sample", "profile"), required=True
+            ),
+            Flag("--aggregation-level", "level", "For sample: what a row is (default: basic-block)", _LEVEL),
+            Flag("--image", "image", "For sample: only this ELF file, build id or Python file", _IMAGE),
+            Flag("--thread-parts", "thread_parts", "For profile: a part per pid and thread"),
+            *_FILTERS,
+            Flag("-o --output-file", "output", "Write to FILE, not to stdout", _FILE),
+        ),
+        operands=(Value("TRACE", values.path, Offer.BUNDLES),),
+        required_operands=1,
+        last_operand_repeats=True,
+    ),
+    Command(
+        "wherehot",
+        "wherehot [-l LIMIT] [-]METHOD PROFILE...",
+        "Find the hot lines inside a method, in bundles or Java HPROF text; -METHOD picks the outermost call",
+        flags=(
+            Flag("-l", "limit", "Only samples with this method or FILE:LINE", Value("LIMIT", values.word)),
+            _METRIC,
+            *_FILTERS,
+        ),
+        operands=(Value("METHOD", values.word, dashed=True), Value("PROFILE", values.path, Offer.FILES)),
+        required_operands=2,
+        last_operand_repeats=True,
+    ),
     Command(
         "export",
         "export BUNDLE --format FORMAT [options]",
         "Write a bundle in a format that other tools read",
         flags=(
             Flag("--format", "format", "The format to write", _one_of(*FORMATS), required=True),
-            Flag("--metric", "metric", "What the values count (default: cpu)", _one_of(*METRICS)),
-            Flag("--process", "processes", "Only this process, by ID or pid; may repeat", _ID, repeats=True),
-            Flag("--interpreter-frames", "interpreter_frames", "Keep the interpreter's own C frames"),
+            _METRIC,
+            *_FILTERS,
+            Flag("--lines", "lines", "In svg, speedscope and chrome: a frame per line, not per function"),
             Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
         ),
         operands=(_BUNDLE,),

@@ -1,7 +1,8 @@
 """The table of export formats. Importing it loads none of them.
 
 A format is a module here with ``write(bundle, selection, out)``. It reads all that it needs before it
-writes, so that a damaged bundle gives an error and no output.
+writes, so that a damaged bundle gives an error and no output. It may return notes for the user: what it
+had to leave out.
 """
 
 import importlib
@@ -18,13 +19,18 @@ if TYPE_CHECKING:
 _MODULE_OF_FORMAT = {
     "folded": "folded",
     "json": "json_totals",
+    "chrome": "chrome.trace",
+    "pprof": "pprof",
+    "speedscope": "speedscope",
+    "svg": "svg.page",
 }
 
 FORMATS: tuple[str, ...] = tuple(_MODULE_OF_FORMAT)
 METRICS: tuple[str, ...] = tuple(INSTRUMENT_OF_METRIC)
 
 
-def export(bundle: "Bundle", format: str, selection: "Selection", out: BinaryIO) -> None:
+def export(bundle: "Bundle", format: str, selection: "Selection", out: BinaryIO) -> list[str]:
     if format not in FORMATS:
         raise UsageError(f"there is no format '{printable(format)}'. Choose from: {', '.join(FORMATS)}.")
-    importlib.import_module(f"pyprof.formats.{_MODULE_OF_FORMAT[format]}").write(bundle, selection, out)
+    module = importlib.import_module(f"pyprof.formats.{_MODULE_OF_FORMAT[format]}")
+    return module.write(bundle, selection, out) or []

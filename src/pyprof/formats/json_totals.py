@@ -8,6 +8,8 @@ from pyprof.analysis import usage, waiting
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Activity, Process
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import EVERYTHING
+from pyprof.errors import UsageError
 from pyprof.formats.caveats import caveats
 from pyprof.text import printable
 
@@ -18,6 +20,11 @@ _Fields = dict[str, object]
 
 
 def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
+    if selection.scope != EVERYTHING:
+        raise UsageError(
+            "json has the totals of whole processes. Leave out --thread, --from and --to, or choose another "
+            "format."
+        )
     processes = selected_processes(bundle, selection)
     document: _Fields = {
         "format_version": _FORMAT_VERSION,

@@ -3,13 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from pyprof.analysis.units import Unit
 from pyprof.analysis.waiting import in_samples
 from pyprof.bundle.model import Process
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import Scope
+
+UNIT = Unit.SAMPLES
 
 
-def weigh(bundle: Bundle, process: Process) -> Mapping[int, int]:
-    waited_ns: Counter[int] = Counter()
-    for waited in bundle.waits[process.id]:
-        waited_ns[waited.stack] += waited.time_ns
-    return in_samples(waited_ns, bundle.recording.interval_ns) + Counter(bundle.sample_counts[process.id])
+def weigh(bundle: Bundle, process: Process, scope: Scope) -> Mapping[int, int]:
+    """Each thread is rounded by itself, so that threads add up to their process."""
+    samples = Counter(bundle.samples_in(process, scope))
+    for waited_ns in bundle.waited_ns_in(process, scope):
+        samples.update(in_samples(waited_ns, bundle.recording.interval_ns))
+    return samples

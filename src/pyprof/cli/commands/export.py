@@ -1,32 +1,23 @@
 """pyprof export"""
 
-import dataclasses
-
-from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
-from pyprof.cli import messages, missing, output
+from pyprof.cli import output
+from pyprof.cli.filters import Filters
 from pyprof.cli.parsing import Invocation
-from pyprof.errors import PyprofError
+from pyprof.cli.working import working
+from pyprof.errors import UsageError
 from pyprof.formats import catalog
-from pyprof.formats.summary import caveats
+from pyprof.formats.caveats import caveats
 
 
 def run(invocation: Invocation) -> int:
-    values = invocation.values
+    values, filters = invocation.values, Filters(invocation)
     with output.opened(values.get("output")) as out, Bundle.open(invocation.operands[0]) as bundle:
-        # A flag whose key is a field of Selection sets that field.
-        chosen = {
-            field.name: values[field.name] for field in dataclasses.fields(Selection) if field.name in values
-        }
-        if "processes" in chosen:
-            chosen["processes"] = frozenset(_process_id(bundle, text) for text in chosen["processes"])
-        for caveat in caveats(bundle):
-            messages.say(f"note: {caveat}")
-        catalog.export(bundle, values["format"], Selection(**chosen), out)
+        if values["format"] == "pprof" and out.isatty():
+            raise UsageError("pprof is binary, and would garble the terminal. Add -o FILE.pb.gz")
+        selection = filters.select(bundle)
+        filters.check()
+        with working(out.isatty()) as notes:
+            notes += caveats(bundle)
+            notes += catalog.export(bundle, values["format"], selection, out)
     return 0
-
-
-def _process_id(bundle: Bundle, text: str) -> int:
-    if process := bundle.find_process(text):
-        return process.id
-    raise PyprofError(missing.no_such("process", text, bundle.path, bundle.processes))

@@ -1,0 +1,90 @@
+"""pyprof grind"""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pyprof.analysis.call_graph import CallGraphs
+from pyprof.analysis.heat import Heat
+from pyprof.analysis.image_choice import ImageChoice
+from pyprof.analysis.selection import Selection
+from pyprof.bundle.reader import Bundle
+from pyprof.cli import inputs, output
+from pyprof.cli.filters import Filters
+from pyprof.cli.messages import shell_line
+from pyprof.cli.parsing import Invocation
+from pyprof.cli.working import working
+from pyprof.errors import PyprofError, UsageError
+from pyprof.formats.grind import callgrind, tables
+from pyprof.symbols.elf import ElfError, ElfFile
+
+_DEFAULT_LEVEL = "basic-block"
+_WRITER_OF_LEVEL = {
+    "basic-block": tables.write_blocks,
+    "function": tables.write_functions,
+    "compiland": tables.write_compilands,
+    "line": callgrind.write_lines,
+}
+_MODE_OF_KEY = {"level": "sample", "image": "sample", "thread_parts": "profile"}
+
+
+def run(invocation: Invocation) -> int:
+    values, filters = invocation.values, Filters(invocation)
+    for given in invocation.given:
+        if (mode := _MODE_OF_KEY.get(given.flag.key, values["mode"])) != values["mode"]:
+            raise UsageError(
+                f"{given.flag.name} goes only with --mode={mode}. Leave it out, or change the mode."
+            )
+    with output.opened(values.get("output")) as out:
+        with working() as notes:
+            traces = _traces(invocation, filters, notes)
+            if values["mode"] == "sample":
+                heat = _heat(values, traces, notes)
+            else:
+                graphs = CallGraphs(values.get("thread_parts", False))
+                for trace in traces:
+                    graphs.add(*trace)
+                notes += graphs.notes()
+        with working(out.isatty()) as notes:
+            if values["mode"] == "sample":
+                notes += _WRITER_OF_LEVEL[values.get("level", _DEFAULT_LEVEL)](heat, out)
+            else:
+                notes += callgrind.write_graphs(graphs, out)
+    return 0
+
+
+def _traces(invocation: Invocation, filters: Filters, notes: list[str]) -> Iterator[tuple[Bundle, Selection]]:
+    """One at a time, so that memory does not grow with their number."""
+    for path in inputs.expanded(invocation.operands):
+        with Bundle.open(path) as bundle:
+            if not bundle.ran("timeprofiler"):
+                raise PyprofError(f"{shell_line([path])} has no samples to grind. Record with -timeprofiler.")
+            notes += inputs.named_caveats(bundle)
+            yield bundle, filters.select(bundle)
+    filters.check()
+
+
+def _heat(values: Mapping[str, Any], traces: Iterator[tuple[Bundle, Selection]], notes: list[str]) -> Heat:
+    image = values.get("image")
+    if image is None and values.get("level", _DEFAULT_LEVEL) == _DEFAULT_LEVEL:
+        next(traces)  # A trace that is missing, or has no samples, is the likelier mistake.
+        raise UsageError(
+            "basic blocks, the default level, are of one ELF file. Add --image=PATH, or "
+            "--aggregation-level=function, compiland or line."
+        )
+    heat = Heat(None if image is None else ImageChoice(image, _build_id(image)))
+    for trace in traces:
+        heat.add(*trace)
+    notes += heat.finish()
+    return heat
+
+
+def _build_id(path: str) -> str | None:
+    """The file need not exist: the traces may be from another machine."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with open(path, "rb") as file:
+            return ElfFile(file).build_id
+    except (OSError, ElfError):
+        return None

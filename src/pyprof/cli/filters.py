@@ -1,0 +1,100 @@
+"""Turns the flags that export, grind and wherehot share into a selection for each bundle."""
+
+import dataclasses
+
+from pyprof.analysis.selection import Selection
+from pyprof.bundle.model import Thread
+from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import ALWAYS, Period, Scope
+from pyprof.cli import messages, missing, times
+from pyprof.cli.messages import shell_line
+from pyprof.cli.parsing import Invocation
+from pyprof.errors import PyprofError, UsageError
+from pyprof.formats.units import duration
+from pyprof.text import printable
+
+_NARROWING = ("processes", "threads", "from_ns", "to_ns")
+_MOST_LISTED = 40
+
+
+class Filters:
+    """Of several bundles, some may lack what a filter names. It is a mistake only if all of them do."""
+
+    def __init__(self, invocation: Invocation) -> None:
+        self._values = values = invocation.values
+        self.narrowing = [given.flag.name for given in invocation.given if given.flag.key in _NARROWING]
+        """The flags given that keep only a part of a recording."""
+        self._complaints: dict[tuple[str, str], str | None] = {}
+        for given in invocation.given:
+            if given.flag.key in ("from_ns", "to_ns") and (
+                warning := times.minutes_warning(given.flag.name, given.text or "")
+            ):
+                messages.say(warning)
+        if "to_ns" in values and values["to_ns"] <= values.get("from_ns", 0):
+            raise UsageError(
+                "the time range is empty. Give a --to that is later than --from, which is 0 if left out."
+            )
+
+    def select(self, bundle: Bundle) -> Selection:
+        processes = self._processes(bundle)
+        threads = self._threads(bundle, processes)
+        if threads is not None:
+            processes = frozenset(thread.process for thread in threads)
+        # Any other flag whose key is a field of Selection sets that field.
+        keys = self._values.keys() & {field.name for field in dataclasses.fields(Selection)}
+        scope = Scope(
+            None if threads is None else frozenset(each.id for each in threads), self._period(bundle)
+        )
+        chosen = {key: self._values[key] for key in keys}
+        return dataclasses.replace(Selection(**chosen), processes=processes, scope=scope)
+
+    def check(self) -> None:
+        """Call it after the last `select`."""
+        for complaint in filter(None, self._complaints.values()):
+            raise PyprofError(complaint)
+
+    def _note(self, wanted: tuple[str, str], complaint: str | None) -> None:
+        self._complaints[wanted] = complaint and self._complaints.get(wanted, complaint)
+
+    def _processes(self, bundle: Bundle) -> frozenset[int] | None:
+        if "processes" not in self._values:
+            return None
+        found = {text: bundle.find_process(text) for text in self._values["processes"]}
+        for text, process in found.items():
+            complaint = None if process else missing.no_such("process", text, bundle.path, bundle.processes)
+            self._note(("process", text), complaint)
+        return frozenset(process.id for process in found.values() if process)
+
+    def _threads(self, bundle: Bundle, processes: frozenset[int] | None) -> list[Thread] | None:
+        if "threads" not in self._values:
+            return None
+        existing = [thread for thread in bundle.threads if processes is None or thread.process in processes]
+        chosen = []
+        for text in self._values["threads"]:
+            found = [thread for thread in existing if str(thread.tid) == text]
+            found = found or [thread for thread in existing if thread.name == text]
+            self._note(("thread", text), None if found else _no_thread(text, bundle, existing))
+            chosen += found
+        return chosen
+
+    def _period(self, bundle: Bundle) -> Period:
+        period, recording = ALWAYS, bundle.recording
+        if from_ns := self._values.get("from_ns"):
+            period = period._replace(start_ns=min(recording.start_ns + from_ns, ALWAYS.end_ns))
+            complaint = (
+                f"--from {times.describe(from_ns)} is after the end of {shell_line([bundle.path])}, which "
+                f"lasts {duration(recording.duration_ns)}. Give an earlier time."
+            )
+            self._note(("from", ""), complaint if from_ns > recording.duration_ns else None)
+        if "to_ns" in self._values:
+            period = period._replace(end_ns=min(recording.start_ns + self._values["to_ns"], ALWAYS.end_ns))
+        return period
+
+
+def _no_thread(wanted: str, bundle: Bundle, existing: list[Thread]) -> str:
+    lines = [f"there is no thread with tid or name {printable(wanted)} in {shell_line([bundle.path])}."]
+    lines[0] += " These exist:" if existing else ""
+    lines += [f"  {each.tid:<7} {printable(each.name)}, of process {each.process}" for each in existing]
+    if len(existing) > _MOST_LISTED:
+        lines[_MOST_LISTED + 1 :] = [f"  and {len(existing) - _MOST_LISTED} more"]
+    return "\n".join(lines)

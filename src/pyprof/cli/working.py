@@ -1,0 +1,50 @@
+"""Shows that a long reading is under way, and says its notes once the terminal is free again."""
+
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+
+from pyprof.cli import messages
+
+_QUIET_S = 0.5
+_REDRAW_S = 0.2
+
+
+@contextlib.contextmanager
+def working(writes_to_terminal: bool = False) -> Iterator[list[str]]:
+    """Gives a list for notes, which are dropped if the block fails."""
+    notes: list[str] = []
+    done = threading.Event()
+    painter = threading.Thread(target=_paint, args=(done, time.monotonic_ns()), daemon=True)
+    if os.isatty(2) and not writes_to_terminal:
+        painter.start()
+    try:
+        yield notes
+    except BrokenPipeError:  # The reader has taken a part of the result, and the notes bear on that too.
+        _finish(done, painter, notes)
+        raise
+    except BaseException:
+        _finish(done, painter, [])
+        raise
+    _finish(done, painter, notes)
+
+
+def _finish(done: threading.Event, painter: threading.Thread, notes: list[str]) -> None:
+    done.set()
+    if painter.is_alive():
+        painter.join()
+    for note in dict.fromkeys(notes):
+        messages.say(f"note: {note}")
+
+
+def _paint(done: threading.Event, start_ns: int) -> None:
+    if done.wait(_QUIET_S):
+        return
+    from pyprof.cli.progress import Bar
+
+    bar = Bar(None)
+    while not done.wait(_REDRAW_S):
+        bar.draw(time.monotonic_ns() - start_ns)
+    bar.erase()

@@ -1,0 +1,62 @@
+"""Each thread's samples as a flame chart: a slice for as long as a frame stays on the stack."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.chrome.chart import Slice, chart, draw
+from pyprof.formats.chrome.timeline import Timeline
+
+MOST_SAMPLES = 1_000_000
+MOST_SLICES = 400_000
+
+
+def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
+    shown = timeline.shown
+    threads = {thread.id: thread for thread in selected_threads(bundle, selection)}
+    scope, recording = selection.scope, bundle.recording
+    count = bundle.count_timed_samples(threads, scope.period)
+    stride = max(math.ceil(count / MOST_SAMPLES), 1)
+    samples = bundle.timed_samples(threads, scope.period, stride)
+    earliest_ns = max(recording.start_ns, scope.period.start_ns)
+    while True:
+        width_ns = recording.interval_ns * stride
+        charts: dict[int, list[Slice]] = {}
+        room, drawn = MOST_SLICES, 0
+        for thread, rows in samples.items():
+            starts = _starts([time_ns for time_ns, _ in rows], width_ns, earliest_ns)
+            spans = ((at, at + width_ns, shown.node_of(row[1])) for at, row in zip(starts, rows, strict=True))
+            charts[thread], fitted = chart(shown.tree, spans, room)
+            drawn += fitted
+            if (room := room - len(charts[thread])) < 0:
+                break
+        if room >= 0 or width_ns > recording.duration_ns:
+            break
+        stride *= max(math.ceil(1.2 * sum(map(len, samples.values())) / drawn), 2)
+        samples = {
+            thread: [row for row in rows if row[0] // recording.interval_ns % stride == 0]
+            for thread, rows in samples.items()
+        }
+    draw(timeline, "running", {threads[thread]: slices for thread, slices in charts.items()})
+    if stride > 1 or room < 0:
+        cut = f", and is cut off after {MOST_SLICES:,} slices" if room < 0 else ""
+        timeline.notes.append(
+            f"{count:,} samples make too large a timeline. It shows one in {stride:,}, drawn that much "
+            f"wider, so its times are estimates{cut}. For every sample, narrow it with --from, --to, "
+            "--process or --thread."
+        )
+
+
+def _starts(times_ns: Sequence[int], width_ns: int, earliest_ns: int) -> Iterator[int]:
+    """A sample stands for the time before it. Each keeps its full width, so neighbours move to make room.
+
+    A gap of less than half a sample is the timer's jitter, and is closed.
+    """
+    starts: list[int] = []
+    for time_ns in reversed(times_ns):
+        touches_next = starts and starts[-1] - time_ns < width_ns // 2
+        starts.append((starts[-1] if touches_next else time_ns) - width_ns)
+    for start_ns in reversed(starts):
+        yield (earliest_ns := max(start_ns, earliest_ns))
+        earliest_ns += width_ns

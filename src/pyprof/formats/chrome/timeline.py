@@ -1,0 +1,74 @@
+"""What tracks add their events to. It takes times on the bundle's clock, and names processes and threads."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache, cached_property
+
+from pyprof.analysis.profile import Profiles
+from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.bundle.model import Thread
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.shown import ShownTree
+from pyprof.text import printable
+
+_LANE_STEP = 10_000_000
+"""More than any tid, so that a lane's number ends in its thread's."""
+
+
+class Timeline:
+    def __init__(self, bundle: Bundle, selection: Selection) -> None:
+        self.notes: list[str] = []
+        """What a track had to leave out."""
+        self._zero_ns = bundle.recording.start_ns
+        self._processes = {process.id: process for process in selected_processes(bundle, selection)}
+        self._bundle, self._selection = bundle, selection
+        self._lanes: dict[tuple[int, int], str] = {}
+        self._lane_numbers: dict[str, int] = {}
+        self._events: list[str] = []
+        self._quoted = cache(lambda text: json.dumps(printable(text)))
+
+    @cached_property
+    def shown(self) -> ShownTree:
+        """The bundle's stacks, folded once for all tracks."""
+        calls = Profiles(self._bundle).call_tree(self._selection.interpreter_frames)
+        return ShownTree(calls, self._selection.lines)
+
+    def slice(
+        self, thread: Thread, lane: str, name: str, start_ns: int, end_ns: int, **args: str | int
+    ) -> None:
+        """The slices of one lane must nest, and come outermost first.
+
+        A viewer has one row per tid. The first lane to be drawn gets the system's; others, a made-up one.
+        """
+        pid = self._processes[thread.process].pid
+        tid = thread.tid + _LANE_STEP * self._lane_numbers.setdefault(lane, len(self._lane_numbers))
+        self._lanes[pid, tid] = thread.name if tid == thread.tid else f"{thread.name} ({lane})"
+        quoted = self._quoted
+        # Both ends are whole microseconds: with fractions, rounding lets a slice outlast its parent.
+        start_us, end_us = (start_ns - self._zero_ns) // 1000, (end_ns - self._zero_ns) // 1000
+        fields = ",".join([f'"{key}":{quoted(v) if isinstance(v, str) else v}' for key, v in args.items()])
+        self._events.append(
+            f'{{"ph":"X","cat":"{lane}","name":{quoted(name)},"pid":{pid},'
+            f'"tid":{tid},"ts":{start_us},"dur":{end_us - start_us},"args":{{{fields}}}}}'
+        )
+
+    def counter(self, process: int, name: str, time_ns: int, values: Mapping[str, float]) -> None:
+        """The values hold from this time until the next that is given for the name."""
+        pid = self._processes[process].pid
+        self._events.append(_event("C", name, pid, pid, values, (time_ns - self._zero_ns) // 1000))
+
+    def events(self) -> Iterator[str]:
+        for process in self._processes.values():
+            pid = process.pid
+            yield _event("M", "process_name", pid, pid, {"name": printable(process.name)})
+            yield _event("M", "process_sort_index", pid, pid, {"sort_index": process.id})
+        for (pid, tid), name in self._lanes.items():
+            yield _event("M", "thread_name", pid, tid, {"name": printable(name)})
+            yield _event("M", "thread_sort_index", pid, tid, {"sort_index": tid % _LANE_STEP})
+        yield from self._events
+
+
+def _event(phase: str, name: str, pid: int, tid: int, args: Mapping[str, object], time_us: int = 0) -> str:
+    return (
+        f'{{"ph":"{phase}","name":"{name}","pid":{pid},"tid":{tid},"ts":{time_us},"args":{json.dumps(args)}}}'
+    )

@@ -1,0 +1,38 @@
+"""Puts the tracks of every instrument that ran on one timeline."""
+
+import json
+from collections.abc import Callable
+from typing import BinaryIO
+
+from pyprof import __version__
+from pyprof.analysis.profile import Profiles
+from pyprof.analysis.selection import Selection
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.caveats import caveats
+from pyprof.formats.chrome import resources, samples, waits
+from pyprof.formats.chrome.timeline import Timeline
+
+_TRACKS: tuple[tuple[str, Callable[[Bundle, Selection, Timeline], None]], ...] = (
+    ("timeprofiler", samples.add),
+    ("allthreadstates", waits.add),
+    ("activitymonitor", resources.add),
+)
+
+
+def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
+    if selection.metric != Selection().metric:
+        Profiles(bundle).unit(selection)  # Refuses a metric that was not recorded.
+    timeline = Timeline(bundle, selection)
+    for instrument, add in _TRACKS:
+        if bundle.ran(instrument):
+            add(bundle, selection, timeline)
+    about = {
+        "exporter": f"pyprof {__version__}",
+        "created": bundle.manifest.created,
+        "warnings": caveats(bundle) + timeline.notes,
+    }
+    out.write(b'{"traceEvents":[')
+    for position, event in enumerate(timeline.events()):
+        out.write((b",\n" if position else b"\n") + event.encode())
+    out.write(b'\n],"displayTimeUnit":"ms","otherData":%b}\n' % json.dumps(about).encode())
+    return timeline.notes

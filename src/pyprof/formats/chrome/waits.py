@@ -1,0 +1,32 @@
+"""The time in which each thread did not run, as a flame chart that ends in the reason."""
+
+from collections import defaultdict
+
+from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.bundle.model import Frame, Function, Kind, Reason
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.chrome.chart import chart, draw
+from pyprof.formats.chrome.timeline import Timeline
+
+MOST_SLICES = 200_000
+
+
+def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
+    shown, threads = timeline.shown, {thread.id: thread for thread in selected_threads(bundle, selection)}
+    labels = {reason: len(shown.frames) + index for index, reason in enumerate(Reason)}
+    shown.frames += [Frame(Function(Kind.MARKER, f"[waiting: {reason}]")) for reason in Reason]
+    spans, room = defaultdict(list), MOST_SLICES
+    depths: dict[int, int] = {}
+    for kept, wait in enumerate(bundle.longest_waits(threads, selection.scope.period, MOST_SLICES + 1)):
+        node = shown.tree.child(shown.node_of(wait.stack), labels[wait.reason])
+        if node not in depths:
+            depths[node] = len(shown.tree.path(node))
+        if (room := room - depths[node]) < 0:
+            timeline.notes.append(
+                f"Only the {kept:,} longest waits are on the timeline. For all, narrow it with --from, --to, "
+                "--process or --thread."
+            )
+            break
+        spans[threads[wait.thread]].append((wait.start_ns, wait.end_ns, node))
+    charts = {thread: chart(shown.tree, sorted(rows), MOST_SLICES)[0] for thread, rows in spans.items()}
+    draw(timeline, "waiting", charts)

@@ -1,0 +1,1 @@
+"""What pyprof grind writes."""

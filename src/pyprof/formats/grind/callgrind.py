@@ -1,0 +1,97 @@
+"""Heat by line, and call graphs, in the Callgrind format."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from pyprof import __version__
+from pyprof.analysis.builds import Routine, distinct_names
+from pyprof.analysis.call_graph import CallGraphs, Graph
+from pyprof.analysis.heat import Heat
+from pyprof.text import printable
+
+_HEAD = ("# callgrind format", "version: 1", f"creator: pyprof {__version__}")
+_UNKNOWN = "???"
+
+
+class _Names:
+    """Gives each name a number at its first use. So one that starts with a number in brackets is safe."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[str, str], int] = {}
+        self.defined: set[int] = set()
+
+    def line(self, key: str, name: str) -> str:
+        kind = {"fi": "fl", "cfi": "fl", "cfn": "fn", "cob": "ob"}.get(key, key)
+        number = self._numbers.setdefault((kind, name), len(self._numbers) + 1)
+        if number in self.defined:
+            return f"{key}=({number})"
+        self.defined.add(number)
+        return f"{key}=({number}) {printable(name).strip() or _UNKNOWN}"
+
+    def function(self, routine: Routine, name: str) -> Iterator[str]:
+        return map(self.line, ("ob", "fl", "fn"), (routine.module.path, routine.file, name))
+
+    def callee(self, routine: Routine, name: str, caller: Routine) -> Iterator[str]:
+        if routine.module.path != caller.module.path:
+            yield self.line("cob", routine.module.path)
+        if routine.file != caller.file:
+            yield self.line("cfi", routine.file)
+        yield self.line("cfn", name)
+
+
+def write_lines(heat: Heat, out: BinaryIO) -> list[str]:
+    by_routine: defaultdict[Routine, Counter[tuple[str, int]]] = defaultdict(Counter)
+    for site, time_ns in heat.time_ns.items():
+        by_routine[site.routine][site.file, site.line] += time_ns
+    names, labels, total = _Names(), _labels(by_routine), heat.time_ns.total()
+    lines = [*_HEAD, "positions: line", "events: Nanoseconds", f"summary: {total}"]
+    for routine, places in sorted(by_routine.items()):
+        lines += ["", *names.function(routine, labels[routine])]
+        current = routine.file
+        for file, line in sorted(places, key=lambda place: (place[0] != routine.file, place)):
+            if file != current:
+                lines.append(names.line("fi", current := file))
+            lines.append(f"{line} {places[file, line]}")
+    _write(lines, out)
+    return []
+
+
+def write_graphs(graphs: CallGraphs, out: BinaryIO) -> list[str]:
+    names, labels, routines = _Names(), _labels(graphs.routines), list(graphs.routines)
+    _write(_HEAD, out)
+    parts = sorted(graphs.parts.items(), key=lambda part: part[0] or ()) or [(None, Graph())]
+    for number, (ids, graph) in enumerate(parts, 1):
+        names.defined.clear()
+        lines = ["", f"pid: {ids[0]}", f"part: {number}", f"thread: {ids[1]}"] if ids else []
+        lines += [
+            "desc: Calls: not counted by sampling, so every call site says 1",
+            "positions: line",
+            "events: Samples",
+            f"summary: {graph.own.total()}",
+        ]
+        rows: list[tuple[int, int, int, int]] = [(*place, -1, value) for place, value in graph.own.items()]
+        rows += [(*call, value) for call, value in graph.calls.items()]
+        current = None
+        for function, line, callee, value in sorted(rows):
+            if function != current:
+                routine = routines[current := function]
+                lines += ["", *names.function(routine, labels[routine])]
+            if callee >= 0:
+                lines += names.callee(routines[callee], labels[routines[callee]], routines[function])
+                lines.append(f"calls=1 {graphs.first_lines[callee]}")
+            lines.append(f"{line} {value}")
+        _write(lines, out)
+    return []
+
+
+def _labels(routines: Iterable[Routine]) -> dict[Routine, str]:
+    """Readers know a function by its file and name, so only namesakes in one file need more."""
+    by_file = defaultdict(list)
+    for routine in routines:
+        by_file[routine.file].append(routine)
+    return {routine: name for group in by_file.values() for routine, name in distinct_names(group).items()}
+
+
+def _write(lines: Iterable[str], out: BinaryIO) -> None:
+    out.write("".join(f"{line}\n" for line in lines).encode())

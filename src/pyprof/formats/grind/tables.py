@@ -1,0 +1,137 @@
+"""Heat by basic block, function or compiland, as CSV. Each writer returns notes for the user."""
+
+import csv
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import BinaryIO
+
+from pyprof.analysis.builds import Routine, distinct_names
+from pyprof.analysis.heat import Heat
+from pyprof.bundle.contents import MachineCode
+from pyprof.bundle.model import Kind
+from pyprof.errors import PyprofError
+from pyprof.formats.units import counted, duration
+from pyprof.text import printable
+
+_FORMULA_STARTS = tuple("=+-@")
+
+
+def write_functions(heat: Heat, out: BinaryIO) -> list[str]:
+    time_ns: Counter[Routine] = Counter()
+    for site, value in heat.time_ns.items():
+        time_ns[site.routine] += value
+    _write_hottest_first("Function", time_ns, out)
+    return []
+
+
+def write_compilands(heat: Heat, out: BinaryIO) -> list[str]:
+    time_ns: Counter[Routine] = Counter()
+    for site, value in heat.time_ns.items():
+        time_ns[Routine(_compiland(site.routine), site.routine.kind, site.routine.module, "")] += value
+    _write_hottest_first("Compiland", time_ns, out)
+    return _by_source_file(heat)
+
+
+def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
+    from pyprof.analysis.blocks import basic_blocks  # Only this level needs the disassembler.
+
+    _require_one_native_build({site.routine for site in heat.time_ns})
+    names = distinct_names(site.routine for site in heat.time_ns)
+    hot: defaultdict[MachineCode, Counter[tuple[int, Routine]]] = defaultdict(Counter)
+    unplaced_ns = 0
+    for site, value in heat.time_ns.items():
+        if site.address is not None and (code := heat.code_of(site)):
+            hot[code][site.address, site.routine] += value
+        else:
+            unplaced_ns += value
+    if not hot:
+        raise PyprofError(
+            "the traces hold no machine code of that image: py-spy sampled it, or the file could not be "
+            "read. Record with --sampler native, or use --aggregation-level=function"
+        )
+    rows, undecoded = [], 0
+    for code, places in hot.items():
+        routines = {routine for _, routine in places}
+        blocks, is_whole = basic_blocks(heat.machines[min(routines).module], code.address, code.code)
+        undecoded += not is_whole
+        waiting = sorted(places, reverse=True)
+        for block in blocks:
+            # A table of stubs is one piece of code with many names, of which only the sampled are known.
+            in_block = Counter(dict.fromkeys(routines, 0) if len(routines) == 1 else {})
+            while waiting and waiting[-1][0] in block:
+                in_block[waiting[-1][1]] += places[waiting.pop()]
+            rows += [(block.start, len(block), routine, value) for routine, value in in_block.items()]
+    _write(
+        ("RVA", "Size", "Compiland", "Function", "Heat"),
+        (
+            (f"0x{start:08X}", size, _cell(_compiland(routine)), _cell(names[routine]), _seconds(value))
+            for start, size, routine, value in sorted(rows)
+        ),
+        out,
+    )
+    notes = _by_source_file(heat)
+    if unplaced_ns:
+        notes.append(
+            f"{duration(unplaced_ns)} of heat is in code that the traces do not hold, and has no row."
+        )
+    if undecoded:
+        notes.append(
+            f"The disassembler met an unknown instruction in {counted(undecoded, 'function')}. "
+            "From there on, a row may span several blocks."
+        )
+    return notes
+
+
+def _require_one_native_build(routines: set[Routine]) -> None:
+    if any(routine.kind is Kind.PYTHON for routine in routines):
+        raise PyprofError(
+            "a bundle holds no Python bytecode, so basic blocks are only for ELF files. For Python, use "
+            "--aggregation-level=line"
+        )
+    if len(modules := sorted({routine.module for routine in routines})) > 1:
+        raise PyprofError(
+            f"the traces hold {len(modules)} builds of {printable(modules[0].path)}, whose addresses differ. "
+            "Give --image a build id, or give only the traces of one build:"
+            + "".join(f"\n  {printable(module.build)}" for module in modules)
+        )
+
+
+def _compiland(routine: Routine) -> str:
+    """Where none is known, the ELF file or the kind of code stands in, in brackets."""
+    return routine.file or f"[{routine.module.path.strip('[]') or routine.kind.value}]"
+
+
+def _by_source_file(heat: Heat) -> list[str]:
+    time_ns = sum(
+        value
+        for site, value in heat.time_ns.items()
+        if site.routine.kind is Kind.NATIVE and site.routine.file and site.address is not None
+        if not ((code := heat.code_of(site)) and code.compiland)
+    )
+    note = (
+        f"For {duration(time_ns)} of native heat the compilation unit is not known, so the function's source "
+        "file stands in. clang needs -gdwarf-aranges, and link-time optimisation merges units."
+    )
+    return [note] if time_ns else []
+
+
+def _write_hottest_first(column: str, time_ns: Mapping[Routine, int], out: BinaryIO) -> None:
+    rows = sorted((-time_ns[routine], name) for routine, name in distinct_names(time_ns).items())
+    _write((column, "Heat"), ((_cell(name), _seconds(-value)) for value, name in rows), out)
+
+
+def _write(header: Sequence[str], rows: Iterable[Sequence[object]], out: BinaryIO) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *rows])
+    out.write(text.getvalue().encode())
+
+
+def _cell(name: str) -> str:
+    """An apostrophe keeps a spreadsheet from running a name as a formula."""
+    name = printable(name)
+    return "'" * name.lstrip().startswith(_FORMULA_STARTS) + name
+
+
+def _seconds(time_ns: int) -> str:
+    return "{}.{:09}".format(*divmod(time_ns, 10**9))

@@ -1,0 +1,1 @@
+"""A flame graph in one SVG file."""
