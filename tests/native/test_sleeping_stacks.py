@@ -10,4 +10,6 @@ from support.running import count, folded, pyprof
 def test_a_sleeper_built_with_frame_pointers_has_a_whole_stack(build, optimisation):
     program = build("sleeps_with_frame_pointers.c", optimisation, "-fno-omit-frame-pointer")
     pyprof("-o", "out", "-allthreadstates", program)
-    assert count(folded("out.dtps", "--metric", "wall"), "_start", "main", "middle", "nap") > 350  # Of 400 ms.
+    assert (
+        count(folded("out.dtps", "--metric", "wall"), "_start", "main", "middle", "nap") > 350
+    )  # Of 400 ms.

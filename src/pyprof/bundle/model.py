@@ -82,6 +82,19 @@ class Wait(NamedTuple):
     holder_stack: int | None = None
 
 
+class TaskPasses(NamedTuple):
+    time_ns: int
+    process: int
+    passes: int
+    span_ns: int
+    longest_gap_ns: int
+    failures: int
+
+    @property
+    def mean_gap_ns(self) -> int:
+        return self.span_ns // self.passes
+
+
 @dataclass(frozen=True)
 class Manifest:
     pyprof_version: str

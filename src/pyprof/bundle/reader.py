@@ -20,6 +20,7 @@ from pyprof.bundle.model import (
     Manifest,
     Notice,
     Process,
+    TaskPasses,
     Thread,
     Wait,
 )
@@ -39,6 +40,7 @@ class Bundle:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._waited_ns: dict[Period, dict[int, dict[int, int]]] = {}
+        self._task_waits: dict[Period, dict[int, dict[int, int]]] = {}
         self._thread_counts: dict[Period, dict[int, dict[int, int]]] = {}
         with _reading(path), contextlib.ExitStack() as cleanup:
             self.manifest = _manifest(path)
@@ -111,6 +113,25 @@ class Bundle:
                     stack for each in waited for stack in (each.stack, each.holder_stack or 0)
                 )
         return {process.id: waits.get(process.id, ()) for process in self.processes}
+
+    def task_waits(self, process: Process, period: Period = ALWAYS) -> Mapping[int, int]:
+        """By stack, the nanoseconds for which a process's tasks were suspended."""
+        if period not in self._task_waits:
+            with _reading(self.path):
+                waits = self._file.task_waits(period.start_ns, min(period.end_ns, self.recording.end_ns))
+                self._require_stacks(stack for stacks in waits.values() for stack in stacks)
+            self._task_waits[period] = waits
+        return self._task_waits[period].get(process.id, {})
+
+    def holds_first_thread(self, process: Process, scope: Scope) -> bool:
+        """What belongs to no one thread counts under the first, so that threads add up to their process."""
+        return scope.has_thread(min(self._threads_of_process[process.id], default=0))
+
+    @cached_property
+    def task_passes(self) -> Mapping[int, TaskPasses]:
+        """For each process that had tasks, the totals of the passes over them."""
+        with _reading(self.path):
+            return self._file.task_passes()
 
     def _require_stacks(self, stacks: Iterable[int]) -> None:
         if missing := set(stacks).difference(self.stacks.nodes) - {NO_STACK}:

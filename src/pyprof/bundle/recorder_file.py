@@ -18,6 +18,7 @@ from pyprof.bundle.model import (
     Process,
     Reason,
     Role,
+    TaskPasses,
     Thread,
     Wait,
 )
@@ -96,6 +97,22 @@ class RecorderFile:
                 Waited(thread, stack, Reason(reason), *rest)
             )
         return waits
+
+    def task_waits(self, from_ns: int, until_ns: int) -> dict[int, dict[int, int]]:
+        self._check_processes("task_waits")
+        length = f"min(coalesce(end_ns, {until_ns}), {until_ns}) - max(start_ns, {max(from_ns, 0)})"
+        waits: dict[int, dict[int, int]] = defaultdict(dict)
+        for process, stack, time_ns in self._select(
+            "task_waits", f"process, stack, sum({length})", f"WHERE {length} > 0 GROUP BY 1, 2"
+        ):
+            waits[process][stack] = int(time_ns)
+        return waits
+
+    def task_passes(self) -> dict[int, TaskPasses]:
+        self._check_processes("task_passes")
+        columns = "max(time_ns), process, sum(passes), sum(span_ns), max(longest_gap_ns), sum(failures)"
+        rows = self._select("task_passes", columns, "WHERE passes > 0 GROUP BY process")
+        return {row.process: row for row in map(TaskPasses._make, rows)}
 
     def stacks(self) -> Stacks:
         locations = self._locations()

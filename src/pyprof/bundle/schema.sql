@@ -106,6 +106,25 @@ CREATE TABLE waits (
     holder_stack   INTEGER
 );
 
+-- With -allthreadstates: the time in which an asyncio task was suspended. It is no part of any thread's.
+CREATE TABLE task_waits (
+    id        INTEGER PRIMARY KEY,
+    start_ns  INTEGER NOT NULL,
+    end_ns    INTEGER,                 -- NULL: it lasts to recording.end_ns
+    process   INTEGER NOT NULL,
+    stack     INTEGER NOT NULL         -- the task's name, then its await chain
+);
+
+-- How often a process's tasks were read, since its last row.
+CREATE TABLE task_passes (
+    time_ns         INTEGER NOT NULL,
+    process         INTEGER NOT NULL,
+    passes          INTEGER NOT NULL,
+    span_ns         INTEGER NOT NULL,  -- the sum of the gaps before them
+    longest_gap_ns  INTEGER NOT NULL,
+    failures        INTEGER NOT NULL   -- passes that may have missed tasks
+);
+
 CREATE TABLE dropped (
     time_ns  INTEGER NOT NULL,
     process  INTEGER,                  -- NULL: whose they were is not known

@@ -23,6 +23,7 @@ from pyprof.bundle.model import (
     Image,
     Notice,
     Process,
+    TaskPasses,
     Thread,
     Wait,
 )
@@ -153,6 +154,16 @@ class Writer:
     def put_waits(self, rows: Sequence[Wait]) -> None:
         """A wait that has gone on is put again, with the same id. `new_id` gives one that is free."""
         self._insert("waits", rows)
+
+    def put_task_waits(
+        self, begun: Iterable[tuple[int, int, int, int]], ended: Iterable[tuple[int, int]]
+    ) -> None:
+        """Rows are (id, start_ns, process, stack), and (end_ns, id)."""
+        self._db.executemany("INSERT INTO task_waits VALUES (?, ?, NULL, ?, ?)", begun)
+        self._db.executemany("UPDATE task_waits SET end_ns = ? WHERE id = ?", ended)
+
+    def add_task_passes(self, row: TaskPasses) -> None:
+        self._insert("task_passes", [row])
 
     def new_id(self) -> int:
         return next(self._odd_ids)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import BinaryIO
 
-from pyprof.analysis import usage, waiting
+from pyprof.analysis import tasks, usage, waiting
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Activity, Process
 from pyprof.bundle.reader import Bundle
@@ -101,6 +101,20 @@ def _add_thread_states(bundle: Bundle, document: _Fields, rows: dict[Process, _F
         by_reason = waiting.by_reason(bundle.waits[process.id])
         row["wait_seconds"] = {reason: _seconds(time_ns) for reason, time_ns in by_reason.most_common()}
         row["gc_seconds"] = _seconds(collecting.time_ns(process))
+        row["asyncio_tasks"] = _tasks(bundle, process)
+
+
+def _tasks(bundle: Bundle, process: Process) -> _Fields | None:
+    by_family, passes = tasks.by_family(bundle, process), bundle.task_passes.get(process.id)
+    if not by_family:
+        return None
+    return {
+        "suspended_seconds": {name: _seconds(time_ns) for name, time_ns in by_family.most_common()},
+        "unread_seconds": _seconds(tasks.unread_ns(bundle, process)),
+        "resolution_seconds": _seconds(passes.mean_gap_ns if passes else None),
+        "longest_gap_seconds": _seconds(passes.longest_gap_ns if passes else None),
+        "incomplete_passes": passes.failures if passes else None,
+    }
 
 
 _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {

@@ -46,6 +46,11 @@ class About(IntEnum):
     DROPPED = 11
     TROUBLE = 12
     FORGOT = 13
+    TASK_NAME = 14
+    TASK_SUSPENDED = 15
+    TASK_RESUMED = 16
+    TASK_PASSES = 17
+    TASKS_GONE = 18
 
 
 class PythonKind(IntEnum):

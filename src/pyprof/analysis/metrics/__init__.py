@@ -7,4 +7,5 @@ value of each stack, within the scope's threads and period.
 INSTRUMENT_OF_METRIC = {
     "cpu": "timeprofiler",
     "wall": "allthreadstates",
+    "tasks": "allthreadstates",
 }

@@ -9,7 +9,7 @@ from pyprof.analysis.profile import Profiles
 from pyprof.bundle.contents import Waited
 from pyprof.bundle.model import Frame, Process, Reason
 from pyprof.bundle.reader import Bundle
-from pyprof.formats.summary import code_names, layout
+from pyprof.formats.summary import code_names, layout, tasks
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.units import counted, duration, share
 from pyprof.text import printable
@@ -58,7 +58,7 @@ class ThreadStates:
         if holders := self._holders(waits, total_ns):
             lines += ["", f"{layout.INDENT}Who held the GIL meanwhile, by that thread's last stack"]
             lines += layout.table(">><<<", holders)
-        return lines
+        return lines + tasks.lines(self._bundle, process, self._blame)
 
     def headline(self) -> list[str]:
         waits = [waited for each in self._bundle.waits.values() for waited in each]

@@ -8,6 +8,7 @@ from pyprof.bundle.model import Notice, Thread, Wait
 from pyprof.instruments.timeprofiler.coverage import Coverage
 from pyprof.instruments.timeprofiler.locations import Locations
 from pyprof.instruments.timeprofiler.spies import Spies
+from pyprof.instruments.timeprofiler.tasks import ABOUT_TASKS, Tasks
 from pyprof.native.reports import DROPS, REASONS, About, Drained, PythonKind, Report
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.tree import Member
@@ -24,6 +25,7 @@ class TimeProfiler(Instrument):
         self._sources = sources = Sources(bench.writer)
         self._locations = Locations(bench.writer, sources)
         self._coverage = Coverage(bench)
+        self._tasks = Tasks(bench.writer)
         self._spies = Spies(bench, sources, self._coverage)
         self._threads: dict[int, tuple[Thread, Member]] = {}
         """By the sampler's number for them."""
@@ -42,6 +44,8 @@ class TimeProfiler(Instrument):
             self._bench.writer.add_dropped(report.time_ns, process, DROPS[reason], samples)
             if member:
                 self._coverage.count(member, samples)
+        elif report.about in ABOUT_TASKS:
+            self._tasks.take(report, member)
         elif report.about == About.FORGOT:
             self._forgot = report
         elif report.about == About.THREAD_END:
@@ -64,6 +68,7 @@ class TimeProfiler(Instrument):
         for number, count in Counter(number for _, number, _ in samples).items():
             self._coverage.count(threads[number][1], count)
         writer.put_waits([self._wait(*row) for row in drained.waits()])
+        self._tasks.drain()
         while self._ended_threads:
             del threads[self._ended_threads.pop()]
         self._spies.drain()

@@ -43,6 +43,11 @@ enum report_type {
     REPORT_DROPPED,   /* numbers: enum drop, samples. pid is 0 if it is not known */
     REPORT_TROUBLE,   /* numbers: enum trouble, errno */
     REPORT_FORGOT,    /* numbers: the last location and the last stack, which nothing later refers to */
+    REPORT_TASK_NAME, /* numbers: location, bytes per character or 0 if unread, whether it is cut. text: name */
+    REPORT_TASK_SUSPENDED, /* numbers: suspension, stack */
+    REPORT_TASK_RESUMED,   /* numbers: suspension */
+    REPORT_TASK_PASSES,    /* numbers: struct pass_counts */
+    REPORT_TASKS_GONE,     /* the last of these about a process */
 };
 
 enum wait_reason {

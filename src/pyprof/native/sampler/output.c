@@ -11,6 +11,7 @@
 #define KEY_MARKER (1ull << 32)
 #define KEY_KERNEL (2ull << 32)
 #define KEY_GENERATED (3ull << 32)
+#define KEY_TASK (1ull << 62)
 
 void output_report_text(struct output *output, struct report report, struct text first, struct text second) {
     report.time_ns = MAX(report.time_ns - (int64_t)output->origin_ns, 0);
@@ -72,11 +73,9 @@ static uint64_t extend(struct output *output, uint64_t parent, int64_t location)
     return id;
 }
 
-uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
-                      size_t kernel_count) {
+static uint64_t extend_by(struct output *output, uint64_t id, pid_t pid, uint64_t space, const mixed_stack *stack) {
     if (output->locations.count > MAX_LOCATIONS) table_clear(&output->locations, NULL);
     if (output->stacks.count > MAX_STACKS) table_clear(&output->stacks, NULL);
-    uint64_t id = 0;
     for (size_t i = stack->count; i--;) {
         const struct mixed_frame *frame = &stack->items[i];
         id = extend(output, id,
@@ -84,6 +83,21 @@ uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mi
                     : frame->python ? python_location(output, pid, frame->python)
                                     : plain_location(output, REPORT_MARKER, KEY_MARKER, frame->marker));
     }
+    return id;
+}
+
+uint64_t output_task_stack(struct output *output, pid_t pid, struct text name, uint32_t width, bool cut,
+                           const mixed_stack *stack) {
+    int64_t id;
+    if (is_new(output, KEY_TASK, hash_bytes(2 * width + cut, name.bytes, name.size), &id))
+        output_report_text(output, (struct report){REPORT_TASK_NAME, pid, .numbers = {id, width, cut}},
+                           name, text_of(""));
+    return extend_by(output, extend(output, 0, id), pid, 0, stack);
+}
+
+uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
+                      size_t kernel_count) {
+    uint64_t id = extend_by(output, 0, pid, space, stack);
     /* All but the innermost are return addresses, which may lie past the end of the calling function. */
     for (size_t i = kernel_count; i--;)
         id = extend(output, id, plain_location(output, REPORT_KERNEL, KEY_KERNEL, kernel[i] - (i > 0)));

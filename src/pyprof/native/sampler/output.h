@@ -47,6 +47,9 @@ static inline void output_report(struct output *output, struct report report) {
 /* The id of a stack. `space` tells one process's generated code from another's. Kernel frames go inside. */
 uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
                       size_t kernel_count);
+/* The id of a stack of Python frames and markers, under a task's name, in characters of `width` bytes. */
+uint64_t output_task_stack(struct output *output, pid_t pid, struct text name, uint32_t width, bool cut,
+                           const mixed_stack *stack);
 void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uint64_t stack);
 void output_wait(struct output *output, uint64_t thread, const struct wait *wait, uint64_t end_ns);
 /* No id given out so far will be used again. */

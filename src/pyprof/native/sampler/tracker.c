@@ -1,6 +1,8 @@
 /* The tracker's loop. It runs on whichever CPU is free, and the target never waits for it. */
 #include "sampler/tracker.h"
 
+#include "sampler/tasks.h"
+
 #define ROUND_NS (10 * MS)
 /* While a process grows it is looked at more often, in case it exits at its peak. */
 #define GROWING_NS (1 * MS)
@@ -55,6 +57,7 @@ static void *run(void *context) {
             output_forget(&sampler->output);
         }
         if (sampler->options.all_states) waits_tick(tracker, last);
+        tasks_tick(tracker, last);
         if (last || now >= drops_due_ns) {
             report_drops(tracker);
             drops_due_ns = now + DROPS_REPORTED_NS;
@@ -76,7 +79,8 @@ int tracker_start(struct sampler *sampler) {
     /* The processes that were found first, so that their CPU time counts from here. */
     take_events(tracker, UINT64_MAX);
     output_publish(&sampler->output);
-    return thread_start(&tracker->thread, "tracker", run, tracker);
+    int error = tasks_start(tracker);
+    return error ? error : thread_start(&tracker->thread, "tracker", run, tracker);
 }
 
 void tracker_join(struct tracker *tracker) {
@@ -88,6 +92,7 @@ void tracker_free(struct tracker *tracker) {
     FOR_EACH(struct thread, thread, &tracker->threads) table_clear(&thread->sources, NULL);
     table_clear(&tracker->processes, free);
     table_clear(&tracker->threads, free);
+    tasks_free(tracker->tasks);
     unwinder_free(&tracker->unwinder);
     walker_free(tracker->walker);
     free(tracker->active.items);

@@ -66,6 +66,8 @@ struct tracker {
     VECTOR(pid_t) active;
     struct python_walker *walker;
     uint64_t last_wait, waits_due_ns;
+
+    struct tasks *tasks; /* tasks.h; NULL without -allthreadstates */
 };
 
 /* tracker.c */

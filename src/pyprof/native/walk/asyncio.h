@@ -1,0 +1,56 @@
+/* Finds asyncio's tasks in a process that runs on, and what each awaits. One thread owns all that is passed in. */
+#pragma once
+
+#include "walk/image.h"
+#include "walk/python_objects.h"
+
+#define MAX_TASKS 200000
+
+/* What _asyncio says about itself from 3.14, in bytes. All zero until it is loaded. */
+struct asyncio_offsets {
+    uint32_t task_name, task_coroutine, task_node, interpreter_tasks, thread_tasks;
+};
+
+/* What is remembered of one interpreter between listings. */
+struct task_registry {
+    uint64_t interpreter;
+    struct bookmark modules_end, searched;
+    uint64_t set; /* of weak references to tasks; 0 until asyncio is imported */
+    uint64_t check_due_ns;
+};
+
+struct asyncio {
+    struct asyncio_offsets offsets;
+    VECTOR(struct task_registry) registries;
+    bool imported;
+};
+
+typedef VECTOR(uint64_t) address_vector;
+
+/* asyncio_list.c */
+/* Leaves `offsets` alone unless the image holds _asyncio. Any thread may call it. */
+void asyncio_identify(const struct image *image, struct asyncio_offsets *offsets);
+/* Adds what may be tasks, of every interpreter and thread. False if some may be missing. */
+bool asyncio_list(struct heap *heap, uint64_t runtime, struct asyncio *asyncio, address_vector *tasks);
+
+/* asyncio_chain.c */
+enum task_state {
+    TASK_GONE, /* it has finished, or is no task */
+    TASK_RUNNING,
+    TASK_SUSPENDED,
+    TASK_UNREAD, /* suspended, at a chain that does not add up or cannot be followed */
+};
+
+struct await_chain {
+    enum task_state state;
+    bool is_native;                /* it is an _asyncio.Task, which is emptied before it is freed */
+    uint64_t loop;                 /* 0 unless it is native */
+    uint64_t name_hash, signature; /* the signature covers the state, the name and the frames */
+    struct short_text name;
+    VECTOR(struct awaiting { uint64_t code, instruction; uint32_t copy; }) frames; /* outermost first */
+};
+
+void chain_read(struct heap *heap, const struct asyncio_offsets *offsets, uint64_t task, struct await_chain *chain);
+void chain_give_up(struct await_chain *chain);
+/* Puts the chain's frames in walker->frames, innermost first. */
+bool chain_resolve(const struct await_chain *chain, const struct heap *heap, struct python_walker *walker);

@@ -1,0 +1,162 @@
+/* Offsets are from the headers of 3.11 to 3.15, and count from the end of an object's header. Every size
+ * comes from the target, and is bounded before use. */
+#include "walk/python_objects.h"
+
+#define MAX_BASES 32
+#define MAX_DICT_ENTRIES 65536
+#define MAX_CHARACTERS 100
+#define KINDS_KEPT_NS (250 * MS) /* a class can be freed too */
+
+enum { TYPE_BASIC_SIZE = 16, TYPE_FLAGS = 152, TYPE_BASE = 240, DICT_KEYS = 16, DICT_VALUES = 24 };
+enum { KEYS_INDEX_BITS = 9, KEYS_KIND = 10, KEYS_COUNT = 24, KEYS_INDEXES = 32 };
+enum { INLINE_VALUES = 1 << 2, MANAGED_DICT = 1 << 4, HEAP_TYPE = 1 << 9 };
+enum { IS_INT = 1 << 24, IS_STRING = 1 << 28, IS_DICT = 1 << 29 };
+
+static const struct {
+    const char *name;
+    enum object_kind kind;
+} static_types[] = {
+    {"coroutine", OBJECT_GENERATOR},           {"generator", OBJECT_GENERATOR},
+    {"async_generator", OBJECT_GENERATOR},     {"coroutine_wrapper", OBJECT_WRAPPER},
+    {"async_generator_asend", OBJECT_WRAPPER}, {"async_generator_athrow", OBJECT_WRAPPER},
+    {"anext_awaitable", OBJECT_WRAPPER},       {"weakref.ReferenceType", OBJECT_WEAK_REFERENCE},
+    {"module", OBJECT_MODULE},                 {"set", OBJECT_SET},
+};
+
+void heap_begin(struct heap *heap, uint64_t serial, pid_t tid, const struct python_layout *layout) {
+    heap->serial = serial;
+    heap->tid = tid;
+    heap->layout = layout;
+    heap_refresh(heap);
+    if (now_ns() < heap->kinds_due_ns) return;
+    table_clear(&heap->kinds, NULL);
+    heap->kinds_due_ns = now_ns() + KINDS_KEPT_NS;
+}
+
+bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size) {
+    if (address < PAGE_BYTES || address >> 62) return false;
+    for (uint8_t *out = into; size;) {
+        uint64_t offset = address % PAGE_BYTES, start = address - offset, part = MIN(size, PAGE_BYTES - offset);
+        struct heap_page *page = &heap->pages[hash_mix(start) % HEAP_PAGES];
+        if (page->address != start || page->epoch != heap->epoch) {
+            page->address = remote_read(heap->tid, start, page->bytes, PAGE_BYTES) ? start : 0;
+            page->epoch = heap->epoch;
+            if (!page->address) return false;
+        }
+        out = mempcpy(out, page->bytes + offset, part);
+        address += part;
+        size -= part;
+    }
+    return true;
+}
+
+uint64_t heap_word(struct heap *heap, uint64_t address) {
+    uint64_t word;
+    return heap_read(heap, address, &word, sizeof word) ? word : 0;
+}
+
+static uint64_t type_of(struct heap *heap, uint64_t object) {
+    return object && object % 8 == 0 ? heap_word(heap, object + heap->layout->object_type) : 0;
+}
+
+static bool is_named(struct heap *heap, uint64_t type, const char *wanted) {
+    char name[32];
+    size_t size = strlen(wanted) + 1;
+    return heap_read(heap, heap_word(heap, type + heap->layout->type_name), name, size) && !memcmp(name, wanted, size);
+}
+
+static enum object_kind classify(struct heap *heap, uint64_t type) {
+    uint64_t flags = heap_word(heap, fields_of(heap, type) + TYPE_FLAGS), base = type;
+    bool is_task = false;
+    for (int step = 0; base && step < MAX_BASES; step++) {
+        is_task |= is_named(heap, base, "_asyncio.Task");
+        uint64_t next = heap_word(heap, fields_of(heap, base) + TYPE_BASE);
+        if (!next && !is_named(heap, base, "object")) return OBJECT_UNREADABLE;
+        base = next;
+    }
+    if (base) return OBJECT_UNREADABLE;
+    if (is_task) return OBJECT_TASK;
+    if (flags & IS_STRING) return OBJECT_STRING;
+    if (flags & IS_INT) return OBJECT_INT;
+    if (flags & IS_DICT) return OBJECT_DICT;
+    if (flags & HEAP_TYPE) return flags & MANAGED_DICT ? OBJECT_INSTANCE : OBJECT_OTHER;
+    for (size_t i = 0; i < COUNT_OF(static_types); i++)
+        if (is_named(heap, type, static_types[i].name)) return static_types[i].kind;
+    return OBJECT_OTHER;
+}
+
+enum object_kind object_kind(struct heap *heap, uint64_t object) {
+    uint64_t type = type_of(heap, object);
+    enum object_kind kind = table_get(&heap->kinds, heap->serial, type);
+    if (type && !kind && (kind = classify(heap, type))) table_put(&heap->kinds, heap->serial, type, kind);
+    return kind;
+}
+
+bool string_read(struct heap *heap, uint64_t string, struct short_text *text) {
+    const struct python_layout *layout = heap->layout;
+    if (object_kind(heap, string) != OBJECT_STRING) return false;
+    uint32_t state = (uint32_t)heap_word(heap, string + layout->string_state) >> layout->string_kind_shift;
+    uint64_t count = heap_word(heap, string + layout->string_length);
+    bool compact = state & 8, ascii = state & 16;
+    uint64_t data = string + (compact && ascii ? layout->string_ascii_data : layout->string_data);
+    text->width = state & 7;
+    text->size = MIN(count, MAX_CHARACTERS) * text->width;
+    text->cut = count > MAX_CHARACTERS;
+    return (text->width == 1 || text->width == 2 || text->width == 4) &&
+           heap_read(heap, compact ? data : heap_word(heap, data), text->bytes, text->size);
+}
+
+static bool string_is(struct heap *heap, uint64_t string, const char *wanted) {
+    struct short_text text;
+    size_t size = strlen(wanted);
+    return heap_word(heap, string + heap->layout->string_length) == size && string_read(heap, string, &text) &&
+           text.size == size && !memcmp(text.bytes, wanted, size);
+}
+
+/* `values` is 0 if they lie beside their keys. An entry starts with a hash unless all keys are strings. */
+static uint64_t search(struct heap *heap, uint64_t keys, uint64_t values, const char *key, struct bookmark *bookmark) {
+    uint8_t head[KEYS_INDEXES];
+    if (!heap_read(heap, keys, head, sizeof head) || head[KEYS_INDEX_BITS] > 32) return 0;
+    uint64_t count = MIN(load64(head + KEYS_COUNT), MAX_DICT_ENTRIES), stride = head[KEYS_KIND] ? 16 : 24;
+    uint64_t first_key = keys + KEYS_INDEXES + (1ull << head[KEYS_INDEX_BITS]) + stride - 16;
+    uint64_t at = bookmark && bookmark->keys == keys && bookmark->entries <= count ? bookmark->entries : 0;
+    while (at < count && !string_is(heap, heap_word(heap, first_key + at * stride), key)) at++;
+    if (bookmark) *bookmark = (struct bookmark){keys, at};
+    if (at == count) return 0;
+    uint64_t values_header = heap->layout->minor >= 13 ? 8 : 0;
+    return heap_word(heap, values ? values + values_header + 8 * at : first_key + at * stride + 8);
+}
+
+uint64_t dict_find(struct heap *heap, uint64_t dict, const char *key, struct bookmark *bookmark) {
+    if (object_kind(heap, dict) != OBJECT_DICT) return 0;
+    uint64_t fields = fields_of(heap, dict);
+    return search(heap, heap_word(heap, fields + DICT_KEYS), heap_word(heap, fields + DICT_VALUES), key, bookmark);
+}
+
+struct bookmark dict_end(struct heap *heap, uint64_t dict) {
+    uint64_t keys = heap_word(heap, fields_of(heap, dict) + DICT_KEYS);
+    return (struct bookmark){keys, heap_word(heap, keys + KEYS_COUNT)};
+}
+
+/* Until something asks for its __dict__, an instance has only values, and its class has the keys. */
+static uint64_t instance_attribute(struct heap *heap, uint64_t object, const char *name) {
+    uint32_t minor = heap->layout->minor;
+    bool free_threaded = heap->layout->object_length > 16;
+    uint64_t type = fields_of(heap, type_of(heap, object)), values = 0;
+    uint64_t dict = heap_word(heap, object - (free_threaded ? 8 : 24));
+    if (minor == 12 && dict & 1) values = dict + 1;
+    else if (dict) return dict_find(heap, dict, name, NULL);
+    else if (minor == 11) values = heap_word(heap, object - 32);
+    else if (minor >= 13 && heap_word(heap, type + TYPE_FLAGS) & INLINE_VALUES)
+        values = object + heap_word(heap, type + TYPE_BASIC_SIZE);
+    uint64_t shared_keys = minor == 11 ? 856 : minor < 15 ? 864 : 872;
+    return values ? search(heap, heap_word(heap, type + shared_keys), values, name, NULL) : 0;
+}
+
+uint64_t object_attribute(struct heap *heap, uint64_t object, const char *name) {
+    switch (object_kind(heap, object)) {
+    case OBJECT_MODULE: return dict_find(heap, heap_word(heap, fields_of(heap, object)), name, NULL);
+    case OBJECT_INSTANCE: return instance_attribute(heap, object, name);
+    default: return 0;
+    }
+}

@@ -1,0 +1,67 @@
+/* Reads Python objects from a process that runs on. Any of them may be freed meanwhile, so a pointer is only
+ * followed once its object's type is known. A `struct heap` belongs to one thread; it allocates, and takes no lock. */
+#pragma once
+
+#include "walk/python_walk.h"
+
+#define HEAP_PAGES 256
+
+enum object_kind {
+    OBJECT_UNREADABLE,
+    OBJECT_OTHER,
+    OBJECT_STRING,
+    OBJECT_INT,
+    OBJECT_DICT,
+    OBJECT_SET,
+    OBJECT_MODULE,
+    OBJECT_WEAK_REFERENCE,
+    OBJECT_INSTANCE,  /* of a class written in Python */
+    OBJECT_TASK,      /* _asyncio.Task, or a subclass */
+    OBJECT_GENERATOR, /* or a coroutine, or an async generator: they are laid out alike */
+    OBJECT_WRAPPER,   /* an awaitable whose first field is the one that does the work */
+};
+
+/* Objects lie close together, so whole pages are copied, and kept until `heap_refresh`. */
+struct heap {
+    pid_t tid;
+    const struct python_layout *layout;
+    uint64_t serial, epoch;
+    struct table kinds; /* by (serial, address of a type) */
+    uint64_t kinds_due_ns;
+    struct heap_page {
+        uint64_t address, epoch;
+        uint8_t bytes[PAGE_BYTES];
+    } pages[HEAP_PAGES];
+};
+
+void heap_begin(struct heap *heap, uint64_t serial, pid_t tid, const struct python_layout *layout);
+static inline void heap_refresh(struct heap *heap) { heap->epoch++; }
+bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size);
+/* 0 if it cannot be read. */
+uint64_t heap_word(struct heap *heap, uint64_t address);
+
+/* Where an object's own fields start. The header is longer in a free-threaded build. */
+static inline uint64_t fields_of(const struct heap *heap, uint64_t object) {
+    return object + heap->layout->object_length;
+}
+
+enum object_kind object_kind(struct heap *heap, uint64_t object);
+
+/* The start of a str, in characters of `width` bytes. */
+struct short_text {
+    uint32_t width, size;
+    bool cut;
+    uint8_t bytes[400];
+};
+
+bool string_read(struct heap *heap, uint64_t string, struct short_text *text);
+
+/* How far a dict has been searched. New keys go at its end, so a search can go on from there. */
+struct bookmark {
+    uint64_t keys, entries;
+};
+
+/* These give 0 for what is not there, and for an object of the wrong kind. Keys are ASCII. */
+uint64_t dict_find(struct heap *heap, uint64_t dict, const char *key, struct bookmark *bookmark);
+struct bookmark dict_end(struct heap *heap, uint64_t dict);
+uint64_t object_attribute(struct heap *heap, uint64_t object, const char *name);
