@@ -18,12 +18,16 @@ _CUT = (
     "DELETE FROM waits WHERE end_ns <= :start OR start_ns >= :end",
     "UPDATE waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
     "WHERE start_ns < :start OR end_ns > :end",
+    "DELETE FROM task_waits WHERE end_ns <= :start OR start_ns >= :end",
+    "UPDATE task_waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
+    "WHERE start_ns < :start OR end_ns > :end",
+    "DELETE FROM task_passes WHERE time_ns < :start",
 )
 
 # Odd ids are the writer's own, and it has forgotten them all.
 _SWEEP = (
     """WITH RECURSIVE used(id) AS (
-           SELECT stack FROM samples UNION SELECT stack FROM waits
+           SELECT stack FROM samples UNION SELECT stack FROM waits UNION SELECT stack FROM task_waits
            UNION SELECT holder_stack FROM waits WHERE holder_stack IS NOT NULL
            UNION SELECT id FROM stacks WHERE id > :stack AND id % 2 = 0
            UNION SELECT parent FROM stacks JOIN used USING (id))
@@ -45,6 +49,7 @@ _SWEEP = (
            SELECT id, parent FROM processes
            WHERE id = 0 OR end_ns IS NULL OR end_ns >= (SELECT start_ns FROM recording) - :linger OR id IN (
                SELECT process FROM threads UNION SELECT process FROM activity
+               UNION SELECT process FROM task_waits UNION SELECT process FROM task_passes
                UNION SELECT process FROM dropped))
        DELETE FROM processes WHERE id NOT IN (
            SELECT id FROM kept UNION SELECT parent FROM kept WHERE parent IS NOT NULL)""",
