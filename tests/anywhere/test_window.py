@@ -1,7 +1,9 @@
 """-window, the flight recorder."""
 
+import signal
 import sys
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -32,7 +34,8 @@ def with_a_past(start, way, *options):
     wait_until(
         lambda: puppet.ask("early_secret()") or rows("SELECT 1 FROM functions WHERE name = 'early_secret'")
     )
-    puppet.ask("in_thread(spin, 60), time.sleep(1.5)")
+    # py-spy's samples have no times of their own, only their segment's.
+    puppet.ask(f"in_thread(spin, 60), time.sleep({3 if way == 'py-spy' else 1.5})")
     return recorder
 
 
@@ -60,6 +63,21 @@ def test_the_last_second_is_kept_and_nothing_earlier(start, way):
     assert_is_the_last_second(BUNDLE, way, asked_ns)
     [main] = rows(f"SELECT sum(end_ns - start_ns) ns FROM waits WHERE stack NOT IN ({under('Thread.run')})")
     assert main.ns == pytest.approx(1e9, abs=TENTH_NS * (4 if way == "py-spy" else 1))
+
+
+@pytest.mark.parametrize("way", ["perf", "py-spy"])
+def test_sigusr1_saves_the_window_and_the_recording_goes_on(start, way):
+    recorder = with_a_past(start, way, "-allthreadstates", "-activitymonitor")
+    asked_ns = time.monotonic_ns()
+    recorder.send_signal(signal.SIGUSR1)
+    line = recorder.stderr.readline()
+    [saved] = Path().glob("out.????????-??????.dtps")
+    assert saved.name in line
+    assert_is_the_last_second(saved, way, asked_ns)
+    await_new = f"SELECT 1 FROM samples, recording WHERE origin_ns + time_ns > {time.monotonic_ns()}"
+    wait_until(lambda: rows(await_new))
+    recorder.terminate()
+    finish(recorder)
 
 
 def test_a_hundred_windows_of_new_code_and_processes_take_no_more_room(start):

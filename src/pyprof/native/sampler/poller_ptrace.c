@@ -57,7 +57,7 @@ void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
         poller_trouble(poller, thread, TROUBLE_CANNOT_STOP, ENOEXEC);
         return drop(poller, thread, DROP_UNREADABLE, take_owed(poller, thread));
     }
-    if (ptrace(PTRACE_SEIZE, thread->tid, 0, PTRACE_O_TRACESYSGOOD)) {
+    if (ptrace(PTRACE_SEIZE, thread->tid, 0, PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC)) {
         int error = errno;
         char status[STATUS_BYTES];
         proc_read(thread->tid, "status", status, sizeof status);
@@ -104,6 +104,14 @@ static void let_go(struct poller *poller, pid_t tid, int signal) {
 
 static void take_stop(struct poller *poller, const siginfo_t *stop) {
     pid_t tid = stop->si_pid;
+    /* Without this stop, a whole exec could pass unseen between the seizing and the interrupt. Its result
+     * is not in the registers yet, so the thread goes on to the end of the call. */
+    if (stop->si_status >> 8 == PTRACE_EVENT_EXEC) {
+        waitid(P_PID, tid, &(siginfo_t){0}, WSTOPPED | WAIT_FLAGS); /* until then, a new id is refused */
+        ptrace(PTRACE_INTERRUPT, tid, 0, 0);
+        ptrace(PTRACE_CONT, tid, 0, 0);
+        return;
+    }
     /* A stop that is not an event is for a signal on its way in, which goes on with the detach. WNOWAIT
      * leaves that signal with the thread, so it is not lost if pyprof dies before this. */
     int signal = stop->si_status >> 8 || stop->si_status == SYSTEM_CALL_STOP ? 0 : stop->si_status;
