@@ -28,6 +28,7 @@ from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.sample_times import TimedSamples
 from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
 from pyprof.bundle.snapshot import DamageError, open_snapshot
+from pyprof.bundle.trace_tables import TraceTables
 from pyprof.errors import PyprofError
 from pyprof.text import printable
 
@@ -133,8 +134,12 @@ class Bundle:
         with _reading(self.path):
             return self._file.task_passes()
 
+    @cached_property
+    def trace(self) -> TraceTables:
+        return TraceTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
     def _require_stacks(self, stacks: Iterable[int]) -> None:
-        if missing := set(stacks).difference(self.stacks.nodes) - {NO_STACK}:
+        if missing := {stack for stack in stacks if stack not in self.stacks.nodes} - {NO_STACK}:
             raise DamageError(f"stack {min(missing)} is missing")
 
     @cached_property

@@ -39,7 +39,7 @@ class RecorderFile:
         self._checked: set[str] = set()
 
     def recording(self) -> Recording:
-        rows = self._select("recording", "host, machine, start_ns, end_ns, interval_ns, complete").fetchall()
+        rows = self.select("recording", "host, machine, start_ns, end_ns, interval_ns, complete").fetchall()
         if len(rows) != 1:
             raise DamageError(f"the table recording has {len(rows)} rows, not one")
         host, machine, start_ns, end_ns, interval_ns, complete = rows[0]
@@ -48,27 +48,27 @@ class RecorderFile:
         return Recording(host, machine, start_ns, end_ns, interval_ns, bool(complete))
 
     def processes(self) -> tuple[Process, ...]:
-        self._check_processes("processes", "parent")
+        self.check_processes("processes", "parent")
         columns = (
             "id, pid, parent, name, command, start_ns, end_ns, exit_status, sampler, python_version, "
             "cpu_ns, peak_rss_bytes"
         )
         return tuple(
             Process(number, pid, parent, name, _command(command), *rest)
-            for number, pid, parent, name, command, *rest in self._select("processes", columns, "ORDER BY id")
+            for number, pid, parent, name, command, *rest in self.select("processes", columns, "ORDER BY id")
         )
 
     def threads(self) -> tuple[Thread, ...]:
-        self._check_processes("threads")
-        return tuple(Thread(*row) for row in self._select("threads", "id, process, tid, name", "ORDER BY id"))
+        self.check_processes("threads")
+        return tuple(Thread(*row) for row in self.select("threads", "id, process, tid, name", "ORDER BY id"))
 
     def warnings(self) -> tuple[Notice, ...]:
-        self._check_processes("warnings")
-        return tuple(Notice(*row) for row in self._select("warnings", "code, message, process"))
+        self.check_processes("warnings")
+        return tuple(Notice(*row) for row in self.select("warnings", "code, message, process"))
 
     def dropped(self) -> tuple[Dropped, ...]:
-        self._check_processes("dropped")
-        rows = self._select("dropped", "process, reason, sum(samples)", "WHERE samples > 0 GROUP BY 1, 2")
+        self.check_processes("dropped")
+        rows = self.select("dropped", "process, reason, sum(samples)", "WHERE samples > 0 GROUP BY 1, 2")
         return tuple(Dropped(process, Drop(reason), samples) for process, reason, samples in rows)
 
     def sample_counts(self) -> dict[int, dict[int, int]]:
@@ -77,9 +77,9 @@ class RecorderFile:
     def _sample_counts(self, process_of_thread: Mapping[int, int]) -> dict[int, dict[int, int]]:
         """The scan checks the values as it goes, which saves a second pass over the largest table."""
         check_table(self._db, "samples")
-        [(counted_rowid,)] = self._select("sample_counts", "coalesce(max(last_rowid), -1)")
+        [(counted_rowid,)] = self.select("sample_counts", "coalesce(max(last_rowid), -1)")
         counts = count_samples(self._db, process_of_thread, counted_rowid)
-        for thread, stack, samples in self._select(
+        for thread, stack, samples in self.select(
             "sample_counts", "thread, stack, samples", "WHERE samples > 0"
         ):
             stacks = counts[_follow(process_of_thread, thread, "thread")]
@@ -90,7 +90,7 @@ class RecorderFile:
         process_of_thread = {thread.id: thread.process for thread in self.threads()}
         columns = "thread, stack, reason, holder_thread, holder_stack, sum(end_ns - start_ns)"
         waits = defaultdict(list)
-        for thread, stack, reason, *rest in self._select(
+        for thread, stack, reason, *rest in self.select(
             "waits", columns, "WHERE end_ns > start_ns GROUP BY 1, 2, 3, 4, 5"
         ):
             waits[_follow(process_of_thread, thread, "thread")].append(
@@ -99,25 +99,25 @@ class RecorderFile:
         return waits
 
     def task_waits(self, from_ns: int, until_ns: int) -> dict[int, dict[int, int]]:
-        self._check_processes("task_waits")
+        self.check_processes("task_waits")
         length = f"min(coalesce(end_ns, {until_ns}), {until_ns}) - max(start_ns, {max(from_ns, 0)})"
         waits: dict[int, dict[int, int]] = defaultdict(dict)
-        for process, stack, time_ns in self._select(
+        for process, stack, time_ns in self.select(
             "task_waits", f"process, stack, sum({length})", f"WHERE {length} > 0 GROUP BY 1, 2"
         ):
             waits[process][stack] = int(time_ns)
         return waits
 
     def task_passes(self) -> dict[int, TaskPasses]:
-        self._check_processes("task_passes")
+        self.check_processes("task_passes")
         columns = "max(time_ns), process, sum(passes), sum(span_ns), max(longest_gap_ns), sum(failures)"
-        rows = self._select("task_passes", columns, "WHERE passes > 0 GROUP BY process")
+        rows = self.select("task_passes", columns, "WHERE passes > 0 GROUP BY process")
         return {row.process: row for row in map(TaskPasses._make, rows)}
 
     def stacks(self) -> Stacks:
         locations = self._locations()
         nodes: dict[int, tuple[int, int]] = {}
-        for stack, parent, location in self._select("stacks", "id, parent, location", "ORDER BY id"):
+        for stack, parent, location in self.select("stacks", "id, parent, location", "ORDER BY id"):
             if stack <= NO_STACK or stack in nodes or (parent != NO_STACK and parent not in nodes):
                 raise DamageError(f"stack {stack} does not come after its parent, {parent}")
             if location not in locations:
@@ -127,11 +127,11 @@ class RecorderFile:
 
     def sources(self) -> dict[tuple[str, int], str]:
         files = self._files()
-        rows = self._select("sources", "file, line, text")
+        rows = self.select("sources", "file, line, text")
         return {(_follow(files, file, "file"), line): text for file, line, text in rows}
 
     def activity(self, most_polls: int, period: Period) -> dict[int, list[Activity]]:
-        self._check_processes("activity")
+        self.check_processes("activity")
         highest = ", ".join(f"max({column})" for column in Activity._fields)
         # CROSS fixes the order of the loops: the other order scans the table once per process.
         query = (
@@ -148,7 +148,7 @@ class RecorderFile:
 
     def peak_pss(self) -> SharedPeak | None:
         clauses = "GROUP BY time_ns HAVING count(pss_bytes) > 0 ORDER BY 1 DESC, 2 LIMIT 1"
-        row = self._select("activity", "sum(pss_bytes), count(*) - count(pss_bytes)", clauses).fetchone()
+        row = self.select("activity", "sum(pss_bytes), count(*) - count(pss_bytes)", clauses).fetchone()
         return None if row is None else SharedPeak(*row)
 
     def thread_counts(self, period: Period) -> dict[int, dict[int, int]]:
@@ -162,7 +162,7 @@ class RecorderFile:
         """By thread and then by stack."""
         waited_ns = {thread.id: dict[int, int]() for thread in self.threads()}
         start, end = _cut_to(period)
-        rows = self._select(
+        rows = self.select(
             "waits", f"thread, stack, sum({end} - {start})", f"WHERE {end} > {start} GROUP BY 1, 2"
         )
         for thread, stack, time_ns in rows:
@@ -175,7 +175,7 @@ class RecorderFile:
             f"WHERE {end} > {start} AND thread IN ({','.join(map(str, threads))}) "
             f"ORDER BY {end} - {start} DESC, id LIMIT {most:d}"
         )
-        rows = self._select("waits", f"id, {start}, {end}, thread, stack, reason", clauses)
+        rows = self.select("waits", f"id, {start}, {end}, thread, stack, reason", clauses)
         return [Wait._make((*row[:-1], Reason(row[-1]), None, None)) for row in rows]
 
     def count_timed_samples(self, threads: Collection[int], period: Period) -> int:
@@ -188,28 +188,28 @@ class RecorderFile:
         return timed_samples(self._db, threads, period, self.recording().interval_ns, stride)
 
     def addresses(self) -> dict[int, int]:
-        return dict(self._select("locations", "id, address", "WHERE depth = 0 AND address IS NOT NULL"))
+        return dict(self.select("locations", "id, address", "WHERE depth = 0 AND address IS NOT NULL"))
 
     def machine_code(self) -> tuple[MachineCode, ...]:
         if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'machine_code'").fetchone():
             return ()
-        images, rows = self._images(), self._select("machine_code", "image, address, code, compiland")
+        images, rows = self._images(), self.select("machine_code", "image, address, code, compiland")
         return tuple(MachineCode(_follow(images, image, "image"), *rest) for image, *rest in rows)
 
     def _files(self) -> dict[int, str]:
-        return dict(self._select("files", "id, path"))
+        return dict(self.select("files", "id, path"))
 
     def _images(self) -> dict[int, Image]:
         """Rows for one file become one image, so that a function is the same in every process."""
         first: dict[tuple[str, str | None, str], Image] = {}
         return {
             image: first.setdefault((path, build_id, role), Image(image, path, build_id, Role(role)))
-            for image, path, build_id, role in self._select("images", "id, path, build_id, role")
+            for image, path, build_id, role in self.select("images", "id, path, build_id, role")
         }
 
     def _functions(self) -> dict[int, Function]:
         files, images = self._files(), self._images()
-        rows = self._select("functions", "id, kind, name, file, first_line, image")
+        rows = self.select("functions", "id, kind, name, file, first_line, image")
         return {
             function: Function(
                 Kind(kind),
@@ -224,19 +224,19 @@ class RecorderFile:
     def _locations(self) -> dict[int, tuple[Frame, ...]]:
         functions = self._functions()
         frames = defaultdict(list)
-        for location, function, line in self._select("locations", "id, function, line", "ORDER BY id, depth"):
+        for location, function, line in self.select("locations", "id, function, line", "ORDER BY id, depth"):
             # Compilers give line 0 to code that belongs to no line.
             known_line = line if line is not None and line > 0 else None
             frames[location].append(Frame(_follow(functions, function, "function"), known_line))
         return {location: tuple(inlined) for location, inlined in frames.items()}
 
-    def _check_processes(self, table: str, column: str = "process") -> None:
+    def check_processes(self, table: str, column: str = "process") -> None:
         self._check("processes")
         clauses = f"WHERE {column} NOT IN (SELECT id FROM processes) AND {column} IS NOT NULL LIMIT 1"
-        if row := self._select(table, column, clauses).fetchone():
+        if row := self.select(table, column, clauses).fetchone():
             raise DamageError(f"process {row[0]} is missing")
 
-    def _select(self, table: str, columns: str, clauses: str = "") -> sqlite3.Cursor:
+    def select(self, table: str, columns: str, clauses: str = "") -> sqlite3.Cursor:
         self._check(table)
         return self._db.execute(f"SELECT {columns} FROM {table} {clauses}")
 

@@ -166,3 +166,67 @@ CREATE TABLE activity (
     voluntary_switches    INTEGER,
     involuntary_switches  INTEGER
 );
+
+-- With -systemtrace. Calls, scheduling and faults have a row each, unless they came too fast to be stored.
+CREATE TABLE syscalls (
+    start_ns     INTEGER NOT NULL,
+    duration_ns  INTEGER,              -- NULL: it began before the recording
+    thread       INTEGER NOT NULL,
+    name         TEXT    NOT NULL,
+    result       INTEGER,              -- NULL: it was not seen to return
+    error        TEXT,
+    stack        INTEGER,              -- these two only for a slow call
+    file         TEXT
+);
+
+CREATE TABLE scheduling (
+    start_ns  INTEGER NOT NULL,
+    end_ns    INTEGER NOT NULL,
+    thread    INTEGER NOT NULL,
+    state     TEXT    NOT NULL,        -- running, runnable, blocked or preempted
+    cpu       INTEGER
+);
+
+CREATE TABLE faults (
+    time_ns  INTEGER NOT NULL,
+    thread   INTEGER NOT NULL,
+    major    INTEGER NOT NULL
+);
+
+-- The totals of those three, with or without a row, about ten times a second.
+CREATE TABLE trace_totals (
+    time_ns     INTEGER NOT NULL,
+    process     INTEGER,               -- NULL: whose they were is not known
+    thread      INTEGER,
+    kind        TEXT    NOT NULL,
+    call        TEXT,                  -- these two only for the kind call
+    stack       INTEGER,
+    count       INTEGER NOT NULL,
+    errors      INTEGER NOT NULL,
+    total_ns    INTEGER NOT NULL,
+    longest_ns  INTEGER NOT NULL
+);
+
+-- What -counters and -eventprofiler were given.
+CREATE TABLE events (
+    instrument  TEXT NOT NULL,
+    name        TEXT NOT NULL
+);
+
+-- What was counted since the process's last row for the event.
+CREATE TABLE counters (
+    time_ns     INTEGER NOT NULL,
+    process     INTEGER NOT NULL,
+    event       TEXT    NOT NULL,
+    count       INTEGER NOT NULL,      -- not scaled
+    enabled_ns  INTEGER NOT NULL,
+    running_ns  INTEGER NOT NULL       -- less than enabled_ns when it shared a hardware counter
+);
+
+CREATE TABLE event_samples (
+    time_ns  INTEGER NOT NULL,
+    thread   INTEGER NOT NULL,
+    stack    INTEGER NOT NULL,
+    event    TEXT    NOT NULL,
+    count    INTEGER NOT NULL          -- the events that it stands for
+);

@@ -19,6 +19,8 @@ class Scope:
     threads: frozenset[int] | None = None
     """Ids of the threads table. None: all."""
     period: Period = ALWAYS
+    event: str | None = None
+    """Which of several sampled events. None: the first."""
 
     def has_thread(self, thread: int) -> bool:
         return self.threads is None or thread in self.threads

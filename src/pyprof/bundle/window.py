@@ -10,25 +10,45 @@ _NONE_KEPT = 2**62
 _LAST_POLL_NS = 200_000_000
 """The poll that closes a stretch of time comes just after it."""
 
+_STRETCHES = ("waits", "task_waits", "scheduling")
+
+
+def _used(column: str, *tables: str) -> str:
+    return " UNION ".join(f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL" for table in tables)
+
+
+_WITH_STACKS = ("samples", "waits", "event_samples", "syscalls", "trace_totals")
+_STACKS = f"{_used('stack', *_WITH_STACKS, 'task_waits')} UNION {_used('holder_stack', 'waits')}"
+_THREADS = f"{_used('thread', *_WITH_STACKS, 'scheduling', 'faults')} UNION {_used('holder_thread', 'waits')}"
+_PROCESSES = _used(
+    "process", "threads", "activity", "dropped", "task_waits", "task_passes", "counters", "trace_totals"
+)
+
 _CUT = (
     "UPDATE recording SET start_ns = max(start_ns, :start)",
-    "DELETE FROM samples WHERE time_ns < :start OR time_ns > :end",
+    *(
+        f"DELETE FROM {table} WHERE time_ns < :start OR time_ns > :end"
+        for table in ("samples", "event_samples", "faults")
+    ),
+    *(
+        f"DELETE FROM {table} WHERE time_ns < :start OR time_ns > :end + :poll"
+        for table in ("activity", "counters", "trace_totals")
+    ),
+    "DELETE FROM syscalls WHERE start_ns + coalesce(duration_ns, 0) < :start OR start_ns > :end",
     "DELETE FROM dropped WHERE time_ns < :start",
-    "DELETE FROM activity WHERE time_ns < :start OR time_ns > :end + :poll",
-    "DELETE FROM waits WHERE end_ns <= :start OR start_ns >= :end",
-    "UPDATE waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
-    "WHERE start_ns < :start OR end_ns > :end",
-    "DELETE FROM task_waits WHERE end_ns <= :start OR start_ns >= :end",
-    "UPDATE task_waits SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
-    "WHERE start_ns < :start OR end_ns > :end",
+    *(f"DELETE FROM {table} WHERE end_ns <= :start OR start_ns >= :end" for table in _STRETCHES),
+    *(
+        f"UPDATE {table} SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end) "
+        "WHERE start_ns < :start OR end_ns > :end"
+        for table in _STRETCHES
+    ),
     "DELETE FROM task_passes WHERE time_ns < :start",
 )
 
 # Odd ids are the writer's own, and it has forgotten them all.
 _SWEEP = (
-    """WITH RECURSIVE used(id) AS (
-           SELECT stack FROM samples UNION SELECT stack FROM waits UNION SELECT stack FROM task_waits
-           UNION SELECT holder_stack FROM waits WHERE holder_stack IS NOT NULL
+    f"""WITH RECURSIVE used(id) AS (
+           {_STACKS}
            UNION SELECT id FROM stacks WHERE id > :stack AND id % 2 = 0
            UNION SELECT parent FROM stacks JOIN used USING (id))
        DELETE FROM stacks WHERE id NOT IN used""",
@@ -40,17 +60,12 @@ _SWEEP = (
            SELECT file, line FROM locations JOIN functions ON functions.id = function
            WHERE file IS NOT NULL AND line IS NOT NULL)""",
     "DELETE FROM files WHERE id NOT IN (SELECT file FROM functions WHERE file IS NOT NULL)",
-    """DELETE FROM threads WHERE id NOT IN (
-           SELECT value FROM json_each(:threads) UNION SELECT thread FROM samples
-           UNION SELECT thread FROM waits
-           UNION SELECT holder_thread FROM waits WHERE holder_thread IS NOT NULL)""",
+    f"DELETE FROM threads WHERE id NOT IN (SELECT value FROM json_each(:threads) UNION {_THREADS})",
     # A parent is kept, but not all its ancestors: a line of processes that each start the next has no end.
-    """WITH kept(id, parent) AS (
+    f"""WITH kept(id, parent) AS (
            SELECT id, parent FROM processes
-           WHERE id = 0 OR end_ns IS NULL OR end_ns >= (SELECT start_ns FROM recording) - :linger OR id IN (
-               SELECT process FROM threads UNION SELECT process FROM activity
-               UNION SELECT process FROM task_waits UNION SELECT process FROM task_passes
-               UNION SELECT process FROM dropped))
+           WHERE id = 0 OR end_ns IS NULL OR end_ns >= (SELECT start_ns FROM recording) - :linger
+               OR id IN ({_PROCESSES}))
        DELETE FROM processes WHERE id NOT IN (
            SELECT id FROM kept UNION SELECT parent FROM kept WHERE parent IS NOT NULL)""",
     "UPDATE processes SET parent = NULL WHERE parent NOT IN (SELECT id FROM processes)",

@@ -59,7 +59,7 @@ class Writer:
         self._db = _create(bundle)
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 200;")
         self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
-        self._insert(
+        self.add(
             "recording",
             [(platform.node(), platform.machine(), self.origin_ns, wall_origin_ns, 0, 0, interval_ns, 0)],
         )
@@ -90,13 +90,13 @@ class Writer:
         """Keeps the first notice of each code, per process."""
         if (notice.code, notice.process) not in self._warned:
             self._warned.add((notice.code, notice.process))
-            self._insert("warnings", [(notice.code, notice.process, storable(notice.message))])
+            self.add("warnings", [(notice.code, notice.process, storable(notice.message))])
 
     def put_process(self, process: Process) -> None:
         row = dataclasses.asdict(process)
         row["name"] = storable(process.name)
         row["command"] = json.dumps([storable(word) for word in process.command], ensure_ascii=False)
-        self._insert("processes", [tuple(row.values())])
+        self.add("processes", [tuple(row.values())])
 
     def new_thread(self, process: int, tid: int, name: str) -> Thread:
         thread = Thread(next(self._thread_ids), process, tid, name)
@@ -104,14 +104,14 @@ class Writer:
         return thread
 
     def put_thread(self, thread: Thread) -> None:
-        self._insert("threads", [(thread.id, thread.process, thread.tid, storable(thread.name))])
+        self.add("threads", [(thread.id, thread.process, thread.tid, storable(thread.name))])
 
     def put_image(self, image: Image) -> None:
-        self._insert("images", [(image.id, storable(image.path), image.build_id, image.role.value)])
+        self.add("images", [(image.id, storable(image.path), image.build_id, image.role.value)])
 
     def put_location(self, location: int, frames: Sequence[Frame], address: int | None) -> None:
         """Names a location, outermost frame first. A later call may name it again, in more detail."""
-        self._insert(
+        self.add(
             "locations",
             [
                 (location, depth, self._function_id(frame.function), frame.line, address)
@@ -120,10 +120,10 @@ class Writer:
         )
 
     def put_source(self, file: str, line: int, text: str) -> None:
-        self._insert("sources", [(self._file_id(file), line, storable(text))])
+        self.add("sources", [(self._file_id(file), line, storable(text))])
 
     def put_machine_code(self, image: int, address: int, code: bytes) -> None:
-        self._insert("machine_code", [(image, address, code, None)])
+        self.add("machine_code", [(image, address, code, None)])
 
     def put_compiland(self, image: int, address: int, compiland: str) -> None:
         query = "UPDATE machine_code SET compiland = ? WHERE image = ? AND address = ?"
@@ -153,7 +153,7 @@ class Writer:
 
     def put_waits(self, rows: Sequence[Wait]) -> None:
         """A wait that has gone on is put again, with the same id. `new_id` gives one that is free."""
-        self._insert("waits", rows)
+        self.add("waits", rows)
 
     def put_task_waits(
         self, begun: Iterable[tuple[int, int, int, int]], ended: Iterable[tuple[int, int]]
@@ -163,16 +163,16 @@ class Writer:
         self._db.executemany("UPDATE task_waits SET end_ns = ? WHERE id = ?", ended)
 
     def add_task_passes(self, row: TaskPasses) -> None:
-        self._insert("task_passes", [row])
+        self.add("task_passes", [row])
 
     def new_id(self) -> int:
         return next(self._odd_ids)
 
     def add_dropped(self, time_ns: int, process: int | None, reason: Drop, samples: int) -> None:
-        self._insert("dropped", [(time_ns, process, reason.value, samples)])
+        self.add("dropped", [(time_ns, process, reason.value, samples)])
 
     def add_activity(self, rows: Sequence[Activity]) -> None:
-        self._insert("activity", rows)
+        self.add("activity", rows)
 
     def commit(self, end_ns: int) -> None:
         self._db.execute("UPDATE recording SET end_ns = ?", (end_ns,))
@@ -223,7 +223,8 @@ class Writer:
             copy.commit()
             copy.execute("PRAGMA journal_mode = DELETE")
 
-    def _insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+    def add(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        """Rows with every column of schema.sql, in order. Text from a target must be made storable."""
         if rows:
             marks = ", ".join("?" * len(rows[0]))
             self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows)

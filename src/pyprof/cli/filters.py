@@ -43,7 +43,9 @@ class Filters:
         # Any other flag whose key is a field of Selection sets that field.
         keys = self._values.keys() & {field.name for field in dataclasses.fields(Selection)}
         scope = Scope(
-            None if threads is None else frozenset(each.id for each in threads), self._period(bundle)
+            None if threads is None else frozenset(each.id for each in threads),
+            self._period(bundle),
+            self._values.get("event"),
         )
         chosen = {key: self._values[key] for key in keys}
         return dataclasses.replace(Selection(**chosen), processes=processes, scope=scope)

@@ -11,7 +11,14 @@ from pyprof.recording.plan import AllProcesses, Attach, Launch, Plan
 
 _DEFAULT_DURATION_NS = 10 * 10**9
 _SHORTEST_WINDOW_NS = 10**6
-_NEED_STACKS = ("window_ns", "stacks", "all_thread_states")
+_NEEDS = {
+    "window_ns": ("timeprofiler", "systemtrace"),
+    "stacks": ("timeprofiler", "eventprofiler"),
+    "all_thread_states": ("timeprofiler",),
+    "events": ("counters", "eventprofiler"),
+    "event_period": ("eventprofiler",),
+}
+"""By a flag's key, the instruments of which it needs one."""
 
 
 def plan_of(invocation: Invocation) -> Plan:
@@ -34,13 +41,18 @@ def plan_of(invocation: Invocation) -> Plan:
 def _check(plan: Plan, invocation: Invocation) -> None:
     """Refuses flags that would do nothing, or that contradict one another."""
     given = {each.flag.key: each.flag.name for each in invocation.given}
-    for key in _NEED_STACKS:
-        if key in given and "timeprofiler" not in plan.instruments:
-            raise UsageError(f"{given[key]} needs -timeprofiler. Add that, or leave {given[key]} out.")
+    for key, instruments in _NEEDS.items():
+        if key in given and set(instruments).isdisjoint(plan.instruments):
+            needed = " or ".join(f"-{name}" for name in instruments)
+            raise UsageError(f"{given[key]} needs {needed}. Add that, or leave {given[key]} out.")
     if plan.window_ns is not None and plan.window_ns < _SHORTEST_WINDOW_NS:
         raise UsageError("-window must be at least 1ms. A bare number is seconds.")
     if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger == "ptrace"):
         raise UsageError(f"{given['stacks']} needs the native sampler and perf events. Leave both on auto.")
+    if plan.needs_perf and plan.trigger == "ptrace":
+        raise UsageError("-counters and -eventprofiler need perf events. Leave --trigger out.")
+    if plan.stacks == "kernel" and "systemtrace" in plan.instruments:
+        raise UsageError("a slow system call's stack is its user frames. Use -userandkernelstacks.")
     if plan.stacks == "kernel" and plan.all_thread_states:
         raise UsageError("a waiting thread's stack is its user frames. Use -userandkernelstacks.")
     if plan.nonblocking and plan.trigger == "ptrace":

@@ -16,6 +16,8 @@ def _one_of(*choices: str, default: str | None = None) -> Value:
 _DURATION = Value("DURATION", times.duration_ns)
 _INTERVAL = Value("INTERVAL", times.interval_ns)
 _PERIOD = Value("PERIOD", times.duration_ns)
+_EVENTS = Value("EVENT[,EVENT]", values.word)
+_COUNT = Value("N", values.count)
 _PATH = Value("PATH", values.path, Offer.DIRECTORIES)
 _BASENAME = Value("BASENAME", values.basename)
 _RUNNING = Value("NAME|PID", values.word, Offer.RUNNING_PROCESSES)
@@ -48,6 +50,10 @@ RECORDING_FLAGS = (
     Flag("-kernelstacks", "stacks", "Kernel frames only", constant="kernel"),
     Flag("-userandkernelstacks", "stacks", "User and kernel frames", constant="both"),
     Flag("-allthreadstates", "all_thread_states", "Sample waiting threads too, and why they wait"),
+    Flag("-pmc", "events", "Events for -counters and -eventprofiler", _EVENTS, repeats=True),
+    Flag(
+        "-period", "event_period", "For -eventprofiler: a stack every N events (default: it adapts)", _COUNT
+    ),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -91,6 +97,11 @@ MODES = (
             Flag("-l", "detailed", "List the instruments", constant=False),
             Flag("-L", "detailed", "Describe the instruments, and whether each can run here"),
         ),
+    ),
+    Command(
+        "listpmcs",
+        "-listpmcs",
+        chosen_by=(Flag("-listpmcs", "events", "List the events that -pmc takes on this machine"),),
     ),
     Command("version", "-v | --version", chosen_by=(Flag("-v --version", "version", "Show the version"),)),
 )
@@ -148,6 +159,12 @@ SUBCOMMANDS = (
         flags=(
             Flag("--format", "format", "The format to write", _one_of(*FORMATS), required=True),
             _METRIC,
+            Flag(
+                "--event",
+                "event",
+                "For the events metric: which, if several were sampled",
+                Value("EVENT", values.word),
+            ),
             *_FILTERS,
             Flag("--lines", "lines", "In svg, speedscope and chrome: a frame per line, not per function"),
             Flag("-o", "output", "Write to FILE, not to stdout", _FILE),

@@ -12,6 +12,12 @@ def word(text: str) -> str:
     return text
 
 
+def count(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,18}", text) or not int(text):
+        raise ValueError(f"'{text}' is not a count. Give a whole number from 1 up.")
+    return int(text)
+
+
 def path(text: str) -> Path:
     return Path(word(text))
 

@@ -6,7 +6,8 @@ from typing import BinaryIO
 
 from pyprof.analysis import tasks, usage, waiting
 from pyprof.analysis.selection import Selection, selected_processes
-from pyprof.bundle.model import Activity, Process
+from pyprof.analysis.tracing import STATES, Traced, by_ptrace, counted_events
+from pyprof.bundle.model import Activity, Process, Tallied
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.errors import UsageError
@@ -117,9 +118,50 @@ def _tasks(bundle: Bundle, process: Process) -> _Fields | None:
     }
 
 
+def _add_systemtrace(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    everything = Traced.of(bundle)
+    document["lost_trace_records"] = everything.count(Tallied.LOST)
+    document["unlisted_trace_records"] = everything.count(Tallied.UNLISTED)
+    for process, row in rows.items():
+        traced = Traced.of(bundle, process)
+        row["syscalls"] = {
+            call.call: {
+                "calls": call.count,
+                "errors": call.errors,
+                "seconds": _seconds(call.total_ns),
+                "longest_seconds": _seconds(call.longest_ns),
+            }
+            for call in traced.calls
+        }
+        row["page_faults"] = traced.count(Tallied.MINOR_FAULT, Tallied.MAJOR_FAULT)
+        row["major_page_faults"] = traced.count(Tallied.MAJOR_FAULT)
+        row["run_queue_seconds"] = _seconds(traced.run_queue_ns)
+        if not by_ptrace(bundle):
+            row["scheduling_seconds"] = {state: _seconds(traced.time_ns(state)) for state in STATES}
+
+
+def _add_counters(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    for process, row in rows.items():
+        counts = counted_events(bundle, [process])
+        row["counters"] = {event: count.value for event, count in counts.items()}
+        row["scaled_counters"] = [event for event, count in counts.items() if count.is_scaled]
+
+
+def _add_eventprofiler(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    document["dropped_samples"] = sum(drop.samples for drop in bundle.dropped)
+    for process, row in rows.items():
+        row["sampled_events"] = {
+            event: sum(bundle.trace.event_weights(process, EVERYTHING, event).values())
+            for event in bundle.trace.events.get("eventprofiler", ())
+        }
+
+
 _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {
     "timeprofiler": _add_timeprofiler,
     "allthreadstates": _add_thread_states,
+    "systemtrace": _add_systemtrace,
+    "counters": _add_counters,
+    "eventprofiler": _add_eventprofiler,
     "activitymonitor": _add_activitymonitor,
 }
 

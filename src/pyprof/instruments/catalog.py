@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from pyprof.recording.instrument import InstrumentMaker
+    from pyprof.recording.instrument import Instrument
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,24 @@ INSTRUMENTS = (
         in_bare_launch=True,
     ),
     Entry(
+        "counters",
+        "Hardware and software event counts of each process over time",
+        "pmc.counters:Counters",
+        in_bare_launch=False,
+    ),
+    Entry(
+        "eventprofiler",
+        "A stack every so many events: which line causes the faults or misses",
+        "pmc.eventprofiler:EventProfiler",
+        in_bare_launch=False,
+    ),
+    Entry(
+        "systemtrace",
+        "Every system call, each thread's scheduling, and page faults",
+        "systemtrace.instrument:SystemTrace",
+        in_bare_launch=False,
+    ),
+    Entry(
         "timeprofiler",
         "Sampled Python and native stacks: where the time goes",
         "timeprofiler.instrument:TimeProfiler",
@@ -37,7 +55,7 @@ INSTRUMENTS = (
 )
 
 
-def load(names: Iterable[str]) -> "list[InstrumentMaker]":
+def load(names: Iterable[str]) -> "list[type[Instrument]]":
     makers = {entry.name: entry.maker for entry in INSTRUMENTS}
     return [pkgutil.resolve_name(f"{__package__}.{makers[name]}") for name in names]
 
@@ -49,7 +67,9 @@ def unavailable(name: str) -> str | None:
     from pyprof.recording.plan import AllProcesses, Plan
 
     try:
-        triggers.choose(Plan(AllProcesses(), (name,)))
+        plan = Plan(AllProcesses(), (name,))
+        load([name])[0].check(plan)
+        triggers.choose(plan)
     except PyprofError as error:
         return str(error).replace("\n", " ")
     return None

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
-from pyprof.bundle.model import Drop, Marker, Reason
+from pyprof.bundle.model import Drop, Marker, Reason, Tallied
 
 _REPORT = struct.Struct("iiq4QII")
 _ROW = struct.Struct("3q")
 _WAIT = struct.Struct("8q")
+_SEVEN = struct.Struct("7q")
+
+NOT_KNOWN = -(2**63)
+TALLIES = {-number: kind for number, kind in enumerate(Tallied)}
 
 DROPS = (Drop.OVERFLOW, Drop.THROTTLED, Drop.LATE, Drop.UNREADABLE)
 MARKERS = dict(
@@ -51,6 +55,17 @@ class About(IntEnum):
     TASK_RESUMED = 16
     TASK_PASSES = 17
     TASKS_GONE = 18
+    COUNT = 19
+    TALLY = 20
+    CALL = 21
+    FILE = 22
+
+
+class Rows(IntEnum):
+    EVENTS = 0
+    CALLS = 1
+    STATES = 2
+    FAULTS = 3
 
 
 class PythonKind(IntEnum):
@@ -79,6 +94,10 @@ class Report(NamedTuple):
     second_text: bytes
 
 
+def tally_of(report: Report) -> tuple[int, ...]:
+    return _SEVEN.unpack(report.first_text)
+
+
 @dataclass(frozen=True)
 class Drained:
     """The stacks refer to locations in the reports, and the samples to threads and stacks."""
@@ -87,6 +106,7 @@ class Drained:
     packed_stacks: bytes
     packed_samples: bytes
     packed_waits: bytes
+    packed_rows: tuple[bytes, ...]
 
     def reports(self) -> Iterator[Report]:
         packed, at = self.packed_reports, 0
@@ -108,3 +128,7 @@ class Drained:
     def waits(self) -> Iterator[tuple[int, ...]]:
         """Rows of id, start_ns, end_ns, thread, stack, reason, and the GIL's holder and its stack, or 0."""
         return _WAIT.iter_unpack(self.packed_waits)
+
+    def rows(self, kind: Rows) -> Iterator[tuple[int, ...]]:
+        """Rows of time_ns, thread and five values."""
+        return _SEVEN.iter_unpack(self.packed_rows[kind])

@@ -3,11 +3,16 @@
 import ctypes
 import functools
 import os
+import struct
 from ctypes import c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.errors import PyprofError
 from pyprof.native.files import SAMPLER
-from pyprof.native.reports import Drained
+from pyprof.native.reports import Drained, Rows
+
+MAX_EVENTS = 16
 
 
 class _Options(ctypes.Structure):
@@ -17,11 +22,35 @@ class _Options(ctypes.Structure):
         ("stacks", c_uint32),
         ("nonblocking", c_uint32),
         ("all_states", c_uint32),
+        ("cpu_time", c_uint32),
     )
 
 
 class _Bytes(ctypes.Structure):
     _fields_ = (("address", c_void_p), ("size", c_size_t))
+
+
+@dataclass(frozen=True)
+class EventSpec:
+    """An event, as perf_event_open(2) takes it."""
+
+    type: int
+    config: tuple[int, int, int]
+    exclude_user: bool = False
+    exclude_kernel: bool = False
+
+    def packed(self) -> bytes:
+        return struct.pack("3Q3I0Q", *self.config, self.type, self.exclude_user, self.exclude_kernel)
+
+
+class Tracepoints(NamedTuple):
+    enter: int
+    leave: int
+    wake: int
+    number_at: int
+    arguments_at: int
+    result_at: int
+    woken_at: int
 
 
 @functools.cache
@@ -37,6 +66,18 @@ def library() -> ctypes.CDLL:
 def is_own_helper(pid: int) -> bool:
     """Whether a child is one that pyprof started for its own work, once it had a Sampler."""
     return bool(library().pyprof_is_own(pid))
+
+
+def try_event(spec: EventSpec, sampled: bool) -> int:
+    """Opens it on pyprof itself. Returns 0 or an errno."""
+    return int(library().pyprof_try_event(spec.packed(), sampled))
+
+
+def mount_tracefs() -> int:
+    """A descriptor for the root of a tracefs that only pyprof sees."""
+    descriptor = int(library().pyprof_mount_tracefs())
+    _check(max(-descriptor, 0))
+    return descriptor
 
 
 def _check(error: int) -> None:
@@ -56,8 +97,12 @@ class Sampler:
         kernel_stacks: bool,
         nonblocking: bool,
         all_states: bool,
+        cpu_time: bool,
     ) -> None:
-        options = _Options(origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking, all_states)
+        options = _Options(
+            origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking, all_states, cpu_time
+        )
+        self.traces_by_ptrace = False
         self._library = library()
         self._sampler = c_void_p(self._library.pyprof_new(ctypes.byref(options)))
 
@@ -66,6 +111,19 @@ class Sampler:
 
     def use_polling(self, stop_threads: bool) -> None:
         self._library.pyprof_use_polling(self._sampler, stop_threads)
+
+    def count(self, spec: EventSpec, poll_ns: int) -> None:
+        self._library.pyprof_count(self._sampler, spec.packed(), c_uint64(poll_ns))
+
+    def sample_event(self, spec: EventSpec, index: int, period: int | None) -> None:
+        self._library.pyprof_sample_event(self._sampler, spec.packed(), index, c_uint64(period or 0))
+
+    def trace_by_perf(self, tracepoints: Tracepoints) -> None:
+        _check(self._library.pyprof_trace_by_perf(self._sampler, struct.pack("7I", *tracepoints)))
+
+    def trace_by_ptrace(self) -> None:
+        self.traces_by_ptrace = True
+        self._library.pyprof_trace_by_ptrace(self._sampler)
 
     def await_exec(self, pid: int) -> None:
         _check(self._library.pyprof_await_exec(self._sampler, pid))
@@ -78,9 +136,12 @@ class Sampler:
         _check(self._library.pyprof_start(self._sampler))
 
     def drain(self) -> Drained:
-        parts = (_Bytes * 4)()
+        parts = (_Bytes * (4 + len(Rows)))()
         self._library.pyprof_drain(self._sampler, parts)
-        return Drained(*(ctypes.string_at(part.address, part.size) if part.size else b"" for part in parts))
+        reports, stacks, samples, waits, *rows = (
+            ctypes.string_at(part.address, part.size) if part.size else b"" for part in parts
+        )
+        return Drained(reports, stacks, samples, waits, tuple(rows))
 
     def sample_anyway(self, pid: int) -> None:
         self._library.pyprof_sample_anyway(self._sampler, pid)

@@ -54,6 +54,10 @@ def _with_capability(capability: str) -> str:
     return "run pyprof with sudo"
 
 
+def lacking(capability: str, cause: str) -> Refusal:
+    return Refusal(cause, _as_sentence(_with_capability(capability)))
+
+
 def perf_events(kernel_time: bool = False) -> Refusal | None:
     """With `kernel_time`, whether they may also fire while a thread is in the kernel."""
     error = library().pyprof_try_perf(kernel_time)
@@ -169,7 +173,9 @@ def descriptors(for_perf: bool = True) -> Refusal:
 
 def perf_buffers() -> Refusal | None:
     """Whether the smallest buffers that a recording can work with fit in locked memory."""
-    sampler = Sampler(0, 10**9, user_stacks=True, kernel_stacks=False, nonblocking=False, all_states=False)
+    sampler = Sampler(
+        0, 10**9, user_stacks=True, kernel_stacks=False, nonblocking=False, all_states=False, cpu_time=True
+    )
     try:
         sampler.use_perf(kernel_time=False)
     except OSError as error:

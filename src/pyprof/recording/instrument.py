@@ -1,7 +1,7 @@
 """What a recording gives its instruments, and asks of them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from pyprof.bundle.writer import Writer
 from pyprof.native.reports import Drained, Report
@@ -9,6 +9,8 @@ from pyprof.native.sampler_api import Sampler
 from pyprof.recording.plan import Plan
 from pyprof.recording.tree import Member, ProcessTree
 from pyprof.recording.triggers import Trigger
+
+_Shared = TypeVar("_Shared", bound="Instrument")
 
 
 @dataclass(frozen=True)
@@ -18,16 +20,38 @@ class Bench:
     tree: ProcessTree
     sampler: Sampler
     trigger: Trigger
+    instruments: list["Instrument"] = field(default_factory=list)
+    """In the order in which they were made."""
+
+    def shared(self, kind: type[_Shared]) -> _Shared:
+        """The one instrument of a kind, made when it is first asked for."""
+        if not (found := next((each for each in self.instruments if isinstance(each, kind)), None)):
+            self.instruments.append(found := kind(self))
+        return found
 
 
 class Instrument:
     """It is made before a launched program runs. All calls come from the main thread."""
+
+    @staticmethod
+    def check(plan: Plan) -> None:
+        """Raises PyprofError if it cannot work here. Nothing has been started yet."""
+
+    @staticmethod
+    def prepare(plan: Plan, trigger: Trigger, sampler: Sampler) -> None:
+        """Tells the sampler what it needs, before any process is followed."""
+
+    def __init__(self, bench: Bench) -> None:
+        pass
 
     def take(self, report: Report, member: Member | None) -> None:
         """One of the sampler's reports, in order, with the process that it is about."""
 
     def drain(self, drained: Drained) -> None:
         """Called about ten times a second, after the reports. It must not block."""
+
+    def settle(self) -> None:
+        """Called after every instrument has had its `drain`."""
 
     @property
     def lag_ns(self) -> int:
@@ -38,10 +62,7 @@ class Instrument:
         """The measurement is over. One more `drain` follows."""
 
     def finish(self) -> None:
-        """Writes all that is left. It may take its time."""
+        """Writes all that is left. It may take its time. The instruments made last go first."""
 
     def close(self) -> None:
         """Called last, whatever happened."""
-
-
-InstrumentMaker = Callable[[Bench], Instrument]

@@ -46,6 +46,10 @@ class Plan:
     nonblocking: bool = False
     all_thread_states: bool = False
     window_ns: int | None = None
+    events: tuple[str, ...] = ()
+    """What was given to each -pmc."""
+    event_period: int | None = None
+    """None: it adapts."""
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -67,6 +71,15 @@ class Plan:
     @property
     def takes_native_stacks(self) -> bool:
         return "timeprofiler" in self.instruments and self.sampler != "py-spy"
+
+    @property
+    def walks_stacks(self) -> bool:
+        """Whether any instrument needs the native sampler's stacks."""
+        return self.takes_native_stacks or not {"eventprofiler", "systemtrace"}.isdisjoint(self.instruments)
+
+    @property
+    def needs_perf(self) -> bool:
+        return self.kernel_stacks or not {"counters", "eventprofiler"}.isdisjoint(self.instruments)
 
     @property
     def kernel_stacks(self) -> bool:

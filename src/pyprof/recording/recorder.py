@@ -17,7 +17,7 @@ from pyprof.recording import signals, triggers, troubles
 from pyprof.recording.attach import Attached
 from pyprof.recording.events import Observer, Outcome, Started
 from pyprof.recording.flight_recorder import FlightRecorder
-from pyprof.recording.instrument import Bench, Instrument, InstrumentMaker
+from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.launch import Launched
 from pyprof.recording.plan import Attach, Launch, Plan
 from pyprof.recording.target import Target
@@ -29,13 +29,15 @@ _FIRST_TICK_NS = 15_000_000
 _COMMIT_NS = 300_000_000
 
 
-def record(plan: Plan, makers: Sequence[InstrumentMaker], observer: Observer) -> Outcome:
+def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) -> Outcome:
     with contextlib.ExitStack() as cleanup:
+        for kind in kinds:
+            kind.check(plan)
         trigger = triggers.choose(plan)
         target = cleanup.enter_context(contextlib.closing(_target_of(plan)))
         waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
-        sampler, trigger = triggers.follow(plan, trigger, target, origin_ns)
+        sampler, trigger = triggers.follow(plan, trigger, target, origin_ns, [kind.prepare for kind in kinds])
         cleanup.callback(sampler.close)
         basename, created = plan.basename or target.basename, directory.local_time()
         manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments, options=plan.options)
@@ -46,8 +48,9 @@ def record(plan: Plan, makers: Sequence[InstrumentMaker], observer: Observer) ->
             recorder = Recorder(Bench(plan, writer, ProcessTree(writer, target), sampler, trigger), target)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
-            for make in makers:
-                recorder.instruments.append(cleanup.enter_context(contextlib.closing(make(recorder.bench))))
+            cleanup.callback(recorder.close)
+            for kind in kinds:
+                recorder.bench.shared(kind)
             observer.started(
                 Started(target.name, target.pid, bundle.path, bundle.moved_aside, target.uses_terminal())
             )
@@ -74,7 +77,7 @@ def _target_of(plan: Plan) -> Target:
 class Recorder:
     def __init__(self, bench: Bench, target: Target) -> None:
         self.bench = bench
-        self.instruments: list[Instrument] = []
+        self.instruments = bench.instruments
         self.flight: FlightRecorder | None = None
         self._target = target
         self._start_ns = 0
@@ -107,6 +110,10 @@ class Recorder:
             raise PyprofError("the bundle is incomplete, but holds what was written before the failure.")
         ending = self._target.ending
         return ending.exit_status if ending and (ended_itself or not timed_out) else 0
+
+    def close(self) -> None:
+        while self.instruments:
+            self.instruments.pop().close()
 
     def _loop(self, waiter: signals.Signals, observer: Observer) -> bool:
         """Returns whether it ended because the duration ran out."""
@@ -161,6 +168,8 @@ class Recorder:
                 instrument.take(report, member)
         for instrument in self.instruments:
             instrument.drain(drained)
+        for instrument in self.instruments:
+            instrument.settle()
 
     def _finish(self, end_ns: int, ended_itself: bool, observer: Observer) -> None:
         if self._failure:
@@ -176,7 +185,7 @@ class Recorder:
                 )
                 writer.warn(Notice("outlived", f"{message} To record them further, attach with -a."))
         writer.commit(end_ns)
-        for instrument in self.instruments:
+        for instrument in reversed(self.instruments):
             instrument.finish()
         for message in self.flight.finish(end_ns) if self.flight else ():
             observer.say(message)
@@ -190,6 +199,5 @@ class Recorder:
         except sqlite3.Error as error:
             self._failure = error
             self.bench.sampler.stop()
-            for instrument in self.instruments:
-                instrument.close()
+            self.close()
             observer.say(f"the recording has stopped: {error}. Free some space, or use another -d.")

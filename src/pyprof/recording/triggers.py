@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import resource
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from pyprof.bundle.model import Notice
@@ -31,7 +32,7 @@ def choose(plan: Plan) -> Trigger:
     reads_waits = plan.takes_native_stacks and plan.all_thread_states
     if reads_waits and (refusal := access.thread_states()):
         raise PyprofError(f"-allthreadstates cannot work here: {refusal}")
-    if plan.takes_native_stacks and plan.kernel_stacks:
+    if plan.kernel_stacks:
         if refusal := access.kernel_stacks():
             raise PyprofError(f"kernel stacks cannot be taken here: {refusal}")
         return Trigger(perf=True)
@@ -45,9 +46,9 @@ def choose(plan: Plan) -> Trigger:
 def _without_perf(plan: Plan, why: access.Refusal | None) -> Trigger:
     if plan.trigger == "perf":
         raise PyprofError(f"perf events cannot be used here: {why}")
-    if plan.takes_native_stacks and plan.nonblocking:
+    if plan.walks_stacks and plan.nonblocking:
         raise PyprofError(f"--nonblocking needs perf events, since ptrace stops the target: {why}")
-    stacks = "timeprofiler" in plan.instruments
+    stacks = plan.walks_stacks or "timeprofiler" in plan.instruments
     if refusal := access.stopping_threads() if stacks else access.scheduler_statistics():
         perf = f"\nNor can perf events: {why}" if why else ""
         raise PyprofError(f"ptrace cannot be used here: {refusal}{perf}")
@@ -60,7 +61,13 @@ def notice_of(plan: Plan, trigger: Trigger) -> Notice | None:
     return None
 
 
-def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tuple[Sampler, Trigger]:
+def follow(
+    plan: Plan,
+    trigger: Trigger,
+    target: Target,
+    origin_ns: int,
+    preparations: Sequence[Callable[[Plan, Trigger, Sampler], None]],
+) -> tuple[Sampler, Trigger]:
     """A sampler that is ready to start. Where a limit is too low for perf events, ptrace takes over."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(OSError, ValueError):
@@ -68,16 +75,19 @@ def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tupl
     sampler = Sampler(
         origin_ns,
         plan.sampling_interval_ns,
-        user_stacks=plan.takes_native_stacks and plan.stacks != "kernel",
-        kernel_stacks=plan.takes_native_stacks and plan.kernel_stacks,
+        user_stacks=plan.walks_stacks and plan.stacks != "kernel",
+        kernel_stacks=plan.kernel_stacks,
         nonblocking=plan.nonblocking,
         all_states=plan.takes_native_stacks and plan.all_thread_states,
+        cpu_time=plan.takes_native_stacks,
     )
     try:
         if trigger.perf:
             sampler.use_perf(trigger.kernel_time)
         else:
             sampler.use_polling(stop_threads=plan.takes_native_stacks)
+        for prepare in preparations:
+            prepare(plan, trigger, sampler)
         target.hand_to(sampler)
         if trigger.perf:
             _check_spare_descriptors()
@@ -90,9 +100,9 @@ def follow(plan: Plan, trigger: Trigger, target: Target, origin_ns: int) -> tupl
             ) from None
         if error.errno not in limits:
             raise PyprofError(f"cannot follow {target.title}: {error.strerror}. Run pyprof doctor.") from None
-        if not trigger.perf or plan.kernel_stacks:
+        if not trigger.perf or plan.needs_perf:
             raise PyprofError(f"cannot follow {target.title}: {limits[error.errno]}") from None
-        return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns)
+        return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns, preparations)
     return sampler, trigger
 
 

@@ -8,4 +8,6 @@ INSTRUMENT_OF_METRIC = {
     "cpu": "timeprofiler",
     "wall": "allthreadstates",
     "tasks": "allthreadstates",
+    "syscalls": "systemtrace",
+    "events": "eventprofiler",
 }

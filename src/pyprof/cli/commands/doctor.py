@@ -6,6 +6,8 @@ import platform
 from pyprof.cli import output
 from pyprof.cli.parsing import Invocation
 from pyprof.instruments import catalog
+from pyprof.instruments.pmc import choice
+from pyprof.instruments.systemtrace import tracefs
 from pyprof.recording import access
 
 _CHECKS = (
@@ -17,13 +19,15 @@ _CHECKS = (
     ("other users' processes", "-a, and all processes", access.other_users),
     ("waiting threads", "-allthreadstates", access.thread_states),
     ("kernel stacks", "-kernelstacks, -userandkernelstacks", access.kernel_stacks),
+    ("tracepoints", "-systemtrace without stopping the target", tracefs.refusal),
+    ("hardware counters", "cycles and cache misses for -pmc", choice.hardware_refusal),
     ("real-time priority", "fewer late samples on a busy machine", access.real_time_priority),
 )
 _INDENT = " " * 5
 
 
 def run(invocation: Invocation) -> int:
-    """Exits 1 if an instrument cannot run at all."""
+    """Exits 1 if an instrument of a bare launch cannot run at all."""
     lines = [f"Linux {platform.release()} on {platform.machine()}, as uid {os.geteuid()}", ""]
     for name, use, check in _CHECKS:
         refusal = check()
@@ -37,7 +41,7 @@ def run(invocation: Invocation) -> int:
         if reason:
             lines += _explained("Cause", reason.removesuffix("."))
     output.print_texts(["\n".join(lines)])
-    return int(any(reasons.values()))
+    return int(any(reasons[entry.name] for entry in catalog.INSTRUMENTS if entry.in_bare_launch))
 
 
 def _verdict(works: bool, name: str, use: str) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
-from pyprof.bundle.model import Function, Kind, Role
+from pyprof.bundle.model import Frame, Function, Kind, Role
 from pyprof.formats.summary import layout
+from pyprof.text import printable
 
 _PLACE_WIDTH = 30
 _PATH_NAME_WIDTH = 32
@@ -45,6 +46,14 @@ def place(function: Function) -> str:
         if function.file is None or is_library(function):
             return image_name(image.path)
     return "" if function.file is None else line_place(function.file, function.first_line)
+
+
+def named(frame: Frame) -> tuple[str, str]:
+    """A frame's function, and its line or else its place."""
+    function, line = frame
+    return printable(function.name), line_place(function.file, line) if function.file and line else place(
+        function
+    )
 
 
 def image_name(path: str) -> str:

@@ -18,13 +18,14 @@ def worth_a_row(value: int, total: int) -> bool:
     return value * 200 >= total
 
 
-def functions(costs: Sequence[FunctionCost], total: int, interval_ns: int) -> list[str]:
-    rows = [("Own", "", "Time", "Total", "Function", "Where")]
+def functions(costs: Sequence[FunctionCost], total: int, interval_ns: int | None) -> list[str]:
+    """Without an interval, the values are counts of events."""
+    rows = [("Own", "", "Time" if interval_ns else "Events", "Total", "Function", "Where")]
     rows += [
         (
             share(cost.own, total).rjust(_SHARE_WIDTH) if cost.own else "-".rjust(_SHARE_WIDTH),
             layout.bar(cost.own / total, _BAR_WIDTH),
-            duration(cost.own * interval_ns) if cost.own else "-",
+            "-" if not cost.own else duration(cost.own * interval_ns) if interval_ns else f"{cost.own:,}",
             share(cost.total, total),
             cost.function.name,
             code_names.place(cost.function),

@@ -9,8 +9,11 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.caveats import caveats, process_caveats
 from pyprof.formats.summary import layout
 from pyprof.formats.summary.activitymonitor import ActivityMonitor
+from pyprof.formats.summary.counters import Counters
+from pyprof.formats.summary.eventprofiler import EventProfiler
 from pyprof.formats.summary.header import header
 from pyprof.formats.summary.processes import process_table
+from pyprof.formats.summary.systemtrace import SystemTrace
 from pyprof.formats.summary.thread_states import ThreadStates
 from pyprof.formats.summary.timeprofiler import TimeProfiler
 
@@ -30,6 +33,9 @@ class Section(Protocol):
 _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "timeprofiler": TimeProfiler,
     "allthreadstates": ThreadStates,
+    "systemtrace": SystemTrace,
+    "eventprofiler": EventProfiler,
+    "counters": Counters,
     "activitymonitor": ActivityMonitor,
 }
 

@@ -12,7 +12,6 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import code_names, layout, tasks
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.units import counted, duration, share
-from pyprof.text import printable
 
 _WAITS, _HOLDERS = 6, 3
 
@@ -97,7 +96,7 @@ class ThreadStates:
                 share(time_ns[key], total_ns or time_ns[key]),
                 duration(time_ns[key]),
                 _REASONS[key[0]],
-                *_named(key[1]),
+                *code_names.named(key[1]),
             )
             for key in ranked
             if key in chosen
@@ -109,7 +108,7 @@ class ThreadStates:
         for waited in waits:
             if waited.reason is Reason.GIL:
                 where = (
-                    _named(self._blame.frame(waited.holder_stack))
+                    code_names.named(self._blame.frame(waited.holder_stack))
                     if waited.holder_stack
                     else ("not known", "")
                 )
@@ -129,11 +128,3 @@ def _split(running_ns: int, waits: Sequence[Waited]) -> str:
         f"{_REASONS[reason]} {share(value, total_ns)}" for reason, value in reasons.most_common()
     )
     return f"running {share(running_ns, total_ns)}" + (f"; waiting for {parts}" if parts else "")
-
-
-def _named(frame: Frame) -> tuple[str, str]:
-    function, line = frame
-    where = (
-        code_names.line_place(function.file, line) if function.file and line else code_names.place(function)
-    )
-    return printable(function.name), where

@@ -86,7 +86,7 @@ class Spies:
                 writer.interval_ns,
                 writer.origin_ns,
                 idle=plan.all_thread_states,
-                nonblocking=plan.nonblocking,
+                nonblocking=plan.nonblocking or self._bench.sampler.traces_by_ptrace,
             )
             self._running[process] = _Spy(member, sampler)
             member.update(sampler="py-spy")
@@ -107,8 +107,10 @@ class Spies:
         if spy.sampler.failure:
             self._give_up(spy.member, spy.sampler.failure)
         elif spy.sampler.nonblocking and not self._bench.plan.nonblocking:
+            why = "catches real-time signals, which py-spy's stops can swallow"
+            why = "is traced by -systemtrace" if self._bench.sampler.traces_by_ptrace else why
             message = (
-                f"{row.name} (pid {row.pid}) catches real-time signals, which py-spy's stops can swallow, so "
+                f"{row.name} (pid {row.pid}) {why}, so "
                 "py-spy read it while it ran. Some of its stacks may never have existed."
             )
             self._bench.writer.warn(Notice("read-while-running", message, row.id))

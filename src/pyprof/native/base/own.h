@@ -16,5 +16,6 @@ static inline void mark_as_own(pid_t pyprof) {
 
 static inline bool is_marked_as_own(pid_t pid) {
     struct rlimit theirs, ours;
-    return !prlimit(pid, RLIMIT_LOCKS, NULL, &theirs) && !getrlimit(RLIMIT_LOCKS, &ours) && theirs.rlim_cur == ours.rlim_cur;
+    return !prlimit(pid, RLIMIT_LOCKS, NULL, &theirs) && !getrlimit(RLIMIT_LOCKS, &ours) &&
+           theirs.rlim_cur == ours.rlim_cur;
 }

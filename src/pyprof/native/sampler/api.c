@@ -4,6 +4,7 @@
 #include "base/own.h"
 #include "sampler/perf.h"
 #include "sampler/poller.h"
+#include "sampler/tracer.h"
 #include "sampler/tracker.h"
 
 int pyprof_is_own(pid_t pid) { return is_marked_as_own(pid); }
@@ -23,6 +24,7 @@ int pyprof_use_perf(struct sampler *sampler, int kernel_time) { return perf_new(
 void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
 
 int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
+    if (sampler->tracer) sampler->tracer->held = pid;
     announce_found(sampler, pid, pid, 0);
     return sampler->trigger->watch(sampler, pid, pid, true);
 }
@@ -34,6 +36,7 @@ int pyprof_attach(struct sampler *sampler, pid_t pid) {
 
 int pyprof_start(struct sampler *sampler) {
     int error = tracker_start(sampler);
+    if (!error && sampler->tracer) error = tracer_start(sampler->tracer);
     return error ? error : sampler->trigger->start(sampler);
 }
 
@@ -45,10 +48,13 @@ void pyprof_forget(struct sampler *sampler) { sampler->should_forget = true; }
 
 void pyprof_pause(struct sampler *sampler, int paused) {
     if (sampler->poller) poller_pause(sampler->poller, paused);
+    if (sampler->tracer && paused) tracer_stop(sampler->tracer);
+    if (sampler->tracer && !paused && !sampler->stopping) tracer_start(sampler->tracer);
 }
 
 void pyprof_stop(struct sampler *sampler) {
     if (sampler->stopping) return;
+    if (sampler->tracer) tracer_stop(sampler->tracer);
     if (sampler->trigger) sampler->trigger->stop(sampler);
     sampler->stopping = true;
     if (sampler->tracker) tracker_join(sampler->tracker);
@@ -59,6 +65,7 @@ void pyprof_free(struct sampler *sampler) {
     pyprof_stop(sampler);
     if (sampler->trigger) sampler->trigger->free(sampler);
     if (sampler->tracker) tracker_free(sampler->tracker);
+    if (sampler->tracer) tracer_free(sampler->tracer);
     inbox_take(&sampler->inbox, &unread);
     for (size_t i = 0; i < unread.count; i++) event_free(&sampler->inbox, &unread.items[i]);
     free(unread.items);

@@ -14,6 +14,43 @@ struct options {
     uint32_t stacks;      /* bits of enum stacks; 0 only follows the processes */
     uint32_t nonblocking;
     uint32_t all_states; /* waiting threads too */
+    uint32_t cpu_time;   /* whether CPU time is sampled: other instruments take stacks too */
+};
+
+#define MAX_EVENTS 16
+
+/* An event of perf_event_open(2). */
+struct event_spec {
+    uint64_t config[3];
+    uint32_t type, exclude_user, exclude_kernel;
+};
+
+/* The ids of raw_syscalls:sys_enter, sys_exit and sched:sched_wakeup, and where their fields are. */
+struct tracepoints {
+    uint32_t enter, leave, wake;
+    uint32_t number_at, arguments_at, result_at, woken_at;
+};
+
+#define NOT_KNOWN INT64_MIN
+
+enum rows {
+    ROWS_EVENTS, /* values: stack, event, count */
+    ROWS_CALLS,  /* values: duration_ns, number, result, stack or 0, file or 0 */
+    ROWS_STATES, /* values: duration_ns, enum tally_code, cpu or -1 */
+    ROWS_FAULTS, /* values: whether it was major */
+    ROW_KINDS,
+};
+
+struct row {
+    int64_t time_ns, thread, values[5];
+};
+
+/* What a tally is of. From 0 up it is a system call's number. */
+enum tally_code {
+    TALLY_RUNNING = -1, TALLY_RUNNABLE = -2, TALLY_BLOCKED = -3, TALLY_PREEMPTED = -4,
+    TALLY_MINOR_FAULT = -5, TALLY_MAJOR_FAULT = -6,
+    TALLY_LOST = -7,     /* records that never reached pyprof, so that the other tallies are too low */
+    TALLY_UNLISTED = -8, /* what is in the tallies, but has no row */
 };
 
 /* What has happened since the last drain. It stays valid until the next. */
@@ -26,6 +63,10 @@ struct drained {
     size_t samples_size;
     const void *waits;   /* eight int64 each: id, start_ns, end_ns, thread, stack, reason, GIL holder, its stack */
     size_t waits_size;
+    struct drained_rows {
+        const void *rows;
+        size_t size;
+    } rows[ROW_KINDS];
 };
 
 enum report_type {
@@ -48,6 +89,10 @@ enum report_type {
     REPORT_TASK_RESUMED,   /* numbers: suspension */
     REPORT_TASK_PASSES,    /* numbers: struct pass_counts */
     REPORT_TASKS_GONE,     /* the last of these about a process */
+    REPORT_COUNT,     /* numbers: event, count, enabled_ns, running_ns; all since its last report */
+    REPORT_TALLY,     /* text: seven int64: thread or 0, enum tally_code, stack, count, errors, total_ns, longest_ns */
+    REPORT_CALL,      /* numbers: location, the number of a system call */
+    REPORT_FILE,      /* numbers: file. text: its name. Only the rows of the same drain refer to it */
 };
 
 enum wait_reason {
@@ -81,6 +126,10 @@ EXPORTED int pyprof_try_perf(int kernel_time);
 EXPORTED int pyprof_try_ptrace(void);
 EXPORTED int pyprof_try_reading(void);
 EXPORTED int pyprof_try_real_time(void);
+EXPORTED int pyprof_try_event(const struct event_spec *spec, int sampled);
+
+/* A descriptor for the root of a tracefs that only pyprof sees, or a negative errno. */
+EXPORTED int pyprof_mount_tracefs(void);
 
 /* Whether a child is pyprof's own helper: one that it started after pyprof_new. */
 EXPORTED int pyprof_is_own(pid_t pid);
@@ -90,6 +139,13 @@ EXPORTED struct sampler *pyprof_new(const struct options *options);
 EXPORTED int pyprof_use_perf(struct sampler *sampler, int kernel_time);
 /* Without perf events, finds processes and threads by polling. With `stop_threads`, samples by ptrace. */
 EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
+/* These come before any process is followed, and all but the last need perf events. Events are numbered
+ * in the order of pyprof_count's calls, or by `index`. A period of 0 adapts. */
+EXPORTED void pyprof_count(struct sampler *sampler, const struct event_spec *spec, uint64_t poll_ns);
+EXPORTED void pyprof_sample_event(struct sampler *sampler, const struct event_spec *spec, uint32_t index,
+                                  uint64_t period);
+EXPORTED int pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *tracepoints);
+EXPORTED void pyprof_trace_by_ptrace(struct sampler *sampler);
 /* Follows a process that is being held before exec. */
 EXPORTED int pyprof_await_exec(struct sampler *sampler, pid_t pid);
 /* Follows a running process and its descendants; with 0, every process but pyprof. */

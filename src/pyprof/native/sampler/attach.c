@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/proc.h"
-#include "sampler/sampler.h"
+#include "sampler/tracer.h"
 
 /* What is created during a scan may or may not inherit its parent's events, so the scan is repeated. A
  * target that never stops creating threads cannot be caught up with, and by now its creators are watched. */
@@ -13,6 +13,8 @@
 void announce(struct sampler *sampler, struct event event) {
     roster_apply(&sampler->roster, &event);
     inbox_post_one(&sampler->inbox, event);
+    bool is_new = event.type == EVENT_FORK || event.type == EVENT_FOUND;
+    if (is_new && sampler->tracer) tracer_request(sampler->tracer, event.pid, event.tid, 0);
 }
 
 void announce_name(struct sampler *sampler, enum event_type type, pid_t pid, pid_t tid, uint64_t time_ns) {
@@ -69,9 +71,11 @@ static void note_process(void *context, pid_t pid) {
     PUSH(&scan->pids, pid);
 }
 
+static pid_t parent_of(const struct scan *scan, pid_t pid) { return (pid_t)table_get(&scan->parents, pid, 0) - 1; }
+
 static bool descends(const struct scan *scan, pid_t pid) {
     for (size_t step = 0; pid > 0 && pid != scan->root && step < scan->pids.count; step++)
-        pid = (pid_t)table_get(&scan->parents, pid, 0) - 1;
+        pid = parent_of(scan, pid);
     return pid == scan->root;
 }
 
@@ -89,19 +93,29 @@ static void watch_thread(void *context, pid_t tid) {
     if (error && scan->pid == scan->root) scan->root_error = error;
     announce_found(sampler, scan->pid, tid, scan->parent);
     if (error)
-        announce(sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = scan->pid, .trouble = {TROUBLE_CANNOT_WATCH, error}});
+        announce(sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = scan->pid,
+                                         .trouble = {TROUBLE_CANNOT_WATCH, error}});
     scan->new_thread = tid;
 }
 
-static void watch_process(struct scan *scan, pid_t pid) {
+static void watch_process(struct scan *scan, pid_t pid, pid_t parent) {
     char tasks[64];
     snprintf(tasks, sizeof tasks, "/proc/%d/task", pid);
     scan->pid = pid;
     scan->new_thread = 0;
-    scan->parent = (pid_t)table_get(&scan->parents, pid, 0) - 1;
+    scan->parent = parent;
     proc_list(tasks, watch_thread, scan);
     /* After the threads are watched, so that no mapping falls between this list and their records. */
     if (scan->new_thread) announce_mappings(scan->sampler, pid, scan->new_thread, now_ns());
+}
+
+void attach_process(struct sampler *sampler, pid_t pid, pid_t parent) {
+    struct scan scan = {.sampler = sampler, .found_new = true};
+    for (int pass = 0; scan.found_new && pass < MAX_SCANS; pass++) {
+        scan.found_new = false;
+        watch_process(&scan, pid, parent);
+    }
+    table_clear(&scan.seen, NULL);
 }
 
 int attach_tree(struct sampler *sampler, pid_t root) {
@@ -110,11 +124,11 @@ int attach_tree(struct sampler *sampler, pid_t root) {
         scan.found_new = false;
         scan.pids.count = 0;
         proc_list("/proc", note_process, &scan);
-        if (root) watch_process(&scan, root);
+        if (root) watch_process(&scan, root, parent_of(&scan, root));
         if (root && !pass && !scan.found_new) scan.root_error = ESRCH;
         for (size_t i = 0; i < scan.pids.count; i++)
             if (scan.pids.items[i] != root && (!root || descends(&scan, scan.pids.items[i])))
-                watch_process(&scan, scan.pids.items[i]);
+                watch_process(&scan, scan.pids.items[i], parent_of(&scan, scan.pids.items[i]));
     }
     table_clear(&scan.parents, NULL);
     table_clear(&scan.seen, NULL);

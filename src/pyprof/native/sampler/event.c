@@ -9,6 +9,7 @@ static size_t size_of(const struct sample *sample) {
 void sample_clear(struct sample *sample) {
     for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
     free(sample->python.items);
+    free(sample->file);
     free(sample->kernel.items);
     free(sample->stack.items);
 }
@@ -23,8 +24,9 @@ void event_free(struct inbox *inbox, struct event *event) {
 
 void inbox_post(struct inbox *inbox, struct event *events, size_t count) {
     for (struct event *event = events; event < events + count; event++) {
-        if (event->type != EVENT_SAMPLE || (inbox->sample_bytes += size_of(event->sample)) <= MAX_SAMPLE_BYTES) continue;
-        uint64_t weight = event->sample->weight;
+        if (event->type != EVENT_SAMPLE || (inbox->sample_bytes += size_of(event->sample)) <= MAX_SAMPLE_BYTES)
+            continue;
+        uint64_t weight = event->sample->event ? 1 : event->sample->weight;
         event_free(inbox, event);
         event->type = EVENT_DROPPED;
         event->dropped.reason = DROP_OVERFLOW;

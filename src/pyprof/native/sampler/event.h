@@ -10,6 +10,8 @@
 #include "walk/python_walk.h"
 
 #define NAME_BYTES 16
+/* A system call that takes this long is given its stack. */
+#define SLOW_CALL_NS MS
 
 enum event_type {
     EVENT_FOUND, /* a thread that was there before */
@@ -23,6 +25,13 @@ enum event_type {
     EVENT_SAMPLE,
     EVENT_DROPPED,
     EVENT_TROUBLE,
+    EVENT_COUNTED, /* by a thread that has exited, on one CPU */
+    /* -systemtrace's, from here on */
+    EVENT_ENTER,
+    EVENT_LEAVE,
+    EVENT_WAKE,
+    EVENT_FAULT,
+    EVENT_TALLY,
 };
 
 /* How the Python half of a sample, and any stack beyond the kernel's copy, was read. */
@@ -35,9 +44,12 @@ enum reading {
 
 struct sample {
     uint64_t taken_ns, read_start_ns; /* the event's time is when the reading ended */
-    uint64_t source;                  /* which perf event took it, and on which CPU */
-    uint32_t cpu;
-    uint32_t weight;                  /* how many intervals it stands for */
+    uint64_t source;                  /* which perf event took it, */
+    uint32_t slot;                    /* and that event's kind and CPU */
+    uint32_t event;                   /* 0 for CPU time, else one more than the event's index */
+    uint64_t weight;                  /* how many intervals, or events, it stands for */
+    bool for_call;                    /* it is only to explain the system call that began at taken_ns */
+    char *file;                       /* that call's */
     bool in_kernel, has_registers;
     struct registers registers;
     byte_vector stack;   /* from the stack pointer up */
@@ -66,7 +78,23 @@ struct event {
         char name[NAME_BYTES];
         struct mapping mapping;
         uint64_t cpu_ns; /* at EVENT_EXIT, the whole process's, or 0 */
-        bool switched_out;
+        struct {
+            bool out, preempted;
+            int cpu;
+        } switched;
+        struct traced {
+            uint64_t source, values[2]; /* a call's first arguments, or its result */
+            uint32_t slot, kernel_tid;
+            int32_t number;             /* of the call; for a fault, whether it was major */
+        } traced;
+        struct {
+            enum tally_code code;
+            uint64_t count, time_ns;
+        } tally;
+        struct {
+            uint32_t index;
+            uint64_t count;
+        } counted;
         struct sample *sample;
         struct {
             enum drop reason;

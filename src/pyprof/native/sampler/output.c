@@ -5,13 +5,15 @@
 /* Past these, the tables start again and a stack that returns gets a new id. So memory stays flat. */
 #define MAX_LOCATIONS 90000
 #define MAX_STACKS 370000
+#define MAX_ROWS_WAITING 131072
 #define MAX_READY_BYTES (24u << 20)
 
 /* The first word of a location's key. Below these are the ids of images; Python's are hashes. */
 #define KEY_MARKER (1ull << 32)
 #define KEY_KERNEL (2ull << 32)
-#define KEY_GENERATED (3ull << 32)
 #define KEY_TASK (1ull << 62)
+#define KEY_CALL (3ull << 32)
+#define KEY_GENERATED (4ull << 32)
 
 void output_report_text(struct output *output, struct report report, struct text first, struct text second) {
     report.time_ns = MAX(report.time_ns - (int64_t)output->origin_ns, 0);
@@ -40,7 +42,8 @@ static int64_t native_location(struct output *output, pid_t pid, uint64_t space,
     int64_t id, image = frame->image ? frame->image->id : 0;
     if (is_new(output, image ? (uint64_t)image : KEY_GENERATED + space, frame->address, &id)) {
         if (image && !frame->image->announced) announce(output, pid, frame->image);
-        output_report(output, (struct report){REPORT_NATIVE, pid, .numbers = {id, image, frame->address, frame->function_start}});
+        output_report(
+            output, (struct report){REPORT_NATIVE, pid, .numbers = {id, image, frame->address, frame->function_start}});
     }
     return id;
 }
@@ -49,11 +52,11 @@ static int64_t python_location(struct output *output, pid_t pid, const struct py
     const struct python_code *code = frame->code;
     int64_t id;
     if (is_new(output, code->identity | 1ull << 63, frame->offset, &id))
-        output_report_text(output,
-                           (struct report){REPORT_PYTHON_LINE, pid,
-                                           .numbers = {id, code_line(code, frame->offset), code->first_line, frame->offset}},
-                           (struct text){code->text, code->name_size},
-                           (struct text){code->text + code->name_size, code->file_size});
+        output_report_text(
+            output,
+            (struct report){REPORT_PYTHON_LINE, pid,
+                            .numbers = {id, code_line(code, frame->offset), code->first_line, frame->offset}},
+            (struct text){code->text, code->name_size}, (struct text){code->text + code->name_size, code->file_size});
     return id;
 }
 
@@ -95,8 +98,8 @@ uint64_t output_task_stack(struct output *output, pid_t pid, struct text name, u
     return extend_by(output, extend(output, 0, id), pid, 0, stack);
 }
 
-uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
-                      size_t kernel_count) {
+uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack,
+                      const uint64_t *kernel, size_t kernel_count) {
     uint64_t id = extend_by(output, 0, pid, space, stack);
     /* All but the innermost are return addresses, which may lie past the end of the calling function. */
     for (size_t i = kernel_count; i--;)
@@ -115,6 +118,22 @@ void output_wait(struct output *output, uint64_t thread, const struct wait *wait
     APPEND(&output->writing.waits, row, COUNT_OF(row));
 }
 
+void output_row(struct output *output, enum rows kind, struct row row) {
+    row.time_ns -= output->origin_ns;
+    PUSH(&output->writing.rows[kind], row);
+    output->rows_waiting++;
+}
+
+bool output_is_crowded(const struct output *output) { return output->rows_waiting >= MAX_ROWS_WAITING; }
+
+uint64_t output_marker(struct output *output, enum marker marker) {
+    return extend(output, 0, plain_location(output, REPORT_MARKER, KEY_MARKER, marker));
+}
+
+uint64_t output_call(struct output *output, uint64_t stack, int64_t number) {
+    return extend(output, stack, plain_location(output, REPORT_CALL, KEY_CALL, number));
+}
+
 void output_forget(struct output *output) {
     table_clear(&output->locations, NULL);
     table_clear(&output->stacks, NULL);
@@ -128,7 +147,13 @@ void output_publish(struct output *output) {
     APPEND(&to->stacks, from->stacks.items, from->stacks.count);
     APPEND(&to->samples, from->samples.items, from->samples.count);
     APPEND(&to->waits, from->waits.items, from->waits.count);
-    size_t words = to->stacks.count + to->samples.count + to->waits.count;
+    output->rows_waiting = 0;
+    for (int kind = 0; kind < ROW_KINDS; kind++) {
+        APPEND(&to->rows[kind], from->rows[kind].items, from->rows[kind].count);
+        from->rows[kind].count = 0;
+        output->rows_waiting += to->rows[kind].count;
+    }
+    size_t words = to->stacks.count + to->samples.count + to->waits.count + 7 * output->rows_waiting;
     output->backed_up = to->reports.count + 8 * words > MAX_READY_BYTES;
     pthread_mutex_unlock(&output->lock);
     from->reports.count = from->stacks.count = from->samples.count = from->waits.count = 0;
@@ -139,6 +164,7 @@ static void free_batch(struct batch *batch) {
     free(batch->stacks.items);
     free(batch->samples.items);
     free(batch->waits.items);
+    for (int kind = 0; kind < ROW_KINDS; kind++) free(batch->rows[kind].items);
 }
 
 void output_drain(struct output *output, struct drained *drained) {
@@ -151,7 +177,10 @@ void output_drain(struct output *output, struct drained *drained) {
     *drained = (struct drained){batch->reports.items, batch->reports.count,
                                 batch->stacks.items,  8 * batch->stacks.count,
                                 batch->samples.items, 8 * batch->samples.count,
-                                batch->waits.items,   8 * batch->waits.count};
+                                batch->waits.items,   8 * batch->waits.count, .rows = {{0}}};
+    for (int kind = 0; kind < ROW_KINDS; kind++)
+        drained->rows[kind] =
+            (struct drained_rows){batch->rows[kind].items, batch->rows[kind].count * sizeof(struct row)};
 }
 
 void output_free(struct output *output) {

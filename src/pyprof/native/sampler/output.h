@@ -10,6 +10,7 @@
 struct batch {
     byte_vector reports;
     VECTOR(int64_t) stacks, samples, waits;
+    VECTOR(struct row) rows[ROW_KINDS];
 };
 
 struct output {
@@ -17,6 +18,7 @@ struct output {
     struct batch writing;
     struct table locations, stacks;
     uint64_t last_location, last_stack; /* even numbers: odd ones are Python's */
+    size_t rows_waiting;
     bool backed_up;                     /* Python has not drained for so long that samples must be dropped */
 
     pthread_mutex_t lock;
@@ -45,13 +47,21 @@ static inline void output_report(struct output *output, struct report report) {
 }
 
 /* The id of a stack. `space` tells one process's generated code from another's. Kernel frames go inside. */
-uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack, const uint64_t *kernel,
-                      size_t kernel_count);
+uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack,
+                      const uint64_t *kernel, size_t kernel_count);
 /* The id of a stack of Python frames and markers, under a task's name, in characters of `width` bytes. */
 uint64_t output_task_stack(struct output *output, pid_t pid, struct text name, uint32_t width, bool cut,
                            const mixed_stack *stack);
 void output_sample(struct output *output, uint64_t time_ns, uint64_t thread, uint64_t stack);
 void output_wait(struct output *output, uint64_t thread, const struct wait *wait, uint64_t end_ns);
+/* The row's time_ns is on CLOCK_MONOTONIC. */
+void output_row(struct output *output, enum rows kind, struct row row);
+/* Whether so many rows wait for Python that those which can be left out should be. */
+bool output_is_crowded(const struct output *output);
+/* A stack of one marker. */
+uint64_t output_marker(struct output *output, enum marker marker);
+/* A stack with a system call added as its innermost frame. */
+uint64_t output_call(struct output *output, uint64_t stack, int64_t number);
 /* No id given out so far will be used again. */
 void output_forget(struct output *output);
 /* Makes what has been written available to output_drain. */

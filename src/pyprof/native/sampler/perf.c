@@ -1,4 +1,5 @@
-/* Opens, starts and closes the perf trigger. Called from Python's thread, but for `idle` and `flush`. */
+/* Opens, starts and closes the perf trigger. Called from Python's thread, but for `idle`, `flush`, and the
+ * `watch` of a latecomer, which are the tracker's. */
 #include "sampler/perf.h"
 
 #include <errno.h>
@@ -54,6 +55,7 @@ int perf_new(struct sampler *sampler, bool kernel_time) {
     struct perf *perf = sampler->perf = NEW(struct perf);
     sampler->trigger = &perf_trigger;
     perf->kernel_time = kernel_time;
+    perf->events_lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     perf->news_poll = epoll_create1(EPOLL_CLOEXEC);
     perf->stop_signal = eventfd(0, EFD_CLOEXEC);
     if (perf->news_poll < 0 || perf->stop_signal < 0) return errno;
@@ -66,43 +68,75 @@ int perf_new(struct sampler *sampler, bool kernel_time) {
     return error;
 }
 
-static int open_event(struct perf *perf, struct perf_event_attr attributes, pid_t tid, int cpu, const struct ring *ring) {
-    attributes.type = PERF_TYPE_SOFTWARE;
-    attributes.config = PERF_COUNT_SW_TASK_CLOCK;
+static const struct ring *ring_for(const struct collector *collector, enum source kind) {
+    return kind >= SOURCE_TIMER ? &collector->samples : kind >= SOURCE_ENTER ? &collector->trace : &collector->news;
+}
+
+static void ask_for_stacks(const struct sampler *sampler, struct perf_event_attr *attributes) {
+    attributes->wakeup_events = 1;
+    if (sampler->options.stacks & STACKS_KERNEL) {
+        attributes->sample_type |= PERF_SAMPLE_CALLCHAIN;
+        attributes->exclude_callchain_user = 1;
+    }
+    if (sampler->options.stacks & STACKS_USER) {
+        attributes->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+        attributes->sample_regs_user = arch_perf_registers;
+        attributes->sample_stack_user = sampler->perf->stack_bytes;
+    }
+}
+
+static int open_wish(struct sampler *sampler, size_t index, pid_t tid, const struct collector *collector,
+                     bool at_exec) {
+    struct perf *perf = sampler->perf;
+    const struct wish *wish = &perf->wishes.items[index];
+    struct perf_event_attr attributes = wish->attributes;
     attributes.sample_type |= RECORD_IDENTITY;
-    attributes.inherit = attributes.sample_id_all = attributes.exclude_hv = 1;
-    attributes.exclude_kernel = !perf->kernel_time;
-    int event = perf_open(&attributes, tid, cpu);
+    attributes.inherit = attributes.sample_id_all = 1;
+    attributes.disabled = at_exec || (wish->kind != SOURCE_NEWS && !perf->started);
+    attributes.enable_on_exec = at_exec;
+    if (wish->kind >= SOURCE_TIMER) ask_for_stacks(sampler, &attributes);
+    uint64_t id = 0;
+    int event = perf_open(&attributes, tid, collector->cpu);
     if (event < 0) return errno;
-    PUSH(&perf->events, event);
-    if (attributes.disabled && !attributes.enable_on_exec) PUSH(&perf->waiting_events, event);
-    return ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring->file) ? errno : 0;
+    ioctl(event, PERF_EVENT_IOC_ID, &id);
+    pthread_mutex_lock(&perf->events_lock);
+    PUSH(&perf->events, (struct opened){event, perf->started, id});
+    table_put(&perf->sources, id, 0, index + 1);
+    pthread_mutex_unlock(&perf->events_lock);
+    if (attributes.disabled && !at_exec) PUSH(&perf->waiting_events, event);
+    return ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring_for(collector, wish->kind)->file) ? errno : 0;
+}
+
+/* Without -timeprofiler, the timer is there for its records of context switches, and to catch a thread that
+ * works in a slow system call. */
+static void add_own_wishes(struct sampler *sampler) {
+    struct perf *perf = sampler->perf;
+    struct perf_event_attr clock = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .exclude_kernel = !perf->kernel_time};
+    struct wish news = {clock, SOURCE_NEWS, 0}, timer = {clock, SOURCE_TIMER, 0};
+    /* With inherit_stat, each thread that exits leaves a record of the CPU time that it used. */
+    news.attributes.inherit_stat = news.attributes.task = news.attributes.comm = news.attributes.comm_exec = 1;
+    news.attributes.mmap = news.attributes.mmap2 = 1;
+    timer.attributes.context_switch = 1;
+    if (sampler->options.cpu_time) {
+        timer.attributes.sample_period = sampler->options.interval_ns;
+    } else if (sampler->tracing == TRACING_BY_PERF) {
+        timer.attributes.sample_period = MAX(sampler->options.interval_ns, 5 * SLOW_CALL_NS);
+        timer.attributes.exclude_user = 1;
+    }
+    PUSH(&perf->wishes, news);
+    if (sampler->options.stacks) PUSH(&perf->wishes, timer);
 }
 
 static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {
-    (void)pid;
     struct perf *perf = sampler->perf;
-    /* With inherit_stat, each thread that exits leaves a record of the CPU time that it used. */
-    struct perf_event_attr news = {.disabled = at_exec, .enable_on_exec = at_exec, .inherit_stat = 1,
-                                   .task = 1, .comm = 1, .comm_exec = 1, .mmap = 1, .mmap2 = 1};
-    struct perf_event_attr samples = {.disabled = 1, .enable_on_exec = at_exec, .context_switch = 1,
-                                      .sample_period = sampler->options.interval_ns, .wakeup_events = 1};
-    if (sampler->options.stacks & STACKS_KERNEL) {
-        samples.sample_type |= PERF_SAMPLE_CALLCHAIN;
-        samples.exclude_callchain_user = 1;
-    }
-    if (sampler->options.stacks & STACKS_USER) {
-        samples.sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
-        samples.sample_regs_user = arch_perf_registers;
-        samples.sample_stack_user = perf->stack_bytes;
-    }
+    if (!perf->watching) add_own_wishes(sampler);
+    perf->watching = true;
     int error = 0;
-    for (size_t i = 0; !error && i < perf->collectors.count; i++) {
-        struct collector *collector = perf->collectors.items[i];
-        error = open_event(perf, news, tid, collector->cpu, &collector->news);
-        if (!error && sampler->options.stacks) error = open_event(perf, samples, tid, collector->cpu, &collector->samples);
-    }
-    return error;
+    for (size_t i = 0; !error && i < perf->collectors.count; i++)
+        for (size_t wish = 0; !error && wish < perf->wishes.count; wish++)
+            error = open_wish(sampler, wish, tid, perf->collectors.items[i], at_exec);
+    return error ? error : counters_open(sampler, pid, tid, !perf->started, at_exec);
 }
 
 static int start(struct sampler *sampler) {
@@ -110,7 +144,9 @@ static int start(struct sampler *sampler) {
     int error = 0;
     for (size_t i = 0; !error && sampler->options.stacks & STACKS_USER && i < perf->collectors.count; i++)
         error = thread_start(&perf->collectors.items[i]->thread, "collector", collector_run, perf->collectors.items[i]);
-    for (size_t i = 0; i < perf->waiting_events.count; i++) ioctl(perf->waiting_events.items[i], PERF_EVENT_IOC_ENABLE, 0);
+    for (size_t i = 0; i < perf->waiting_events.count; i++)
+        ioctl(perf->waiting_events.items[i], PERF_EVENT_IOC_ENABLE, 0);
+    perf->started = true;
     return error;
 }
 
@@ -124,18 +160,20 @@ static void idle(struct sampler *sampler, uint64_t until_ns) {
 
 static uint64_t flush(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
-    uint64_t horizon_ns = now_ns() - WRITING_NS;
+    uint64_t horizon_ns = now_ns() - (sampler->stopping ? 0 : WRITING_NS);
     news_drain(sampler);
     for (size_t i = 0; i < perf->collectors.count; i++) {
         uint64_t left_ns = collector_sweep(perf->collectors.items[i], horizon_ns, sampler->stopping);
-        horizon_ns = MIN(horizon_ns, left_ns);
+        horizon_ns = trace_sweep(perf->collectors.items[i], MIN(horizon_ns, left_ns));
     }
     return horizon_ns;
 }
 
 static void stop(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
-    for (size_t i = 0; i < perf->events.count; i++) ioctl(perf->events.items[i], PERF_EVENT_IOC_DISABLE, 0);
+    pthread_mutex_lock(&perf->events_lock);
+    for (size_t i = 0; i < perf->events.count; i++) ioctl(perf->events.items[i].file, PERF_EVENT_IOC_DISABLE, 0);
+    pthread_mutex_unlock(&perf->events_lock);
     roster_close(&sampler->roster);
     eventfd_write(perf->stop_signal, 1);
     for (size_t i = 0; i < perf->collectors.count; i++)
@@ -144,11 +182,12 @@ static void stop(struct sampler *sampler) {
 
 static void release(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
-    for (size_t i = 0; i < perf->events.count; i++) close(perf->events.items[i]);
+    for (size_t i = 0; i < perf->events.count; i++) close(perf->events.items[i].file);
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct collector *collector = perf->collectors.items[i];
         ring_close(&collector->news);
         ring_close(&collector->samples);
+        ring_close(&collector->trace);
         walker_free(collector->walker);
         free(collector->events.items);
         free(collector);
@@ -156,6 +195,10 @@ static void release(struct sampler *sampler) {
     close(perf->news_poll);
     close(perf->stop_signal);
     free(perf->collectors.items);
+    counters_free(&perf->counters);
+    table_clear(&perf->sources, NULL);
+    table_clear(&perf->strangers, NULL);
+    free(perf->wishes.items);
     free(perf->events.items);
     free(perf->waiting_events.items);
     free(perf->news_order.items);

@@ -9,7 +9,7 @@
 
 #include <linux/perf_event.h>
 
-#include "sampler/sampler.h"
+#include "sampler/counters.h"
 
 struct ring {
     int file;
@@ -39,10 +39,25 @@ static inline const struct record_identity *identity_of(const struct perf_event_
     return (const struct record_identity *)((const char *)record + record->size) - 1;
 }
 
+/* What an event is for, which decides its ring. */
+enum source {
+    SOURCE_NEWS, SOURCE_COUNTER,
+    SOURCE_ENTER, SOURCE_LEAVE, SOURCE_WAKE, SOURCE_MINOR_FAULT, SOURCE_MAJOR_FAULT,
+    SOURCE_TIMER, SOURCE_EVENT, /* and one more for each further sampled event */
+    MAX_SOURCES = SOURCE_EVENT + MAX_EVENTS,
+};
+
+/* An event that is opened for each watched thread, on each CPU. */
+struct wish {
+    struct perf_event_attr attributes;
+    enum source kind;
+    uint32_t index;
+};
+
 struct collector {
     struct sampler *sampler;
     int cpu;
-    struct ring news, samples;
+    struct ring news, samples, trace;
     pthread_t thread;
     bool pinned;
     struct python_walker *walker;
@@ -54,9 +69,18 @@ struct collector {
 
 struct perf {
     VECTOR(struct collector *) collectors;
-    VECTOR(int) events;
+    VECTOR(struct wish) wishes;
+    struct tracepoints tracepoints;
+    struct counters counters;
+    pthread_mutex_t events_lock; /* over these two */
+    struct table sources;        /* an event's id to its wish's index, plus one */
+    VECTOR(struct opened { int file; bool is_latecomers; uint64_t id; }) events;
+    atomic_bool started;
+    struct table strangers; /* perf_latecomers.c's */
+    uint64_t scan_due_ns;
     VECTOR(int) waiting_events; /* those of them that `start` is to enable */
-    bool kernel_time;
+    bool kernel_time, watching;
+    bool fills_quickly; /* some events come as fast as the target makes them */
     uint32_t stack_bytes; /* copied by the kernel with each sample */
     int news_poll, stop_signal;
     pthread_mutex_t news_lock;
@@ -65,6 +89,22 @@ struct perf {
 };
 
 int perf_new(struct sampler *sampler, bool kernel_time);
+
+static inline const struct wish *wish_of(struct perf *perf, uint64_t source) {
+    pthread_mutex_lock(&perf->events_lock);
+    uint64_t found = table_get(&perf->sources, source, 0);
+    pthread_mutex_unlock(&perf->events_lock);
+    return found ? &perf->wishes.items[found - 1] : NULL;
+}
+
+/* perf_wishes.c */
+struct perf_event_attr attributes_of(const struct event_spec *spec);
+
+/* perf_latecomers.c */
+void latecomers_find(struct tracker *tracker);
+
+/* perf_trace.c, for the tracker. Returns the time until which that is all. */
+uint64_t trace_sweep(struct collector *collector, uint64_t horizon_ns);
 
 /* perf_news.c. Any thread may call it. */
 void news_drain(struct sampler *sampler);

@@ -12,17 +12,23 @@
 /* How long the tracker leaves a sample for the collector to come for. */
 #define PATIENCE_NS (20 * MS)
 
-static struct sample *parse_sample(const struct collector *collector, const struct perf_event_header *record) {
+static struct sample *parse_sample(const struct collector *collector, const struct perf_event_header *record,
+                                   const struct wish *wish) {
     const struct record_identity *identity = identity_of(record);
     uint32_t stacks = collector->sampler->options.stacks;
     struct cursor cursor = cursor_over((const uint8_t *)record, record->size, 0);
     struct sample *sample = NEW(struct sample);
     sample->taken_ns = identity->time_ns;
     sample->source = identity->source;
-    sample->cpu = collector->cpu;
+    cursor_skip(&cursor, sizeof *record + sizeof *identity);
+    sample->slot = collector->cpu * MAX_SOURCES + wish->kind + wish->index;
     sample->weight = 1;
     sample->in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-    cursor_skip(&cursor, sizeof *record + sizeof *identity);
+    if (wish->kind == SOURCE_EVENT) {
+        sample->event = wish->index + 1;
+        sample->weight = wish->attributes.freq ? read_unsigned(&cursor, 8) : wish->attributes.sample_period;
+        sample->in_kernel |= wish->attributes.type == PERF_TYPE_SOFTWARE; /* a fault shows the user's registers */
+    }
     for (uint64_t left = stacks & STACKS_KERNEL ? read_unsigned(&cursor, 8) : 0; left--;) {
         uint64_t address = read_unsigned(&cursor, 8);
         if (address < PERF_CONTEXT_MAX) PUSH(&sample->kernel, address);
@@ -64,15 +70,19 @@ static void read_rest(struct collector *collector, struct event *event) {
 static void translate(struct collector *collector, const struct perf_event_header *record, bool may_read) {
     const struct record_identity *identity = identity_of(record);
     struct event event = {identity->time_ns, .pid = identity->pid, .tid = identity->tid};
+    const struct wish *wish;
     switch (record->type) {
     case PERF_RECORD_SAMPLE:
+        if (!(wish = wish_of(collector->sampler->perf, identity->source))) return;
         event.type = EVENT_SAMPLE;
-        event.sample = parse_sample(collector, record);
+        event.sample = parse_sample(collector, record, wish);
         if (may_read) read_rest(collector, &event);
         break;
     case PERF_RECORD_SWITCH:
         event.type = EVENT_SWITCH;
-        event.switched_out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
+        event.switched.out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
+        event.switched.preempted = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+        event.switched.cpu = collector->cpu;
         break;
     case PERF_RECORD_LOST:
         event = (struct event){event.time_ns, .type = EVENT_DROPPED,
@@ -83,7 +93,8 @@ static void translate(struct collector *collector, const struct perf_event_heade
         /* Throttling ends at the next tick, which is at most 10 ms away unless the thread slept. */
         event.type = EVENT_DROPPED;
         event.dropped.reason = DROP_THROTTLED;
-        event.dropped.count = MIN(event.time_ns - collector->throttled_ns, 10 * MS) / collector->sampler->options.interval_ns;
+        event.dropped.count =
+            MIN(event.time_ns - collector->throttled_ns, 10 * MS) / collector->sampler->options.interval_ns;
         break;
     default: return;
     }
@@ -92,7 +103,8 @@ static void translate(struct collector *collector, const struct perf_event_heade
 
 static bool is_for_collector(struct collector *collector, const struct perf_event_header *record) {
     const struct record_identity *identity = identity_of(record);
-    if (record->type != PERF_RECORD_SAMPLE || !collector->thread || now_ns() - identity->time_ns > PATIENCE_NS) return false;
+    if (record->type != PERF_RECORD_SAMPLE || !collector->thread || now_ns() - identity->time_ns > PATIENCE_NS)
+        return false;
     struct subject subject = roster_get(&collector->sampler->roster, identity->pid);
     return needs_reading(&subject);
 }
@@ -108,7 +120,8 @@ static uint64_t drain(struct collector *collector, bool may_read, bool everythin
         translate(collector, record, may_read);
         ring_consume(&collector->samples, record);
     }
-    if (collector->events.count) inbox_post(&collector->sampler->inbox, collector->events.items, collector->events.count);
+    if (collector->events.count)
+        inbox_post(&collector->sampler->inbox, collector->events.items, collector->events.count);
     collector->events.count = 0;
     return left_ns;
 }

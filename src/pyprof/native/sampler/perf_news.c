@@ -1,5 +1,6 @@
 /* Turns records of forks, execs, mappings and exits into events. It holds news_lock, and opens the files
  * that were mapped, while their process is still likely to be there. */
+#include <errno.h>
 #include <sys/sysmacros.h>
 
 #include "sampler/perf.h"
@@ -33,12 +34,15 @@ static void translate(struct sampler *sampler, const struct perf_event_header *r
     const struct name_record *named = (const void *)(record + 1);
     const struct map_record *map = (const void *)(record + 1);
     struct event event = {identity->time_ns, .pid = named->pid, .tid = named->tid};
+    const struct wish *wish = wish_of(sampler->perf, identity->source);
+    int error = 0;
     switch (record->type) {
     case PERF_RECORD_FORK:
         event.type = EVENT_FORK;
         event.tid = task->tid;
         event.parent.pid = task->parent_pid;
         event.parent.tid = task->parent_tid;
+        error = counters_open(sampler, event.pid, event.tid, false, false);
         break;
     case PERF_RECORD_EXIT:
         event.type = EVENT_EXIT;
@@ -56,8 +60,14 @@ static void translate(struct sampler *sampler, const struct perf_event_header *r
                                                    makedev(map->major, map->minor), map->inode, true, map->path});
         break;
     case PERF_RECORD_READ:
-        event.type = EVENT_CPU_USED;
-        event.cpu_ns = load64(named->name);
+        if (wish && wish->kind == SOURCE_COUNTER) {
+            event.type = EVENT_COUNTED;
+            event.counted.index = wish->index;
+            event.counted.count = load64(named->name);
+        } else {
+            event.type = EVENT_CPU_USED;
+            event.cpu_ns = load64(named->name);
+        }
         break;
     case PERF_RECORD_LOST:
         event = (struct event){identity->time_ns, .type = EVENT_TROUBLE, .trouble = {TROUBLE_LOST_NEWS, 0}};
@@ -65,6 +75,9 @@ static void translate(struct sampler *sampler, const struct perf_event_header *r
     default: return;
     }
     announce(sampler, event);
+    if (error && error != ESRCH)
+        announce(sampler, (struct event){event.time_ns, .type = EVENT_TROUBLE, .pid = event.pid,
+                                         .trouble = {TROUBLE_CANNOT_WATCH, error}});
 }
 
 static int by_time(const void *a, const void *b) {
@@ -81,7 +94,8 @@ void news_drain(struct sampler *sampler) {
     perf->news_order.count = perf->news_records.count = 0;
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct ring *ring = &perf->collectors.items[i]->news;
-        for (const struct perf_event_header *record; (record = ring_peek(ring)) && identity_of(record)->time_ns <= now;) {
+        for (const struct perf_event_header *record;
+             (record = ring_peek(ring)) && identity_of(record)->time_ns <= now;) {
             PUSH(&perf->news_order, (struct news){identity_of(record)->time_ns, perf->news_records.count});
             APPEND(&perf->news_records, record, record->size);
             ring_consume(ring, record);

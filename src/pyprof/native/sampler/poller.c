@@ -20,6 +20,7 @@ void poller_new(struct sampler *sampler, bool stop_threads) {
     poller->stop_threads = stop_threads;
     poller->last_pid_file = open("/proc/loadavg", O_RDONLY | O_CLOEXEC);
     poller->walker = walker_new(sampler, 1);
+    proc_list("/proc", census_note_inherited, poller);
 }
 
 static void consider_sample(struct poller *poller, struct polled_thread *thread, bool on_cpu, bool slept) {
@@ -146,6 +147,7 @@ static void release(struct sampler *sampler) {
     FOR_EACH(struct polled_thread, thread, &poller->threads) polled_close(&thread->schedule_file);
     table_clear(&poller->threads, free);
     table_clear(&poller->processes, free);
+    table_clear(&poller->inherited, NULL);
     close(poller->last_pid_file);
     walker_free(poller->walker);
     free(poller->seized.items);

@@ -59,6 +59,7 @@ struct poller {
     pthread_t thread;
     atomic_bool ending, paused, may_hold_threads; /* these and posted_until_ns are shared */
     struct table processes, threads;
+    struct table inherited; /* children of the shell that became pyprof by exec */
     VECTOR(pid_t) leaderless; /* processes that have lost a thread since they lost their first */
     VECTOR(pid_t) seized;
     bool may_spin; /* one of those was on a CPU, and so will stop at once */
@@ -77,6 +78,7 @@ void poller_pause(struct poller *poller, bool paused);
 
 /* poller_census.c */
 int census_add(struct poller *poller, pid_t pid, pid_t tid);
+void census_note_inherited(void *poller, pid_t pid);
 void census_take(struct poller *poller);
 void census_remove(struct poller *poller, struct polled_thread *thread);
 /* Whether the process has called exec since it was last refreshed. */

@@ -38,7 +38,7 @@ bool registers_store(pid_t tid, struct user_regs_struct *saved) {
 /* The calls that signal(7) lists as failing with EINTR after a stop, where others are restarted. They
  * have done nothing when they fail so. The thread was running a moment ago, so their timeout has hardly
  * begun: all of it remains. */
-static bool fails_when_stopped(long number) {
+bool fails_when_stopped(long number) {
     switch (number) {
 #ifdef SYS_epoll_wait
     case SYS_epoll_wait:

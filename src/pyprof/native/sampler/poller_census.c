@@ -53,10 +53,18 @@ void census_remove(struct poller *poller, struct polled_thread *thread) {
     if (!--process->thread_count) free((void *)table_remove(&poller->processes, process->pid, 0));
 }
 
+void census_note_inherited(void *context, pid_t pid) {
+    struct poller *poller = context;
+    char status[STATUS_BYTES];
+    if (proc_read(pid, "status", status, sizeof status) && proc_field(status, "PPid") == getpid())
+        table_put(&poller->inherited, pid, 0, 1);
+}
+
 static bool belongs(struct poller *poller, pid_t pid, pid_t parent) {
     if (pid == getpid()) return false;
     if (table_get(&poller->processes, pid, 0) || table_get(&poller->processes, parent, 0)) return true;
-    if (parent == getpid()) return !is_marked_as_own(pid); /* an orphan of the launched program */
+    if (parent == getpid()) /* an orphan of the launched program, if it is neither of these */
+        return !is_marked_as_own(pid) && !table_get(&poller->inherited, pid, 0);
     return poller->sampler->follows_all;
 }
 

@@ -11,6 +11,7 @@
 
 #include "base/proc.h"
 #include "sampler/poller.h"
+#include "sampler/tracer.h"
 
 /* A running thread stops sooner than this one could sleep and wake. */
 #define SPIN_NS (60 * US)
@@ -53,6 +54,11 @@ static bool is_32_bit(struct polled_thread *thread) {
 }
 
 void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
+    if (poller->sampler->tracer) { /* a thread can have only one tracer */
+        uint64_t owed = take_owed(poller, thread);
+        if (owed) tracer_request(poller->sampler->tracer, thread->process->pid, thread->tid, MIN(owed, UINT32_MAX));
+        return;
+    }
     if (is_32_bit(thread)) {
         poller_trouble(poller, thread, TROUBLE_CANNOT_STOP, ENOEXEC);
         return drop(poller, thread, DROP_UNREADABLE, take_owed(poller, thread));

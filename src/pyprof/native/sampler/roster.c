@@ -46,7 +46,8 @@ void roster_set_foreign(struct roster *roster, pid_t pid, bool foreign) {
 }
 
 void roster_apply(struct roster *roster, const struct event *event) {
-    enum python_kind kind = event->type == EVENT_MAP && event->mapping.image ? event->mapping.image->python.kind : PYTHON_NONE;
+    enum python_kind kind =
+        event->type == EVENT_MAP && event->mapping.image ? event->mapping.image->python.kind : PYTHON_NONE;
     if (kind == PYTHON_FOREIGN) return roster_set_foreign(roster, event->pid, true);
     pthread_mutex_lock(&roster->lock);
     if (event->type == EVENT_EXEC || (event->type == EVENT_FORK && event->pid == event->tid)) {

@@ -22,7 +22,9 @@ struct roster {
     atomic_bool closed;
 };
 
-static inline bool needs_reading(const struct subject *subject) { return subject->python.count || subject->stack_bytes; }
+static inline bool needs_reading(const struct subject *subject) {
+    return subject->python.count || subject->stack_bytes;
+}
 
 static inline bool is_left_to_py_spy(const struct subject *subject) {
     return subject->has_foreign_python && !subject->python.count;

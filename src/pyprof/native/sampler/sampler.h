@@ -24,6 +24,8 @@ struct trigger {
     void (*free)(struct sampler *sampler);
 };
 
+enum tracing { TRACING_NONE, TRACING_BY_PERF, TRACING_BY_PTRACE };
+
 struct sampler {
     struct options options;
     struct shelf shelf;
@@ -33,13 +35,22 @@ struct sampler {
     const struct trigger *trigger;
     struct perf *perf;
     struct poller *poller;
+    struct tracer *tracer;
     struct tracker *tracker;
+    enum tracing tracing;
+    bool behind; /* the tracker's: the trigger has more for it at once */
     bool follows_all; /* every process, not one tree */
     atomic_bool stopping, should_forget;
 };
 
 /* Posts an event about a process or a mapping, which the roster sees at once. */
 void announce(struct sampler *sampler, struct event event);
+
+/* poller_calls.c: whether a stop makes a system call fail with EINTR, having done nothing. */
+bool fails_when_stopped(long number);
+
+/* trace_slow.c: the file or socket that a system call is about, or NULL. Free the result. */
+char *file_of_call(pid_t tid, long number, const uint64_t *arguments);
 
 /* threads.c */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
@@ -49,6 +60,7 @@ void sleep_until(uint64_t deadline_ns);
 
 /* attach.c */
 int attach_tree(struct sampler *sampler, pid_t root);
+void attach_process(struct sampler *sampler, pid_t pid, pid_t parent);
 /* Posts a thread that is already running. `parent` is its process's, or 0. */
 void announce_found(struct sampler *sampler, pid_t pid, pid_t tid, pid_t parent);
 void announce_name(struct sampler *sampler, enum event_type type, pid_t pid, pid_t tid, uint64_t time_ns);

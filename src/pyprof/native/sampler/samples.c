@@ -15,34 +15,38 @@ void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t 
 void dropped_report(struct tracker *tracker, pid_t pid, uint64_t *counts) {
     for (int reason = 0; reason < DROP_KINDS; reason++) {
         if (counts[reason])
-            output_report(&tracker->sampler->output, (struct report){REPORT_DROPPED, pid, now_ns(), .numbers = {reason, counts[reason]}});
+            output_report(&tracker->sampler->output,
+                          (struct report){REPORT_DROPPED, pid, now_ns(), .numbers = {reason, counts[reason]}});
         counts[reason] = 0;
     }
 }
 
-/* A thread that was watched twice has two timers on a CPU. The first to fire is the one that counts. */
-static bool is_duplicate(struct thread *thread, const struct sample *sample) {
-    uint64_t counted = table_get(&thread->sources, sample->cpu, 0);
-    if (!counted && sample->source) table_put(&thread->sources, sample->cpu, 0, sample->source);
-    return counted && counted != sample->source;
+bool is_duplicate(struct thread *thread, uint32_t slot, uint64_t source) {
+    if (!source) return false;
+    uint64_t counted = table_get(&thread->sources, slot, 0);
+    if (!counted) table_put(&thread->sources, slot, 0, source);
+    return counted && counted != source;
 }
 
 /* The event's time is the end of the reading, so the switches until then have been seen. */
 static bool stood_still(const struct thread *thread, const struct sample *sample) {
     if (sample->reading != READ_PREEMPTED) return sample->reading != READ_NOTHING;
-    bool was_off_cpu = thread->out_ns >= MAX(thread->in_ns, sample->taken_ns) && thread->out_ns <= sample->read_start_ns;
-    return was_off_cpu && sample->stack_unchanged && (sample->in_kernel || thread->out_ns - sample->taken_ns < PROMPT_NS);
+    bool was_off_cpu =
+        thread->out_ns >= MAX(thread->in_ns, sample->taken_ns) && thread->out_ns <= sample->read_start_ns;
+    return was_off_cpu && sample->stack_unchanged &&
+           (sample->in_kernel || thread->out_ns - sample->taken_ns < PROMPT_NS);
 }
 
 static void explain_unreadable(struct tracker *tracker, const struct thread *thread, const struct sample *sample) {
     char byte;
-    if (!(thread->process->troubles >> TROUBLE_CANNOT_READ & 1) && !remote_read(thread->tid, sample->registers.pc, &byte, 1) &&
-        errno == EPERM)
+    if (!(thread->process->troubles >> TROUBLE_CANNOT_READ & 1) &&
+        !remote_read(thread->tid, sample->registers.pc, &byte, 1) && errno == EPERM)
         tree_trouble(tracker, thread->process, TROUBLE_CANNOT_READ, errno);
 }
 
 /* Fills tracker->stack, or says why it cannot. */
-static bool build_stack(struct tracker *tracker, const struct thread *thread, const struct sample *sample, enum drop *why) {
+static bool build_stack(struct tracker *tracker, const struct thread *thread, const struct sample *sample,
+                        enum drop *why) {
     const struct process *process = thread->process;
     bool usable = stood_still(thread, sample);
     struct window stack = {sample->registers.value[REGISTER_SP], usable ? sample->stack.count : sample->sampled_size,
@@ -97,18 +101,36 @@ bool is_for_py_spy(struct tracker *tracker, const struct process *process) {
     return is_left_to_py_spy(&subject);
 }
 
-void sample_record(struct tracker *tracker, const struct event *event) {
+/* A sample that has no stack still has its count, so that totals stay right. */
+static void record_events(struct tracker *tracker, struct thread *thread, const struct sample *sample) {
+    struct output *output = &tracker->sampler->output;
+    enum drop why;
+    uint64_t stack = sample_stack(tracker, thread, sample, &why);
+    output_row(output, ROWS_EVENTS,
+               (struct row){sample->taken_ns, tree_thread_serial(tracker, thread),
+                            {stack ? stack : output_marker(output, MARKER_UNREAD), sample->event - 1, sample->weight}});
+}
+
+static void record_time(struct tracker *tracker, struct thread *thread, const struct sample *sample) {
     struct sampler *sampler = tracker->sampler;
+    bool counts = sampler->options.cpu_time && !sample->for_call && !is_for_py_spy(tracker, thread->process);
+    bool explains = sample->for_call || (sample->in_kernel && thread->trace.call.start_ns);
+    enum drop why = DROP_OVERFLOW;
+    bool wanted = (counts || (explains && sample->has_registers)) && !sampler->output.backed_up;
+    uint64_t stack = wanted ? sample_stack(tracker, thread, sample, &why) : 0;
+    if (explains) trace_explain(thread, sample->taken_ns, stack, sample->file);
+    if (counts && !stack) dropped_add(tracker, thread->process->pid, why, sample->weight);
+    for (uint64_t i = 0; counts && stack && i < sample->weight; i++)
+        output_sample(&sampler->output, sample->taken_ns, tree_thread_serial(tracker, thread), stack);
+}
+
+void sample_record(struct tracker *tracker, const struct event *event) {
     const struct sample *sample = event->sample;
     struct thread *thread = tree_thread(tracker, event);
-    enum drop why = thread ? DROP_OVERFLOW : DROP_LATE;
-    if (!thread || sampler->output.backed_up) return dropped_add(tracker, event->pid, why, sample->weight);
-    if (!sample->weight || is_duplicate(thread, sample) || is_for_py_spy(tracker, thread->process)) return;
-    if (sample->reading == READ_RUNNING && !sampler->options.nonblocking)
+    if (!thread) return dropped_add(tracker, event->pid, DROP_LATE, sample->event ? 1 : sample->weight);
+    if ((!sample->weight && !sample->for_call) || is_duplicate(thread, sample->slot, sample->source)) return;
+    if (sample->reading == READ_RUNNING && !tracker->sampler->options.nonblocking)
         tree_trouble(tracker, thread->process, TROUBLE_READ_RUNNING, 0);
-
-    uint64_t stack = sample_stack(tracker, thread, sample, &why);
-    if (!stack) return dropped_add(tracker, event->pid, why, sample->weight);
-    uint64_t serial = tree_thread_serial(tracker, thread);
-    for (uint32_t i = 0; i < sample->weight; i++) output_sample(&sampler->output, sample->taken_ns, serial, stack);
+    if (sample->event && tracker->sampler->output.backed_up) dropped_add(tracker, event->pid, DROP_OVERFLOW, 1);
+    else (sample->event ? record_events : record_time)(tracker, thread, sample);
 }

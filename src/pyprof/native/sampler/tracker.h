@@ -38,6 +38,21 @@ struct watch {
     uint64_t asleep_ns; /* how much of its time asleep the waits account for; 0 until it is seen asleep */
 };
 
+/* What trace.c keeps of a thread. */
+struct trace {
+    struct open_call {
+        uint64_t start_ns; /* 0 for none */
+        int32_t number;
+        uint64_t arguments[2], stack;
+        char *file;
+    } call;
+    bool calling;          /* it is in tracker->calling */
+    enum tally_code state; /* 0 until it is known */
+    uint64_t since_ns;
+    int cpu;
+    uint32_t kernel_tid; /* as tracepoints name it */
+};
+
 struct thread {
     pid_t tid;
     struct process *process;
@@ -47,7 +62,8 @@ struct thread {
     uint64_t in_ns, out_ns; /* its last context switches */
     uint64_t last_stack, python_state;
     struct watch watch;
-    struct table sources; /* cpu to the one perf event whose samples count */
+    struct trace trace;
+    struct table sources; /* slot to the one perf event whose records count */
 };
 
 struct tracker {
@@ -68,6 +84,9 @@ struct tracker {
     uint64_t last_wait, waits_due_ns;
 
     struct tasks *tasks; /* tasks.h; NULL without -allthreadstates */
+    /* trace.c */
+    struct table tallies, by_kernel_tid;
+    VECTOR(pid_t) calling; /* threads whose system call may turn out slow */
 };
 
 /* tracker.c */
@@ -98,6 +117,8 @@ void vitals_report(struct tracker *tracker, const struct process *process, uint6
 void sample_record(struct tracker *tracker, const struct event *event);
 /* Unwinds a sample and returns its stack's id; or 0, and why. */
 uint64_t sample_stack(struct tracker *tracker, struct thread *thread, const struct sample *sample, enum drop *why);
+/* A thread that was watched twice has two events in a slot. The first to be heard from is the one that counts. */
+bool is_duplicate(struct thread *thread, uint32_t slot, uint64_t source);
 bool is_for_py_spy(struct tracker *tracker, const struct process *process);
 void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count);
 void dropped_report(struct tracker *tracker, pid_t pid, uint64_t *counts);
@@ -116,4 +137,19 @@ struct blocked_call {
     uint64_t arguments[6];
 };
 
+/* waits.c. Reads a thread that is in the kernel and asleep; false if it is not. It may wake meanwhile. */
+bool capture_sleeper(struct tracker *tracker, struct thread *thread, struct blocked_call *call, struct sample *sample);
+
 enum wait_reason reason_of(pid_t tid, const struct blocked_call *call, uint64_t gil);
+
+/* trace.c */
+void trace_take(struct tracker *tracker, const struct event *event);
+void trace_leave(struct tracker *tracker, struct thread *thread, uint64_t time_ns);
+void trace_report(struct tracker *tracker, uint64_t time_ns);
+
+/* trace_slow.c */
+void trace_tick(struct tracker *tracker, uint64_t horizon_ns);
+/* Gives the thread's open call a stack and a file, if it had begun by `taken_ns`. */
+void trace_explain(struct thread *thread, uint64_t taken_ns, uint64_t stack, const char *file);
+/* Lets go of every stack id. */
+void trace_restart(struct tracker *tracker);

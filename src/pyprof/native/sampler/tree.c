@@ -1,6 +1,7 @@
 /* The tracker's processes and threads. An event may come twice, when a thread was watched by inheritance
  * and by a scan, so each is harmless the second time. */
 #include "base/proc.h"
+#include "sampler/counters.h"
 #include "sampler/tracker.h"
 
 /* The records of a thread's CPU time follow that of its exit. */
@@ -11,7 +12,8 @@ static void report_process(struct tracker *tracker, struct process *process, enu
     char command[COMMAND_BYTES];
     size_t size = process->forked ? 0 : proc_read(process->pid, "cmdline", command, sizeof command);
     process->reported = true;
-    output_report_text(&tracker->sampler->output, (struct report){type, process->pid, time_ns, .numbers = {process->parent}},
+    output_report_text(&tracker->sampler->output,
+                       (struct report){type, process->pid, time_ns, .numbers = {process->parent}},
                        text_of(process->name), (struct text){command, size});
 }
 
@@ -32,14 +34,17 @@ uint64_t tree_thread_serial(struct tracker *tracker, struct thread *thread) {
 void tree_trouble(struct tracker *tracker, struct process *process, enum trouble trouble, int error) {
     if (process && process->troubles >> trouble & 1) return;
     if (process) process->troubles |= 1u << trouble;
-    output_report(&tracker->sampler->output, (struct report){REPORT_TROUBLE, process ? process->pid : 0, .numbers = {trouble, error}});
+    output_report(&tracker->sampler->output,
+                  (struct report){REPORT_TROUBLE, process ? process->pid : 0, .numbers = {trouble, error}});
 }
 
 static void remove_thread(struct tracker *tracker, struct thread *thread, uint64_t time_ns) {
     struct process *process = thread->process;
     waits_leave(tracker, thread, time_ns);
+    trace_leave(tracker, thread, time_ns);
     if (thread->serial)
-        output_report(&tracker->sampler->output, (struct report){REPORT_THREAD_END, process->pid, .numbers = {thread->serial}});
+        output_report(&tracker->sampler->output,
+                      (struct report){REPORT_THREAD_END, process->pid, .numbers = {thread->serial}});
     if ((*thread->link = thread->next)) thread->next->link = thread->link;
     table_remove(&tracker->threads, thread->tid, 0);
     table_clear(&thread->sources, NULL);
@@ -65,6 +70,7 @@ static struct thread *add_thread(struct tracker *tracker, struct process *proces
 
 static void end_process(struct tracker *tracker, struct process *process) {
     dropped_report(tracker, process->pid, process->dropped);
+    if (tracker->sampler->perf) counters_report(tracker->sampler, process->pid);
     vitals_report(tracker, process, process->emptied_ns, true);
     roster_remove(&tracker->sampler->roster, process->pid, process->emptied_ns);
     table_remove(&tracker->processes, process->pid, 0);
@@ -74,24 +80,23 @@ static void end_process(struct tracker *tracker, struct process *process) {
 
 /* A copy that can be walked wins over one that cannot. */
 static void note_python(struct tracker *tracker, struct process *process, const struct image *image) {
-    if (!image || !image->python.kind || process->python == PYTHON_WALKED || process->python == image->python.kind) return;
+    if (!image || !image->python.kind || process->python == PYTHON_WALKED || process->python == image->python.kind)
+        return;
     const struct python_build *build = &image->python;
     process->python = build->kind;
-    output_report(&tracker->sampler->output,
-                  (struct report){REPORT_PYTHON, process->pid, .numbers = {build->kind, build->version, build->free_threaded}});
+    output_report(
+        &tracker->sampler->output,
+        (struct report){REPORT_PYTHON, process->pid, .numbers = {build->kind, build->version, build->free_threaded}});
 }
 
 static void take_birth(struct tracker *tracker, const struct event *event) {
     struct process *process = table_find(&tracker->processes, event->pid, 0);
     const struct thread *creator = table_find(&tracker->threads, event->parent.tid, 0);
     bool forked = event->type == EVENT_FORK;
-    if (process && !process->threads && forked && event->pid == event->tid) {
-        end_process(tracker, process);
-        process = NULL;
-    }
     if (!process) {
         table_keep(&tracker->processes, event->pid, 0, process = NEW(struct process));
-        *process = (struct process){event->pid, ++tracker->last_serial, .parent = event->parent.pid, .since_ns = event->time_ns};
+        *process = (struct process){event->pid, ++tracker->last_serial, .parent = event->parent.pid,
+                                    .since_ns = event->time_ns};
         vitals_begin(process, !forked);
     }
     bool is_new = !table_get(&tracker->threads, event->tid, 0);
@@ -114,7 +119,8 @@ static void take_exec(struct tracker *tracker, struct process *process, const st
     struct thread *thread = add_thread(tracker, process, event->tid, event->time_ns);
     while (thread->next) remove_thread(tracker, thread->next, event->time_ns);
     while (process->threads != thread) remove_thread(tracker, process->threads, event->time_ns);
-    if (process->forked || !process->space.count) process->peak_before_bytes = process->peak_bytes = 0; /* not its own */
+    if (process->forked || !process->space.count)
+        process->peak_before_bytes = process->peak_bytes = 0; /* not its own */
     process->forked = false;
     process->python = PYTHON_NONE;
     process->space_serial = ++tracker->last_serial;
@@ -150,8 +156,10 @@ struct thread *tree_thread(struct tracker *tracker, const struct event *event) {
     struct thread *thread = table_find(&tracker->threads, event->tid, 0);
     char status[STATUS_BYTES];
     if (thread && thread->process->pid == event->pid) return thread;
-    if (event->tid <= 0 || !proc_read(event->tid, "status", status, sizeof status) || proc_field(status, "VmRSS") < 0) return NULL;
-    if (!table_get(&tracker->processes, event->pid, 0)) announce_mappings(tracker->sampler, event->pid, event->tid, now_ns());
+    if (event->tid <= 0 || !proc_read(event->tid, "status", status, sizeof status) || proc_field(status, "VmRSS") < 0)
+        return NULL;
+    if (!table_get(&tracker->processes, event->pid, 0))
+        announce_mappings(tracker->sampler, event->pid, event->tid, now_ns());
     announce_found(tracker->sampler, event->pid, event->tid, proc_field(status, "PPid"));
     return NULL;
 }

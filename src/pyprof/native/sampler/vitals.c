@@ -31,7 +31,8 @@ bool vitals_read(struct process *process) {
     process->cpu_ns = MAX(process->cpu_ns, cpu_ns);
     if (!read_memory(process, &resident_bytes, &peak_bytes)) return false;
     /* The kernel's mark is for the process's whole life. It tells of the recording only once it has moved. */
-    process->peak_bytes = MAX(process->peak_bytes, peak_bytes > process->peak_before_bytes ? peak_bytes : resident_bytes);
+    process->peak_bytes =
+        MAX(process->peak_bytes, peak_bytes > process->peak_before_bytes ? peak_bytes : resident_bytes);
     return true;
 }
 
@@ -56,6 +57,6 @@ bool vitals_poll(struct tracker *tracker) {
 void vitals_report(struct tracker *tracker, const struct process *process, uint64_t time_ns, bool ended) {
     /* The threads' own records are exact, but there are none for those that were running at the start. */
     uint64_t cpu_ns = MAX(process->cpu_ns - process->cpu_before_ns, process->exited_threads_ns);
-    output_report(&tracker->sampler->output,
-                  (struct report){REPORT_VITALS, process->pid, time_ns, .numbers = {cpu_ns, process->peak_bytes, ended}});
+    output_report(&tracker->sampler->output, (struct report){REPORT_VITALS, process->pid, time_ns,
+                                                             .numbers = {cpu_ns, process->peak_bytes, ended}});
 }

@@ -79,6 +79,16 @@ static bool read_call(struct tracker *tracker, struct thread *thread, struct blo
     return true;
 }
 
+bool capture_sleeper(struct tracker *tracker, struct thread *thread, struct blocked_call *call, struct sample *sample) {
+    *sample = (struct sample){.has_registers = true, .reading = READ_STOPPED};
+    if (!read_call(tracker, thread, call, &sample->registers)) return false;
+    struct subject subject = roster_get(&tracker->sampler->roster, thread->process->pid);
+    capture_stack(thread->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
+    if (subject.python.count) capture(tracker->walker, &subject, thread->tid, sample);
+    sample->collecting = false;
+    return true;
+}
+
 static void note_gil_holder(struct tracker *tracker, struct thread *thread, uint64_t gil, struct wait *wait) {
     uint64_t state = remote_word(thread->tid, gil + GIL_HOLDER);
     for (struct thread *holder = thread->process->threads; state && holder; holder = holder->next) {
@@ -87,11 +97,6 @@ static void note_gil_holder(struct tracker *tracker, struct thread *thread, uint
         wait->holder_stack = holder->last_stack;
         return;
     }
-}
-
-static uint64_t unread_stack(struct tracker *tracker, const struct thread *thread) {
-    mixed_stack stack = {&(struct mixed_frame){.marker = MARKER_UNREAD}, 1, 1};
-    return output_stack(&tracker->sampler->output, thread->process->pid, 0, &stack, NULL, 0);
 }
 
 /* While a thread sleeps, its clocks are up to date, and all its time that they lack was spent asleep. What
@@ -107,13 +112,9 @@ static uint64_t start_of_wait(struct watch *watch, uint64_t tick_ns, int64_t uns
 static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t tick_ns, uint64_t unseen_ns) {
     struct watch *watch = &thread->watch;
     struct blocked_call call;
-    struct sample sample = {.has_registers = true, .reading = READ_STOPPED};
-    if (!read_call(tracker, thread, &call, &sample.registers)) return;
-
-    struct subject subject = roster_get(&tracker->sampler->roster, thread->process->pid);
-    capture_stack(thread->tid, &sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
-    if (subject.python.count) capture(tracker->walker, &subject, thread->tid, &sample);
-    uint64_t gil = subject.python.count ? python_gil(&tracker->walker->state, thread->tid) : 0;
+    struct sample sample;
+    if (!capture_sleeper(tracker, thread, &call, &sample)) return;
+    uint64_t gil = sample.python_state ? python_gil(&tracker->walker->state, thread->tid) : 0;
     struct wait wait = {++tracker->last_wait, tick_ns, .reason = reason_of(thread->tid, &call, gil)};
     if (wait.reason == NOT_A_WAIT) return sample_clear(&sample);
     if (wait.reason == WAIT_GIL) note_gil_holder(tracker, thread, gil, &wait);
@@ -122,9 +123,8 @@ static void begin_wait(struct tracker *tracker, struct thread *thread, uint64_t 
     enum drop why;
     bool stood_still = read_schedule(thread, &after) && after.arrivals == watch->schedule.arrivals;
     if (stood_still) wait.start_ns = start_of_wait(watch, tick_ns, unseen_ns);
-    sample.collecting = false;
     wait.stack = stood_still ? sample_stack(tracker, thread, &sample, &why) : 0;
-    if (!wait.stack) wait.stack = unread_stack(tracker, thread);
+    if (!wait.stack) wait.stack = output_marker(&tracker->sampler->output, MARKER_UNREAD);
     watch->wait = wait;
     sample_clear(&sample);
 }
@@ -135,7 +135,8 @@ static void count_delay(struct tracker *tracker, struct thread *thread, uint64_t
     if ((watch->delay_ns += delay_ns) < tracker->sampler->options.interval_ns) return;
     struct wait wait = {++tracker->last_wait, MAX(tick_ns - watch->delay_ns, tracker->sampler->options.origin_ns),
                         .reason = WAIT_RUNNABLE,
-                        .stack = thread->last_stack ? thread->last_stack : unread_stack(tracker, thread)};
+                        .stack = thread->last_stack ? thread->last_stack
+                                                    : output_marker(&tracker->sampler->output, MARKER_UNREAD)};
     write_wait(tracker, thread, &wait, tick_ns);
     watch->delay_ns = 0;
 }

@@ -45,5 +45,6 @@ struct system_call {
 struct system_call arch_system_call(const struct user_regs_struct *saved, uint32_t code);
 /* Changes the registers so that the call is made again, unless a signal handler runs first. */
 bool arch_restart_call(struct user_regs_struct *saved);
+void arch_set_fourth_argument(struct user_regs_struct *saved, uint64_t value);
 /* A saved return address, less any signature in its upper bits. */
 uint64_t arch_code_address(uint64_t saved);

@@ -8,7 +8,8 @@
 static uint32_t version_in_name(const char *path) {
     const char *name = strstr(basename(path), "python");
     uint8_t major, minor;
-    return name && sscanf(name, "python%hhu.%hhu", &major, &minor) == 2 ? (uint32_t)major << 24 | minor << 16 | 0xfff0 : 0;
+    return name && sscanf(name, "python%hhu.%hhu", &major, &minor) == 2 ? (uint32_t)major << 24 | minor << 16 | 0xfff0
+                                                                        : 0;
 }
 
 struct image *image_new(uint32_t id, const char *path, int file) {

@@ -48,8 +48,9 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
     }
     for (size_t i = 0; i < walker->distinct.count; i++) {
         struct known_code *known = walker->distinct.items[i];
-        bool check = layout->minor == 11 && known->code &&
-                     (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
+        bool check =
+            layout->minor == 11 && known->code &&
+            (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
         known->name_transfer = check ? walker->transfers.count : 0;
         if (check)
             PUSH(&walker->transfers,
@@ -58,7 +59,8 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
     remote_read_all(tid, walker->transfers.items, walker->transfers.count);
 }
 
-static bool is_current(const struct python_walker *walker, const struct python_layout *layout, const struct known_code *known) {
+static bool is_current(const struct python_walker *walker, const struct python_layout *layout,
+                       const struct known_code *known) {
     if (!known->code || !code_matches(known->code, layout, known->header)) return false;
     return !known->name_transfer || (walker->transfers.items[known->name_transfer].read &&
                                      !memcmp(known->name_start, known->code->name_start, known->code->name_start_size));
@@ -84,7 +86,8 @@ static bool refresh(struct python_walker *walker, uint64_t serial, const struct 
 }
 
 /* In a free-threaded build each thread may specialise a copy of its own. */
-static uint64_t bytecode_address(const struct python_layout *layout, pid_t tid, struct known_code *known, uint32_t copy) {
+static uint64_t bytecode_address(const struct python_layout *layout, pid_t tid, struct known_code *known,
+                                 uint32_t copy) {
     if (!copy) return known->address + layout->code_bytecode;
     if (copy != known->copy && copy < MAX_COPIES) {
         known->copy_address = remote_word(tid, load64(known->header + layout->code_copies) + 8 + 8ull * copy);

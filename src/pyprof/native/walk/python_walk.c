@@ -32,8 +32,9 @@ static bool end_run(struct chain *chain, uint64_t entry, uint64_t previous) {
     for (; chain->unanchored < chain->walker->raw.count; chain->unanchored++)
         chain->walker->raw.items[chain->unanchored].anchor = layout->cframe_previous ? chain->cframe : entry;
     uint64_t caller;
-    return !layout->cframe_previous || (word_at(chain, chain->cframe + layout->cframe_previous, &chain->cframe) &&
-                                        word_at(chain, chain->cframe + layout->cframe_frame, &caller) && caller == previous);
+    return !layout->cframe_previous ||
+           (word_at(chain, chain->cframe + layout->cframe_previous, &chain->cframe) &&
+            word_at(chain, chain->cframe + layout->cframe_frame, &caller) && caller == previous);
 }
 
 static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t frame) {
@@ -128,7 +129,8 @@ uint64_t python_gil(const struct python_state *state, pid_t tid) {
 static bool is_collecting(struct python_walker *walker) {
     const struct python_layout *layout = walker->state.runtime.layout;
     const uint8_t *bytes = memory_at(&walker->memory, walker->state.address + layout->thread_interpreter, 8);
-    if (!bytes || !(bytes = memory_at(&walker->memory, load64(bytes) + layout->interpreter_collecting, 4)) || !load32(bytes))
+    if (!bytes || !(bytes = memory_at(&walker->memory, load64(bytes) + layout->interpreter_collecting, 4)) ||
+        !load32(bytes))
         return false;
     uint8_t gil[GIL_LOCKED + 4];
     return remote_read(walker->memory.tid, python_gil(&walker->state, walker->memory.tid), gil, sizeof gil) &&

@@ -53,8 +53,8 @@ static enum step follow_frame_pointer(const struct window *stack, struct registe
 /* Of a sleeping thread's registers /proc shows only the stack pointer and the pc. */
 static void recover_frame_pointer(struct rule *rule, const struct native_frame *frame, bool interrupted,
                                   struct registers *registers) {
-    if (register_known(registers, REGISTER_FP) || rule->frame.kind != IN_REGISTER || rule->frame.source != REGISTER_FP ||
-        !rule->function_start)
+    if (register_known(registers, REGISTER_FP) || rule->frame.kind != IN_REGISTER ||
+        rule->frame.source != REGISTER_FP || !rule->function_start)
         return;
     if (!rule->has_frame_size)
         rule->frame_size = x86_frame_size(&frame->image->elf, rule->function_start, frame->address + !interrupted);

@@ -31,3 +31,5 @@ bool arch_restart_call(struct user_regs_struct *saved) {
     (void)saved;
     return false;
 }
+
+void arch_set_fourth_argument(struct user_regs_struct *saved, uint64_t value) { saved->regs[3] = value; }

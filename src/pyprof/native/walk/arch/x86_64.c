@@ -33,3 +33,5 @@ bool arch_restart_call(struct user_regs_struct *saved) {
     saved->rax = -514; /* ERESTARTNOHAND */
     return true;
 }
+
+void arch_set_fourth_argument(struct user_regs_struct *saved, uint64_t value) { saved->r10 = value; }

@@ -14,6 +14,7 @@ from pyprof.symbols.kernel import KernelSymbols
 from pyprof.symbols.namer import Namer
 from pyprof.symbols.perf_map import PerfMap
 from pyprof.symbols.sources import Sources
+from pyprof.symbols.system_calls import call_name
 
 _INTERPRETER = re.compile(r"(lib)?python[\d.]*[a-z]*(-\w+)?(\.so[\d.]*)?")
 _NO_DESCRIPTOR = 2**64 - 1
@@ -29,18 +30,20 @@ class Locations:
         self._perf_maps: WeakKeyDictionary[Member, PerfMap] = WeakKeyDictionary()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
         self._not_native: set[int] = set()
+        self._interpreters: set[int] = set()
         self._takers = {
             About.IMAGE.value: self._take_image,
             About.NATIVE.value: self._take_native,
             About.PYTHON_LINE.value: self._take_python,
             About.KERNEL.value: self._take_kernel,
+            About.CALL.value: self._take_call,
             About.MARKER.value: self._take_marker,
         }
 
     def take(self, report: Report, member: Member | None) -> None:
         if taker := self._takers.get(report.about):
             taker(report, member)
-        if report.about in (About.PYTHON_LINE, About.KERNEL, About.MARKER):
+        if report.about in (About.PYTHON_LINE, About.KERNEL, About.CALL, About.MARKER):
             self._not_native.add(report.numbers[0])
 
     def keep_hot_code(self, new_stacks: Sequence[tuple[int, int, int]]) -> None:
@@ -76,6 +79,8 @@ class Locations:
         role = Role.PLAIN
         if holds_python:
             role = Role.INTERPRETER if _INTERPRETER.fullmatch(os.path.basename(path)) else Role.EMBEDDER
+        if role is Role.INTERPRETER:
+            self._interpreters.add(number)
         self._namer.add_image(
             Image(number, path, report.second_text.hex() or None, role),
             None if descriptor == _NO_DESCRIPTOR else descriptor,
@@ -86,7 +91,8 @@ class Locations:
         location, image, address, function_start = report.numbers
         if image:
             self._namer.add_location(location, image, address, function_start or None)
-            self._new_native[location] = image, address, function_start or None
+            if image not in self._interpreters:  # Their functions are large, and are folded away.
+                self._new_native[location] = image, address, function_start or None
         else:
             name = self._generated_name(member, address) or _GENERATED
             self._writer.put_location(location, [Frame(Function(Kind.NATIVE, name))], None)
@@ -113,6 +119,10 @@ class Locations:
         location, address, _, _ = report.numbers
         function = Function(Kind.KERNEL, self._kernel.name(address) or "[unnamed kernel code]")
         self._writer.put_location(location, [Frame(function)], None)
+
+    def _take_call(self, report: Report, member: Member | None) -> None:
+        location, number, _, _ = report.numbers
+        self._writer.put_location(location, [Frame(Function(Kind.KERNEL, call_name(number)))], None)
 
     def _take_marker(self, report: Report, member: Member | None) -> None:
         location, marker, _, _ = report.numbers

@@ -1,0 +1,183 @@
+"""Reads the tables of -systemtrace, -counters and -eventprofiler."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from pyprof.bundle.model import Process, Tallied
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.scope import Period, Scope
+from pyprof.bundle.snapshot import DamageError
+
+SLOW_CALL_NS = 1_000_000
+_SLOWEST_KEPT = 20
+
+_Weights = list[tuple[int, int, int]]
+"""Rows of thread, stack and count."""
+
+
+@dataclass(frozen=True)
+class Total:
+    """Of one process: a system call, a scheduling state, or a kind of fault or loss."""
+
+    kind: Tallied
+    call: str | None
+    count: int
+    errors: int
+    total_ns: int
+    longest_ns: int
+
+
+class Call(NamedTuple):
+    start_ns: int
+    duration_ns: int
+    thread: int
+    name: str
+    result: int | None
+    error: str | None
+    stack: int | None
+    file: str | None
+
+
+@dataclass(frozen=True)
+class Count:
+    counted: int
+    enabled_ns: int
+    running_ns: int
+
+    @property
+    def is_scaled(self) -> bool:
+        """The event shared a hardware counter with others, and was counted for only part of the time."""
+        return self.running_ns < self.enabled_ns
+
+    @property
+    def value(self) -> int | None:
+        """None if it never had a counter."""
+        if not self.is_scaled:
+            return self.counted
+        return round(self.counted * self.enabled_ns / self.running_ns) if self.running_ns > 0 else None
+
+
+class TraceTables:
+    """`reading` turns whatever is wrong with the file into the bundle's one kind of error."""
+
+    def __init__(
+        self,
+        file: RecorderFile,
+        reading: Callable[[], AbstractContextManager[None]],
+        require_stacks: Callable[[Iterable[int]], None],
+    ) -> None:
+        self._file = file
+        self._reading = reading
+        self._require_stacks = require_stacks
+        self._weights = functools.cache(self._read_weights)
+
+    @cached_property
+    def totals(self) -> Mapping[int | None, Sequence[Total]]:
+        """By process; None for what was lost without its process being known."""
+        columns = "process, kind, call, sum(count), sum(errors), sum(total_ns), max(longest_ns)"
+        found = defaultdict(list)
+        with self._reading():
+            self._file.check_processes("trace_totals")
+            for process, kind, *rest in self._file.select("trace_totals", columns, "GROUP BY 1, 2, 3"):
+                found[process].append(Total(Tallied(kind), *rest))
+        return found
+
+    @cached_property
+    def slowest_calls(self) -> Mapping[int, Sequence[Call]]:
+        """By process, longest first."""
+        found: dict[int, list[Call]] = defaultdict(list)
+        for call in self._calls(f"WHERE duration_ns >= {SLOW_CALL_NS} ORDER BY duration_ns DESC"):
+            if len(calls := found[self._process_of[call.thread]]) < _SLOWEST_KEPT:
+                calls.append(call)
+        return found
+
+    def longest_calls(self, threads: Collection[int], period: Period, most: int) -> list[Call]:
+        """Those that began in the period, longest first."""
+        chosen = f"thread IN ({', '.join(map(str, threads))}) AND {_within('start_ns', period)}"
+        return list(
+            self._calls(f"WHERE {chosen} AND duration_ns >= 0 ORDER BY duration_ns DESC LIMIT {most}")
+        )
+
+    def _calls(self, clauses: str) -> Iterator[Call]:
+        with self._reading():
+            for call in map(Call._make, self._file.select("syscalls", ", ".join(Call._fields), clauses)):
+                self._require_thread(call.thread)
+                if call.stack:
+                    self._require_stacks([call.stack])
+                yield call
+
+    @cached_property
+    def events(self) -> Mapping[str, Sequence[str]]:
+        """By instrument, in the order in which they were asked for."""
+        found = defaultdict(list)
+        with self._reading():
+            for instrument, name in self._file.select("events", "instrument, name", "ORDER BY rowid"):
+                found[instrument].append(name)
+        return found
+
+    @cached_property
+    def counts(self) -> Mapping[int, Mapping[str, Count]]:
+        """By process and event. An event that has no entry for a process did not run in it."""
+        found: dict[int, dict[str, Count]] = defaultdict(dict)
+        columns = "process, event, sum(count), sum(enabled_ns), sum(running_ns)"
+        with self._reading():
+            self._file.check_processes("counters")
+            for process, event, *amounts in self._file.select("counters", columns, "GROUP BY 1, 2"):
+                found[process][event] = Count(*amounts)
+        return found
+
+    def counts_over_time(self, period: Period, step_ns: int) -> Iterator[tuple[int, str, int, Count]]:
+        """Rows of process, event, the start of a step, and what was counted in it; in order of time."""
+        columns = (
+            f"process, event, time_ns / {step_ns} * {step_ns}, sum(count), sum(enabled_ns), sum(running_ns)"
+        )
+        clauses = f"WHERE {_within('time_ns', period)} GROUP BY 3, 1, 2 ORDER BY 3"
+        with self._reading():
+            self._file.check_processes("counters")
+            for process, event, time_ns, *amounts in self._file.select("counters", columns, clauses):
+                yield process, event, time_ns, Count(*amounts)
+
+    def event_weights(self, process: Process, scope: Scope, event: str) -> Mapping[int, int]:
+        """By stack, the events that its samples stand for."""
+        return _in_scope(self._weights("event_samples", "event", scope.period)[process.id, event], scope)
+
+    def call_weights(self, process: Process, scope: Scope) -> Mapping[int, int]:
+        """By stack, the number of system calls. A period is exact only to a tenth of a second."""
+        return _in_scope(self._weights("trace_totals", "kind", scope.period)[process.id, Tallied.CALL], scope)
+
+    @cached_property
+    def _process_of(self) -> Mapping[int, int]:
+        return {thread.id: thread.process for thread in self._file.threads()}
+
+    def _require_thread(self, thread: int) -> int:
+        if thread not in self._process_of:
+            raise DamageError(f"thread {thread} is missing")
+        return self._process_of[thread]
+
+    def _read_weights(self, table: str, column: str, period: Period) -> Mapping[tuple[int, str], _Weights]:
+        found: dict[tuple[int, str], _Weights] = defaultdict(list)
+        clauses = f"WHERE count > 0 AND stack IS NOT NULL AND {_within('time_ns', period)} GROUP BY 1, 2, 3"
+        with self._reading():
+            for key, thread, stack, count in self._file.select(
+                table, f"{column}, thread, stack, sum(count)", clauses
+            ):
+                found[self._require_thread(thread), key].append((thread, stack, count))
+            self._require_stacks(stack for rows in found.values() for _, stack, _ in rows)
+        return found
+
+
+def _within(column: str, period: Period) -> str:
+    return f"{column} >= {max(period.start_ns, -1)} AND {column} < {period.end_ns}"
+
+
+def _in_scope(rows: _Weights, scope: Scope) -> Counter[int]:
+    weights: Counter[int] = Counter()
+    for thread, stack, count in rows:
+        if scope.has_thread(thread):
+            weights[stack] += count
+    return weights

@@ -1,0 +1,14 @@
+"""pyprof -listpmcs"""
+
+from pyprof.cli import output
+from pyprof.cli.parsing import Invocation
+from pyprof.instruments.pmc import choice, names
+
+
+def run(invocation: Invocation) -> int:
+    choice.require_perf("-listpmcs")
+    lines = []
+    for event in choice.usable_events(names.known_events()):
+        lines += [event.name, *(f"{alias} ({event.name})" for alias in event.aliases)]
+    output.print_texts(["\n".join(lines)])
+    return 0

@@ -1,0 +1,22 @@
+"""A slice for each system call."""
+
+from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.chrome.timeline import Timeline
+
+MOST_SLICES = 200_000
+
+
+def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
+    threads = {thread.id: thread for thread in selected_threads(bundle, selection)}
+    calls = bundle.trace.longest_calls(threads, selection.scope.period, MOST_SLICES + 1)
+    if len(calls) > MOST_SLICES:
+        timeline.notes.append(
+            f"Only the {MOST_SLICES:,} longest system calls are on the timeline. For all, narrow it "
+            "with --from, --to, --process or --thread."
+        )
+    for call in sorted(calls[:MOST_SLICES], key=lambda call: call.start_ns):
+        known = {"result": call.result, "error": call.error, "file": call.file}
+        details = {key: value for key, value in known.items() if value is not None}
+        end_ns = call.start_ns + call.duration_ns
+        timeline.slice(threads[call.thread], "system calls", call.name, call.start_ns, end_ns, **details)

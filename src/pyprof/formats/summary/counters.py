@@ -1,0 +1,87 @@
+"""The counters' section: each event's count and rate, and the ratios between them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from pyprof.analysis import usage
+from pyprof.analysis.tracing import counted_events
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import ALWAYS
+from pyprof.bundle.trace_tables import Count
+from pyprof.formats.summary import layout
+from pyprof.formats.units import duration, share
+
+_STEPS = 18
+_SHORTEST_STEP_NS = 200_000_000
+_HEADLINE_EVENTS = 4
+_CLOCKS = ("task-clock", "cpu-clock")
+_MISSES_OF = {"cache-misses": "cache-references", "branch-misses": "branches"}
+
+
+class Counters:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+
+    def lines(self, process: Process) -> list[str]:
+        counts = counted_events(self._bundle, [process])
+        seconds = usage.lifetime_ns(self._bundle, process) / 1e9
+        rows = []
+        for event, count in counts.items():
+            is_rate = count.value and seconds and not event.startswith(_CLOCKS)
+            rate = f"{(count.value or 0) / seconds:,.0f}/s" if is_rate else ""
+            rows.append(
+                (
+                    _amount(event, count),
+                    event,
+                    rate,
+                    ", ".join(_notes(event, counts)),
+                    self._trend(process, event),
+                )
+            )
+        lines = ["COUNTERS", *layout.table("><><<", rows)]
+        if "context-switches" in counts and process.python_version and self._bundle.ran("timeprofiler"):
+            lines.append(f"{layout.INDENT}Each sample of a Python thread adds a context switch.")
+        return lines
+
+    def headline(self) -> list[str]:
+        counts = list(counted_events(self._bundle, self._bundle.processes).items())[:_HEADLINE_EVENTS]
+        return layout.wrapped(f"Counters: {', '.join(f'{_amount(*each)} {each[0]}' for each in counts)}", "")
+
+    @cached_property
+    def _steps(self) -> Mapping[tuple[int, str], Mapping[int, int]]:
+        step_ns = max(self._bundle.recording.duration_ns // _STEPS, _SHORTEST_STEP_NS)
+        steps: dict[tuple[int, str], dict[int, int]] = defaultdict(dict)
+        for process, event, time_ns, count in self._bundle.trace.counts_over_time(ALWAYS, step_ns):
+            steps[process, event][time_ns // step_ns] = count.value or 0
+        return steps
+
+    def _trend(self, process: Process, event: str) -> str:
+        steps = self._steps.get((process.id, event), {})
+        if len(steps) < 2 or max(steps.values()) <= 0:
+            return ""
+        span = range(min(steps), min(max(steps), min(steps) + _STEPS + 1) + 1)
+        return layout.sparkline([steps.get(step, 0) for step in span], max(steps.values()))
+
+
+def _amount(event: str, count: Count) -> str:
+    if count.value is None:
+        return "not counted"
+    return "~" * count.is_scaled + (
+        duration(count.value) if event.startswith(_CLOCKS) else f"{count.value:,}"
+    )
+
+
+def _notes(event: str, counts: Mapping[str, Count]) -> Iterator[str]:
+    name, colon, level = event.partition(":")
+    count = counts[event]
+    other = "cycles" if name == "instructions" else _MISSES_OF.get(name, name.replace("-misses", "s"))
+    whole = counts.get(other + colon + level) if other != name else None
+    if whole and whole.value and count.value is not None:
+        if name == "instructions":
+            yield f"{count.value / whole.value:.2f} instructions per cycle"
+        else:
+            yield f"{share(min(count.value, whole.value), whole.value)} of {other}"
+    if count.is_scaled:
+        yield f"scaled up from {share(count.running_ns, count.enabled_ns)} of the time"

@@ -1,0 +1,64 @@
+"""The event profiler's section: the functions and lines that cause each event."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from pyprof.analysis.functions import FunctionTree
+from pyprof.analysis.lines import Lines
+from pyprof.analysis.profile import Profile, Profiles
+from pyprof.analysis.selection import Selection
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import Scope
+from pyprof.formats.summary import code_names, hot_tables, layout
+from pyprof.formats.summary.hot_tables import worth_a_row
+from pyprof.formats.units import share
+
+_FUNCTIONS, _LINES = 5, 4
+
+
+class EventProfiler:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._profiles = Profiles(bundle)
+
+    def lines(self, process: Process) -> list[str]:
+        lines = []
+        for event, profile in self._of(frozenset({process.id})):
+            lines += ["", layout.clipped(f"EVENT PROFILER  {_amount(event, profile)}")]
+            costs = [cost for cost in self._functions.costs(profile) if worth_a_row(cost.own, profile.total)]
+            if costs:
+                lines += hot_tables.functions(costs[:_FUNCTIONS], profile.total, None)
+            if hot := [
+                line
+                for line in self._lines.hottest(profile, _LINES)
+                if worth_a_row(line.value, profile.total)
+            ]:
+                lines += ["", *hot_tables.lines(hot, profile.total, self._bundle.sources)]
+        return lines[1:]
+
+    def headline(self) -> list[str]:
+        lines = []
+        for event, profile in self._of(None):
+            most = "".join(
+                f", {share(line.value, profile.total)} at {code_names.line_place(line.file, line.line)}"
+                for line in self._lines.hottest(profile, 1)
+            )
+            lines.append(layout.clipped(f"Event profiler: {_amount(event, profile)}{most}"))
+        return lines
+
+    @cached_property
+    def _functions(self) -> FunctionTree:
+        return FunctionTree(self._profiles.call_tree())
+
+    @cached_property
+    def _lines(self) -> Lines:
+        return Lines(self._profiles.call_tree(), self._bundle.sources)
+
+    def _of(self, processes: frozenset[int] | None) -> Iterator[tuple[str, Profile]]:
+        for event in self._bundle.trace.events.get("eventprofiler", ()):
+            yield event, self._profiles.of(Selection("events", processes, scope=Scope(event=event)))
+
+
+def _amount(event: str, profile: Profile) -> str:
+    return f"about {profile.total:,} {event}" if profile.total else f"no samples of {event}"

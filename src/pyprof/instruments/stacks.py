@@ -1,0 +1,80 @@
+"""Writes the native sampler's threads, stacks and names, for every instrument that takes stacks."""
+
+import dataclasses
+import os
+
+from pyprof.bundle.model import Notice, Thread
+from pyprof.instruments.locations import Locations
+from pyprof.native.reports import DROPS, About, Drained, Report
+from pyprof.recording.instrument import Bench, Instrument
+from pyprof.recording.tree import Member
+from pyprof.symbols.sources import Sources
+
+_LAG_NS = 50_000_000
+
+
+class Stacks(Instrument):
+    def __init__(self, bench: Bench) -> None:
+        self._writer = bench.writer
+        self.sources = Sources(bench.writer)
+        self._locations = Locations(bench.writer, self.sources)
+        # These three are by the sampler's number for a thread.
+        self.thread_ids: dict[int, int] = {}
+        self.members: dict[int, Member] = {}
+        self._threads: dict[int, Thread] = {}
+        self._ended: list[int] = []
+        self._forgot: Report | None = None
+        if bench.plan.nonblocking:
+            message = "With --nonblocking, frames are read while a thread runs on, so stacks are less exact."
+            bench.writer.warn(Notice("nonblocking", message))
+
+    @property
+    def lag_ns(self) -> int:
+        return _LAG_NS
+
+    def take(self, report: Report, member: Member | None) -> None:
+        if report.about == About.DROPPED:
+            reason, samples, _, _ = report.numbers
+            self._writer.add_dropped(
+                report.time_ns, member.row.id if member else None, DROPS[reason], samples
+            )
+        elif report.about == About.FORGOT:
+            self._forgot = report
+        elif report.about == About.THREAD_END:
+            self._ended.append(report.numbers[0])
+        elif member and report.about == About.THREAD:
+            self._take_thread(report, member)
+        else:
+            self._locations.take(report, member)
+
+    def drain(self, drained: Drained) -> None:
+        self._writer.add_stacks(stacks := list(drained.stacks()))
+        self._locations.keep_hot_code(stacks)
+
+    def settle(self) -> None:
+        while self._ended:
+            number = self._ended.pop()
+            del self._threads[number], self.thread_ids[number], self.members[number]
+        self._locations.drain()
+        if self._forgot:
+            last_location, last_stack, _, _ = self._forgot.numbers
+            self._writer.forget(last_location, last_stack, self.thread_ids.values())
+            self.sources.forget()
+            self._locations.forget(last_location)
+            self._forgot = None
+
+    def finish(self) -> None:
+        self._locations.finish()
+
+    def close(self) -> None:
+        self._locations.close()
+
+    def _take_thread(self, report: Report, member: Member) -> None:
+        number, tid, _, _ = report.numbers
+        name = os.fsdecode(report.first_text)
+        if number in self._threads:
+            thread = dataclasses.replace(self._threads[number], name=name)
+            self._writer.put_thread(thread)
+        else:
+            thread = self._writer.new_thread(member.row.id, tid, name)
+        self._threads[number], self.thread_ids[number], self.members[number] = thread, thread.id, member

@@ -1,0 +1,1 @@
+"""-systemtrace: every system call, each thread's scheduling, and page faults."""

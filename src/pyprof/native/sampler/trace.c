@@ -1,0 +1,157 @@
+/* -systemtrace: pairs each system call's two ends, and follows each thread's scheduling. The tracker's thread.
+ *
+ * Everything is tallied, and then listed as a row. A program can make calls faster than rows can be stored,
+ * and then rows are left out and counted: the tallies stay exact. */
+#include <sys/syscall.h>
+
+#include "sampler/perf.h"
+#include "sampler/tracker.h"
+
+#define LARGEST_ERRNO 4095
+
+struct tally {
+    pid_t pid;
+    int64_t code;
+    uint64_t thread, stack, count, errors, total_ns, longest_ns;
+};
+
+static struct tally *tally(struct tracker *tracker, struct thread *thread, int64_t code, uint64_t stack, uint64_t count,
+                           uint64_t time_ns) {
+    uint64_t serial = thread ? tree_thread_serial(tracker, thread) : 0, key = serial << 32 | (uint32_t)code;
+    struct tally *found = table_find(&tracker->tallies, key, stack);
+    if (!found) {
+        table_keep(&tracker->tallies, key, stack, found = NEW(struct tally));
+        *found = (struct tally){thread ? thread->process->pid : 0, code, serial, stack, .count = 0};
+    }
+    found->count += count;
+    found->total_ns += time_ns;
+    found->longest_ns = MAX(found->longest_ns, time_ns / MAX(count, 1));
+    return found;
+}
+
+void trace_report(struct tracker *tracker, uint64_t time_ns) {
+    struct output *output = &tracker->sampler->output;
+    FOR_EACH(struct tally, each, &tracker->tallies) {
+        uint64_t stack = each->stack;
+        if (each->code >= 0)
+            stack = output_call(output, stack ? stack : output_marker(output, MARKER_UNREAD), each->code);
+        int64_t values[] = {each->thread, each->code,     stack,           each->count,
+                            each->errors, each->total_ns, each->longest_ns};
+        output_report_text(output, (struct report){REPORT_TALLY, each->pid, time_ns, .numbers = {0}},
+                           (struct text){values, sizeof values}, text_of(""));
+    }
+    table_clear(&tracker->tallies, free);
+}
+
+static void list(struct tracker *tracker, struct thread *thread, enum rows kind, struct row row, bool precious) {
+    if (!precious && output_is_crowded(&tracker->sampler->output)) {
+        tally(tracker, thread, TALLY_UNLISTED, 0, 1, 0);
+        return;
+    }
+    row.thread = tree_thread_serial(tracker, thread);
+    output_row(&tracker->sampler->output, kind, row);
+}
+
+/* With no result, the call had not returned when its thread or the recording ended. */
+static void end_call(struct tracker *tracker, struct thread *thread, uint64_t time_ns, const int64_t *result) {
+    struct open_call *call = &thread->trace.call;
+    uint64_t length_ns = call->start_ns ? time_ns - MIN(call->start_ns, time_ns) : 0, file = 0;
+    if (length_ns < SLOW_CALL_NS) call->stack = 0; /* a timer's sample happened to fall in it */
+    if (result)
+        tally(tracker, thread, call->number, call->stack, 1, length_ns)->errors +=
+            *result < 0 && *result >= -LARGEST_ERRNO;
+    if (call->file)
+        output_report_text(
+            &tracker->sampler->output,
+            (struct report){REPORT_FILE, thread->process->pid, .numbers = {file = ++tracker->last_serial}},
+            text_of(call->file), text_of(""));
+    list(tracker, thread, ROWS_CALLS,
+         (struct row){time_ns - length_ns,
+                      0,
+                      {call->start_ns ? (int64_t)length_ns : NOT_KNOWN, call->number, result ? *result : NOT_KNOWN,
+                       call->stack, file}},
+         length_ns >= SLOW_CALL_NS && !tracker->sampler->output.backed_up);
+    free(call->file);
+    *call = (struct open_call){0};
+}
+
+static void take_enter(struct tracker *tracker, struct thread *thread, const struct event *event) {
+    const struct traced *traced = &event->traced;
+    if (traced->number < 0) return;
+    if (thread->trace.call.start_ns) end_call(tracker, thread, event->time_ns, NULL); /* its return was lost */
+    thread->trace.call =
+        (struct open_call){event->time_ns, traced->number, {traced->values[0], traced->values[1]}, .stack = 0};
+    if (traced->kernel_tid && traced->kernel_tid != thread->trace.kernel_tid)
+        table_put(&tracker->by_kernel_tid, thread->trace.kernel_tid = traced->kernel_tid, 0, thread->tid);
+    if (!thread->trace.calling) PUSH(&tracker->calling, thread->tid);
+    thread->trace.calling = true;
+}
+
+/* A return with no call before it is a new thread's first moment, or the end of a call from before the
+ * recording. The exec that starts a launched program counts, as it does for strace. */
+static void take_leave(struct tracker *tracker, struct thread *thread, const struct event *event) {
+    struct open_call *call = &thread->trace.call;
+    int32_t number = event->traced.number;
+    int64_t result = event->traced.values[0];
+    bool is_its_own = number == call->number || number < 0 /* sigreturn */ || number == SYS_execve /* or execveat */;
+    if (call->start_ns && !is_its_own) end_call(tracker, thread, event->time_ns, NULL);
+    if (!call->start_ns && number != SYS_execve) return;
+    if (!call->start_ns) call->number = number;
+    end_call(tracker, thread, event->time_ns, &result);
+}
+
+static void change_state(struct tracker *tracker, struct thread *thread, enum tally_code state, int cpu,
+                         uint64_t time_ns) {
+    struct trace *trace = &thread->trace;
+    if (state == trace->state) return;
+    if (trace->state && time_ns >= trace->since_ns) {
+        tally(tracker, thread, trace->state, 0, 1, time_ns - trace->since_ns);
+        list(tracker, thread, ROWS_STATES,
+             (struct row){trace->since_ns, 0, {time_ns - trace->since_ns, trace->state, trace->cpu}}, false);
+    }
+    trace->state = state;
+    trace->since_ns = time_ns;
+    trace->cpu = cpu;
+}
+
+void trace_take(struct tracker *tracker, const struct event *event) {
+    if (event->type == EVENT_TALLY) {
+        struct thread *whose = table_find(&tracker->threads, event->tid, 0);
+        tally(tracker, whose, event->tally.code, 0, event->tally.count, event->tally.time_ns)->longest_ns = 0;
+        return;
+    }
+    /* A wake-up is recorded in the waker's context, and names the woken thread. */
+    pid_t tid =
+        event->type == EVENT_WAKE ? (pid_t)table_get(&tracker->by_kernel_tid, event->traced.kernel_tid, 0) : event->tid;
+    struct thread *thread = table_find(&tracker->threads, tid, 0);
+    if (event->type == EVENT_WAKE) {
+        if (thread && thread->trace.state == TALLY_BLOCKED)
+            change_state(tracker, thread, TALLY_RUNNABLE, -1, event->time_ns);
+        return;
+    }
+    if (!thread) {
+        if (event->type != EVENT_SWITCH && !tree_thread(tracker, event)) tally(tracker, NULL, TALLY_LOST, 0, 1, 0);
+        return;
+    }
+    if (event->type == EVENT_SWITCH) {
+        enum tally_code state = !event->switched.out        ? TALLY_RUNNING
+                                : event->switched.preempted ? TALLY_PREEMPTED
+                                                            : TALLY_BLOCKED;
+        return change_state(tracker, thread, state, state == TALLY_RUNNING ? event->switched.cpu : -1, event->time_ns);
+    }
+    if (is_duplicate(thread, event->traced.slot, event->traced.source)) return;
+    if (!thread->trace.state && event->traced.source) /* it has not left its CPU since the recording began */
+        change_state(tracker, thread, TALLY_RUNNING, event->traced.slot / MAX_SOURCES, event->time_ns);
+    if (event->type == EVENT_ENTER) return take_enter(tracker, thread, event);
+    if (event->type == EVENT_LEAVE) return take_leave(tracker, thread, event);
+    tally(tracker, thread, event->traced.number ? TALLY_MAJOR_FAULT : TALLY_MINOR_FAULT, 0, 1, 0);
+    list(tracker, thread, ROWS_FAULTS, (struct row){event->time_ns, 0, {event->traced.number}}, false);
+}
+
+void trace_leave(struct tracker *tracker, struct thread *thread, uint64_t time_ns) {
+    if (!tracker->sampler->tracing) return;
+    if (thread->trace.call.start_ns) end_call(tracker, thread, time_ns, NULL);
+    change_state(tracker, thread, 0, -1, time_ns);
+    if (thread->serial) trace_report(tracker, time_ns); /* while its number still means something */
+    table_remove(&tracker->by_kernel_tid, thread->trace.kernel_tid, 0);
+}
