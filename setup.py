@@ -1,16 +1,18 @@
-"""Builds pyprof's C. None of it uses Python's headers, so one wheel serves every interpreter."""
+"""Builds pyprof's C. Only the span API uses Python's headers, and it keeps to the stable ABI."""
 
 import os
 import platform
+import sysconfig
 from glob import glob
 
 from setuptools import Extension, setup
-from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import PlatformError
 
 NATIVE = "src/pyprof/native"
 FLAGS = ["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-Wall", "-Wextra"]
 FILE_NAMES = {"libsampler": "libsampler.so", "gate": "pyprof-gate"}
+STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def sources(*folders: str) -> list[str]:
@@ -19,11 +21,25 @@ def sources(*folders: str) -> list[str]:
     return sorted(path for folder in folders for end in patterns for path in glob(f"{NATIVE}/{folder}/{end}"))
 
 
+def python_flags() -> list[str]:
+    """Asked for only when compiling, so that making a source archive needs no headers."""
+    folders = [sysconfig.get_path("include"), sysconfig.get_path("platinclude")]
+    if not os.path.exists(os.path.join(folders[0], "Python.h")):
+        python = f"python{sysconfig.get_python_version()}"
+        raise PlatformError(
+            f"pyprof needs Python's headers, and {folders[0]} has no Python.h. Install {python}-dev "
+            "(Debian, Ubuntu) or python3-devel (Fedora, RHEL, SUSE), and try again."
+        )
+    return [f"-I{folder}" for folder in folders] + ["-DPy_LIMITED_API=0x030B0000"] * STABLE_ABI
+
+
 class BuildNative(build_ext):
     """Links a plain shared library or an executable where setuptools would link a Python module."""
 
     def get_ext_filename(self, fullname: str) -> str:
         *package, name = fullname.split(".")
+        if name not in FILE_NAMES:
+            return super().get_ext_filename(fullname)
         return os.path.join(*package, FILE_NAMES[name])
 
     def build_extension(self, ext: Extension) -> None:
@@ -31,12 +47,9 @@ class BuildNative(build_ext):
         os.makedirs(os.path.dirname(output), exist_ok=True)
         compiler = os.environ.get("CC", "gcc").split()
         flags = [*FLAGS, *ext.extra_compile_args, *os.environ.get("CFLAGS", "").split()]
+        if ext.name == "pyprof._spans":
+            flags += python_flags()
         self.spawn([*compiler, *flags, f"-I{NATIVE}", *ext.sources, "-o", output])
-
-
-class AnyPythonWheel(bdist_wheel):
-    def get_tag(self) -> tuple[str, str, str]:
-        return "py3", "none", super().get_tag()[2]
 
 
 setup(
@@ -47,6 +60,13 @@ setup(
             extra_compile_args=["-shared", "-fPIC", "-pthread", "-Wl,-z,defs"],
         ),
         Extension("pyprof.native.gate", sources("gate")),
+        Extension(
+            "pyprof._spans",
+            sources("spans"),
+            extra_compile_args=["-shared", "-fPIC", "-pthread", "-fno-plt", "-Isrc/pyprof/include"],
+            py_limited_api=STABLE_ABI,
+        ),
     ],
-    cmdclass={"build_ext": BuildNative, "bdist_wheel": AnyPythonWheel},
+    cmdclass={"build_ext": BuildNative},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
 )

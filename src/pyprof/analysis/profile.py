@@ -2,7 +2,7 @@
 
 import importlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 
 from pyprof.analysis.call_tree import CallTree, Code
@@ -11,7 +11,6 @@ from pyprof.analysis.selection import Selection, selected_processes, selected_th
 from pyprof.analysis.units import Unit
 from pyprof.bundle.model import Process, Thread
 from pyprof.bundle.reader import Bundle
-from pyprof.bundle.scope import Scope
 from pyprof.errors import PyprofError, UsageError
 from pyprof.text import printable
 
@@ -50,7 +49,10 @@ class Profiles:
         weigh = self._metric(selection.metric).weigh
         processes = {process.id: process for process in self._bundle.processes}
         for thread in selected_threads(self._bundle, selection):
-            process, scope = processes[thread.process], Scope(frozenset({thread.id}), selection.scope.period)
+            process, scope = (
+                processes[thread.process],
+                replace(selection.scope, threads=frozenset({thread.id})),
+            )
             if stacks := weigh(self._bundle, process, scope):
                 yield process, thread, self._laid_over_tree([stacks], selection)
 

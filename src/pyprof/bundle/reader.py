@@ -28,6 +28,7 @@ from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.sample_times import TimedSamples
 from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
 from pyprof.bundle.snapshot import DamageError, open_snapshot
+from pyprof.bundle.span_tables import SpanTables
 from pyprof.bundle.trace_tables import TraceTables
 from pyprof.errors import PyprofError
 from pyprof.text import printable
@@ -138,6 +139,10 @@ class Bundle:
     def trace(self) -> TraceTables:
         return TraceTables(self._file, lambda: _reading(self.path), self._require_stacks)
 
+    @cached_property
+    def spans(self) -> SpanTables:
+        return SpanTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
     def _require_stacks(self, stacks: Iterable[int]) -> None:
         if missing := {stack for stack in stacks if stack not in self.stacks.nodes} - {NO_STACK}:
             raise DamageError(f"stack {min(missing)} is missing")
@@ -166,6 +171,8 @@ class Bundle:
         """By stack, the number of a process's samples that are in a scope."""
         if scope == EVERYTHING:
             return self.sample_counts[process.id]
+        if scope.span is not None:
+            return self.spans.samples_in(self._threads_in(process, scope), scope.span, scope.period)
         if scope.period not in self._thread_counts:
             with _reading(self.path):
                 counts = self._file.thread_counts(scope.period)
@@ -178,6 +185,8 @@ class Bundle:
 
     def waited_ns_in(self, process: Process, scope: Scope) -> list[Mapping[int, int]]:
         """For each of a process's threads in a scope, by stack, the time in which it did not run."""
+        if scope.span is not None:
+            return self.spans.waited_ns_in(self._threads_in(process, scope), scope.span, scope.period)
         if scope.period not in self._waited_ns:
             with _reading(self.path):
                 waited_ns = self._file.waited_ns(scope.period)

@@ -196,6 +196,11 @@ class RecorderFile:
         images, rows = self._images(), self.select("machine_code", "image, address, code, compiland")
         return tuple(MachineCode(_follow(images, image, "image"), *rest) for image, *rest in rows)
 
+    def rows(self, table: str, columns: str, clauses: str = "") -> sqlite3.Cursor:
+        """For an instrument's own tables, which have a column `process`."""
+        self.check_processes(table)
+        return self.select(table, columns, clauses)
+
     def _files(self) -> dict[int, str]:
         return dict(self.select("files", "id, path"))
 

@@ -148,6 +148,29 @@ CREATE TABLE machine_code (
     PRIMARY KEY (image, address)
 );
 
+-- What a program marked with pyprof's span API.
+CREATE TABLE spans (
+    process   INTEGER NOT NULL,
+    tid       INTEGER NOT NULL,        -- of the thread on which it began
+    kind      TEXT    NOT NULL,        -- span, async, instant or counter
+    name      TEXT    NOT NULL,
+    category  TEXT,                    -- NULL: default
+    start_ns  INTEGER NOT NULL,
+    end_ns    INTEGER NOT NULL,
+    own_ns    INTEGER,                 -- for the kind span: without the spans inside it; NULL: not known
+    open      INTEGER NOT NULL,        -- it had not ended by end_ns
+    cut       INTEGER NOT NULL,        -- it began before start_ns, which is the start of the recording
+    value     REAL,                    -- of a counter; NULL: not a finite number
+    args      TEXT                     -- a JSON object
+);
+
+CREATE TABLE span_gaps (
+    process   INTEGER NOT NULL,
+    start_ns  INTEGER NOT NULL,
+    end_ns    INTEGER NOT NULL,
+    events    INTEGER NOT NULL         -- how many rows of spans are missing from that time
+);
+
 -- Counters count from the start of the recording. NULL: not readable, or not read at this poll.
 CREATE TABLE activity (
     time_ns               INTEGER NOT NULL,  -- the same for all processes of one poll

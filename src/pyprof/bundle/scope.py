@@ -21,6 +21,8 @@ class Scope:
     period: Period = ALWAYS
     event: str | None = None
     """Which of several sampled events. None: the first."""
+    span: str | None = None
+    """Only the time inside the spans of this name."""
 
     def has_thread(self, thread: int) -> bool:
         return self.threads is None or thread in self.threads

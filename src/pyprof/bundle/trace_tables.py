@@ -12,6 +12,7 @@ from pyprof.bundle.model import Process, Tallied
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import Period, Scope
 from pyprof.bundle.snapshot import DamageError
+from pyprof.errors import UsageError
 
 SLOW_CALL_NS = 1_000_000
 _SLOWEST_KEPT = 20
@@ -82,8 +83,7 @@ class TraceTables:
         columns = "process, kind, call, sum(count), sum(errors), sum(total_ns), max(longest_ns)"
         found = defaultdict(list)
         with self._reading():
-            self._file.check_processes("trace_totals")
-            for process, kind, *rest in self._file.select("trace_totals", columns, "GROUP BY 1, 2, 3"):
+            for process, kind, *rest in self._file.rows("trace_totals", columns, "GROUP BY 1, 2, 3"):
                 found[process].append(Total(Tallied(kind), *rest))
         return found
 
@@ -126,8 +126,7 @@ class TraceTables:
         found: dict[int, dict[str, Count]] = defaultdict(dict)
         columns = "process, event, sum(count), sum(enabled_ns), sum(running_ns)"
         with self._reading():
-            self._file.check_processes("counters")
-            for process, event, *amounts in self._file.select("counters", columns, "GROUP BY 1, 2"):
+            for process, event, *amounts in self._file.rows("counters", columns, "GROUP BY 1, 2"):
                 found[process][event] = Count(*amounts)
         return found
 
@@ -138,8 +137,7 @@ class TraceTables:
         )
         clauses = f"WHERE {_within('time_ns', period)} GROUP BY 3, 1, 2 ORDER BY 3"
         with self._reading():
-            self._file.check_processes("counters")
-            for process, event, time_ns, *amounts in self._file.select("counters", columns, clauses):
+            for process, event, time_ns, *amounts in self._file.rows("counters", columns, clauses):
                 yield process, event, time_ns, Count(*amounts)
 
     def event_weights(self, process: Process, scope: Scope, event: str) -> Mapping[int, int]:
@@ -176,6 +174,8 @@ def _within(column: str, period: Period) -> str:
 
 
 def _in_scope(rows: _Weights, scope: Scope) -> Counter[int]:
+    if scope.span is not None:
+        raise UsageError("--span limits only the cpu and wall metrics. Use --from and --to for this one.")
     weights: Counter[int] = Counter()
     for thread, stack, count in rows:
         if scope.has_thread(thread):

@@ -21,7 +21,16 @@ _WITH_STACKS = ("samples", "waits", "event_samples", "syscalls", "trace_totals")
 _STACKS = f"{_used('stack', *_WITH_STACKS, 'task_waits')} UNION {_used('holder_stack', 'waits')}"
 _THREADS = f"{_used('thread', *_WITH_STACKS, 'scheduling', 'faults')} UNION {_used('holder_thread', 'waits')}"
 _PROCESSES = _used(
-    "process", "threads", "activity", "dropped", "task_waits", "task_passes", "counters", "trace_totals"
+    "process",
+    "threads",
+    "activity",
+    "dropped",
+    "task_waits",
+    "task_passes",
+    "counters",
+    "trace_totals",
+    "spans",
+    "span_gaps",
 )
 
 _CUT = (
@@ -43,6 +52,11 @@ _CUT = (
         for table in _STRETCHES
     ),
     "DELETE FROM task_passes WHERE time_ns < :start",
+    "DELETE FROM spans WHERE end_ns < :start OR start_ns > :end",
+    "UPDATE spans SET start_ns = :start, cut = 1, own_ns = NULL WHERE start_ns < :start",
+    "UPDATE spans SET end_ns = :end, open = 1, own_ns = NULL WHERE end_ns > :end",
+    "DELETE FROM span_gaps WHERE end_ns < :start OR start_ns > :end",
+    "UPDATE span_gaps SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end)",
 )
 
 # Odd ids are the writer's own, and it has forgotten them all.

@@ -27,6 +27,7 @@ from pyprof.bundle.model import (
     Thread,
     Wait,
 )
+from pyprof.bundle.span_rows import SpanWriter
 from pyprof.text import storable
 
 _REMEMBERED = 50_000
@@ -64,6 +65,7 @@ class Writer:
             [(platform.node(), platform.machine(), self.origin_ns, wall_origin_ns, 0, 0, interval_ns, 0)],
         )
         self._db.commit()
+        self.spans = SpanWriter(self._db)
         self._odd_ids = itertools.count(1, 2)
         self._windowed = windowed
         self._uncounted: Counter[tuple[int, int]] = Counter()

@@ -11,9 +11,9 @@ from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
 from pyprof.errors import PyprofError, UsageError
 from pyprof.formats.units import duration
-from pyprof.text import printable
+from pyprof.text import printable, storable
 
-_NARROWING = ("processes", "threads", "from_ns", "to_ns")
+_NARROWING = ("processes", "threads", "span", "from_ns", "to_ns")
 _MOST_LISTED = 40
 
 
@@ -47,6 +47,7 @@ class Filters:
             self._period(bundle),
             self._values.get("event"),
         )
+        scope = dataclasses.replace(scope, span=self._span(bundle))
         chosen = {key: self._values[key] for key in keys}
         return dataclasses.replace(Selection(**chosen), processes=processes, scope=scope)
 
@@ -78,6 +79,21 @@ class Filters:
             self._note(("thread", text), None if found else _no_thread(text, bundle, existing))
             chosen += found
         return chosen
+
+    def _span(self, bundle: Bundle) -> str | None:
+        if "span" not in self._values:
+            return None
+        wanted = storable(self._values["span"])
+        processes = bundle.spans.named.values() if bundle.ran("spans") else ()
+        names = sorted({name for named in processes for name, _ in named})
+        listed = "".join(f"\n  {printable(name)}" for name in names[:_MOST_LISTED])
+        more = f"\n  and {len(names) - _MOST_LISTED} more" * (len(names) > _MOST_LISTED)
+        remedy = (
+            f"These exist:{listed}{more}" if names else "Mark some with pyprof.scope, and record with -spans."
+        )
+        complaint = f"there is no span named {printable(wanted)} in {shell_line([bundle.path])}. {remedy}"
+        self._note(("span", wanted), None if wanted in names else complaint)
+        return wanted
 
     def _period(self, bundle: Bundle) -> Period:
         period, recording = ALWAYS, bundle.recording

@@ -103,6 +103,11 @@ MODES = (
         "-listpmcs",
         chosen_by=(Flag("-listpmcs", "events", "List the events that -pmc takes on this machine"),),
     ),
+    Command(
+        "include",
+        "--include-dir",
+        chosen_by=(Flag("--include-dir", "include", "Print the directory of pyprof.h, for spans in C"),),
+    ),
     Command("version", "-v | --version", chosen_by=(Flag("-v --version", "version", "Show the version"),)),
 )
 
@@ -115,6 +120,7 @@ _IMAGE = Value("PATH", values.word, Offer.FILES)
 _FILTERS = (
     Flag("--process", "processes", "Only this process, by ID or pid; may repeat", _ID, repeats=True),
     Flag("--thread", "threads", "Only this thread, by tid or name; may repeat", _THREAD, repeats=True),
+    Flag("--span", "span", "Only the time inside the spans of this name", Value("NAME", values.word)),
     Flag("--from", "from_ns", "Only from TIME after the recording's start, in seconds", _TIME),
     Flag("--to", "to_ns", "Only until TIME after the recording's start, in seconds", _TIME),
     Flag("--interpreter-frames", "interpreter_frames", "Keep the interpreter's own C frames"),

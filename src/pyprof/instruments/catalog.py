@@ -47,6 +47,13 @@ INSTRUMENTS = (
         in_bare_launch=False,
     ),
     Entry(
+        "spans",
+        "The phases that a program marks with pyprof.scope or PYPROF_SCOPE",
+        "spans.instrument:Spans",
+        in_bare_launch=True,
+        timed=False,
+    ),
+    Entry(
         "timeprofiler",
         "Sampled Python and native stacks: where the time goes",
         "timeprofiler.instrument:TimeProfiler",

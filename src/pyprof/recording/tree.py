@@ -85,6 +85,11 @@ class ProcessTree:
                 peak_rss_bytes=ending.peak_rss_bytes or row.peak_rss_bytes,
             )
 
+    def add_unseen(self, pid: int, start_ns: int, end_ns: int) -> Member:
+        """A process that came and went between two looks, and is known only by what it left."""
+        row = Process(next(self._ids), pid, None, "[unseen]", (), start_ns, end_ns)
+        return Member(self._writer, row, None, was_running=False)
+
     def _add(self, pid: int, parent: Member | None, name: str, command: tuple[str, ...], ns: int) -> Member:
         row = Process(next(self._ids), pid, parent.row.id if parent else None, name, command, ns)
         view = ProcessView.of(pid) or (parent.view if parent else None)

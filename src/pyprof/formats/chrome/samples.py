@@ -19,6 +19,10 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
     count = bundle.count_timed_samples(threads, scope.period)
     stride = max(math.ceil(count / MOST_SAMPLES), 1)
     samples = bundle.timed_samples(threads, scope.period, stride)
+    if scope.span is not None:
+        for thread, rows in samples.items():
+            inside = bundle.spans.around(threads[thread], scope.span)
+            rows[:] = [row for row in rows if inside.holds(row[0], row[0] + 1)]
     earliest_ns = max(recording.start_ns, scope.period.start_ns)
     while True:
         width_ns = recording.interval_ns * stride

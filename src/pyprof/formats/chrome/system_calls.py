@@ -16,7 +16,9 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
             "with --from, --to, --process or --thread."
         )
     for call in sorted(calls[:MOST_SLICES], key=lambda call: call.start_ns):
+        thread, end_ns, span = threads[call.thread], call.start_ns + call.duration_ns, selection.scope.span
+        if span is not None and not any(bundle.spans.around(thread, span).parts_of(call.start_ns, end_ns)):
+            continue
         known = {"result": call.result, "error": call.error, "file": call.file}
         details = {key: value for key, value in known.items() if value is not None}
-        end_ns = call.start_ns + call.duration_ns
-        timeline.slice(threads[call.thread], "system calls", call.name, call.start_ns, end_ns, **details)
+        timeline.slice(thread, "system calls", call.name, call.start_ns, end_ns, **details)

@@ -1,7 +1,7 @@
 """What tracks add their events to. It takes times on the bundle's clock, and names processes and threads."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 from pyprof.analysis.profile import Profiles
@@ -51,6 +51,12 @@ class Timeline:
             f'{{"ph":"X","cat":"{lane}","name":{quoted(name)},"pid":{pid},'
             f'"tid":{tid},"ts":{start_us},"dur":{end_us - start_us},"args":{{{fields}}}}}'
         )
+
+    def add_whole(self, thread: Thread, lane: str, events: Sequence[Mapping[str, object]]) -> None:
+        """Events that have all their fields, the system's tid among them: so this lane must come first."""
+        self._lane_numbers.setdefault(lane, 0)
+        self._lanes[self._processes[thread.process].pid, thread.tid] = thread.name
+        self._events += map(json.dumps, events)
 
     def counter(self, process: int, name: str, time_ns: int, values: Mapping[str, float]) -> None:
         """The values hold from this time until the next that is given for the name."""

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from pyprof.analysis.selection import Selection, selected_threads
-from pyprof.bundle.model import Frame, Function, Kind, Reason
+from pyprof.bundle.model import Frame, Function, Kind, Reason, Thread
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.chrome.chart import chart, draw
 from pyprof.formats.chrome.timeline import Timeline
@@ -15,7 +15,7 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
     shown, threads = timeline.shown, {thread.id: thread for thread in selected_threads(bundle, selection)}
     labels = {reason: len(shown.frames) + index for index, reason in enumerate(Reason)}
     shown.frames += [Frame(Function(Kind.MARKER, f"[waiting: {reason}]")) for reason in Reason]
-    spans, room = defaultdict(list), MOST_SLICES
+    spans, room = defaultdict[Thread, list[tuple[int, int, int]]](list), MOST_SLICES
     depths: dict[int, int] = {}
     for kept, wait in enumerate(bundle.longest_waits(threads, selection.scope.period, MOST_SLICES + 1)):
         node = shown.tree.child(shown.node_of(wait.stack), labels[wait.reason])
@@ -27,6 +27,9 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
                 "--process or --thread."
             )
             break
-        spans[threads[wait.thread]].append((wait.start_ns, wait.end_ns, node))
+        thread, parts = threads[wait.thread], [(wait.start_ns, wait.end_ns)]
+        if selection.scope.span is not None:
+            parts = list(bundle.spans.around(thread, selection.scope.span).parts_of(*parts[0]))
+        spans[thread] += [(*part, node) for part in parts]
     charts = {thread: chart(shown.tree, sorted(rows), MOST_SLICES)[0] for thread, rows in spans.items()}
     draw(timeline, "waiting", charts)

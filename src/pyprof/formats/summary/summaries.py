@@ -13,6 +13,7 @@ from pyprof.formats.summary.counters import Counters
 from pyprof.formats.summary.eventprofiler import EventProfiler
 from pyprof.formats.summary.header import header
 from pyprof.formats.summary.processes import process_table
+from pyprof.formats.summary.spans import Spans
 from pyprof.formats.summary.systemtrace import SystemTrace
 from pyprof.formats.summary.thread_states import ThreadStates
 from pyprof.formats.summary.timeprofiler import TimeProfiler
@@ -36,6 +37,7 @@ _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "systemtrace": SystemTrace,
     "eventprofiler": EventProfiler,
     "counters": Counters,
+    "spans": Spans,
     "activitymonitor": ActivityMonitor,
 }
 
@@ -59,7 +61,7 @@ class Summaries:
         blocks += [section.lines(process) for section in self._sections]
         if process.id == _TARGET and len(bundle.processes) > 1:
             blocks.append(process_table(bundle))
-        return "\n".join(map(_text, blocks))
+        return "\n".join(map(_text, filter(None, blocks)))
 
     def headline(self) -> str:
         """The few lines to print when a recording ends, over all its processes."""

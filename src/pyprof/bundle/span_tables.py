@@ -1,0 +1,227 @@
+"""Reads the tables spans and span_gaps, and finds the samples and waits that lie inside spans."""
+
+from array import array
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import get_args
+
+from pyprof.bundle.model import Thread
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.scope import ALWAYS, Period
+from pyprof.bundle.snapshot import DamageError
+from pyprof.spans import Event, Gap, Kind
+from pyprof.spans.records import DEFAULT_CATEGORY, parsed_args
+
+ALL_THREADS = 0
+"""In place of a tid: an asynchronous span belongs to no one thread."""
+
+_KINDS = get_args(Kind)
+
+
+class Stretches:
+    """Times that do not overlap, in order."""
+
+    def __init__(self, pairs: Iterable[tuple[int, int]]) -> None:
+        self.starts_ns, self.ends_ns = starts, ends = array("q"), array("q")
+        for start_ns, end_ns in sorted(pairs):
+            if ends and start_ns <= ends[-1]:
+                ends[-1] = max(ends[-1], end_ns)
+            else:
+                starts.append(start_ns)
+                ends.append(end_ns)
+
+    def holds(self, start_ns: int, end_ns: int) -> bool:
+        index = bisect_right(self.starts_ns, start_ns) - 1
+        return index >= 0 and end_ns <= self.ends_ns[index]
+
+    def parts_of(self, start_ns: int, end_ns: int) -> Iterator[tuple[int, int]]:
+        for index in range(bisect_right(self.ends_ns, start_ns), bisect_left(self.starts_ns, end_ns)):
+            yield max(self.starts_ns[index], start_ns), min(self.ends_ns[index], end_ns)
+
+
+@dataclass
+class Named:
+    """All of one process's spans that have one name and kind."""
+
+    name: str
+    kind: Kind
+    times_ns: dict[int, "array[int]"] = field(default_factory=lambda: defaultdict(lambda: array("q")))
+    """By tid, each span's start and then its end."""
+    whole_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    """The length of each that has both its ends in the recording."""
+    count: int = 0
+    open: int = 0
+    total_ns: int = 0
+    own_ns: int = 0
+    own_unknown: int = 0
+
+    def pairs(self, tid: int) -> Iterator[tuple[int, int]]:
+        times_ns = self.times_ns.get(tid, ())
+        return zip(times_ns[::2], times_ns[1::2], strict=True)
+
+    def on_thread(self, tid: int) -> Stretches:
+        return Stretches(self.pairs(tid))
+
+
+@dataclass(frozen=True)
+class Points:
+    """All of one process's instants, or values of a counter, that have one name."""
+
+    name: str
+    kind: Kind
+    count: int
+    least: float | None
+    most: float | None
+
+
+class SpanTables:
+    def __init__(
+        self,
+        file: RecorderFile,
+        reading: Callable[[], AbstractContextManager[None]],
+        require_stacks: Callable[[Iterable[int]], None],
+    ) -> None:
+        self._file, self._reading, self._require_stacks = file, reading, require_stacks
+        self._stretches: dict[tuple[int, int, str], Stretches] = {}
+        self._samples: dict[int, dict[int, tuple[array[int], array[int]]]] = {}
+
+    @cached_property
+    def named(self) -> Mapping[int, Mapping[tuple[str, str], Named]]:
+        """By process, and then by name and kind. Only processes that have spans are in it."""
+        found: dict[int, dict[tuple[str, str], Named]] = defaultdict(dict)
+        columns = "process, name, kind, tid, start_ns, max(end_ns, start_ns), own_ns, open, cut"
+        with self._reading():
+            rows = self._file.rows("spans", columns, "WHERE kind IN ('span', 'async')")
+            for process, name, kind, tid, start_ns, end_ns, own_ns, is_open, cut in rows:
+                named = found[process].get((name, kind)) or Named(name, kind)
+                if not named.count:
+                    found[process][name, kind] = named
+                named.times_ns[tid if kind == "span" else ALL_THREADS].extend((start_ns, end_ns))
+                named.count += 1
+                named.total_ns += end_ns - start_ns
+                if own_ns is None:
+                    named.own_unknown += 1
+                else:
+                    named.own_ns += own_ns
+                if is_open:
+                    named.open += 1
+                elif not cut:
+                    named.whole_ns.append(end_ns - start_ns)
+        return dict(found)
+
+    @cached_property
+    def points(self) -> Mapping[int, Sequence[Points]]:
+        found = defaultdict(list)
+        clauses = "WHERE kind IN ('instant', 'counter') GROUP BY 1, 2, 3 ORDER BY 4 DESC, 2"
+        with self._reading():
+            for process, *row in self._file.rows(
+                "spans", "process, name, kind, count(*), min(value), max(value)", clauses
+            ):
+                found[process].append(Points(*row))
+        return dict(found)
+
+    @cached_property
+    def gaps(self) -> Mapping[int, Sequence[Gap]]:
+        found = defaultdict(list)
+        with self._reading():
+            for process, *row in self._file.rows("span_gaps", "process, start_ns, end_ns, events"):
+                found[process].append(Gap(*row))
+        return dict(found)
+
+    def events(self, processes: Collection[int], period: Period) -> Iterator[tuple[int, Event]]:
+        """Those that touch a period, with their process, the longest first."""
+        columns = "process, kind, name, category, tid, start_ns, end_ns, own_ns, open, value, args"
+        clauses = (
+            f"WHERE process IN ({','.join(map(str, processes))}) AND end_ns >= {period.start_ns:d} "
+            f"AND start_ns < {period.end_ns:d} ORDER BY end_ns - start_ns DESC"
+        )
+        with self._reading():
+            for process, kind, name, category, *times, is_open, value, args in self._file.rows(
+                "spans", columns, clauses
+            ):
+                if kind not in _KINDS:
+                    raise DamageError("a span is of no known kind")
+                tid, start_ns, end_ns, own_ns = times
+                finite = value if value is not None and abs(value) != float("inf") else None
+                rest = own_ns, bool(is_open), finite, parsed_args(args)
+                yield process, Event(kind, name, category or DEFAULT_CATEGORY, tid, start_ns, end_ns, *rest)
+
+    def stretches(self, process: int, tid: int, name: str) -> Stretches:
+        """When a thread was inside a span of this name, or its process had an asynchronous one open."""
+        if (process, tid, name) not in self._stretches:
+            pairs: list[tuple[int, int]] = []
+            for kind, owner in (("span", tid), ("async", ALL_THREADS)):
+                if named := self.named.get(process, {}).get((name, kind)):
+                    pairs += named.pairs(owner)
+            self._stretches[process, tid, name] = Stretches(pairs)
+        return self._stretches[process, tid, name]
+
+    def around(self, thread: Thread, name: str) -> Stretches:
+        return self.stretches(thread.process, thread.tid, name)
+
+    def samples_in(self, threads: Iterable[int], name: str, period: Period) -> Counter[int]:
+        """By stack."""
+        samples: Counter[int] = Counter()
+        for thread in map(self._threads.__getitem__, threads):
+            samples.update(self.samples_inside(thread, self.around(thread, name), period))
+        return samples
+
+    def waited_ns_in(self, threads: Iterable[int], name: str, period: Period) -> list[Mapping[int, int]]:
+        """For each thread, by stack."""
+        chosen = map(self._threads.__getitem__, threads)
+        return [self._waited_ns_inside(thread, self.around(thread, name), period) for thread in chosen]
+
+    @cached_property
+    def _threads(self) -> Mapping[int, Thread]:
+        with self._reading():
+            return {thread.id: thread for thread in self._file.threads()}
+
+    def samples_inside(
+        self, thread: Thread, stretches: Stretches, period: Period = ALWAYS, stride: int = 1
+    ) -> Counter[int]:
+        """By stack. With a stride, about one sample in so many is looked at."""
+        counts: Counter[int] = Counter()
+        if stretches.starts_ns:
+            times_ns, stacks = self._timed_samples(stride).get(thread.id, ((), ()))
+            for start_ns, end_ns in stretches.parts_of(*period) if times_ns else ():
+                first = bisect_left(times_ns, start_ns)
+                if first < len(times_ns) and times_ns[first] < end_ns:
+                    counts.update(stacks[first : bisect_left(times_ns, end_ns, first)])
+        with self._reading():
+            self._require_stacks(counts)
+        return counts
+
+    def _waited_ns_inside(self, thread: Thread, stretches: Stretches, period: Period) -> Counter[int]:
+        """By stack."""
+        waited_ns: Counter[int] = Counter()
+        for start_ns, end_ns, stack in self._waits.get(thread.id, ()):
+            start_ns, end_ns = max(start_ns, period.start_ns), min(end_ns, period.end_ns)
+            if start_ns < end_ns:
+                waited_ns[stack] += sum(end - start for start, end in stretches.parts_of(start_ns, end_ns))
+        with self._reading():
+            self._require_stacks(waited_ns)
+        return +waited_ns
+
+    @cached_property
+    def _waits(self) -> Mapping[int, Sequence[tuple[int, int, int]]]:
+        waits = defaultdict(list)
+        with self._reading():
+            for thread, start, end, stack in self._file.select("waits", "thread, start_ns, end_ns, stack"):
+                waits[thread].append((start, end, stack))
+        return waits
+
+    def _timed_samples(self, stride: int) -> Mapping[int, tuple["array[int]", "array[int]"]]:
+        if stride not in self._samples:
+            samples = self._samples[stride] = defaultdict(lambda: (array("q"), array("q")))
+            # The multiplier scatters the choice, so that it does not keep step with the threads' turns.
+            clauses = f"WHERE rowid % 1000003 * 7919 % 1000003 % {stride:d} = 0 ORDER BY time_ns"
+            with self._reading():
+                for thread, time_ns, stack in self._file.select("samples", "thread, time_ns, stack", clauses):
+                    times_ns, stacks = samples[thread]
+                    times_ns.append(time_ns)
+                    stacks.append(stack)
+        return self._samples[stride]

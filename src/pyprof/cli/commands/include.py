@@ -1,0 +1,12 @@
+"""pyprof --include-dir"""
+
+from pathlib import Path
+
+import pyprof
+from pyprof.cli import output
+from pyprof.cli.parsing import Invocation
+
+
+def run(invocation: Invocation) -> int:
+    output.print_texts([str(Path(pyprof.__file__).absolute().with_name("include"))])
+    return 0

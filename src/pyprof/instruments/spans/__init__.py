@@ -1,0 +1,1 @@
+"""-spans: reads the memory in which the span API of each process keeps its spans."""

@@ -1,0 +1,33 @@
+/* What the files of the extension pyprof._spans share. _spans.pyi gives the Python side of each function. */
+#pragma once
+
+#include <Python.h>
+
+#include "pyprof.h"
+
+/* A call's arguments. It holds the objects that the label points into; `args` is encoded only if it is needed. */
+typedef struct {
+    pyprof_label_ label;
+    PyObject *name, *category, *args;
+    uint64_t id;
+} Mark;
+
+enum { TAKES_CATEGORY = 1, TAKES_ARGS = 2, TAKES_ID = 4, TAKES_VALUE = 8 };
+
+/* Returns 0, or -1 with an exception set. Release the mark either way. */
+int mark_parse(Mark *mark, const char *function, int takes, PyObject *const *values, Py_ssize_t count,
+               PyObject *keywords);
+void mark_release(Mark *mark);
+/* Points the label at the arguments as JSON. Returns the object that holds them, or NULL with an exception set. */
+PyObject *encode_args(PyObject *args, pyprof_label_ *label);
+
+/* Calls a function of pyprof.spans.helpers, which is imported only when it is first needed. */
+PyObject *call_helper(const char *name, PyObject *first, PyObject *second);
+
+int scope_prepare(void);
+PyObject *scope_new(PyObject *module, PyObject *const *values, Py_ssize_t count, PyObject *keywords);
+
+int reader_prepare(PyObject *module);
+PyObject *read_own(PyObject *module, PyObject *unused);
+
+#define AS_METHOD(function) ((PyCFunction)(void (*)(void))(function))
