@@ -58,7 +58,7 @@ class Writer:
         self.interval_ns = interval_ns
         wall_origin_ns = time.time_ns() - self.now_ns()
         self._db = _create(bundle)
-        self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 200;")
+        self._db.executescript("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL;")
         self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
         self.add(
             "recording",

@@ -1,7 +1,6 @@
 """Gives the native sampler's locations their names."""
 
 import os
-import re
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
@@ -16,7 +15,6 @@ from pyprof.symbols.perf_map import PerfMap
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.system_calls import call_name
 
-_INTERPRETER = re.compile(r"(lib)?python[\d.]*[a-z]*(-\w+)?(\.so[\d.]*)?")
 _NO_DESCRIPTOR = 2**64 - 1
 _GENERATED = "[generated code]"
 
@@ -74,11 +72,11 @@ class Locations:
         self._namer.close()
 
     def _take_image(self, report: Report, member: Member | None) -> None:
-        number, descriptor, holds_python, _ = report.numbers
+        number, descriptor, holds_python, is_interpreter = report.numbers
         path = os.fsdecode(report.first_text).removesuffix(" (deleted)")
         role = Role.PLAIN
         if holds_python:
-            role = Role.INTERPRETER if _INTERPRETER.fullmatch(os.path.basename(path)) else Role.EMBEDDER
+            role = Role.INTERPRETER if is_interpreter else Role.EMBEDDER
         if role is Role.INTERPRETER:
             self._interpreters.add(number)
         self._namer.add_image(

@@ -4,7 +4,7 @@ import os
 import resource
 from collections import OrderedDict
 
-from pyprof.bundle.model import Frame, Function, Image, Kind
+from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
 from pyprof.symbols.details import Details
 from pyprof.symbols.hot_code import HotCode
@@ -53,7 +53,8 @@ class Namer:
             name = files.name_at(address, function_start)
             if files.memory_bytes > memory_bytes:
                 self._trim_tables()
-            self._details.want(files, location, address, name)
+            if files.image.role is not Role.INTERPRETER:  # Those are known only by function.
+                self._details.want(files, location, address, name)
             function = Function(
                 Kind.NATIVE, name or f"{os.path.basename(files.path)}+{start:#x}", image=files.image
             )

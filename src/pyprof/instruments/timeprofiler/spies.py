@@ -1,14 +1,18 @@
 """Runs py-spy for the processes that need it, and writes its samples."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from pyprof.bundle.model import Drop, Frame, Notice, Reason, Wait
-from pyprof.instruments.pyspy.sampler import Batch, SpySampler
+from pyprof.instruments.pyspy.batch import Batch
 from pyprof.instruments.timeprofiler.coverage import Coverage
 from pyprof.native.reports import PythonKind
 from pyprof.recording.instrument import Bench
 from pyprof.recording.tree import Member
 from pyprof.symbols.sources import Sources
+
+if TYPE_CHECKING:
+    from pyprof.instruments.pyspy.sampler import SpySampler
 
 MAX_AT_ONCE = 64
 """Each py-spy is a process of its own."""
@@ -17,7 +21,7 @@ MAX_AT_ONCE = 64
 @dataclass
 class _Spy:
     member: Member
-    sampler: SpySampler
+    sampler: "SpySampler"
     threads: dict[tuple[int, str], int] = field(default_factory=dict)
 
 
@@ -81,6 +85,8 @@ class Spies:
                 member, f"py-spy samples at most {MAX_AT_ONCE} processes: attach to this one alone."
             )
         else:
+            from pyprof.instruments.pyspy.sampler import SpySampler  # Most recordings never need it.
+
             sampler = SpySampler(
                 member.row.pid,
                 writer.interval_ns,

@@ -76,7 +76,7 @@ enum report_type {
     REPORT_PYTHON,    /* numbers: enum python_kind, version, free-threaded */
     REPORT_THREAD,    /* numbers: thread, tid. text: name. Again when it is renamed */
     REPORT_THREAD_END, /* numbers: thread */
-    REPORT_IMAGE,     /* numbers: image, a descriptor to own or -1, holds CPython. text: path, build id */
+    REPORT_IMAGE,     /* numbers: image, a descriptor to own or -1, holds CPython, is only that. text: path, build id */
     REPORT_NATIVE,    /* numbers: location, image or 0, address, function start or 0 */
     REPORT_PYTHON_LINE, /* numbers: location, line or 0, first line, bytecode offset. text: name, file */
     REPORT_KERNEL,    /* numbers: location, address */

@@ -15,15 +15,17 @@ struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_
 
 void walker_free(struct python_walker *walker) {
     if (walker) python_walker_free(walker);
+    if (walker) free(walker->scratch.items);
     free(walker);
 }
 
-void capture_stack(pid_t tid, struct sample *sample, size_t size) {
+/* Most of what is asked for is never there, and so large a block would cost the target an mmap. */
+void capture_stack(struct python_walker *walker, pid_t tid, struct sample *sample, size_t size) {
     size_t have = sample->stack.count;
     if (size <= have) return;
-    uint8_t *bytes = must(realloc(sample->stack.items, size));
-    have += remote_read_some(tid, sample->registers.value[REGISTER_SP] + have, bytes + have, size - have);
-    sample->stack = (byte_vector){must(realloc(bytes, have + 1)), have, have};
+    RESERVE(&walker->scratch, size - have);
+    size_t more = remote_read_some(tid, sample->registers.value[REGISTER_SP] + have, walker->scratch.items, size - have);
+    APPEND(&sample->stack, walker->scratch.items, more);
 }
 
 static void keep_frames(const struct python_walker *walker, struct sample *sample) {

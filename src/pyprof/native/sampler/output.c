@@ -34,16 +34,19 @@ static bool is_new(struct output *output, uint64_t a, uint64_t b, int64_t *locat
 static void announce(struct output *output, pid_t pid, struct image *image) {
     image->announced = true;
     int file = image->elf.file < 0 ? -1 : fcntl(image->elf.file, F_DUPFD_CLOEXEC, 3);
-    output_report_text(output, (struct report){REPORT_IMAGE, pid, .numbers = {image->id, file, image->python.kind}},
+    output_report_text(output, (struct report){REPORT_IMAGE, pid, .numbers = {image->id, file, image->python.kind, image->is_interpreter}},
                        text_of(image->path), (struct text){image->elf.build_id, image->elf.build_id_size});
 }
 
 static int64_t native_location(struct output *output, pid_t pid, uint64_t space, const struct native_frame *frame) {
     int64_t id, image = frame->image ? frame->image->id : 0;
-    if (is_new(output, image ? (uint64_t)image : KEY_GENERATED + space, frame->address, &id)) {
+    /* The interpreter's frames are folded away, so a location for each instruction would only cost. */
+    bool by_function = image && frame->image->is_interpreter && frame->function_start;
+    uint64_t address = by_function ? frame->function_start : frame->address;
+    if (is_new(output, image ? (uint64_t)image : KEY_GENERATED + space, address, &id)) {
         if (image && !frame->image->announced) announce(output, pid, frame->image);
         output_report(
-            output, (struct report){REPORT_NATIVE, pid, .numbers = {id, image, frame->address, frame->function_start}});
+            output, (struct report){REPORT_NATIVE, pid, .numbers = {id, image, address, frame->function_start}});
     }
     return id;
 }

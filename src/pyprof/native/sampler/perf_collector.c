@@ -59,7 +59,7 @@ static void read_rest(struct collector *collector, struct event *event) {
         uint64_t written = ring_written(&collector->samples);
         sample->read_start_ns = now_ns();
         sample->stack.count = sample->sampled_size;
-        if (cut) capture_stack(event->tid, sample, subject.stack_bytes);
+        if (cut) capture_stack(collector->walker, event->tid, sample, subject.stack_bytes);
         (collector->pinned ? capture : capture_running)(collector->walker, &subject, event->tid, sample);
         if (!collector->pinned || written == ring_written(&collector->samples)) break;
     }

@@ -14,7 +14,7 @@
 #include "sampler/tracer.h"
 
 /* A running thread stops sooner than this one could sleep and wake. */
-#define SPIN_NS (60 * US)
+#define SPIN_NS (150 * US)
 #define NAP_NS (50 * US)
 #define FIRST_STACK_BYTES (32u << 10)
 /* One stack stands for the CPU time since the thread's last sample, but for no more than this. */
@@ -87,7 +87,7 @@ static struct sample *copy_thread(struct poller *poller, struct polled_thread *t
     struct subject subject = roster_get(&poller->sampler->roster, thread->process->pid);
     struct sample *sample = NEW(struct sample);
     *sample = (struct sample){now_ns(), .has_registers = true, .registers = registers, .reading = READ_STOPPED};
-    capture_stack(thread->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
+    capture_stack(poller->walker, thread->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
     if (subject.python.count) capture(poller->walker, &subject, thread->tid, sample);
     return sample;
 }

@@ -71,6 +71,6 @@ void capture(struct python_walker *walker, const struct subject *subject, pid_t 
 /* The same from a thread that runs on. It reads twice, and gives up if the reads disagree. */
 void capture_running(struct python_walker *walker, const struct subject *subject, pid_t tid, struct sample *sample);
 /* Copies more of the stack, up to `size` in all. */
-void capture_stack(pid_t tid, struct sample *sample, size_t size);
+void capture_stack(struct python_walker *walker, pid_t tid, struct sample *sample, size_t size);
 struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_walkers);
 void walker_free(struct python_walker *walker);

@@ -34,7 +34,7 @@ void tracee_sample(struct tracer *tracer, struct tracee *tracee, bool for_call) 
                               .has_registers = true, .reading = READ_STOPPED, .for_call = for_call};
     tracee->samples = 0;
     arch_from_ptrace(&sample->registers, &saved);
-    capture_stack(tracee->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
+    capture_stack(tracer->walker, tracee->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
     if (subject.python.count) capture(tracer->walker, &subject, tracee->tid, sample);
     if (for_call) sample->file = file_of_call(tracee->tid, tracee->number, tracee->arguments);
     post(tracer, tracee, (struct event){.type = EVENT_SAMPLE, .sample = sample});

@@ -83,7 +83,7 @@ bool capture_sleeper(struct tracker *tracker, struct thread *thread, struct bloc
     *sample = (struct sample){.has_registers = true, .reading = READ_STOPPED};
     if (!read_call(tracker, thread, call, &sample->registers)) return false;
     struct subject subject = roster_get(&tracker->sampler->roster, thread->process->pid);
-    capture_stack(thread->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
+    capture_stack(tracker->walker, thread->tid, sample, MAX(subject.stack_bytes, FIRST_STACK_BYTES));
     if (subject.python.count) capture(tracker->walker, &subject, thread->tid, sample);
     sample->collecting = false;
     return true;

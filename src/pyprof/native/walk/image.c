@@ -20,6 +20,8 @@ struct image *image_new(uint32_t id, const char *path, int file) {
     if (elf_open(&image->elf, file)) {
         python_identify(&image->elf, &image->python);
         if (image->python.kind && !image->python.version) image->python.version = version_in_name(path);
+        const char *name = basename(path);
+        image->is_interpreter = image->python.kind && (!strncmp(name, "python", 6) || !strncmp(name, "libpython", 9));
     } else {
         if (file >= 0) close(file);
         image->elf = (struct elf){.file = -1};

@@ -12,6 +12,7 @@ struct image {
     char *path;
     struct elf elf; /* elf.file is -1 when the file could not be read */
     struct python_build python;
+    bool is_interpreter; /* it is CPython and nothing else, as against a program that has it linked in */
     /* The unwinding thread's alone: */
     struct eh_index unwind_index;
     bool announced;

@@ -56,6 +56,7 @@ struct python_walker {
     uint64_t walks;
     uint64_t reusing_serial; /* the last process seen to put new code where old code was */
     struct memory memory;
+    byte_vector scratch; /* for its owner */
     VECTOR(struct raw_frame { struct known_code *known; uint64_t instruction, anchor; uint32_t copy; }) raw;
     VECTOR(struct known_code *) distinct;
     VECTOR(struct transfer) transfers;
