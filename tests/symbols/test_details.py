@@ -144,7 +144,7 @@ def test_what_outgrows_the_budget_waits_for_the_end(recorder, library, inlined_a
     assert recorder.frames(location) == INLINED
 
 
-def test_the_end_does_not_wait_for_an_interpreter(recorder, library, inlined_address):
+def test_an_interpreter_is_known_by_function_only(recorder, library, inlined_address):
     frames = finished(recorder, library, inlined_address(library), role=Role.INTERPRETER)
     assert frames == [("exported", None, None)]
 

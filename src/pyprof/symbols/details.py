@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from pyprof.bundle.model import Frame, Function, Kind, Notice, Role
+from pyprof.bundle.model import Frame, Function, Kind, Notice
 from pyprof.bundle.writer import Writer
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.index_worker import EXIT_CANNOT_WRITE, EXIT_OUT_OF_MEMORY
@@ -42,10 +42,6 @@ class _Backlog:
     addresses: "array[int]" = field(default_factory=lambda: array("Q"))
     names: list[str | None] = field(default_factory=list)
 
-    @property
-    def is_interpreter(self) -> bool:
-        return self.files.image.role is Role.INTERPRETER
-
     def drop_index(self) -> None:
         if self.index:
             self.index.close()
@@ -65,7 +61,7 @@ class Details:
         if files not in self._backlogs:
             self._backlogs[files] = _Backlog(files, files.dwarf_bytes <= BACKGROUND_DWARF_BYTES)
         backlog = self._backlogs[files]
-        if backlog.has_failed or (backlog.is_interpreter and not backlog.fits_background):
+        if backlog.has_failed:
             return
         if len(backlog.names) >= _MAX_WAITING:
             self._warn("debug-info-skipped", files, "had too many addresses waiting for it")
@@ -82,17 +78,14 @@ class Details:
         if not self._building():
             waiting = [backlog for backlog in self._unstarted() if backlog.fits_background]
             if waiting:
-                first = min(waiting, key=lambda backlog: (backlog.is_interpreter, -len(backlog.names)))
+                first = max(waiting, key=lambda backlog: len(backlog.names))
                 self._start(first, BACKGROUND_MEMORY_BYTES, in_background=True)
 
     def finish(self) -> None:
-        """Waits for every index but an interpreter's, whose frames are folded away by default."""
         deadline_s = time.monotonic() + FINISH_LIMIT_S
         self._collect(math.inf)
         for backlog in list(self._backlogs.values()):
-            if backlog.is_interpreter:
-                self.forget(backlog.files)
-            elif backlog.index and not backlog.is_ready and not backlog.index.hurry():
+            if backlog.index and not backlog.is_ready and not backlog.index.hurry():
                 backlog.drop_index()
         workers = min(_MAX_WORKERS, len(os.sched_getaffinity(0)))
         while (self._building() or self._unstarted()) and time.monotonic() < deadline_s:
