@@ -45,11 +45,24 @@ def test_the_stable_abi_build_works(version):
     assert output(version, PACKAGE.parent) == "True\n"
 
 
-def test_a_free_threaded_build_leaves_the_gil_off():
+def build_with(version, *defines):
     asking = "import sysconfig; print(sysconfig.get_path('include'), end='')"
-    include = subprocess.check_output([python("3.14t"), "-c", asking], text=True)
+    include = subprocess.check_output([python(version), "-c", asking], text=True)
     shutil.copytree(PACKAGE, "pyprof", ignore=shutil.ignore_patterns("*.so"))
     native = Path(__file__).parents[2] / "src/pyprof/native"
     flags = ["-shared", "-fPIC", "-Wall", "-Werror", f"-I{include}", f"-I{native}", "-Ipyprof/include"]
-    subprocess.run(["gcc", *flags, *native.glob("spans/*.c"), "-o", "pyprof/_spans.so"], check=True)
+    subprocess.run(["gcc", *flags, *defines, *native.glob("spans/*.c"), "-o", "pyprof/_spans.so"], check=True)
+
+
+def test_a_build_by_a_later_python_keeps_the_count_of_none():
+    build_with("3.12", "-DPy_LIMITED_API=0x030B0000")
+    source = """
+        for _ in range(20_000):
+            with pyprof.scope("scope"): pyprof.start("inner"); pyprof.stop()
+    """
+    subprocess.run([python("3.11"), "-B", script(source)[1]], env={"PYTHONPATH": "."}, check=True)
+
+
+def test_a_free_threaded_build_leaves_the_gil_off():
+    build_with("3.14t")
     assert output("3.14t", ".") == "False\n"

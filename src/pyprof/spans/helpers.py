@@ -37,10 +37,13 @@ def _plain(value: object) -> object:
 
 
 def _text(value: object) -> str:
-    try:
-        text = str(value)
-    except Exception:  # A span must not break the program that it describes.
-        text = object.__repr__(value)
+    if type(value) is str:  # Outside the `try`, which would also catch what a signal handler raises.
+        text = value
+    else:
+        try:
+            text = str(value)
+        except Exception:  # A span must not break the program that it describes.
+            text = object.__repr__(value)
     if len(text) > _LONGEST_VALUE:
         text = text[: _LONGEST_VALUE - 1] + "…"
     return text if text.isascii() else storable(text)

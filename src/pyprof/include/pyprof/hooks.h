@@ -71,6 +71,18 @@ static inline pyprof_link_ *pyprof_below_(pyprof_link_ *link) {
     return below_bytes ? (pyprof_link_ *)((uintptr_t)link - below_bytes) : NULL;
 }
 
+static inline pyprof_link_ *pyprof_innermost_(pyprof_thread_ *self, uint64_t scope) {
+    pyprof_link_ *link = self->top;
+    while (link && link->scope != scope) link = pyprof_below_(link);
+    return link;
+}
+
+/* The end of a recursive use that was left out must not end the use around it. */
+PYPROF_COLD_ void pyprof_leave_out_(pyprof_thread_ *self, uint64_t scope) {
+    pyprof_link_ *link = scope ? pyprof_innermost_(self, scope) : NULL;
+    if (link) link->unrecorded++;
+}
+
 static inline void pyprof_start_(const pyprof_label_ *label, uint64_t scope) {
     pyprof_thread_ *self = pyprof_enter_();
     if (!self) {
@@ -85,7 +97,8 @@ static inline void pyprof_start_(const pyprof_label_ *label, uint64_t scope) {
             pyprof_link_ *link = (pyprof_link_ *)(self->lane->words + used_bytes / 8);
             pyprof_record_ *record = pyprof_record_of_(link);
             link->scope = scope;
-            link->below_bytes = self->top ? (uintptr_t)link - (uintptr_t)self->top : 0;
+            link->below_bytes = self->top ? (uint32_t)((uintptr_t)link - (uintptr_t)self->top) : 0;
+            link->unrecorded = 0;
             pyprof_fill_(record, label, PYPROF_KIND_SPAN, self->tid);
             record->depth = self->depth;
             self->top = link;
@@ -93,7 +106,10 @@ static inline void pyprof_start_(const pyprof_label_ *label, uint64_t scope) {
             PYPROF_STORE_(&self->lane->used_bytes, used_bytes + size_bytes);
         } else {
             pyprof_drop_();
+            pyprof_leave_out_(self, scope);
         }
+    } else if (scope) {
+        pyprof_leave_out_(self, scope);
     }
     pyprof_exit_(self);
 }
@@ -132,12 +148,6 @@ PYPROF_HOT_ void pyprof_close_(pyprof_thread_ *self, pyprof_link_ *link) {
     else pyprof_pull_out_(self, link, pyprof_now_ns_());
 }
 
-static inline pyprof_link_ *pyprof_innermost_(pyprof_thread_ *self, uint64_t scope) {
-    pyprof_link_ *link = self->top;
-    while (link && link->scope != scope) link = pyprof_below_(link);
-    return link;
-}
-
 static inline void pyprof_unmatched_(int asynchronous) {
     pyprof_core_t_ *core = &pyprof_own_;
     int64_t excused = asynchronous ? PYPROF_LOAD_(&core->named_unrecorded) : 0;
@@ -173,6 +183,11 @@ static inline int pyprof_leave_(uint64_t scope, int with_starts) {
     pyprof_thread_ *self = pyprof_enter_();
     if (!self) return 0;
     pyprof_link_ *link = pyprof_innermost_(self, scope);
+    if (link && __builtin_expect(link->unrecorded, 0)) {
+        link->unrecorded--;
+        pyprof_exit_(self);
+        return 1;
+    }
     if (link && with_starts) {
         while (self->top && self->top != link && !self->top->scope) pyprof_close_(self, self->top);
         uint32_t depth = pyprof_record_of_(link)->depth;

@@ -81,7 +81,7 @@ __attribute__((constructor(101))) static void pyprof_join_(void) {
     core->file = -1;
     pthread_mutex_init(&core->reading, NULL);
     core->has_key = !pthread_key_create(&core->key, pyprof_thread_ends_);
-    core->failed = pthread_atfork(NULL, NULL, pyprof_in_child_) != 0;
+    core->failed = pthread_atfork(pyprof_before_fork_, pyprof_in_parent_, pyprof_in_child_) != 0;
     pyprof_joined_ = core;
     errno = error;
 }

@@ -48,7 +48,8 @@ typedef struct __attribute__((may_alias)) {
 /* Precedes each record in a lane. */
 typedef struct __attribute__((may_alias)) {
     uint64_t scope;       /* who may close it; 0: stop() */
-    uint64_t below_bytes; /* how far back the span around it is; 0: there is none */
+    uint32_t below_bytes; /* how far back the span around it is; 0: there is none */
+    uint32_t unrecorded;  /* uses of the same scope inside it that were left out, and have not ended */
 } pyprof_link_;
 
 /* One thread's open spans, outermost first. */

@@ -24,7 +24,7 @@ typedef struct {
 
 /* One per process, whichever library's copy of this header came first: see join.h. */
 typedef struct {
-    void (*start)(const pyprof_label_ *, uint64_t scope); /* no label: a start() that is not recorded */
+    void (*start)(const pyprof_label_ *, uint64_t scope); /* no label: one that is not recorded */
     void (*stop)(void);
     int (*leave)(uint64_t scope, int with_starts);
     int (*async_start)(const pyprof_label_ *, uint64_t key, uint64_t tag);
@@ -52,6 +52,8 @@ typedef struct {
     pyprof_chunk_ *chunk;
 } pyprof_thread_;
 
+enum { PYPROF_FORKING_ = 2 }; /* a flag in `busy` */
+
 static pyprof_core_t_ pyprof_own_;
 static __thread pyprof_thread_ pyprof_self_;
 
@@ -62,7 +64,7 @@ static inline void pyprof_raise_to_(uint64_t *at, uint64_t value) {
 
 PYPROF_COLD_ void pyprof_drop_(void) {
     pyprof_region_ *region = PYPROF_LOAD_(&pyprof_own_.region);
-    if (!region) return;
+    if (!region || (pyprof_self_.busy & PYPROF_FORKING_ && region->pid != (uint32_t)getpid())) return;
     int64_t now_ns = pyprof_now_ns_(), never = 0;
     PYPROF_SWAP_(&region->first_drop_ns, &never, now_ns);
     PYPROF_STORE_(&region->last_drop_ns, now_ns);
@@ -165,6 +167,16 @@ static inline void pyprof_exit_(pyprof_thread_ *self) {
     __atomic_store_n(&self->busy, 0, __ATOMIC_RELAXED);
 }
 
+/* Until pyprof_in_child_ has run, a child has its parent's lane and chunk. A signal handler, or a fork handler that
+ * is older than ours, must not write to them. The key spares a thread with no lane the allocation of its state. */
+static inline void pyprof_before_fork_(void) {
+    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_self_.busy |= PYPROF_FORKING_;
+}
+
+static inline void pyprof_in_parent_(void) {
+    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_self_.busy &= ~PYPROF_FORKING_;
+}
+
 static inline void pyprof_in_child_(void) {
     pyprof_core_t_ *core = &pyprof_own_;
     pyprof_thread_ *self = &pyprof_self_;
@@ -179,7 +191,7 @@ static inline void pyprof_in_child_(void) {
     core->named_open = 0;
     pthread_mutex_init(&core->reading, NULL);
     memset(&core->cleared, 0, sizeof core->cleared);
-    if (region && self->busy) {
+    if (region && self->busy & ~PYPROF_FORKING_) {
         /* A signal handler forked, and will return into the middle of a span. That finishes in blank memory,
          * and the child records nothing more. */
         uint64_t chunks = region->chunks;
@@ -197,6 +209,8 @@ static inline void pyprof_in_child_(void) {
         munmap(region, pyprof_region_bytes_(region->chunks));
         pyprof_exit_(self);
     }
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    self->busy &= ~PYPROF_FORKING_;
     errno = error;
 }
 

@@ -12,6 +12,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -34,6 +35,7 @@ enum {
     PYPROF_F_GET_SEALS_ = 1034,
     PYPROF_SEAL_SHRINK_ = 2,
     PYPROF_SEAL_GROW_ = 4,
+    PYPROF_SEAL_FUTURE_WRITE_ = 16,
     PYPROF_MADV_POPULATE_WRITE_ = 23
 };
 enum { PYPROF_RECORDERS_PER_PID_ = 4, PYPROF_MOST_ANCESTORS_ = 64 };
@@ -58,11 +60,17 @@ static inline char *pyprof_put_number_(char *at, uint64_t number) {
     return at;
 }
 
-/* Says nothing where that would block, or raise SIGPIPE. */
+/* Says nothing where that would block, or raise SIGPIPE or SIGXFSZ. */
 static inline void pyprof_warn_(const char *text) {
     struct pollfd out = {2, POLLOUT, 0};
     struct timespec no_wait = {0, 0};
-    if (syscall(SYS_ppoll, &out, 1L, &no_wait, NULL, 0L) == 1 && out.revents == POLLOUT)
+    struct stat status;
+    struct rlimit limit;
+    if (syscall(SYS_ppoll, &out, 1L, &no_wait, NULL, 0L) != 1 || out.revents != POLLOUT) return;
+    if (fstat(2, &status) || getrlimit(RLIMIT_FSIZE, &limit)) return;
+    if (S_ISSOCK(status.st_mode))
+        syscall(SYS_sendto, 2L, text, strlen(text), (long)(MSG_NOSIGNAL | MSG_DONTWAIT), NULL, 0L);
+    else if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size + strlen(text) <= limit.rlim_cur)
         syscall(SYS_write, 2L, text, strlen(text));
 }
 
@@ -81,12 +89,13 @@ static inline uint64_t pyprof_parent_of_(uint64_t pid) {
     return parent;
 }
 
-/* Anyone can listen on an abstract socket, so only this user and root are given the memory. */
+/* Anyone can listen on an abstract socket, so only this user and root are given the memory. A program that gained
+ * privileges at exec has secrets from its user too. */
 static inline void pyprof_send_memory_(long channel, int file) {
     uint32_t pid_uid_gid[3];
     socklen_t size = sizeof pid_uid_gid;
     if (getsockopt((int)channel, SOL_SOCKET, SO_PEERCRED, pid_uid_gid, &size)) return;
-    if (pid_uid_gid[1] != 0 && pid_uid_gid[1] != geteuid()) return;
+    if (pid_uid_gid[1] != 0 && (pid_uid_gid[1] != geteuid() || getauxval(AT_SECURE))) return;
     size_t control[CMSG_SPACE(sizeof file) / sizeof(size_t)] = {0};
     struct cmsghdr header;
     memset(&header, 0, sizeof header);
@@ -154,6 +163,8 @@ static inline pyprof_region_ *pyprof_map_region_(int file, uint64_t chunks) {
     int flags = file < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
     void *memory = mmap(NULL, pyprof_region_bytes_(chunks), PROT_READ | PROT_WRITE, flags | MAP_NORESERVE, file, 0);
     if (memory == MAP_FAILED) return NULL;
+    /* From Linux 5.1, this mapping is then the only way to write: not a recorder's descriptor, nor a stray write(). */
+    if (file >= 0) fcntl(file, PYPROF_F_ADD_SEALS_, PYPROF_SEAL_FUTURE_WRITE_);
     madvise(memory, pyprof_region_bytes_(chunks), MADV_DONTDUMP);
     pyprof_region_ *region = (pyprof_region_ *)memory;
     region->version = PYPROF_VERSION_;

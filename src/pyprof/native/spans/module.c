@@ -5,16 +5,39 @@
  */
 #include "spans/module.h"
 
-PyObject *call_helper(const char *name, PyObject *first, PyObject *second) {
+#define UNREAD_ARGS "{\"pyprof\":\"the arguments could not be read\"}"
+
+static PyObject *find_helper(const char *name) {
     PyObject *key = PyUnicode_FromString("pyprof.spans.helpers");
     PyObject *helpers = key ? PyImport_GetModule(key) : NULL;
     if (key && !helpers && !PyErr_Occurred()) helpers = PyImport_Import(key);
     PyObject *function = helpers ? PyObject_GetAttrString(helpers, name) : NULL;
-    PyObject *result = function ? PyObject_CallFunctionObjArgs(function, first, second, NULL) : NULL;
-    Py_XDECREF(function);
     Py_XDECREF(helpers);
     Py_XDECREF(key);
+    return function;
+}
+
+PyObject *call_helper(const char *name, PyObject *first, PyObject *second) {
+    PyObject *function = find_helper(name);
+    PyObject *result = function ? PyObject_CallFunctionObjArgs(function, first, second, NULL) : NULL;
+    Py_XDECREF(function);
     return result;
+}
+
+PyObject *try_helper(const char *name, PyObject *argument) {
+    PyObject *function = find_helper(name);
+    if (function) {
+        PyObject *result = PyObject_CallFunctionObjArgs(function, argument, NULL);
+        Py_DECREF(function);
+        return result;
+    }
+    /* Only what an import raises. Anything else, TimeoutError for one, may be from the program's signal handler. */
+    if (!PyErr_ExceptionMatches(PyExc_ImportError) && !PyErr_ExceptionMatches(PyExc_AttributeError) &&
+        !PyErr_ExceptionMatches(PyExc_RuntimeError) && !PyErr_ExceptionMatches(PyExc_PermissionError) &&
+        PyErr_Occurred() != PyExc_OSError)
+        return NULL;
+    PyErr_Clear();
+    Py_RETURN_NONE;
 }
 
 static int take_text(PyObject *given, const char *what, size_t most_bytes, PyObject **held, const char **text,
@@ -77,8 +100,9 @@ int mark_parse(Mark *mark, const char *function, int takes, PyObject *const *val
 
 PyObject *encode_args(PyObject *args, pyprof_label_ *label) {
     Py_ssize_t size = 0;
-    PyObject *encoded = call_helper("encoded", args, NULL);
-    if (encoded && !(label->args = PyUnicode_AsUTF8AndSize(encoded, &size))) Py_CLEAR(encoded);
+    PyObject *encoded = try_helper("encoded", args);
+    if (encoded == Py_None) size = (Py_ssize_t)strlen(label->args = UNREAD_ARGS);
+    else if (encoded && !(label->args = PyUnicode_AsUTF8AndSize(encoded, &size))) Py_CLEAR(encoded);
     if (size > PYPROF_ARGS_BYTES_) size = (Py_ssize_t)strlen(label->args = PYPROF_TOO_LONG_);
     label->args_bytes = (size_t)size;
     return encoded;

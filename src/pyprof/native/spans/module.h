@@ -5,6 +5,10 @@
 
 #include "pyprof.h"
 
+/* The headers of 3.12 and 3.13 take None to be immortal even for the ABI of 3.11, where it is not. */
+#undef Py_RETURN_NONE
+#define Py_RETURN_NONE return Py_NewRef(Py_None)
+
 /* A call's arguments. It holds the objects that the label points into; `args` is encoded only if it is needed. */
 typedef struct {
     pyprof_label_ label;
@@ -23,6 +27,8 @@ PyObject *encode_args(PyObject *args, pyprof_label_ *label);
 
 /* Calls a function of pyprof.spans.helpers, which is imported only when it is first needed. */
 PyObject *call_helper(const char *name, PyObject *first, PyObject *second);
+/* The same, but gives None where the module cannot be had, as while the interpreter shuts down. */
+PyObject *try_helper(const char *name, PyObject *argument);
 
 int scope_prepare(void);
 PyObject *scope_new(PyObject *module, PyObject *const *values, Py_ssize_t count, PyObject *keywords);

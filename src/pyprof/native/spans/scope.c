@@ -12,6 +12,7 @@ typedef struct {
     PyObject_HEAD
     Mark mark;
     int async_open; /* asynchronous uses of it that have not ended */
+    int nested;     /* whether any use of it has gone to a thread's lane */
     int unrecorded; /* whether any use of it was left out */
 } Scope;
 
@@ -40,7 +41,7 @@ static int can_be_suspended(PyFrameObject *frame) {
     Py_XDECREF(code);
     if (flags < 0) return -1;
     if (!(flags & GENERATOR)) return (flags & SUSPENDS) != 0;
-    PyObject *nests = call_helper("generator_nests", (PyObject *)frame, NULL);
+    PyObject *nests = try_helper("generator_nests", (PyObject *)frame);
     int suspends = nests ? nests != Py_True : -1;
     Py_XDECREF(nests);
     return suspends;
@@ -51,6 +52,7 @@ static PyObject *scope_enter(PyObject *object, PyObject *Py_UNUSED(unused)) {
     pyprof_core_t_ *core = pyprof_core_();
     if (!pyprof_is_wanted_(core, &self->mark.label)) {
         PYPROF_STORE_(&self->unrecorded, 1);
+        if (PYPROF_LOAD_(&self->nested)) core->start(NULL, (uintptr_t)self);
         Py_RETURN_NONE;
     }
     pyprof_label_ label = self->mark.label;
@@ -58,6 +60,7 @@ static PyObject *scope_enter(PyObject *object, PyObject *Py_UNUSED(unused)) {
     PyObject *encoded = NULL;
     int suspends = can_be_suspended(frame);
     if (suspends < 0 || (self->mark.args && !(encoded = encode_args(self->mark.args, &label)))) return NULL;
+    if (!suspends && !PYPROF_LOAD_(&self->nested)) PYPROF_STORE_(&self->nested, 1);
     if (!suspends) core->start(&label, (uintptr_t)self);
     else if (core->async_start(&label, (uintptr_t)self, (uintptr_t)frame)) PYPROF_ADD_(&self->async_open, 1);
     else PYPROF_STORE_(&self->unrecorded, 1);
@@ -71,7 +74,7 @@ static PyObject *scope_exit(PyObject *object, PyObject *const *values, Py_ssize_
     uint64_t key = (uintptr_t)self;
     int raised = count && values[0] != Py_None && values[0] != PyExc_GeneratorExit;
     if (!PYPROF_LOAD_(&self->async_open)) {
-        core->leave(key, raised);
+        if (PYPROF_LOAD_(&self->nested)) core->leave(key, raised);
     } else if (core->async_stop(key, (uintptr_t)PyEval_GetFrame()) ||
                (!core->leave(key, raised) && !PYPROF_LOAD_(&self->unrecorded) && core->async_stop(key, 0))) {
         /* The last case is a scope that is left from another frame than entered it, as by __aexit__. */
@@ -96,7 +99,7 @@ PyObject *scope_new(PyObject *Py_UNUSED(module), PyObject *const *values, Py_ssi
         return call_helper("decorated_by_name", values[0], NULL);
     Scope *self = PyObject_New(Scope, scope_type);
     if (!self) return NULL;
-    self->async_open = self->unrecorded = 0;
+    self->async_open = self->nested = self->unrecorded = 0;
     if (mark_parse(&self->mark, "scope", TAKES_CATEGORY | TAKES_ARGS, values, count, keywords)) Py_CLEAR(self);
     return (PyObject *)self;
 }
