@@ -28,7 +28,7 @@ def test_version_1_has_what_its_program_did():
     assert "sum(range(20000))" in pyprof("--summary=0", FIRST).stdout
 
 
-@pytest.mark.parametrize(("metric", "total"), @TOTALS@)
+@pytest.mark.parametrize(("metric", "total"), [("cpu", 436), ("syscalls", 2379), ("events", 3608)])
 def test_version_1_keeps_every_total(metric, total):
     """The totals were taken from the file's own tables, with SQL."""
     assert folded(FIRST, "--metric", metric).total() == total

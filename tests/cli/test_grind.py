@@ -205,8 +205,7 @@ def test_the_interpreter_has_all_the_heat_of_a_python_loop():
     loop = "import time\nwhile time.process_time() < 0.3:\n for i in range(99999): pass"
     pyprof("-timeprofiler", "-o", "a", sys.executable, "-c", loop)
     with Bundle.open("a.dtps") as bundle:
-        images = {code.image for code in bundle.machine_code if code.image.role is Role.INTERPRETER}
-    words = "a.dtps", "--image", max(images, key=lambda image: "libpython" in image.path).path
-    functions = heat_by("Function", table("function", *words))
-    assert heat_by("Function", table("basic-block", *words)) == functions
+        images = {frame.function.image for frames in bundle.stacks.locations.values() for frame in frames}
+    [interpreter] = [image for image in images if image and image.role is Role.INTERPRETER]
+    functions = heat_by("Function", table("function", "a.dtps", "--image", interpreter.path))
     assert functions["_PyEval_EvalFrameDefault"] > functions.total() / 10

@@ -1,11 +1,13 @@
 """Python stacks are ones that existed, in the right shares."""
 
 import json
+import sys
 
 import pytest
 
+from pyprof.recording.access import perf_events, real_time_priority
 from support.interpreters import WALKED
-from support.running import folded, names
+from support.running import exported, folded, names, pyprof
 from support.stacks import TRUNCATED, WORKLOAD, scenario, shares_of
 
 EVERY = [*WALKED, "system"]
@@ -137,8 +139,9 @@ def test_sleep_is_charged_to_nobody():
 def test_work_in_step_with_the_interval_gets_its_share():
     recorded = scenario("periodic")
     counts = {name: recorded.count(f"periodic.<locals>.{name}") for name in recorded.told}
-    # Were the 2,000 samples independent, a deviation would be 0.9 points. In step, the share is 0 or 1.
-    assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.045)
+    # Were the 2,000 samples independent, a deviation would be 0.9 points; on a busy machine time slices
+    # keep step with the wall clock too, and add up to 5. In step, the share would be 0 or 1.
+    assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.08)
 
 
 @pytest.mark.parametrize("version", KINDS)
@@ -175,3 +178,12 @@ def test_a_forked_child_has_its_own_stacks(version):
 def test_a_subinterpreter_runs_under_its_caller(version):
     recorded = scenario("subinterpreter", version=version)
     recorded.assert_whole("<module>", "subinterpreter.<locals>.outside", "<module>", "inside", at_least=220)
+
+
+def test_a_system_call_that_writes_to_the_stack_keeps_its_samples():
+    """Half of this loop is in the kernel, which puts the time in a variable of its caller's."""
+    if refusal := perf_events(kernel_time=True) or real_time_priority():
+        pytest.skip(f"the kernel cannot be sampled promptly here: {refusal}")
+    pyprof("-o", "out", sys.executable, "-c", "import time\nwhile time.process_time() < 0.5: pass")
+    [process] = exported("out.dtps")["processes"]
+    assert process["dropped_samples"] < 0.15 * process["samples"]

@@ -98,8 +98,9 @@ class ProcessTree:
 
     def _take_process(self, member: Member | None, report: Report) -> Member:
         name, command = os.fsdecode(report.first_text), _command(report)
-        if member:  # The target, which was known before.
-            member.update(command=member.row.command or command)
+        if member:  # The target, which was known before; or a command line that could not be read at exec.
+            if command and not (member is self.root and self._held):
+                member.update(name=_whole_name(name, command), command=command)
             return member
         parent = self._live.get(report.numbers[0])
         if parent and not command:  # It is a fork.

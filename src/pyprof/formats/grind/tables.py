@@ -47,8 +47,8 @@ def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
             unplaced_ns += value
     if not hot:
         raise PyprofError(
-            "the traces hold no machine code of that image: py-spy sampled it, or the file could not be "
-            "read. Record with --sampler native, or use --aggregation-level=function"
+            "the traces hold no machine code of that image: it is the interpreter, py-spy sampled it, "
+            "or the file could not be read. Use --aggregation-level=function"
         )
     rows, undecoded = [], 0
     for code, places in hot.items():

@@ -33,7 +33,8 @@ class Door:
             with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
                 listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
                 listener.bind(f"\0pyprof-spans-{os.stat('/proc/self/ns/pid').st_ino}-{ancestor}-{place}")
-                listener.listen(socket.SOMAXCONN)
+                # Descriptors that wait here count against the limit on those that the program may send.
+                listener.listen(256)
                 listener.setblocking(False)
                 self._listener = listener
                 cleanup.pop_all()

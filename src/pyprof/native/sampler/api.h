@@ -70,7 +70,7 @@ struct drained {
 };
 
 enum report_type {
-    REPORT_PROCESS,   /* numbers: parent pid. text: name, then the command line if it is known */
+    REPORT_PROCESS,   /* numbers: parent pid. text: name, then the command line if it is known. Again when that is */
     REPORT_EXEC,      /* text: the same */
     REPORT_VITALS,    /* numbers: cpu_ns, peak_rss_bytes, whether it has ended */
     REPORT_PYTHON,    /* numbers: enum python_kind, version, free-threaded */

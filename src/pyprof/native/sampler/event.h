@@ -57,6 +57,7 @@ struct sample {
     VECTOR(uint64_t) kernel; /* innermost first */
 
     enum reading reading;
+    bool by_real_time;    /* by a thread that takes the CPU as soon as the kernel can give it */
     bool stack_unchanged; /* the top of the stack was the same at the reading */
     enum python_result python_result;
     VECTOR(struct python_frame) python;

@@ -59,7 +59,7 @@ struct collector {
     int cpu;
     struct ring news, samples, trace;
     pthread_t thread;
-    bool pinned;
+    bool pinned, real_time;
     struct python_walker *walker;
     uint64_t swept_ns;    /* the tracker's */
     pthread_mutex_t lock; /* over `samples` and what follows */

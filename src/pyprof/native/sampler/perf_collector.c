@@ -64,6 +64,7 @@ static void read_rest(struct collector *collector, struct event *event) {
         if (!collector->pinned || written == ring_written(&collector->samples)) break;
     }
     sample->reading = collector->pinned ? READ_PREEMPTED : READ_RUNNING;
+    sample->by_real_time = collector->real_time;
     event->time_ns = now_ns();
 }
 
@@ -151,7 +152,7 @@ void *collector_run(void *context) {
     struct sampler *sampler = collector->sampler;
     collector->walker = walker_new(sampler, sampler->perf->collectors.count);
     collector->pinned = pin(collector->cpu, sampler->options.nonblocking);
-    thread_hurry(collector->pinned);
+    collector->real_time = thread_hurry(collector->pinned);
 
     struct epoll_event woken = {.events = EPOLLIN};
     int poll = epoll_create1(EPOLL_CLOEXEC);

@@ -40,7 +40,7 @@ int census_add(struct poller *poller, pid_t pid, pid_t tid) {
 
 void census_remove(struct poller *poller, struct polled_thread *thread) {
     struct polled_process *process = thread->process;
-    if (thread->tid != process->pid && !table_get(&poller->threads, process->pid, 0)) {
+    if (thread->tid == process->pid || !table_get(&poller->threads, process->pid, 0)) {
         PUSH(&poller->leaderless, process->pid);
         process->thread_count++; /* so that it is still known at the next census */
     }
@@ -96,12 +96,18 @@ static void try_threads(void *context, pid_t pid) {
 
 /* A thread that calls exec vanishes, and comes back under the id of its process's first, which has ended. */
 static void try_leaderless(struct poller *poller) {
-    while (poller->leaderless.count) {
-        pid_t pid = poller->leaderless.items[--poller->leaderless.count];
+    size_t kept = 0;
+    for (size_t i = 0; i < poller->leaderless.count; i++) {
+        pid_t pid = poller->leaderless.items[i];
         struct polled_process *process = table_find(&poller->processes, pid, 0);
+        char status[STATUS_BYTES];
+        proc_read(pid, "status", status, sizeof status);
         try_id(poller, pid);
-        if (!--process->thread_count) free((void *)table_remove(&poller->processes, pid, 0));
+        bool has_unseen_thread = process->thread_count == 1 && proc_field(status, "Threads") > 1;
+        if (has_unseen_thread) poller->leaderless.items[kept++] = pid;
+        else if (!--process->thread_count) free((void *)table_remove(&poller->processes, pid, 0));
     }
+    poller->leaderless.count = kept;
 }
 
 void census_take(struct poller *poller) {

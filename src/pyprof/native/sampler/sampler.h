@@ -54,8 +54,9 @@ char *file_of_call(pid_t tid, long number, const uint64_t *arguments);
 
 /* threads.c */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);
-/* Asks that the calling thread run as soon as it wakes. `real_time` uses SCHED_FIFO where that is allowed. */
-void thread_hurry(bool real_time);
+/* Asks that the calling thread run as soon as it wakes. `real_time` uses SCHED_FIFO where that is allowed,
+ * and the result says whether it was. */
+bool thread_hurry(bool real_time);
 void sleep_until(uint64_t deadline_ns);
 
 /* attach.c */

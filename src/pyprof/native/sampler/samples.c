@@ -6,6 +6,8 @@
 /* From the timer's interrupt to the collector's taking the CPU is all kernel work: some microseconds on
  * hardware, and up to a hundred in a virtual machine on a busy host. */
 #define PROMPT_NS (250 * US)
+/* With nothing else to go by. A collector that is refused the CPU gets it much later than this. */
+#define SURELY_PROMPT_NS (50 * US)
 
 void dropped_add(struct tracker *tracker, pid_t pid, enum drop reason, uint64_t count) {
     struct process *process = table_find(&tracker->processes, pid, 0);
@@ -33,8 +35,11 @@ static bool stood_still(const struct thread *thread, const struct sample *sample
     if (sample->reading != READ_PREEMPTED) return sample->reading != READ_NOTHING;
     bool was_off_cpu =
         thread->out_ns >= MAX(thread->in_ns, sample->taken_ns) && thread->out_ns <= sample->read_start_ns;
-    return was_off_cpu && sample->stack_unchanged &&
-           (sample->in_kernel || thread->out_ns - sample->taken_ns < PROMPT_NS);
+    uint64_t ran_ns = thread->out_ns - sample->taken_ns;
+    if (!was_off_cpu) return false;
+    if (!sample->in_kernel) return sample->stack_unchanged && ran_ns < PROMPT_NS;
+    /* A system call may go on for long before it can be preempted, and may write its results to the stack. */
+    return sample->stack_unchanged || ran_ns < (sample->by_real_time ? PROMPT_NS : SURELY_PROMPT_NS);
 }
 
 static void explain_unreadable(struct tracker *tracker, const struct thread *thread, const struct sample *sample) {

@@ -24,9 +24,9 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
     return error;
 }
 
-void thread_hurry(bool real_time) {
+bool thread_hurry(bool real_time) {
     prctl(PR_SET_TIMERSLACK, 1);
-    if (real_time && !pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){1})) return;
+    if (real_time && !pthread_setschedparam(pthread_self(), SCHED_FIFO, &(struct sched_param){1})) return true;
     /* From Linux 6.12 a thread that asks for a short slice preempts one with a longer. See sched_setattr(2). */
     struct {
         uint32_t size, policy;
@@ -35,10 +35,11 @@ void thread_hurry(bool real_time) {
         uint32_t priority;
         uint64_t runtime_ns, deadline_ns, period_ns;
     } attributes = {0};
-    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.priority) return;
+    if (syscall(SYS_sched_getattr, 0, &attributes, sizeof attributes, 0) || attributes.priority) return false;
     attributes.policy = SCHED_OTHER;
     attributes.runtime_ns = 300 * US; /* longer than a walk, which should not be preempted in its turn */
     syscall(SYS_sched_setattr, 0, &attributes, 0);
+    return false;
 }
 
 void sleep_until(uint64_t deadline_ns) {

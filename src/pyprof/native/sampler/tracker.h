@@ -14,6 +14,7 @@ struct process {
     pid_t parent;
     uint64_t since_ns, emptied_ns; /* when it appeared; when its last thread exited, or 0 */
     bool reported;                 /* it waits for its name */
+    bool lacks_command;
     bool forked;                   /* it is still a copy of its parent */
     enum python_kind python;
     uint32_t troubles; /* a bit for each that has been reported */

@@ -11,7 +11,9 @@
 static void report_process(struct tracker *tracker, struct process *process, enum report_type type, uint64_t time_ns) {
     char command[COMMAND_BYTES];
     size_t size = process->forked ? 0 : proc_read(process->pid, "cmdline", command, sizeof command);
+    if (type == REPORT_PROCESS && process->reported && !size) return;
     process->reported = true;
+    process->lacks_command = !process->forked && !size;
     output_report_text(&tracker->sampler->output,
                        (struct report){type, process->pid, time_ns, .numbers = {process->parent}},
                        text_of(process->name), (struct text){command, size});
@@ -117,8 +119,10 @@ static void take_birth(struct tracker *tracker, const struct event *event) {
 static void take_exec(struct tracker *tracker, struct process *process, const struct event *event) {
     /* The other threads are gone, and this one has taken the process's id. */
     struct thread *thread = add_thread(tracker, process, event->tid, event->time_ns);
-    while (thread->next) remove_thread(tracker, thread->next, event->time_ns);
-    while (process->threads != thread) remove_thread(tracker, process->threads, event->time_ns);
+    if (tracker->sampler->perf) { /* the poller sees an exec late, and sees for itself which threads have gone */
+        while (thread->next) remove_thread(tracker, thread->next, event->time_ns);
+        while (process->threads != thread) remove_thread(tracker, process->threads, event->time_ns);
+    }
     if (process->forked || !process->space.count)
         process->peak_before_bytes = process->peak_bytes = 0; /* not its own */
     process->forked = false;
@@ -181,6 +185,8 @@ void tree_apply(struct tracker *tracker, const struct event *event) {
     case EVENT_MAP:
         space_map(&process->space, event->mapping);
         note_python(tracker, process, event->mapping.image);
+        /* The kernel reports an exec before it lays out the arguments, and maps libraries after. */
+        if (process->lacks_command) report_process(tracker, process, REPORT_PROCESS, event->time_ns);
         break;
     case EVENT_EXIT:
         process->cpu_ns = MAX(process->cpu_ns, event->cpu_ns);
