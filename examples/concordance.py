@@ -9,7 +9,7 @@ from pathlib import Path
 
 def read_library() -> str:
     files = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
-    return "\n".join(file.read_text(errors="replace") for file in files[:60])
+    return "\n".join(file.read_text(errors="replace") for file in files[:40])
 
 
 def words_of(text: str) -> list[str]:

@@ -21,7 +21,7 @@ def test_version_1_has_what_its_program_did():
     recording = exported(FIRST)
     parent, child = recording["processes"]
     assert (recording["complete"], parent["exit_status"], child["parent"]) == (True, 7, 0)
-    assert parent["syscalls"]["getppid"]["calls"] == 25
+    assert parent["syscalls"]["getppid"]["calls"] == 25 + 1  # The first span makes one too.
     assert count(folded(FIRST, "--process", 1), "<module>", "spin") == pytest.approx(100, abs=10)
     assert count(folded(FIRST, "--span", "work"), "<module>", "spin") == pytest.approx(200, abs=20)
     assert count(folded(FIRST, "--metric", "tasks"), "doze") == pytest.approx(300, abs=60)

@@ -21,7 +21,7 @@ class SystemTrace:
 
     def lines(self, process: Process) -> list[str]:
         traced = Traced.of(self._bundle, process)
-        means = "ptrace" if by_ptrace(self._bundle) else "tracepoints, which add about a microsecond to each"
+        means = "ptrace" if by_ptrace(self._bundle) else "tracepoints, which add 1 or 2 us to each"
         lines = layout.wrapped(f"SYSTEM TRACE  {self._calls(traced)}; by {means}", "")
         lines += _call_table(traced.calls)
         if slowest := self._slowest(process):
