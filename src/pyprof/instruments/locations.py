@@ -15,6 +15,8 @@ from pyprof.symbols.perf_map import PerfMap
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.system_calls import call_name
 
+_REMEMBERED = 100_000
+"""More locations than the sampler keeps before it numbers them afresh."""
 _NO_DESCRIPTOR = 2**64 - 1
 _GENERATED = "[generated code]"
 
@@ -42,6 +44,8 @@ class Locations:
         if taker := self._takers.get(report.about):
             taker(report, member)
         if report.about in (About.PYTHON_LINE, About.KERNEL, About.CALL, About.MARKER):
+            if len(self._not_native) >= _REMEMBERED:
+                self._not_native.clear()
             self._not_native.add(report.numbers[0])
 
     def keep_hot_code(self, new_stacks: Sequence[tuple[int, int, int]]) -> None:

@@ -1,11 +1,9 @@
 """The event profiler's section: the functions and lines that cause each event."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
-from pyprof.analysis.functions import FunctionTree
-from pyprof.analysis.lines import Lines
-from pyprof.analysis.profile import Profile, Profiles
+from pyprof.analysis.profile import Profile
+from pyprof.analysis.rankings import Rankings
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.model import Process
 from pyprof.bundle.reader import Bundle
@@ -20,18 +18,22 @@ _FUNCTIONS, _LINES = 5, 4
 class EventProfiler:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._profiles = Profiles(bundle)
+        self._profiles = Rankings(bundle)
 
     def lines(self, process: Process) -> list[str]:
         lines = []
         for event, profile in self._of(frozenset({process.id})):
             lines += ["", layout.clipped(f"EVENT PROFILER  {_amount(event, profile)}")]
-            costs = [cost for cost in self._functions.costs(profile) if worth_a_row(cost.own, profile.total)]
+            costs = [
+                cost
+                for cost in self._profiles.functions.costs(profile)
+                if worth_a_row(cost.own, profile.total)
+            ]
             if costs:
                 lines += hot_tables.functions(costs[:_FUNCTIONS], profile.total, None)
             if hot := [
                 line
-                for line in self._lines.hottest(profile, _LINES)
+                for line in self._profiles.lines.hottest(profile, _LINES)
                 if worth_a_row(line.value, profile.total)
             ]:
                 lines += ["", *hot_tables.lines(hot, profile.total, self._bundle.sources)]
@@ -42,18 +44,10 @@ class EventProfiler:
         for event, profile in self._of(None):
             most = "".join(
                 f", {share(line.value, profile.total)} at {code_names.line_place(line.file, line.line)}"
-                for line in self._lines.hottest(profile, 1)
+                for line in self._profiles.lines.hottest(profile, 1)
             )
             lines.append(layout.clipped(f"Event profiler: {_amount(event, profile)}{most}"))
         return lines
-
-    @cached_property
-    def _functions(self) -> FunctionTree:
-        return FunctionTree(self._profiles.call_tree())
-
-    @cached_property
-    def _lines(self) -> Lines:
-        return Lines(self._profiles.call_tree(), self._bundle.sources)
 
     def _of(self, processes: frozenset[int] | None) -> Iterator[tuple[str, Profile]]:
         for event in self._bundle.trace.events.get("eventprofiler", ()):
