@@ -26,7 +26,6 @@ from pyprof.recording.tree import ProcessTree
 _TICK_NS = 100_000_000
 _FIRST_TICK_NS = 15_000_000
 """Ticks start short and grow, so that instruments see a short program too."""
-_COMMIT_NS = 300_000_000
 
 
 def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) -> Outcome:
@@ -81,7 +80,6 @@ class Recorder:
         self.flight: FlightRecorder | None = None
         self._target = target
         self._start_ns = 0
-        self._commit_due_ns = 0
         self._failure: sqlite3.Error | None = None
 
     def start(self) -> None:
@@ -154,9 +152,7 @@ class Recorder:
             lag_ns = max(instrument.lag_ns for instrument in self.instruments)
             for message in self.flight.tick(self.bench.writer.now_ns() - lag_ns):
                 observer.say(message)
-        if (now_ns := self.bench.writer.now_ns()) >= self._commit_due_ns:
-            self.bench.writer.commit(now_ns)
-            self._commit_due_ns = now_ns + _COMMIT_NS
+        self.bench.writer.commit(self.bench.writer.now_ns())
 
     def _drain(self) -> None:
         drained = self.bench.sampler.drain()

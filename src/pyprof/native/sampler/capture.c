@@ -24,7 +24,8 @@ void capture_stack(struct python_walker *walker, pid_t tid, struct sample *sampl
     size_t have = sample->stack.count;
     if (size <= have) return;
     RESERVE(&walker->scratch, size - have);
-    size_t more = remote_read_some(tid, sample->registers.value[REGISTER_SP] + have, walker->scratch.items, size - have);
+    size_t more =
+        remote_read_some(tid, sample->registers.value[REGISTER_SP] + have, walker->scratch.items, size - have);
     APPEND(&sample->stack, walker->scratch.items, more);
 }
 

@@ -34,8 +34,10 @@ static bool is_new(struct output *output, uint64_t a, uint64_t b, int64_t *locat
 static void announce(struct output *output, pid_t pid, struct image *image) {
     image->announced = true;
     int file = image->elf.file < 0 ? -1 : fcntl(image->elf.file, F_DUPFD_CLOEXEC, 3);
-    output_report_text(output, (struct report){REPORT_IMAGE, pid, .numbers = {image->id, file, image->python.kind, image->is_interpreter}},
-                       text_of(image->path), (struct text){image->elf.build_id, image->elf.build_id_size});
+    output_report_text(
+        output,
+        (struct report){REPORT_IMAGE, pid, .numbers = {image->id, file, image->python.kind, image->is_interpreter}},
+        text_of(image->path), (struct text){image->elf.build_id, image->elf.build_id_size});
 }
 
 static int64_t native_location(struct output *output, pid_t pid, uint64_t space, const struct native_frame *frame) {
