@@ -1,0 +1,1 @@
+"""CPython's bytecode, of any version that pyprof samples, whichever version runs pyprof. Pure."""
