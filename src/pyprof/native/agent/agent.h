@@ -1,0 +1,201 @@
+/* The agent is the part of pyprof that runs inside a target. This is what its core gives to its features.
+ *
+ * It is one library, preloaded or loaded by an attach. It exports no function that a program could find:
+ * hooks are made by rebinding the relocations of the libraries that are loaded.
+ *
+ * Rules for all code in it:
+ * - It never blocks on the recorder, aborts, prints, or keeps a descriptor open.
+ * - It leaves errno as the hooked function left it. The core's functions do not change errno.
+ * - It may run on a small stack: keep under 2 kB of your own. The core takes up to 8 kB.
+ * - malloc, calloc, realloc, free and strdup here are the agent's own, not the program's, so tables and
+ *   vectors from base/ may be used. When memory runs out the agent goes quiet and serves them from a
+ *   reserve of a few megabytes, so take anything larger from own_map, which can fail.
+ * - All but the inline functions must be called between agent_enter and agent_leave. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "base/base.h"
+#include "walk/python_build.h"
+
+/* A library that is loaded late gets few of these bytes, so each feature keeps to 32. */
+#define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+#define LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+
+/* Features */
+
+struct library;
+
+/* Every callback is optional, and is called inside agent_enter. */
+struct feature {
+    const char *name; /* it is on when there is a setting of this name */
+    /* A recording of this process begins: at launch, before other libraries' constructors; at each attach,
+     * while other threads run; and in the child of a fork, where no lock of the feature can be trusted. The
+     * pieces and ids of an earlier recording are void. Pointers into them stay mapped, and read zeros. */
+    void (*start)(void);
+    /* After `start`, but not in a fork's child, for every library. Later for each new one, before its constructors. */
+    void (*loaded)(const struct library *library);
+    void (*unloaded)(const struct library *library); /* its memory is gone already */
+    /* With the GIL, once for each launch or attach, as early as can be. It may call Python. */
+    void (*python_ready)(void);
+    void (*thread_ended)(void); /* on a thread that has called agent_watch_thread */
+    void (*exiting)(void);      /* in exit(), after the program's own handlers and destructors */
+};
+
+/* Defines a feature: FEATURE(heap, .start = start). */
+#define FEATURE(name_, ...)                                                          \
+    static const struct feature feature_##name_ = {.name = #name_, __VA_ARGS__};     \
+    static const struct feature *const listed_##name_                                \
+        __attribute__((used, section("pyprof_features"))) = &feature_##name_
+
+/* What the recorder gave for a name, or NULL. It holds until the next attach. */
+const char *agent_setting(const char *name);
+uint64_t agent_number(const char *name, uint64_t otherwise);
+
+enum beginning { BEGAN_AT_LAUNCH, BEGAN_BY_ATTACH, BEGAN_BY_FORK };
+
+/* It has a page to itself, which the kernel clears in the child of any fork. */
+extern struct agent_state {
+    _Alignas(4096) _Atomic uint32_t recording; /* 0 while the agent is quiet; otherwise never the same twice */
+    enum beginning beginning;
+} agent __attribute__((visibility("hidden")));
+
+extern PER_THREAD struct agent_thread {
+    bool inside;
+    pid_t tid;
+} agent_thread __attribute__((visibility("hidden")));
+
+/* A hook that finds this false only calls the original. */
+static inline bool agent_live(void) { return atomic_load_explicit(&agent.recording, memory_order_acquire); }
+
+/* False when the agent is quiet, or when this thread is in the agent already: in a signal handler, say. */
+static inline bool agent_enter(void) {
+    if (UNLIKELY(agent_thread.inside || !agent_live())) return false;
+    agent_thread.inside = true;
+    atomic_signal_fence(memory_order_seq_cst);
+    return true;
+}
+
+static inline void agent_leave(void) {
+    atomic_signal_fence(memory_order_seq_cst);
+    agent_thread.inside = false;
+}
+
+/* Goes quiet if the recording is over or the recorder is dead. Call it now and then: it takes about 10 ns. */
+void agent_check(void);
+pid_t agent_tid(void);
+void agent_watch_thread(void);
+
+/* Not recursive. All zero is unlocked. Never hold one while calling the program's code. */
+struct lock {
+    _Atomic uint32_t state;
+};
+
+void lock_take(struct lock *lock);
+void lock_release(struct lock *lock);
+
+/* Private pages of zeros, or NULL. */
+void *own_map(size_t size);
+void own_unmap(void *pages, size_t size);
+
+/* Memory that the recorder reads, and that outlives the process. None is made until some is asked for. */
+
+/* The kind of a piece or a log entry. Each feature has a range, and numbers its own. */
+enum { KINDS_CORE = 0, KINDS_HEAP = 0x100, KINDS_MPI = 0x200, KINDS_CALLS = 0x300, KINDS_COVERAGE = 0x400 };
+
+/* Pages of zeros, or NULL. Only those that are touched cost memory. A process may have 4,000 pieces and
+ * 64 GB, so a table that grows takes pieces that double. The recorder is told when one is refused. */
+void *piece_open(uint32_t kind, size_t size);
+/* Frees its memory: it reads zeros again, for the recorder too. */
+void piece_clear(void *piece, size_t size);
+
+/* Adds `head` and `body` as one entry to a log that loses nothing. It takes a lock: use it to describe
+ * things once, not for events. False if there is no room. */
+bool log_write(uint32_t kind, const void *head, size_t head_size, const void *body, size_t body_size);
+
+/* Events of one size, from any thread. The first word of each is the ring's. A full ring drops and counts. */
+struct ring {
+    uint64_t event_size, capacity;
+    _Alignas(64) _Atomic uint64_t reserved;
+    _Atomic uint64_t dropped;
+    _Alignas(64) _Atomic uint64_t taken; /* the recorder writes this */
+    _Alignas(64) uint8_t events[];
+};
+
+/* The size is a multiple of 8, and the capacity a power of two. */
+struct ring *ring_open(uint32_t kind, size_t event_size, size_t capacity);
+
+/* Copies an event, but for its first word. */
+static inline void ring_put(struct ring *ring, const void *event, size_t size) {
+    uint64_t at = atomic_load_explicit(&ring->reserved, memory_order_relaxed), capacity = ring->capacity;
+    do {
+        if (at - atomic_load_explicit(&ring->taken, memory_order_acquire) >= capacity) {
+            atomic_fetch_add_explicit(&ring->dropped, 1, memory_order_relaxed);
+            return;
+        }
+    } while (!atomic_compare_exchange_weak(&ring->reserved, &at, at + 1));
+    uint8_t *slot = ring->events + (at & (capacity - 1)) * size;
+    memcpy(slot + 8, (const uint8_t *)event + 8, size - 8);
+    atomic_store_explicit((_Atomic uint64_t *)slot, at + 1, memory_order_release);
+}
+
+/* Libraries and hooks */
+
+/* The program, or a shared object. It is never freed. */
+struct library {
+    const char *path;
+    uint64_t bias, start, end; /* an address in the file plus the bias is one in memory */
+    bool is_program;
+};
+
+const struct library *library_at(const void *address);
+/* What a library defines and exports under a name, or NULL. Without a library, the first that does. */
+void *library_symbol(const struct library *library, const char *name);
+/* Whether it has a relocation for a name. */
+bool library_uses(const struct library *library, const char *name);
+
+enum {
+    HOOK_PUBLISH = 1, /* dlsym finds the replacement too */
+    HOOK_ALWAYS = 2,  /* rebind whatever the name is bound to, and even if nothing defines it */
+};
+
+/* Unless *original is set already, it is set from the first library that defines the name, now or later,
+ * and before any call can reach the replacement. A name that nothing defines is left alone. Calls that a
+ * library makes to itself without a relocation are not seen. */
+struct hook {
+    const char *name;
+    void *replacement;
+    void **original;
+    unsigned flags;
+};
+
+/* Rebinds every library's references, now and at each load, for good. The array must last. A name can have
+ * one hook, and binding it again does nothing. Call it from `start` or `loaded`. */
+void hooks_bind(const struct hook *hooks, size_t count);
+
+/* Python */
+
+/* The CPython that the process has loaded, if it is one that the walker knows. */
+struct python {
+    const struct library *library; /* for library_symbol */
+    struct python_build build;
+};
+
+const struct python *agent_python(void);
+
+/* Places and stacks. Their ids count up from 1 in each recording; 0 is none, or that there was no room. */
+
+uint32_t place_native(const void *address);     /* the instruction there */
+uint32_t place_caller(const void *return_address); /* the call before it */
+/* A byte offset in a code object, which must be alive. */
+uint32_t place_in_code(const void *code, int32_t offset);
+/* The innermost Python frame of this thread, which need not have the GIL. */
+uint32_t place_python(void);
+/* The id of a library in the log, which the recorder turns into an image. */
+uint32_t library_id(const struct library *library);
+
+/* This thread's Python and native frames, without the agent's own. */
+uint32_t stack_here(void);
+/* The stack in which a place is called by another stack, or by none. */
+uint32_t stack_extend(uint32_t stack, uint32_t place);
