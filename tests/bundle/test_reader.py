@@ -28,7 +28,7 @@ UNPRIVILEGED_READER = """
 import os, sys
 from pyprof.bundle import reader, snapshot
 from pyprof.errors import PyprofError
-snapshot._schema()
+snapshot.schema(), snapshot._definitions()
 if os.geteuid() == 0:
     os.setuid(65534)
 try:
@@ -53,7 +53,7 @@ def leave_bundle(state):
         with building(finish=state == "finished") as made:
             made.sample(7, py("kept"))
         return made.path
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).parent.parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert (
         subprocess.run([sys.executable, "-c", KILLED_RECORDER], env=environment).returncode == -signal.SIGKILL
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from pyprof.bundle.model import Drop, Frame, Image, Reason
 
@@ -21,6 +22,38 @@ class Recording:
     @property
     def duration_ns(self) -> int:
         return max(self.end_ns - self.start_ns, 0)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """What one file's time 0 was, on CLOCK_MONOTONIC and CLOCK_REALTIME."""
+
+    name: str
+    """Equal for files that share their monotonic clock."""
+    origin_ns: int
+    wall_origin_ns: int
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """One of a bundle's files."""
+
+    path: Path
+    recording: Recording
+    """On the bundle's clock."""
+    shift_ns: int
+    """What puts one of the file's times on the bundle's clock."""
+    ids: Mapping[int, int]
+    """By the file's own id of a process, its ID in the bundle."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """An MPI job. A process whose ID is below `size` is that rank."""
+
+    size: int
+    ranks: tuple[int, ...]
+    """Those that were recorded, in order."""
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,16 @@ import fcntl
 import itertools
 import json
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from pyprof.bundle.model import FORMAT_NAME, MANIFEST, SUFFIX, Manifest
+from pyprof.bundle.model import FORMAT_NAME, MANIFEST, RECORDER_SUFFIX, SUFFIX, Manifest
 from pyprof.errors import PyprofError
 
 _MANIFEST_LIMIT_BYTES = 1 << 20
+_RECORDER = re.compile(rf"recorder-([0-9]{{1,9}}){re.escape(RECORDER_SUFFIX)}")
 
 
 def local_time() -> str:
@@ -47,6 +49,17 @@ def manifest_fields(bundle: Path) -> dict[str, object] | None:
     except (OSError, ValueError, RecursionError):
         return None
     return fields if isinstance(fields, dict) and fields.get("format") == FORMAT_NAME else None
+
+
+def recorder_path(bundle: Path, number: int) -> Path:
+    """The number is the rank, where each rank has a recorder, and otherwise 0."""
+    return bundle / f"recorder-{number}{RECORDER_SUFFIX}"
+
+
+def recorder_paths(bundle: Path) -> list[Path]:
+    """In numeric order."""
+    named = filter(None, map(_RECORDER.fullmatch, os.listdir(bundle)))
+    return [bundle / name[0] for name in sorted(named, key=lambda name: int(name[1]))]
 
 
 def is_being_written(bundle: Path) -> bool:
@@ -88,7 +101,8 @@ def create(folder: Path, basename: str, timestamp: bool, manifest: Manifest) -> 
             fcntl.flock(descriptor, fcntl.LOCK_SH)
         hand_over(descriptor)
         with open(create_private(path / MANIFEST), "w") as file:
-            print(json.dumps({"format": FORMAT_NAME, **dataclasses.asdict(manifest)}, indent=2), file=file)
+            fields = {key: value for key, value in dataclasses.asdict(manifest).items() if value is not None}
+            print(json.dumps({"format": FORMAT_NAME, **fields}, indent=2), file=file)
     except OSError as error:
         raise PyprofError(
             f"cannot write a bundle in {folder}: {error.strerror}. Choose another place with -d, "

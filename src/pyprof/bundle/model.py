@@ -9,6 +9,7 @@ FORMAT_VERSION = 1
 SUFFIX = ".dtps"
 MANIFEST = "manifest.json"
 RECORDER_SUFFIX = ".sqlite"
+MOST_RANKS = 1 << 24
 
 
 class Kind(StrEnum):
@@ -123,6 +124,24 @@ class Manifest:
     format_version: int = FORMAT_VERSION
     options: tuple[str, ...] = ()
     """Flags that change what the instruments record, without the dash."""
+    job: str | None = None
+    """Set where each rank of an MPI job has a recorder: how they know their bundle."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What one recorder was asked for."""
+
+    instruments: tuple[str, ...]
+    options: tuple[str, ...]
+
+
+class Rank(NamedTuple):
+    process: int
+    job: str
+    rank: int
+    size: int | None
+    confirmed: bool
 
 
 @dataclass(frozen=True)

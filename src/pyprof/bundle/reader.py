@@ -1,6 +1,7 @@
 """Reads a bundle, which is untrusted input: whatever is wrong with it becomes one PyprofError."""
 
 import contextlib
+import dataclasses
 import os
 import sqlite3
 from collections import Counter
@@ -10,11 +11,12 @@ from pathlib import Path
 from typing import Self
 
 from pyprof.bundle import directory
-from pyprof.bundle.contents import NO_STACK, Dropped, MachineCode, SharedPeak, Stacks, Waited
+from pyprof.bundle.contents import NO_STACK, Dropped, Job, MachineCode, Recorder, SharedPeak, Stacks, Waited
+from pyprof.bundle.layout import Contents, Layout, Placed
+from pyprof.bundle.merging import merged
 from pyprof.bundle.model import (
     FORMAT_VERSION,
     MANIFEST,
-    RECORDER_SUFFIX,
     SUFFIX,
     Activity,
     Manifest,
@@ -33,23 +35,79 @@ from pyprof.bundle.trace_tables import TraceTables
 from pyprof.errors import PyprofError
 from pyprof.text import printable
 
-_RECORDER = f"recorder-0{RECORDER_SUFFIX}"
-
 
 class Bundle:
-    """A recording as it was when it was opened. Tables are read when first asked for, and then kept."""
+    """A recording as it was when it was opened. Tables are read when first asked for, and then kept.
 
-    def __init__(self, path: Path) -> None:
+    An MPI job's files read as one, with the ranks as IDs and one clock. They are merged when a large table
+    is first asked for, which takes time in proportion to the whole job: for one rank, use `part_with`.
+    """
+
+    def __init__(self, path: Path, part: "Path | Layout | None" = None) -> None:
+        """With a part, it reads only that file of the bundle."""
         self.path = path
         self._waited_ns: dict[Period, dict[int, dict[int, int]]] = {}
         self._task_waits: dict[Period, dict[int, dict[int, int]]] = {}
         self._thread_counts: dict[Period, dict[int, dict[int, int]]] = {}
         with _reading(path), contextlib.ExitStack() as cleanup:
             self.manifest = _manifest(path)
-            self._file = RecorderFile(cleanup.enter_context(open_snapshot(_recorder_path(path))))
-            self.recording = self._file.recording()
-            self.processes = self._file.processes()
+            self._layout = part if isinstance(part, Layout) else self._open(part, cleanup)
+            self.recording = self._layout.recording() if self._layout else self._file.recording()
+            self.processes = self._layout.processes() if self._layout else self._file.processes()
+            self.job: Job | None = self._layout.job if self._layout else None
+            if self._layout:
+                self.manifest = _with_setups(self.manifest, self._layout)
             self._cleanup = cleanup.pop_all()
+
+    def _open(self, only: Path | None, cleanup: contextlib.ExitStack) -> Layout | None:
+        """None for one file with no ranks, which is read in place."""
+        paths = [only] if only else directory.recorder_paths(self.path)
+        for path in paths or [directory.recorder_path(self.path, 0)]:
+            if not path.exists():
+                raise DamageError(f"{path.name} is missing")
+            _require_readable(path.absolute())  # As SQLite will open it.
+        if len(paths) > 1:
+            return Layout.read(paths)
+        self._lone_path = paths[0]
+        db = cleanup.enter_context(open_snapshot(paths[0]))
+        if (file := RecorderFile(db)).ranks():
+            return Layout.of([Contents.of(paths[0], file)])
+        self.database, self._file = db, file
+        return None
+
+    @cached_property
+    def database(self) -> sqlite3.Connection:
+        """All the tables, unchecked, with this bundle's IDs and times."""
+        assert self._layout
+        with _reading(self.path):
+            return self._cleanup.enter_context(merged(self._layout.files, self.recording))
+
+    @cached_property
+    def _file(self) -> RecorderFile:
+        return RecorderFile(self.database)
+
+    @cached_property
+    def recorders(self) -> tuple[Recorder, ...]:
+        if self._layout:
+            return tuple(file.recorder for file in self._layout.files)
+        return (Recorder(self._lone_path, self.recording, 0, {each.id: each.id for each in self.processes}),)
+
+    def recorder_of(self, process: int) -> Recorder:
+        return self._placed[process].recorder if self._layout else self.recorders[0]
+
+    @contextlib.contextmanager
+    def part_with(self, process: int) -> Iterator["Bundle"]:
+        """The one file that has a process. IDs and times are this bundle's; stacks and threads, its own."""
+        if self._layout is None or len(self._layout.files) == 1:
+            yield self
+        else:
+            with Bundle(self.path, self._layout.only(self._placed[process])) as part:
+                yield part
+
+    @cached_property
+    def _placed(self) -> Mapping[int, Placed]:
+        files = self._layout.files if self._layout else ()
+        return {process: file for file in files for process in file.recorder.ids.values()}
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -84,12 +142,12 @@ class Bundle:
     @cached_property
     def warnings(self) -> tuple[Notice, ...]:
         with _reading(self.path):
-            return self._file.warnings()
+            return self._layout.warnings() if self._layout else self._file.warnings()
 
     @cached_property
     def dropped(self) -> tuple[Dropped, ...]:
         with _reading(self.path):
-            return self._file.dropped()
+            return self._layout.dropped() if self._layout else self._file.dropped()
 
     @cached_property
     def stacks(self) -> Stacks:
@@ -264,7 +322,7 @@ def _manifest(path: Path) -> Manifest:
     if fields is None:
         if (path / MANIFEST).is_file():
             _require_readable(path / MANIFEST)
-        if (path / _RECORDER).exists():
+        if path.is_dir() and directory.recorder_paths(path):
             raise DamageError(f"{MANIFEST} is missing, or is not pyprof's")
         raise PyprofError(
             f"{_name(path)} is not a pyprof bundle. Name the {SUFFIX} directory that a recording wrote."
@@ -287,12 +345,15 @@ def _manifest(path: Path) -> Manifest:
     raise DamageError(f"{MANIFEST} lacks a field, or has one of the wrong type")
 
 
-def _recorder_path(bundle: Path) -> Path:
-    path = bundle / _RECORDER
-    if not path.is_file():
-        raise DamageError(f"{_RECORDER} is missing")
-    _require_readable(path.absolute())  # As SQLite will open it.
-    return path
+def _with_setups(manifest: Manifest, layout: Layout) -> Manifest:
+    """The manifest is the first rank's, and the others may have been given other instruments."""
+    if not (setups := layout.setups()):
+        return manifest
+    return dataclasses.replace(
+        manifest,
+        instruments=tuple(dict.fromkeys(name for setup in setups for name in setup.instruments)),
+        options=tuple(dict.fromkeys(name for setup in setups for name in setup.options)),
+    )
 
 
 def _require_readable(path: Path) -> None:

@@ -6,8 +6,18 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
-from pyprof.bundle.contents import NO_STACK, Dropped, MachineCode, Recording, SharedPeak, Stacks, Waited
+from pyprof.bundle.contents import (
+    NO_STACK,
+    Clock,
+    Dropped,
+    MachineCode,
+    Recording,
+    SharedPeak,
+    Stacks,
+    Waited,
+)
 from pyprof.bundle.model import (
+    MOST_RANKS,
     Activity,
     Drop,
     Frame,
@@ -16,8 +26,10 @@ from pyprof.bundle.model import (
     Kind,
     Notice,
     Process,
+    Rank,
     Reason,
     Role,
+    Setup,
     TaskPasses,
     Thread,
     Wait,
@@ -46,6 +58,29 @@ class RecorderFile:
         if interval_ns <= 0:
             raise DamageError("the sampling interval is not positive")
         return Recording(host, machine, start_ns, end_ns, interval_ns, bool(complete))
+
+    def clock(self) -> Clock:
+        [(host, *origins_ns)] = self.select("recording", "host, origin_ns, wall_origin_ns", "LIMIT 1")
+        named = self.select("setups", "clock").fetchone() if self.has("setups") else None
+        return Clock(named[0] if named else host, *origins_ns)
+
+    def setup(self) -> Setup | None:
+        row = self.select("setups", "instruments, options").fetchone() if self.has("setups") else None
+        return Setup(*(tuple(names.split()) for names in row)) if row else None
+
+    def ranks(self) -> tuple[Rank, ...]:
+        rows = self.rows("ranks", ", ".join(Rank._fields)) if self.has("ranks") else ()
+        ranks = tuple(map(Rank._make, rows))
+        if not all(0 <= each.rank < MOST_RANKS and (each.size or 0) <= MOST_RANKS for each in ranks):
+            raise DamageError("a rank is out of range")
+        if len({each.process for each in ranks}) < len(ranks):
+            raise DamageError("a process has two ranks")
+        return ranks
+
+    def has(self, table: str) -> bool:
+        """A file from an older release lacks the tables that were added since."""
+        query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+        return table in self._checked or self._db.execute(query, (table,)).fetchone() is not None
 
     def processes(self) -> tuple[Process, ...]:
         self.check_processes("processes", "parent")
@@ -191,7 +226,7 @@ class RecorderFile:
         return dict(self.select("locations", "id, address", "WHERE depth = 0 AND address IS NOT NULL"))
 
     def machine_code(self) -> tuple[MachineCode, ...]:
-        if not self._db.execute("SELECT 1 FROM sqlite_master WHERE name = 'machine_code'").fetchone():
+        if not self.has("machine_code"):
             return ()
         images, rows = self._images(), self.select("machine_code", "image, address, code, compiland")
         return tuple(MachineCode(_follow(images, image, "image"), *rest) for image, *rest in rows)

@@ -12,6 +12,22 @@ CREATE TABLE recording (
     complete        INTEGER NOT NULL
 );
 
+-- One row. The ranks of a job each have a file, and a command line of their own.
+CREATE TABLE setups (
+    clock        TEXT NOT NULL,        -- equal in the files whose origin_ns is on one clock
+    instruments  TEXT NOT NULL,        -- these two as in the manifest, with spaces between the names
+    options      TEXT NOT NULL
+);
+
+-- The processes that are ranks of an MPI job. A reader gives them their rank as their id.
+CREATE TABLE ranks (
+    process    INTEGER NOT NULL UNIQUE,
+    job        TEXT    NOT NULL,       -- equal for the ranks of one job
+    rank       INTEGER NOT NULL,
+    size       INTEGER,
+    confirmed  INTEGER NOT NULL        -- 1: MPI said so; 0: only the launcher did
+);
+
 CREATE TABLE warnings (
     code     TEXT NOT NULL,            -- stable; docs/troubleshooting.md has an entry for each
     process  INTEGER,                  -- NULL: about the whole recording

@@ -2,11 +2,13 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import sqlite3
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 
 class DamageError(Exception):
@@ -16,58 +18,91 @@ class DamageError(Exception):
 @contextlib.contextmanager
 def open_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
     """A connection inside one read transaction, so that a live recorder's later commits stay unseen."""
-    log, index = Path(f"{path}-wal"), Path(f"{path}-shm")
+    with _address(path) as (address, logged):
+        db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
+        with contextlib.closing(db):
+            db.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; BEGIN;")
+            [(pages,)], [(page_bytes,)] = db.execute("PRAGMA page_count"), db.execute("PRAGMA page_size")
+            # SQLite notices missing pages, but fills the rest of a cut one with zeros.
+            if not logged and path.stat().st_size < pages * page_bytes:
+                raise DamageError("the file is cut short")
+            yield db
+
+
+@contextlib.contextmanager
+def attached(db: sqlite3.Connection, path: Path) -> Iterator[None]:
+    """The file as the schema `part` of another database, for one transaction."""
+    with _address(path) as (address, _):
+        db.execute("ATTACH ? AS part", (address,))
+        db.execute("BEGIN")
+        yield
+        db.commit()
+        db.execute("DETACH part")
+
+
+@contextlib.contextmanager
+def _address(path: Path) -> Iterator[tuple[str, bool]]:
+    """The URI that reads a file, and whether it has a log."""
+    log, index = f"{path}-wal", f"{path}-shm"
     for file in (path, log, index):
-        if file.exists() and not file.is_file():
-            raise DamageError(f"{file.name} is not a regular file")
+        if os.path.exists(file) and not os.path.isfile(file):
+            raise DamageError(f"{os.path.basename(file)} is not a regular file")
     with contextlib.ExitStack() as cleanup:
-        if not (logged := log.exists()):
+        if not (logged := os.path.exists(log)):
             options = "immutable=1"  # No recorder has it open: one that does always has a log.
-        elif index.exists():
+        elif os.path.exists(index):
             options = "readonly_shm=1"
         else:
             # SQLite must rebuild the log's index, and can only do that in a file beside the log.
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pyprof-")))
-            shutil.copyfile(log, folder / log.name)
+            shutil.copyfile(log, folder / os.path.basename(log))
             path, options = shutil.copyfile(path, folder / path.name), "readonly_shm=0"
-        address = f"{path.absolute().as_uri()}?mode=ro&{options}"
-        db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
-        cleanup.callback(db.close)
-        db.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; BEGIN;")
-        [(size_bytes,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-        # SQLite notices missing pages, but fills the rest of a cut one with zeros.
-        if not logged and path.stat().st_size < size_bytes:
-            raise DamageError("the file is cut short")
-        yield db
+        yield f"{path.absolute().as_uri()}?mode=ro&{options}", logged
 
 
-def check_table(db: sqlite3.Connection, table: str) -> None:
+def check_table(db: sqlite3.Connection, table: str, database: str = "main") -> None:
     """Holds a table to the schema's columns. Views and computed columns could run for ever."""
-    query = "SELECT 1 FROM sqlite_master WHERE name = ? AND type = 'table' AND rootpage > 0"
-    if not db.execute(query, (table,)).fetchone():
+    query = f"SELECT sql FROM {database}.sqlite_master WHERE name = ? AND type = 'table' AND rootpage > 0"
+    if not (definitions := db.execute(query, (table,)).fetchall()):
         raise DamageError(f"the table {table} is missing")
-    hidden = dict(db.execute("SELECT name, hidden FROM pragma_table_xinfo(?)", (table,)))
-    for column in _schema()[table]:
+    if definitions == [(_definitions()[table],)]:
+        return
+    hidden = dict(db.execute("SELECT name, hidden FROM pragma_table_xinfo(?, ?)", (table, database)))
+    for column in schema()[table]:
         if hidden.get(column) != 0:
             raise DamageError(f"the column {table}.{column} is missing")
 
 
 def check_values(db: sqlite3.Connection, table: str) -> None:
     """Holds every value of a table to its column's type, which SQLite itself does not."""
-    wrong = " OR ".join(f"typeof({column}) NOT IN ({types})" for column, types in _schema()[table].items())
+    wrong = " OR ".join(f"typeof({column}) NOT IN ({types})" for column, types in schema()[table].items())
     if db.execute(f"SELECT 1 FROM {table} WHERE {wrong} LIMIT 1").fetchone():
         raise DamageError(f"the table {table} has a value of the wrong type")
 
 
 @functools.cache
-def _schema() -> dict[str, dict[str, str]]:
+def schema_script() -> str:
+    return Path(__file__).with_name("schema.sql").read_text()
+
+
+@functools.cache
+def schema() -> dict[str, dict[str, str]]:
     """By table and column, the types that a value may have, as a list in SQL."""
     tables: dict[str, dict[str, str]] = {}
-    with contextlib.closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(Path(__file__).with_name("schema.sql").read_text())
-        for table, column, kind, required in db.execute(
-            'SELECT t.name, c.name, lower(c.type), c."notnull" OR c.pk '
-            "FROM sqlite_master AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table'"
-        ):
-            tables.setdefault(table, {})[column] = f"'{kind}'" if required else f"'{kind}', 'null'"
+    for table, column, kind, required in _ask_schema(
+        'SELECT t.name, c.name, lower(c.type), c."notnull" OR c.pk '
+        "FROM sqlite_master AS t, pragma_table_info(t.name) AS c WHERE t.type = 'table'"
+    ):
+        tables.setdefault(table, {})[column] = f"'{kind}'" if required else f"'{kind}', 'null'"
     return tables
+
+
+@functools.cache
+def _definitions() -> dict[str, str]:
+    return dict(_ask_schema("SELECT name, sql FROM sqlite_master WHERE type = 'table'"))
+
+
+def _ask_schema(query: str) -> list[Any]:
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(schema_script())
+        return db.execute(query).fetchall()

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import hashlib
 import itertools
 import json
 import os
@@ -15,7 +16,6 @@ from pathlib import Path
 
 from pyprof.bundle import directory, window
 from pyprof.bundle.model import (
-    RECORDER_SUFFIX,
     Activity,
     Drop,
     Frame,
@@ -23,6 +23,7 @@ from pyprof.bundle.model import (
     Image,
     Notice,
     Process,
+    Setup,
     TaskPasses,
     Thread,
     Wait,
@@ -35,8 +36,16 @@ _REMEMBERED = 50_000
 _COUNTED_AT_ONCE = 50_000
 
 
-def _create(bundle: Path) -> sqlite3.Connection:
-    path = bundle / f"recorder-0{RECORDER_SUFFIX}"
+def _clock_name() -> str:
+    """A host's monotonic clock starts at boot, and a time namespace may move it."""
+    facts = hashlib.sha256(platform.node().encode(errors="replace"))
+    for path in ("/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"):
+        with contextlib.suppress(OSError):
+            facts.update(Path(path).read_bytes())
+    return facts.hexdigest()[:16]
+
+
+def _create(path: Path) -> sqlite3.Connection:
     os.close(directory.create_private(path))
     db = sqlite3.connect(path)
     # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
@@ -51,13 +60,19 @@ class Writer:
     """
 
     def __init__(
-        self, bundle: Path, interval_ns: int, origin_ns: int | None = None, windowed: bool = False
+        self,
+        bundle: Path,
+        interval_ns: int,
+        origin_ns: int | None = None,
+        windowed: bool = False,
+        rank: int = 0,
     ) -> None:
+        self.path = directory.recorder_path(bundle, rank)
         self.origin_ns = time.monotonic_ns() if origin_ns is None else origin_ns
         self.start_ns = 0
         self.interval_ns = interval_ns
         wall_origin_ns = time.time_ns() - self.now_ns()
-        self._db = _create(bundle)
+        self._db = _create(self.path)
         self._db.executescript("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL;")
         self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
         self.add(
@@ -87,6 +102,9 @@ class Writer:
         self.start_ns = start_ns
         self._db.execute("UPDATE recording SET start_ns = ?", (start_ns,))
         self.commit(start_ns)
+
+    def put_setup(self, setup: Setup) -> None:
+        self.add("setups", [(_clock_name(), " ".join(setup.instruments), " ".join(setup.options))])
 
     def warn(self, notice: Notice) -> None:
         """Keeps the first notice of each code, per process."""
@@ -217,7 +235,7 @@ class Writer:
     def copy_to(self, bundle: Path, start_ns: int, end_ns: int) -> None:
         """Writes a finished recording of one stretch of time into another bundle."""
         self.commit(end_ns)
-        with contextlib.closing(_create(bundle)) as copy:
+        with contextlib.closing(_create(bundle / self.path.name)) as copy:
             self._db.backup(copy)
             window.cut(copy, start_ns, end_ns)
             window.conclude(copy)
