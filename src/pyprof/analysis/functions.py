@@ -40,7 +40,7 @@ class FunctionTree:
         for caller, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
             parent, function = nodes[caller], number_at[label]
             nodes.append(parent if tree.labels[parent] == function else tree.child(parent, function))
-        self._outermost = _outermost(tree)
+        self._outermost = outermost_nodes(tree)
 
     def costs(self, profile: Profile) -> list[FunctionCost]:
         """Every function that is in a stack of the profile, by falling own value."""
@@ -83,7 +83,7 @@ def marked(costs: list[FunctionCost]) -> dict[str, int]:
     return {cost.function.name: cost.total for cost in costs if cost.function.kind is Kind.MARKER}
 
 
-def _outermost(tree: Tree) -> list[bool]:
+def outermost_nodes(tree: Tree) -> list[bool]:
     """By node, whether no node above it has its label.
 
     In depth-first order a subtree is a range, so one number per label says how far it is already covered.

@@ -78,6 +78,14 @@ class TraceTables:
         self._weights = functools.cache(self._read_weights)
 
     @cached_property
+    def events_per_sample(self) -> float:
+        """What the sample of a typical event stands for. The period adapts, so long ones weigh more."""
+        columns = "total(1.0 * count * count), total(count)"
+        with self._reading():
+            [(squares, events)] = self._file.select("event_samples", columns)
+        return float(squares / events) if events > 0 else 0
+
+    @cached_property
     def totals(self) -> Mapping[int | None, Sequence[Total]]:
         """By process; None for what was lost without its process being known."""
         columns = "process, kind, call, sum(count), sum(errors), sum(total_ns), max(longest_ns)"

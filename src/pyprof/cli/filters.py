@@ -52,8 +52,9 @@ class Filters:
         return dataclasses.replace(Selection(**chosen), processes=processes, scope=scope)
 
     def check(self) -> None:
-        """Call it after the last `select`."""
-        for complaint in filter(None, self._complaints.values()):
+        """Call it after the last `select`, or after each if every bundle must have what is named."""
+        complaints, self._complaints = self._complaints, {}
+        for complaint in filter(None, complaints.values()):
             raise PyprofError(complaint)
 
     def _note(self, wanted: tuple[str, str], complaint: str | None) -> None:

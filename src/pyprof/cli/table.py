@@ -112,6 +112,10 @@ MODES = (
 )
 
 _METRIC = Flag("--metric", "metric", "What the values count (default: cpu)", _one_of(*METRICS))
+_EVENT = Flag(
+    "--event", "event", "For the events metric: which, if several were sampled", Value("EVENT", values.word)
+)
+_PERCENT = Value("PERCENT", values.percent)
 _TIME = Value("TIME", times.duration_ns)
 _THREAD = Value("TID|NAME", values.word)
 _LEVEL = _one_of("basic-block", "function", "compiland", "line")
@@ -165,18 +169,27 @@ SUBCOMMANDS = (
         flags=(
             Flag("--format", "format", "The format to write", _one_of(*FORMATS), required=True),
             _METRIC,
-            Flag(
-                "--event",
-                "event",
-                "For the events metric: which, if several were sampled",
-                Value("EVENT", values.word),
-            ),
+            _EVENT,
             *_FILTERS,
             Flag("--lines", "lines", "In svg, speedscope and chrome: a frame per line, not per function"),
             Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
         ),
         operands=(_BUNDLE,),
         required_operands=1,
+    ),
+    Command(
+        "compare",
+        "compare BEFORE AFTER [--fail-above PERCENT] [-o FILE.html]",
+        "Show what got slower or bigger between two bundles, by function",
+        flags=(
+            Flag("--fail-above", "limit_percent", "Exit 1 if a total grew by more than this", _PERCENT),
+            Flag("--metric", "metric", "Compare only this (default: CPU time and memory)", _METRIC.value),
+            _EVENT,
+            *_FILTERS,
+            Flag("-o", "output", "Also write a page, with differential flame graphs", _FILE),
+        ),
+        operands=(Value("BEFORE", values.path, Offer.BUNDLES), Value("AFTER", values.path, Offer.BUNDLES)),
+        required_operands=2,
     ),
     Command("doctor", "doctor", "Show what works on this machine as this user, and how to get the rest"),
     Command(

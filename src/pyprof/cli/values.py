@@ -18,6 +18,12 @@ def count(text: str) -> int:
     return int(text)
 
 
+def percent(text: str) -> float:
+    if not re.fullmatch(r" *\+?([0-9]{1,9}\.?[0-9]*|\.[0-9]+) *%? *", text):
+        raise ValueError(f"'{text}' is not a percentage. Give a number from 0 up, such as 5 or 2.5.")
+    return float(text.replace("%", ""))
+
+
 def path(text: str) -> Path:
     return Path(word(text))
 

@@ -11,6 +11,7 @@ MOST_BOXES = 20_000
 
 
 class Box(NamedTuple):
+    node: int
     label: int
     depth: int
     start: int
@@ -19,7 +20,9 @@ class Box(NamedTuple):
     own: int
 
 
-def lay_out(tree: Tree, own: Mapping[int, int], names: Sequence[str]) -> tuple[list[Box], int]:
+def lay_out(
+    tree: Tree, own: Mapping[int, int], names: Sequence[str], most: int | None = None
+) -> tuple[list[Box], int]:
     """The widest boxes, callers before callees and siblings by name, and how many were left out.
 
     The first box is the root. A box that is left out still counts in its caller's width.
@@ -31,12 +34,12 @@ def lay_out(tree: Tree, own: Mapping[int, int], names: Sequence[str]) -> tuple[l
         totals[tree.parents[node]] += totals[node]
     children = defaultdict(list)
     # Of equals, the first is kept, and a parent comes before its child.
-    for node in heapq.nlargest(MOST_BOXES, nodes, key=totals.__getitem__):
+    for node in heapq.nlargest(most or MOST_BOXES, nodes, key=totals.__getitem__):
         children[tree.parents[node]].append(node)
     boxes, waiting = [], [(ROOT, 0, 0)]
     while waiting:
         node, depth, start = waiting.pop()
-        boxes.append(Box(tree.labels[node], depth, start, totals[node], own.get(node, 0)))
+        boxes.append(Box(node, tree.labels[node], depth, start, totals[node], own.get(node, 0)))
         placed = []
         for child in sorted(children[node], key=lambda child: names[tree.labels[child]]):
             placed.append((child, depth + 1, start))

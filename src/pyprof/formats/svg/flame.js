@@ -3,7 +3,7 @@
 const PADDING_PX = 5, NARROWEST_PX = 0.3, THIN_PX = 4, DETAILS_PX = 48;
 const HINT = ["Width is the share of the total, and callees lie beneath their callers.",
               "Click a box to zoom. Press / to search, and Esc to go back."];
-const root = document.documentElement, graph = document.getElementById("boxes");
+const root = document.querySelector("svg"), graph = document.getElementById("boxes");
 
 // In depth-first order, which the search relies on.
 const boxes = Array.from(graph.children, element => {

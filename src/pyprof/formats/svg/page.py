@@ -1,10 +1,8 @@
-"""Draws the flame graph. It is whole without its script, which adds zoom, search and details."""
+"""One recording as a flame graph, coloured by the kind of code."""
 
-import html
 import textwrap
 import zlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 from pyprof.analysis.plumbing import is_interpreter
@@ -18,13 +16,10 @@ from pyprof.formats.caveats import caveats
 from pyprof.formats.shown import ShownTree, frame_name, place_text
 from pyprof.formats.summary.code_names import is_library
 from pyprof.formats.svg.boxes import Box, lay_out
+from pyprof.formats.svg.drawing import Graph, Look
 from pyprof.formats.units import counted, duration, share, size
-from pyprof.text import printable
 
-_ROW_PX, _NOTE_PX, _HEADER_PX, _FOOTER_PX = 20, 18, 96, 64
 _NOTE_COLUMNS = 140
-_NARROWEST_NAMED = 0.025
-"""Of the whole width. Once the script runs, it decides by pixels."""
 _SHADES = 4
 _LEGEND = {
     "python": "Python",
@@ -50,67 +45,34 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
             "callers' width. To see more, narrow the export with --from, --to, --process or --thread."
         )
     warnings = [line for note in caveats(bundle) + notes for line in textwrap.wrap(note, _NOTE_COLUMNS)]
-    top_px = _HEADER_PX + _NOTE_PX * len(warnings)
-    height_px = top_px + _ROW_PX * (max(box.depth for box in boxes) + 1) + _FOOTER_PX
-    title = _text(f"{bundle.path.absolute().name}: {selection.metric}")
-    facts = [amount(profile.total), *_filters(bundle, selection)]
     kinds = {_kind(shown.frames[box.label].function) for box in boxes[1:]}
-    parts = [
-        '<?xml version="1.0" encoding="UTF-8"?>',
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="100%" height="{height_px}">',
-        f"<title>{title}</title><style>{_asset('flame.css')}</style>",
-        '<rect id="paper" width="100%" height="100%"/>',
-        '<svg id="page" x="1.5%" width="97%">',
-        f'<text id="heading" y="34">{title}</text>',
-        f'<text id="facts" y="56">{_text("  ·  ".join(facts))}</text>',
-        *_legend(kinds),
-        *(
-            f'<text class="warning" y="{_HEADER_PX + 8 + _NOTE_PX * row}">{_text(line)}</text>'
-            for row, line in enumerate(warnings)
-        ),
-        f'<svg id="boxes" y="{top_px}" data-left-out="{left_out}">',
-        *(_box(box, boxes[0].value, shown, names, amount) for box in boxes),
-        "</svg></svg>",
-        f"<script><![CDATA[\n{_asset('flame.js')}]]></script></svg>\n",
-    ]
-    out.write("\n".join(parts).encode())
+    graph = Graph(
+        f"{bundle.path.absolute().name}: {selection.metric}",
+        [amount(profile.total), *_filters(bundle, selection)],
+        {kind: label for kind, label in _LEGEND.items() if kind in kinds},
+        warnings,
+        [(box, _look(box, boxes[0].value, shown, names, amount)) for box in boxes],
+        left_out,
+    )
+    out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n{graph.svg()}'.encode())
     return notes
 
 
-def _box(box: Box, total: int, shown: ShownTree, names: list[str], amount: Callable[[int], str]) -> str:
+def _look(box: Box, total: int, shown: ShownTree, names: list[str], amount: Callable[[int], str]) -> Look:
     name, place, kind = "all", "", "marker"
     if box.depth:
         frame = shown.frames[box.label]
         name, place, kind = names[box.label], place_text(frame), _kind(frame.function)
-    left, width = (box.start / total, box.value / total) if total else (0, 1)
     figures = f"{amount(box.value)}, {share(box.value, total)}"
     if box.own:
         figures += f"; own {amount(box.own)}, {share(box.own, total)}"
-    shade = zlib.crc32(name.encode()) % _SHADES
-    return (
-        f'<svg class="box {kind} shade{shade}" x="{left:.4%}" y="{box.depth * _ROW_PX}" width="{width:.4%}" '
-        f'height="{_ROW_PX}" data-start="{box.start}" data-value="{box.value}">'
-        f"<title>{_text(name)}\n{figures}\n{_text(place)}</title>"
-        '<rect width="100%" height="100%" rx="3"/>'
-        f'<text x="5" y="14">{_text(name) if width >= _NARROWEST_NAMED else ""}</text></svg>'
-    )
+    return Look(f"{kind} shade{zlib.crc32(name.encode()) % _SHADES}", name, figures, place)
 
 
 def _kind(function: Function) -> str:
     if function.kind is Kind.PYTHON and is_library(function):
         return "library"
     return "builtin" if is_interpreter(function) else function.kind.value
-
-
-def _legend(kinds: set[str]) -> Iterator[str]:
-    left_px = 0
-    for kind, label in _LEGEND.items():
-        if kind in kinds:
-            yield (
-                f'<g class="key {kind}"><rect x="{left_px}" y="70" width="12" height="12" rx="3"/>'
-                f'<text x="{left_px + 17}" y="80">{label}</text></g>'
-            )
-            left_px += 36 + 7 * len(label)
 
 
 def _amounts(unit: Unit, interval_ns: int) -> Callable[[int], str]:
@@ -135,12 +97,3 @@ def _filters(bundle: Bundle, selection: Selection) -> Iterator[str]:
         )
         yield f"only from {duration(start_ns)} to {duration(end_ns)}"
     yield f"recorded for {duration(recording.duration_ns)} on {recording.host}"
-
-
-def _text(text: str) -> str:
-    """XML has no way to write the last two code points of the basic plane."""
-    return html.escape(printable(text).replace("\ufffe", r"\ufffe").replace("\uffff", r"\uffff"), quote=False)
-
-
-def _asset(name: str) -> str:
-    return Path(__file__).with_name(name).read_text("utf-8")

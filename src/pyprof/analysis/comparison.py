@@ -1,0 +1,235 @@
+"""What got slower or bigger between two recordings, in absolute terms, and whether it is more than noise."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from pyprof.analysis.functions import outermost_nodes
+from pyprof.analysis.matching import match
+from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
+from pyprof.analysis.profile import Profiles
+from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.analysis.tree import ROOT, Tree
+from pyprof.analysis.units import Unit
+from pyprof.analysis.waiting import Blame
+from pyprof.bundle.model import Function
+from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import EVERYTHING
+
+_DEVIATIONS = 3
+"""Chance alone goes further about once in 370 times."""
+_LEAST_BYTES = 4096
+_LEAST_RSS_BYTES = 1 << 20
+
+
+class Change(NamedTuple):
+    """Times are nanoseconds, so that recordings with different intervals compare."""
+
+    before: int
+    after: int
+    noise: float
+    """The largest difference that says nothing."""
+
+    @property
+    def growth(self) -> int:
+        return self.after - self.before
+
+    @property
+    def is_real(self) -> bool:
+        return abs(self.growth) > self.noise
+
+    def exceeds(self, percent: float) -> bool:
+        return self.is_real and 100 * self.growth > percent * self.before
+
+
+@dataclass(frozen=True)
+class Noise:
+    grains: tuple[float, float] = (0, 0)
+    """What one sample stands for, before and after. 0 for what is counted exactly."""
+    least: float = 0
+
+    def change(self, before: int, after: int) -> Change:
+        """Counts of samples are taken to be Poisson's, which errs towards calling a change noise."""
+        deviation = math.sqrt(abs(before) * self.grains[0] + abs(after) * self.grains[1])
+        return Change(before, after, max(_DEVIATIONS * deviation, self.least))
+
+
+@dataclass(frozen=True)
+class FunctionChange:
+    function: Function
+    own: Change
+    total: Change
+    charged: Change
+    """With the library code beneath it, but without the program's own."""
+    depth: int
+    """The fewest callers that it ever has."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    """One metric of both recordings, over one tree of calls."""
+
+    metric: str
+    unit: Unit
+    noise: Noise
+    tree: Tree
+    functions: Sequence[Function]
+    """What the tree's labels stand for."""
+    own: tuple[Mapping[int, int], Mapping[int, int]]
+    below: tuple[Sequence[int], Sequence[int]]
+    """These two are by node, before and after: without its callees, and with them."""
+    changes: Sequence[FunctionChange]
+
+    def culprit(self) -> FunctionChange | None:
+        """The function to go and look at: of the program's own, if it has any, the one that grew most."""
+        grown = [each for each in self.changes if each.charged.is_real and each.charged.growth > 0]
+        return max(grown, key=lambda each: each.charged.growth, default=None)
+
+
+@dataclass(frozen=True)
+class Total:
+    name: str
+    """A metric's, or elapsed, or rss."""
+    unit: Unit
+    change: Change
+    judged: bool = True
+
+
+@dataclass(frozen=True)
+class Comparison:
+    totals: Sequence[Total]
+    differences: Mapping[str, Difference]
+    """By metric."""
+
+    def failures(self, percent: float) -> list[Total]:
+        return [total for total in self.totals if total.judged and total.change.exceeds(percent)]
+
+
+class Side:
+    """One of the two recordings, and the part of it to compare."""
+
+    def __init__(self, bundle: Bundle, selection: Selection) -> None:
+        self.bundle, self.selection = bundle, selection
+        self.profiles = Profiles(bundle)
+        self.processes = selected_processes(bundle, selection)
+
+    def usual_metrics(self) -> list[str]:
+        """Those of CPU time and of memory that it has."""
+        ran = [metric for metric, needs in INSTRUMENT_OF_METRIC.items() if self.bundle.ran(needs)]
+        return [each for each in ran if each == "cpu" or self.profiles.unit(Selection(each)) is Unit.BYTES]
+
+    def cpu_ns(self) -> tuple[int, int] | None:
+        """What the kernel counted, and for the processes where that is not known, what the samples say."""
+        unknown = frozenset(process.id for process in self.processes if process.cpu_ns is None)
+        counted_ns = sum(process.cpu_ns or 0 for process in self.processes)
+        if not self.bundle.ran("timeprofiler"):
+            return (counted_ns, 0) if len(unknown) < len(self.processes) else None
+        samples = sum(sum(self.bundle.sample_counts[process].values()) for process in unknown)
+        samples += sum(drop.samples for drop in self.bundle.dropped if drop.process in unknown)
+        return counted_ns, samples * self.bundle.recording.interval_ns
+
+    def peak_rss_bytes(self) -> int:
+        return max((process.peak_rss_bytes or 0 for process in self.processes), default=0)
+
+
+def compare(
+    before: Side, after: Side, metric: str | None, is_library: Callable[[Function], bool]
+) -> Comparison:
+    """With no metric: CPU time and memory, as far as both recordings have them."""
+    sides = before, after
+    metrics = (
+        [metric] if metric else [each for each in before.usual_metrics() if each in after.usual_metrics()]
+    )
+    differences = {each: _difference(sides, each, is_library) for each in metrics}
+    totals = {
+        each.metric: Total(each.metric, each.unit, each.noise.change(*(side[ROOT] for side in each.below)))
+        for each in differences.values()
+    }
+    if all(side.selection.scope == EVERYTHING for side in sides):
+        totals |= {total.name: total for total in _whole_run(sides) if metric in (None, total.name)}
+    return Comparison(sorted(totals.values(), key=lambda total: total.name != "cpu"), differences)
+
+
+def _whole_run(sides: tuple[Side, Side]) -> Iterator[Total]:
+    before, after = sides
+    if (old := before.cpu_ns()) and (new := after.cpu_ns()):
+        noise_ns = _noise(sides, "cpu", Unit.SAMPLES).change(old[1], new[1]).noise
+        yield Total("cpu", Unit.SAMPLES, Change(sum(old), sum(new), noise_ns))
+    if all(peaks := [side.peak_rss_bytes() for side in sides]):
+        yield Total("rss", Unit.BYTES, Change(peaks[0], peaks[1], _LEAST_RSS_BYTES))
+    elapsed_ns = [side.bundle.recording.duration_ns for side in sides]
+    yield Total("elapsed", Unit.SAMPLES, Change(elapsed_ns[0], elapsed_ns[1], math.inf), judged=False)
+
+
+def _noise(sides: tuple[Side, Side], metric: str, unit: Unit) -> Noise:
+    before, after = (side.bundle for side in sides)
+    if unit is Unit.SAMPLES:
+        grains_ns = before.recording.interval_ns, after.recording.interval_ns
+        return Noise(grains_ns, _DEVIATIONS * max(grains_ns))
+    if metric == "events":
+        return Noise((before.trace.events_per_sample, after.trace.events_per_sample))
+    return Noise(least=_LEAST_BYTES if unit is Unit.BYTES else 0)
+
+
+def _difference(sides: tuple[Side, Side], metric: str, is_library: Callable[[Function], bool]) -> Difference:
+    selections = [replace(side.selection, metric=metric) for side in sides]
+    weights = [side.profiles.weights(each) for side, each in zip(sides, selections, strict=True)]
+    unit = sides[0].profiles.unit(selections[0])
+    trees = [side.profiles.call_tree(side.selection.interpreter_frames) for side in sides]
+    old, new = (dict.fromkeys(frame.function for frame in calls.frames) for calls in trees)
+    matched = match(old, new, is_library)
+    tree = Tree()
+    own: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+    charged: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+    for side, numbers in enumerate((matched.before, matched.after)):
+        calls, blame = trees[side], Blame(trees[side], is_library)
+        scale = sides[side].bundle.recording.interval_ns if unit is Unit.SAMPLES else 1
+        values: Counter[int] = Counter()
+        for stacks in weights[side]:
+            values.update(stacks)
+        labels, nodes = [numbers[frame.function] for frame in calls.frames], {ROOT: ROOT}
+        for node in calls.tree.with_ancestors(calls.places[stack][0] for stack in values):
+            nodes[node] = tree.child(nodes[calls.tree.parents[node]], labels[calls.tree.labels[node]])
+        for stack, value in values.items():
+            own[side][nodes[calls.places[stack][0]]] += value * scale
+            charged[side][numbers[blame.frame(stack).function]] += value * scale
+    below = _summed(tree, own[0]), _summed(tree, own[1])
+    difference = Difference(
+        metric, unit, _noise(sides, metric, unit), tree, matched.functions, own, below, ()
+    )
+    return replace(difference, changes=_by_function(difference, charged))
+
+
+def _summed(tree: Tree, own: Mapping[int, int]) -> list[int]:
+    below = [0] * len(tree)
+    for node in range(len(tree) - 1, ROOT, -1):
+        below[node] += own.get(node, 0)
+        below[tree.parents[node]] += below[node]
+    return below
+
+
+def _by_function(difference: Difference, charged: tuple[Counter[int], Counter[int]]) -> list[FunctionChange]:
+    tree, change = difference.tree, difference.noise.change
+    own: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+    total: tuple[Counter[int], Counter[int]] = Counter(), Counter()
+    depths, least_depth = [0], dict[int, int]()
+    for node, is_outermost in enumerate(outermost_nodes(tree)[1:], 1):
+        label = tree.labels[node]
+        depths.append(depths[tree.parents[node]] + 1)
+        least_depth[label] = min(depths[node], least_depth.get(label, depths[node]))
+        for side in (0, 1):
+            own[side][label] += difference.own[side].get(node, 0)
+            if is_outermost:
+                total[side][label] += difference.below[side][node]
+    return [
+        FunctionChange(
+            difference.functions[label],
+            change(own[0][label], own[1][label]),
+            change(total[0][label], total[1][label]),
+            change(charged[0][label], charged[1][label]),
+            depth,
+        )
+        for label, depth in least_depth.items()
+    ]

@@ -1,0 +1,1 @@
+"""The differences between two recordings, as text and as a page."""

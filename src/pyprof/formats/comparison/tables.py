@@ -1,0 +1,147 @@
+"""A comparison in words and rows, which the text and the page share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from pyprof.analysis.comparison import Change, Comparison, Difference, FunctionChange, Total
+from pyprof.analysis.units import Unit
+from pyprof.formats.summary import code_names
+from pyprof.formats.units import counted, duration, size
+
+_MOST_ROWS, _MOST_CALLERS = 15, 8
+_TITLES = {
+    "cpu": "CPU time",
+    "wall": "Wall time of threads",
+    "tasks": "Time in suspended tasks",
+    "syscalls": "System calls",
+    "events": "Sampled events",
+    "allocated": "Allocated",
+    "peak": "Held at the peak",
+    "held": "Held at the end",
+    "lost": "Lost",
+    "rss": "Highest peak RSS",
+    "elapsed": "Elapsed",
+}
+_CHANGE_COLUMNS = ("Before", "After", "Change", "")
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    alignments: str
+    header: Sequence[str]
+    rows: Sequence[tuple[Change, Sequence[str]]]
+    footnote: str = ""
+
+
+def title(name: str) -> str:
+    return _TITLES.get(name, name.capitalize())
+
+
+def amount(value: int, unit: Unit) -> str:
+    return duration(value) if unit is Unit.SAMPLES else size(value) if unit is Unit.BYTES else f"{value:,}"
+
+
+def growth(change: Change, unit: Unit) -> str:
+    return ("+" if change.growth > 0 else "-" if change.growth else "") + amount(abs(change.growth), unit)
+
+
+def percent(change: Change) -> str:
+    if not change.growth:
+        return ""
+    if not change.before or not change.after:
+        return "new" if change.after else "gone"
+    ratio = 100 * change.growth / change.before
+    return f"{ratio:+,.{0 if abs(ratio) >= 999.95 else 1}f}%"
+
+
+def totals(comparison: Comparison) -> Table:
+    rows = [
+        (total.change, (title(total.name), *_cells(total.change, total.unit), _remark(total)))
+        for total in comparison.totals
+    ]
+    return Table("Totals", "<>>>><", ("", *_CHANGE_COLUMNS, ""), rows)
+
+
+def by_function(difference: Difference) -> Iterator[Table]:
+    changes, name = difference.changes, title(difference.metric)
+    changed = sorted((each for each in changes if each.own.is_real), key=lambda each: -abs(each.own.growth))
+    quiet = sum(not each.own.is_real and each.own.growth != 0 for each in changes)
+    notes = [] if changed else ["No function changed by more than noise."]
+    if len(changed) > _MOST_ROWS:
+        notes.append(f"Not listed: {counted(len(changed) - _MOST_ROWS, 'smaller change')}.")
+    if changed and quiet:
+        notes.append(f"Within noise: the differences in {counted(quiet, 'other function')}.")
+    yield _table(
+        f"{name}: own", changed[:_MOST_ROWS], lambda each: each.own, difference.unit, " ".join(notes)
+    )
+
+    callers = [each for each in changes if each.total.is_real and _is_news(each, difference)]
+    callers.sort(
+        key=lambda each: (code_names.is_library(each.function), -abs(each.total.growth), -each.depth)
+    )
+    if callers:
+        rest = len(callers) - _MOST_CALLERS
+        note = f"Not listed: {counted(rest, 'other caller')}." if rest > 0 else ""
+        yield _table(
+            f"{name}: with callees", callers[:_MOST_CALLERS], lambda each: each.total, difference.unit, note
+        )
+
+
+def verdict(comparison: Comparison, limit_percent: float) -> list[str]:
+    """A sentence for each total that is past the limit, or one that says that none is."""
+    limit = f"{limit_percent:g}%"
+    sentences = []
+    for total in comparison.failures(limit_percent):
+        change = total.change
+        sentence = (
+            f"FAILED: {title(total.name)} went from {amount(change.before, total.unit)} to "
+            f"{amount(change.after, total.unit)} ({percent(change)}), and the limit is {limit}."
+        )
+        difference = comparison.differences.get(total.name)
+        if difference and (culprit := difference.culprit()):
+            place = code_names.place(culprit.function)
+            sentence += (
+                f" The largest growth is in {culprit.function.name}{f' ({place})' if place else ''}: "
+                f"{growth(culprit.charged, total.unit)}."
+            )
+        sentences.append(sentence)
+    unsure = [
+        f" {title(total.name)} is past it, but within noise: record for longer to tell."
+        for total in comparison.totals
+        if total.judged and total.change._replace(noise=0).exceeds(limit_percent)
+    ]
+    return sentences or [f"Passed: no total has clearly grown by more than {limit}.{''.join(unsure)}"]
+
+
+def _is_news(each: FunctionChange, difference: Difference) -> bool:
+    """Whether a function's total says more than its row in the table of own values."""
+    callees = difference.noise.change(each.total.before - each.own.before, each.total.after - each.own.after)
+    return callees.is_real or not each.own.is_real
+
+
+def _table(
+    heading: str, changes: list[FunctionChange], of: Callable[[FunctionChange], Change], unit: Unit, note: str
+) -> Table:
+    rows = [
+        (of(each), (*_cells(of(each), unit), each.function.name, code_names.place(each.function)))
+        for each in sorted(changes, key=lambda each: -of(each).growth)
+    ]
+    return Table(heading, ">>>><<", (*_CHANGE_COLUMNS, "Function", "Where"), rows, note)
+
+
+def _cells(change: Change, unit: Unit) -> tuple[str, ...]:
+    return amount(change.before, unit), amount(change.after, unit), growth(change, unit), percent(change)
+
+
+def _remark(total: Total) -> str:
+    if not total.judged:
+        return "depends on the machine's load"
+    if not total.change.growth:
+        return "the same"
+    if not total.change.is_real:
+        return f"within noise (±{amount(round(total.change.noise), total.unit)})"
+    more, less = {Unit.SAMPLES: ("slower", "faster"), Unit.BYTES: ("bigger", "smaller")}.get(
+        total.unit, ("more", "fewer")
+    )
+    return more if total.change.growth > 0 else less
