@@ -1,15 +1,32 @@
+import compileall
 import contextlib
 import os
+import re
+import shutil
 import signal
 import subprocess
+import tempfile
 
 import pytest
 from hypothesis import settings
 
+import pyprof
+from support.once import ROOT, once
 from support.running import PROGRAMS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+SELF_CONTAINED = re.compile(r"-(shared|static|pie|no-pie|fPI[CE]|s|O\d|D[\w=]+|l(dl|m))")
+"""Compiler flags that read and write no file of the test's own, so that one build serves the whole run."""
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, every start of the command would compile the package again.
+        compileall.compile_dir(pyprof.__path__[0], quiet=2)
+        shared = os.environ[ROOT] = tempfile.mkdtemp(prefix="pyprof-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(shared, ignore_errors=True))
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +65,13 @@ def build(tmp_path):
         path = tmp_path / (output or source.rsplit(".", 1)[0])
         compiler = "g++" if source.endswith(".cpp") else "gcc"
         usual = ["-O2", "-g", "-fomit-frame-pointer", "-fno-optimize-sibling-calls", "-pthread"]
-        subprocess.run([compiler, *usual, PROGRAMS / source, *flags, "-o", path], check=True)
+        command = [compiler, *usual, str(PROGRAMS / source), *map(str, flags), "-o"]
+        if "/" in source or not all(SELF_CONTAINED.fullmatch(str(flag)) for flag in flags):
+            subprocess.run([*command, path], check=True)
+        else:
+            built = once(command, lambda folder: subprocess.run([*command, folder / "built"], check=True))
+            path.unlink(missing_ok=True)
+            shutil.copy(built / "built", path)
         return path
 
     return build
