@@ -10,6 +10,7 @@ from pyprof.analysis.call_tree import COLLECTING
 from pyprof.analysis.image_choice import ImageChoice
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
+from pyprof.bundle.bytecode_tables import Bytecode
 from pyprof.bundle.contents import NO_STACK, MachineCode, Stacks
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.bundle.reader import Bundle
@@ -22,6 +23,10 @@ class Site(NamedTuple):
     line: int
     """The innermost line, which may be an inlined call's. 0 if it is not known."""
     address: int | None
+    """In the ELF file, or in `bytecode`."""
+    bytecode: Bytecode | None = None
+    first_line: int = 0
+    """Of the code object that has this bytecode."""
 
 
 class Heat:
@@ -44,21 +49,24 @@ class Heat:
         functions = {frames[0].function for frames in stacks.locations.values()}
         wants_elf = self._wants_elf(functions, module_of)
         calls = profiles.call_tree(selection.interpreter_frames or wants_elf)
-        by_place: Counter[tuple[Frame, Frame, int | None]] = Counter()
+        by_place: Counter[tuple[Frame, Frame, int | None, Bytecode | None]] = Counter()
         for sampled, count in samples.items():
             stack = _machine_stack(stacks, sampled) if wants_elf else sampled
             outermost = innermost = calls.frame(calls.places[stack][0])
-            address = None
+            address = bytecode = None
             if stack != NO_STACK and innermost.function.kind is Kind.NATIVE:
                 location = stacks.nodes[stack][1]
                 if stacks.locations[location][-1] == innermost:
                     outermost, address = stacks.locations[location][0], bundle.addresses.get(location)
-            by_place[outermost, innermost, address] += count
-        for ((function, _), (inlined, line), address), count in by_place.items():
+            elif self._image and innermost.function.kind is Kind.PYTHON:
+                location = _python_location(stacks, stack)
+                address, bytecode = bundle.addresses.get(location), bundle.bytecode.get(location)
+            by_place[outermost, innermost, address, bytecode] += count
+        for ((function, _), (inlined, line), address, bytecode), count in by_place.items():
             routine = Routine(function.name, function.kind, module_of(function), function.file or "")
-            self._sites[Site(routine, inlined.file or "", line or 0, address)] += (
-                count * bundle.recording.interval_ns
-            )
+            first_line = (function.first_line or 0) if bytecode else 0
+            site = Site(routine, inlined.file or "", line or 0, address, bytecode, first_line)
+            self._sites[site] += count * bundle.recording.interval_ns
         for code in bundle.machine_code:
             module = module_of(Function(Kind.NATIVE, "", image=code.image))
             self.machines[module] = bundle.recording.machine
@@ -106,6 +114,14 @@ def _machine_stack(stacks: Stacks, sampled: int) -> int:
             return stack if function.kind is Kind.NATIVE else sampled
         stack = parent
     return sampled
+
+
+def _python_location(stacks: Stacks, stack: int) -> int:
+    """The innermost, of a stack that has one. The interpreter's own frames may come after it."""
+    while True:
+        stack, location = stacks.nodes[stack]
+        if any(frame.function.kind is Kind.PYTHON for frame in stacks.locations[location]):
+            return location
 
 
 def _compilands(sites: Mapping[Site, MachineCode | None]) -> dict[Site, str]:

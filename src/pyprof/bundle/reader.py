@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from pyprof.bundle import directory
+from pyprof.bundle.bytecode_tables import Bytecode, bytecode_by_location
 from pyprof.bundle.contents import NO_STACK, Dropped, Job, MachineCode, Recorder, SharedPeak, Stacks, Waited
 from pyprof.bundle.layout import Contents, Layout, Placed
 from pyprof.bundle.merging import merged
@@ -280,6 +281,12 @@ class Bundle:
     def machine_code(self) -> tuple[MachineCode, ...]:
         with _reading(self.path):
             return self._file.machine_code()
+
+    @cached_property
+    def bytecode(self) -> Mapping[int, Bytecode]:
+        """By location, for those that were the innermost Python frame of a stack."""
+        with _reading(self.path):
+            return bytecode_by_location(self._file)
 
     def _threads_in(self, process: Process, scope: Scope) -> set[int]:
         threads = self._threads_of_process[process.id]

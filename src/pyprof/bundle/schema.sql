@@ -164,6 +164,19 @@ CREATE TABLE machine_code (
     PRIMARY KEY (image, address)
 );
 
+-- The Python code objects that were the innermost of a stack.
+CREATE TABLE bytecodes (
+    id               INTEGER PRIMARY KEY,
+    minor_version    INTEGER NOT NULL,  -- 12 for Python 3.12
+    code             BLOB    NOT NULL,  -- co_code
+    exception_table  BLOB    NOT NULL   -- co_exceptiontable
+);
+
+CREATE TABLE bytecode_locations (
+    location  INTEGER PRIMARY KEY,
+    bytecode  INTEGER NOT NULL          -- without a row there if it was not kept
+);
+
 -- What a program marked with pyprof's span API.
 CREATE TABLE spans (
     process   INTEGER NOT NULL,

@@ -67,6 +67,8 @@ _SWEEP = (
            UNION SELECT parent FROM stacks JOIN used USING (id))
        DELETE FROM stacks WHERE id NOT IN used""",
     "DELETE FROM locations WHERE (id <= :location OR id % 2) AND id NOT IN (SELECT location FROM stacks)",
+    "DELETE FROM bytecode_locations WHERE location NOT IN (SELECT id FROM locations)",
+    "DELETE FROM bytecodes WHERE id NOT IN (SELECT bytecode FROM bytecode_locations)",
     "DELETE FROM functions WHERE id NOT IN (SELECT function FROM locations)",
     "DELETE FROM images WHERE id NOT IN (SELECT image FROM functions WHERE image IS NOT NULL)",
     "DELETE FROM machine_code WHERE image NOT IN (SELECT id FROM images)",

@@ -6,6 +6,8 @@ from weakref import WeakKeyDictionary
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
+from pyprof.bytecode.blocks import despecialised
+from pyprof.bytecode.opcodes import VERSIONS
 from pyprof.native.reports import MARKERS, About, Report
 from pyprof.recording import access
 from pyprof.recording.tree import Member
@@ -19,6 +21,7 @@ _REMEMBERED = 100_000
 """More locations than the sampler keeps before it numbers them afresh."""
 _NO_DESCRIPTOR = 2**64 - 1
 _GENERATED = "[generated code]"
+_MOST_BYTECODE_BYTES = 32 << 20
 
 
 class Locations:
@@ -31,10 +34,12 @@ class Locations:
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
         self._not_native: set[int] = set()
         self._interpreters: set[int] = set()
+        self._bytecode_bytes = 0
         self._takers = {
             About.IMAGE.value: self._take_image,
             About.NATIVE.value: self._take_native,
             About.PYTHON_LINE.value: self._take_python,
+            About.BYTECODE.value: self._take_bytecode,
             About.KERNEL.value: self._take_kernel,
             About.CALL.value: self._take_call,
             About.MARKER.value: self._take_marker,
@@ -64,6 +69,7 @@ class Locations:
     def forget(self, last_location: int) -> None:
         self._not_native = {location for location in self._not_native if location > last_location}
         self._namer.forget_code()
+        self._bytecode_bytes = 0
 
     def drain(self) -> None:
         self._namer.drain()
@@ -115,6 +121,14 @@ class Locations:
         function = Function(Kind.PYTHON, name, file, first_line if first_line < 2**31 else None)
         self._writer.put_location(location, [Frame(function, line or None)], offset)
         self._sources.want(file, line, member.view if member else None)
+
+    def _take_bytecode(self, report: Report, member: Member | None) -> None:
+        location, number, minor, _ = report.numbers
+        self._writer.add("bytecode_locations", [(location, number)])
+        self._bytecode_bytes += len(report.first_text) + len(report.second_text)
+        if report.first_text and (3, minor) in VERSIONS and self._bytecode_bytes <= _MOST_BYTECODE_BYTES:
+            code = despecialised(report.first_text, (3, minor))
+            self._writer.add("bytecodes", [(number, minor, code, report.second_text)])
 
     def _take_kernel(self, report: Report, member: Member | None) -> None:
         """The address is not kept: it would tell a reader of the bundle where the kernel is loaded."""

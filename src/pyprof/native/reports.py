@@ -59,6 +59,7 @@ class About(IntEnum):
     TALLY = 20
     CALL = 21
     FILE = 22
+    BYTECODE = 23
 
 
 class Rows(IntEnum):

@@ -69,7 +69,7 @@ def _heat(values: Mapping[str, Any], traces: Iterator[tuple[Bundle, Selection]],
     if image is None and values.get("level", _DEFAULT_LEVEL) == _DEFAULT_LEVEL:
         next(traces)  # A trace that is missing, or has no samples, is the likelier mistake.
         raise UsageError(
-            "basic blocks, the default level, are of one ELF file. Add --image=PATH, or "
+            "basic blocks, the default level, are of one ELF or Python file. Add --image=PATH, or "
             "--aggregation-level=function, compiland or line."
         )
     heat = Heat(None if image is None else ImageChoice(image, _build_id(image)))

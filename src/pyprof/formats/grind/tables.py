@@ -8,13 +8,19 @@ from typing import BinaryIO
 
 from pyprof.analysis.builds import Routine, distinct_names
 from pyprof.analysis.heat import Heat
+from pyprof.bundle.bytecode_tables import Bytecode
 from pyprof.bundle.contents import MachineCode
 from pyprof.bundle.model import Kind
+from pyprof.bytecode.blocks import basic_blocks as bytecode_blocks
+from pyprof.bytecode.blocks import is_whole
+from pyprof.bytecode.opcodes import VERSIONS
 from pyprof.errors import PyprofError
 from pyprof.formats.units import counted, duration
 from pyprof.text import printable
 
 _FORMULA_STARTS = tuple("=+-@")
+_BlockRow = tuple[int, int, Routine, int]
+"""Address, size in bytes, function and heat."""
 
 
 def write_functions(heat: Heat, out: BinaryIO) -> list[str]:
@@ -34,17 +40,65 @@ def write_compilands(heat: Heat, out: BinaryIO) -> list[str]:
 
 
 def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
-    from pyprof.analysis.blocks import basic_blocks  # Only this level needs the disassembler.
+    routines = {site.routine for site in heat.time_ns}
+    _require_one_build(routines)
+    is_python = any(routine.kind is Kind.PYTHON for routine in routines)
+    rows, notes = _bytecode_rows(heat) if is_python else _machine_code_rows(heat)
+    names = distinct_names(routines)
+    _write(
+        ("RVA", "Size", "Compiland", "Function", "Heat"),
+        (
+            (f"0x{start:08X}", size, _cell(_compiland(routine)), _cell(names[routine]), _seconds(value))
+            for start, size, routine, value in rows
+        ),
+        out,
+    )
+    if unplaced_ns := heat.time_ns.total() - sum(value for *_, value in rows):
+        notes.append(
+            f"{duration(unplaced_ns)} of heat is in code that the traces do not hold, and has no row."
+        )
+    return _by_source_file(heat) + notes
 
-    _require_one_native_build({site.routine for site in heat.time_ns})
-    names = distinct_names(site.routine for site in heat.time_ns)
+
+def _bytecode_rows(heat: Heat) -> tuple[list[_BlockRow], list[str]]:
+    """Offsets start again in each code object, so those come in the order of the source."""
+    hot: defaultdict[tuple[int, Routine, Bytecode], Counter[int]] = defaultdict(Counter)
+    for site, value in heat.time_ns.items():
+        if site.address is not None and site.bytecode and site.bytecode.version in VERSIONS:
+            hot[site.first_line, site.routine, site.bytecode][site.address] += value
+    if not hot:
+        raise PyprofError(
+            "the traces hold no Python bytecode of that file: py-spy sampled it, or an earlier pyprof did. "
+            "Use --aggregation-level=line"
+        )
+    if len(versions := sorted({bytecode.version for *_, bytecode in hot})) > 1:
+        raise PyprofError(
+            f"that file ran on Python {' and '.join(f'{major}.{minor}' for major, minor in versions)}, whose "
+            "bytecode differs. Give only the traces of one version, or pick a process with --process"
+        )
+    rows, hidden = list[_BlockRow](), 0
+    for (_, routine, (version, code, exception_table)), places in sorted(hot.items()):
+        hidden += not is_whole(code, version)
+        waiting = sorted((offset for offset in places if offset >= 0), reverse=True)
+        for block in bytecode_blocks(code, exception_table, version):
+            time_ns = 0
+            while waiting and waiting[-1] < block.end:
+                time_ns += places[waiting.pop()]
+            rows.append((block.start, block.end - block.start, routine, time_ns))
+    note = (
+        f"A debugger, a coverage tool or the JIT had replaced instructions in {counted(hidden, 'function')}. "
+        "From the first of them on, a row may span several blocks."
+    )
+    return rows, [note] if hidden else []
+
+
+def _machine_code_rows(heat: Heat) -> tuple[list[_BlockRow], list[str]]:
+    from pyprof.analysis.blocks import basic_blocks  # Only this needs the disassembler.
+
     hot: defaultdict[MachineCode, Counter[tuple[int, Routine]]] = defaultdict(Counter)
-    unplaced_ns = 0
     for site, value in heat.time_ns.items():
         if site.address is not None and (code := heat.code_of(site)):
             hot[code][site.address, site.routine] += value
-        else:
-            unplaced_ns += value
     if not hot:
         raise PyprofError(
             "the traces hold no machine code of that image: it is the interpreter, py-spy sampled it, "
@@ -53,8 +107,8 @@ def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
     rows, undecoded = [], 0
     for code, places in hot.items():
         routines = {routine for _, routine in places}
-        blocks, is_whole = basic_blocks(heat.machines[min(routines).module], code.address, code.code)
-        undecoded += not is_whole
+        blocks, is_decoded = basic_blocks(heat.machines[min(routines).module], code.address, code.code)
+        undecoded += not is_decoded
         waiting = sorted(places, reverse=True)
         for block in blocks:
             # A table of stubs is one piece of code with many names, of which only the sampled are known.
@@ -62,34 +116,20 @@ def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
             while waiting and waiting[-1][0] in block:
                 in_block[waiting[-1][1]] += places[waiting.pop()]
             rows += [(block.start, len(block), routine, value) for routine, value in in_block.items()]
-    _write(
-        ("RVA", "Size", "Compiland", "Function", "Heat"),
-        (
-            (f"0x{start:08X}", size, _cell(_compiland(routine)), _cell(names[routine]), _seconds(value))
-            for start, size, routine, value in sorted(rows)
-        ),
-        out,
+    note = (
+        f"The disassembler met an unknown instruction in {counted(undecoded, 'function')}. "
+        "From there on, a row may span several blocks."
     )
-    notes = _by_source_file(heat)
-    if unplaced_ns:
-        notes.append(
-            f"{duration(unplaced_ns)} of heat is in code that the traces do not hold, and has no row."
-        )
-    if undecoded:
-        notes.append(
-            f"The disassembler met an unknown instruction in {counted(undecoded, 'function')}. "
-            "From there on, a row may span several blocks."
-        )
-    return notes
+    return sorted(rows), [note] if undecoded else []
 
 
-def _require_one_native_build(routines: set[Routine]) -> None:
-    if any(routine.kind is Kind.PYTHON for routine in routines):
-        raise PyprofError(
-            "a bundle holds no Python bytecode, so basic blocks are only for ELF files. For Python, use "
-            "--aggregation-level=line"
-        )
+def _require_one_build(routines: set[Routine]) -> None:
     if len(modules := sorted({routine.module for routine in routines})) > 1:
+        if any(routine.kind is Kind.PYTHON for routine in routines):
+            raise PyprofError(
+                f"the traces hold {len(modules)} versions of {printable(modules[0].path)}, whose bytecode "
+                "differs. Give only the traces of one version"
+            )
         raise PyprofError(
             f"the traces hold {len(modules)} builds of {printable(modules[0].path)}, whose addresses differ. "
             "Give --image a build id, or give only the traces of one build:"

@@ -93,6 +93,7 @@ enum report_type {
     REPORT_TALLY,     /* text: seven int64: thread or 0, enum tally_code, stack, count, errors, total_ns, longest_ns */
     REPORT_CALL,      /* numbers: location, the number of a system call */
     REPORT_FILE,      /* numbers: file. text: its name. Only the rows of the same drain refer to it */
+    REPORT_BYTECODE,  /* numbers: location, code, minor version. text, the first time: bytecode, exception table */
 };
 
 enum wait_reason {

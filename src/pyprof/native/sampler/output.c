@@ -65,6 +65,24 @@ static int64_t python_location(struct output *output, pid_t pid, const struct py
     return id;
 }
 
+/* Only the innermost Python frame has time of its own, so callers' bytecode would only cost room. */
+static void report_bytecode(struct output *output, pid_t pid, const mixed_stack *stack) {
+    const struct python_frame *frame = NULL;
+    for (size_t i = 0; i < stack->count && !frame; i++) frame = stack->items[i].python;
+    if (!frame || !frame->code->has_bytecode) return;
+    const struct python_code *code = frame->code;
+    uint64_t location = python_location(output, pid, frame);
+    if (table_get(&output->bytecode, location, 0)) return;
+    if (output->bytecode.count > MAX_LOCATIONS) table_clear(&output->bytecode, NULL);
+    uint64_t number = table_get(&output->bytecode, code->identity, 1);
+    bool told = number;
+    if (!told) table_put(&output->bytecode, code->identity, 1, number = ++output->last_bytecode);
+    table_put(&output->bytecode, location, 0, number);
+    output_report_text(output, (struct report){REPORT_BYTECODE, pid, .numbers = {location, number, code->minor}},
+                       (struct text){code_bytecode(code), told ? 0 : code->bytecode_size},
+                       (struct text){code_bytecode(code) + code->bytecode_size, told ? 0 : code->handlers_size});
+}
+
 static int64_t plain_location(struct output *output, enum report_type type, uint64_t key, uint64_t value) {
     int64_t id;
     if (is_new(output, key, value, &id)) output_report(output, (struct report){type, .numbers = {id, value}});
@@ -106,6 +124,7 @@ uint64_t output_task_stack(struct output *output, pid_t pid, struct text name, u
 uint64_t output_stack(struct output *output, pid_t pid, uint64_t space, const mixed_stack *stack,
                       const uint64_t *kernel, size_t kernel_count) {
     uint64_t id = extend_by(output, 0, pid, space, stack);
+    report_bytecode(output, pid, stack);
     /* All but the innermost are return addresses, which may lie past the end of the calling function. */
     for (size_t i = kernel_count; i--;)
         id = extend(output, id, plain_location(output, REPORT_KERNEL, KEY_KERNEL, kernel[i] - (i > 0)));
@@ -142,6 +161,7 @@ uint64_t output_call(struct output *output, uint64_t stack, int64_t number) {
 void output_forget(struct output *output) {
     table_clear(&output->locations, NULL);
     table_clear(&output->stacks, NULL);
+    table_clear(&output->bytecode, NULL);
     output_report(output, (struct report){REPORT_FORGOT, .numbers = {output->last_location, output->last_stack}});
 }
 
@@ -194,4 +214,5 @@ void output_free(struct output *output) {
     free_batch(&output->drained);
     table_clear(&output->locations, NULL);
     table_clear(&output->stacks, NULL);
+    table_clear(&output->bytecode, NULL);
 }

@@ -17,6 +17,8 @@ struct output {
     uint64_t origin_ns;
     struct batch writing;
     struct table locations, stacks;
+    struct table bytecode; /* the numbers of REPORT_BYTECODE, by (location, 0) and by (identity, 1) */
+    uint64_t last_bytecode;
     uint64_t last_location, last_stack; /* even numbers: odd ones are Python's */
     size_t rows_waiting;
     bool backed_up;                     /* Python has not drained for so long that samples must be dropped */

@@ -6,6 +6,7 @@
 
 #define MAX_CHARACTERS 4096
 #define MAX_LINE_TABLE_BYTES (4u << 20)
+#define MAX_BYTECODE_BYTES (1u << 20)
 
 /* Where a str keeps its characters. */
 struct characters {
@@ -90,6 +91,25 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
         code->identity = hash_bytes((uint64_t)name_size << 32 | (uint32_t)code->first_line, code->text, text_size);
     }
     free(table);
+    return code;
+}
+
+struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const struct python_layout *layout,
+                                      uint64_t address) {
+    /* In every version the length is followed by the constants, the names and the exception table. */
+    uint64_t handlers = load64(code->header + layout->object_length + 24);
+    uint64_t handlers_size = remote_word(tid, handlers + layout->object_length);
+    if (code->bytecode_size > MAX_BYTECODE_BYTES || handlers_size > MAX_BYTECODE_BYTES) return code;
+    size_t start = code_bytecode(code) - code->text;
+    code = must(realloc(code, sizeof *code + start + code->bytecode_size + handlers_size));
+    uint8_t *into = code->text + start;
+    struct transfer parts[] = {{address + layout->code_bytecode, code->bytecode_size, into, 0},
+                               {handlers + layout->bytes_data, handlers_size, into + code->bytecode_size, 0}};
+    remote_read_all(tid, parts, handlers_size ? 2 : 1);
+    code->has_bytecode = parts[0].read && (parts[1].read || !handlers_size);
+    code->handlers_size = handlers_size;
+    code->minor = layout->minor;
+    code->identity += layout->minor; /* two versions can give a function one line table, and other opcodes */
     return code;
 }
 

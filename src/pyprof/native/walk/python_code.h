@@ -17,8 +17,11 @@ struct python_code {
     uint8_t name_start[64];
     uint32_t name_start_size;
     uint32_t name_size, file_size, lines_size;
+    uint32_t minor;         /* of the Python whose code it is */
+    uint32_t handlers_size; /* of the exception table */
+    bool has_bytecode;
     uint8_t header[CODE_HEADER_BYTES];
-    uint8_t text[]; /* the name and the file in UTF-8, then the line table */
+    uint8_t text[]; /* the name and the file in UTF-8, the line table, then any bytecode and exception table */
 };
 
 static inline size_t code_header_size(const struct python_layout *layout) {
@@ -27,11 +30,19 @@ static inline size_t code_header_size(const struct python_layout *layout) {
 
 /* Reads the code object that has this header, or returns NULL. */
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header);
+/* Adds the bytecode, as specialised as it is now, to code that was just read and that nobody else holds yet.
+ * Returns the code, which may have moved. */
+struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const struct python_layout *layout,
+                                      uint64_t address);
 /* Whether a header just read is still that of this code, and not of another at the same address. */
 bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header);
 /* The line of the instruction at a byte offset, or 0 if it has none. */
 int32_t code_line(const struct python_code *code, int32_t offset);
 void code_release(void *code);
+
+static inline const uint8_t *code_bytecode(const struct python_code *code) {
+    return code->text + code->name_size + code->file_size + code->lines_size;
+}
 
 static inline struct python_code *code_hold(struct python_code *code) {
     atomic_fetch_add_explicit(&code->references, 1, memory_order_relaxed);
