@@ -27,6 +27,7 @@ from pyprof.bundle.model import (
     Thread,
     Wait,
 )
+from pyprof.bundle.mpi_tables import MpiTables
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.sample_times import TimedSamples
 from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
@@ -201,6 +202,10 @@ class Bundle:
     @cached_property
     def spans(self) -> SpanTables:
         return SpanTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
+    @cached_property
+    def mpi(self) -> MpiTables:
+        return MpiTables(self._file, lambda: _reading(self.path), self._require_stacks)
 
     def _require_stacks(self, stacks: Iterable[int]) -> None:
         if missing := {stack for stack in stacks if stack not in self.stacks.nodes} - {NO_STACK}:

@@ -282,3 +282,91 @@ CREATE TABLE event_samples (
     event    TEXT    NOT NULL,
     count    INTEGER NOT NULL          -- the events that it stands for
 );
+
+-- With -mpi. Only mpi_calls grows with time: the rows of the others are rewritten in place.
+CREATE TABLE mpi_processes (
+    process            INTEGER NOT NULL,
+    library            TEXT    NOT NULL,  -- its name and version, as it gives them
+    abi                TEXT    NOT NULL,  -- openmpi, mpich or standard
+    init_start_ns      INTEGER,           -- these four are NULL for what was not seen to happen
+    init_end_ns        INTEGER,
+    finalize_start_ns  INTEGER,
+    finalize_end_ns    INTEGER,
+    self_sends         INTEGER NOT NULL,  -- the three warnings
+    self_receives      INTEGER NOT NULL,
+    contiguous_sends   INTEGER NOT NULL,
+    dropped_calls      INTEGER NOT NULL   -- meant for mpi_calls, and lost to a full ring
+);
+
+-- Every call that returned, by name and call site.
+CREATE TABLE mpi_totals (
+    process              INTEGER NOT NULL,
+    call                 TEXT    NOT NULL,
+    kind                 TEXT    NOT NULL,
+    stack                INTEGER NOT NULL,  -- one location: the call site
+    calls                INTEGER NOT NULL,
+    total_ns             INTEGER NOT NULL,
+    longest_ns           INTEGER NOT NULL,
+    bytes                INTEGER NOT NULL,  -- sent and received; of each collective, the larger
+    sent_bytes           INTEGER NOT NULL,
+    received_bytes       INTEGER NOT NULL,
+    unlisted_calls       INTEGER NOT NULL,  -- those that were left out of mpi_calls
+    unlisted_ns          INTEGER NOT NULL
+);
+
+-- Point-to-point messages, and one-sided transfers at their origin.
+CREATE TABLE mpi_peers (
+    process            INTEGER NOT NULL,
+    peer               INTEGER,           -- a world rank; NULL: outside MPI_COMM_WORLD
+    sent_messages      INTEGER NOT NULL,
+    sent_bytes         INTEGER NOT NULL,
+    received_messages  INTEGER NOT NULL,
+    received_bytes     INTEGER NOT NULL,
+    put_bytes          INTEGER NOT NULL,
+    got_bytes          INTEGER NOT NULL,
+    waited_ns          INTEGER NOT NULL   -- in point-to-point calls, waits and probes that it ended
+);
+
+-- The point-to-point messages that were sent, by size.
+CREATE TABLE mpi_sizes (
+    process      INTEGER NOT NULL,
+    least_bytes  INTEGER NOT NULL,        -- 0, or a power of two: from this to under twice this
+    messages     INTEGER NOT NULL,
+    bytes        INTEGER NOT NULL
+);
+
+CREATE TABLE mpi_communicators (
+    process       INTEGER NOT NULL,
+    communicator  INTEGER NOT NULL,       -- a key that is equal in all its members; 0 is MPI_COMM_WORLD
+    size          INTEGER NOT NULL,
+    members       TEXT    NOT NULL,       -- world ranks, such as 0-3,8-14:2
+    entered       INTEGER                 -- collectives that this process has entered; NULL: not known
+);
+
+-- Single calls that returned: all while they are few, then the long ones and those after a long gap.
+CREATE TABLE mpi_calls (
+    process       INTEGER NOT NULL,
+    thread        INTEGER NOT NULL,
+    call          TEXT    NOT NULL,
+    stack         INTEGER NOT NULL,
+    start_ns      INTEGER NOT NULL,
+    end_ns        INTEGER NOT NULL,
+    peer          INTEGER,                -- a world rank; the root of a collective
+    bytes         INTEGER NOT NULL,
+    communicator  INTEGER,                -- these two for a collective, or a wait that completed one
+    sequence      INTEGER                 -- 1 for the communicator's first collective
+);
+
+-- The call that each thread was in when the recorder last looked.
+CREATE TABLE mpi_current (
+    process       INTEGER NOT NULL,
+    thread        INTEGER NOT NULL,
+    call          TEXT    NOT NULL,
+    kind          TEXT    NOT NULL,
+    stack         INTEGER NOT NULL,
+    start_ns      INTEGER NOT NULL,
+    peer          INTEGER,                -- for a wait: of its first request that has one
+    tag           INTEGER,                -- for MPI_Abort: its error code
+    communicator  INTEGER,
+    sequence      INTEGER
+);

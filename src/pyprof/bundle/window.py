@@ -10,15 +10,17 @@ _NONE_KEPT = 2**62
 _LAST_POLL_NS = 200_000_000
 """The poll that closes a stretch of time comes just after it."""
 
-_STRETCHES = ("waits", "task_waits", "scheduling")
+_STRETCHES = ("waits", "task_waits", "scheduling", "mpi_calls")
 
 
 def _used(column: str, *tables: str) -> str:
     return " UNION ".join(f"SELECT {column} FROM {table} WHERE {column} IS NOT NULL" for table in tables)
 
 
-_WITH_STACKS = ("samples", "waits", "event_samples", "syscalls", "trace_totals")
-_STACKS = f"{_used('stack', *_WITH_STACKS, 'task_waits')} UNION {_used('holder_stack', 'waits')}"
+_WITH_STACKS = ("samples", "waits", "event_samples", "syscalls", "trace_totals", "mpi_calls", "mpi_current")
+_STACKS = (
+    f"{_used('stack', *_WITH_STACKS, 'task_waits', 'mpi_totals')} UNION {_used('holder_stack', 'waits')}"
+)
 _THREADS = f"{_used('thread', *_WITH_STACKS, 'scheduling', 'faults')} UNION {_used('holder_thread', 'waits')}"
 _PROCESSES = _used(
     "process",
@@ -31,6 +33,7 @@ _PROCESSES = _used(
     "trace_totals",
     "spans",
     "span_gaps",
+    "mpi_processes",
 )
 
 _CUT = (

@@ -1,0 +1,86 @@
+"""Compiles and starts programs under each MPI that Debian has."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from support.running import PROGRAMS
+
+_COMPILERS = {".c": "mpicc", ".cpp": "mpicxx", ".f90": "mpifort"}
+_OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMPI_MCA_hwloc_base_binding_policy": "none",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_osc": "^ucx",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+}
+_QUICK_START = {"HWLOC_COMPONENTS": "-gl,-opencl,-pci", "UCX_TLS": "self,sm", "UCX_LOG_LEVEL": "error"}
+
+
+@functools.cache
+def _folder():
+    return tempfile.TemporaryDirectory(prefix="pyprof-mpi-")
+
+
+@dataclass(frozen=True)
+class Mpi:
+    name: str
+    library: str
+
+    def tool(self, name):
+        return shutil.which(f"{name}.{self.name}") or pytest.skip(f"{name}.{self.name} is not installed")
+
+    def build(self, source, *flags):
+        """Compiles a file of tests/programs, or one given by its path, once for the whole test run."""
+        return _build(self, PROGRAMS / source, flags)
+
+    def launcher(self, ranks):
+        return [self.tool("mpirun"), "-n", str(ranks)]
+
+    def environment(self, **more):
+        """It also makes mpi4py load this MPI."""
+        library = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), self.library)
+        own = _OPEN_MPI if self.name == "openmpi" else {}
+        return {**os.environ, **_QUICK_START, **own, "MPI4PY_LIBMPI": str(library), **more}
+
+    def run(self, ranks, *command, status=0, env=None, **options):
+        """`mpirun -n RANKS COMMAND`, with `env` added to the environment. None is any status."""
+        done = subprocess.run(
+            [*self.launcher(ranks), *map(str, command)],
+            env=self.environment(**(env or {})),
+            **{"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 180, **options},
+        )
+        assert status in (None, done.returncode), done.stdout + done.stderr
+        assert "pyprof/cli/main.py" not in done.stderr, done.stderr
+        return done
+
+
+@functools.cache
+def _build(mpi, source, flags):
+    folder = Path(tempfile.mkdtemp(dir=_folder().name))
+    compiler = mpi.tool(_COMPILERS[source.suffix])
+    usual = ["-O1", "-g", "-pthread"]
+    subprocess.run([compiler, *usual, source, *flags, "-o", source.stem], cwd=folder, check=True)
+    return folder / source.stem
+
+
+def python(script):
+    """The command for an mpi4py program of tests/programs."""
+    return [sys.executable, str(PROGRAMS / script)]
+
+
+OPEN_MPI = Mpi("openmpi", "libmpi.so.40")
+MPICH = Mpi("mpich", "libmpich.so.12")
+MPIS = (OPEN_MPI, MPICH)
+each_mpi = pytest.mark.parametrize("mpi", MPIS, ids=lambda mpi: mpi.name)
