@@ -12,6 +12,7 @@ from typing import Self
 
 from pyprof.bundle import directory
 from pyprof.bundle.bytecode_tables import Bytecode, bytecode_by_location
+from pyprof.bundle.call_tables import CallTables
 from pyprof.bundle.contents import NO_STACK, Dropped, Job, MachineCode, Recorder, SharedPeak, Stacks, Waited
 from pyprof.bundle.layout import Contents, Layout, Placed
 from pyprof.bundle.merging import merged
@@ -198,6 +199,10 @@ class Bundle:
     @cached_property
     def trace(self) -> TraceTables:
         return TraceTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
+    @cached_property
+    def calls(self) -> CallTables:
+        return CallTables(self._file, lambda: _reading(self.path), lambda: self.stacks)
 
     @cached_property
     def spans(self) -> SpanTables:

@@ -370,3 +370,28 @@ CREATE TABLE mpi_current (
     communicator  INTEGER,
     sequence      INTEGER
 );
+
+-- With -calls: the totals of one thread's calls from one place to one function. Each stack has one location.
+CREATE TABLE call_sites (
+    id               INTEGER PRIMARY KEY,
+    thread           INTEGER NOT NULL,
+    caller_stack     INTEGER,              -- the start of the calling function; NULL: none was counted
+    site_stack       INTEGER,              -- the call itself; NULL: not known
+    callee_stack     INTEGER NOT NULL,     -- the start of the called function
+    calls            INTEGER NOT NULL,
+    recursive_calls  INTEGER NOT NULL,     -- of those: the function was on the stack already
+    resumptions      INTEGER NOT NULL,     -- of those: a generator or coroutine went on
+    open_calls       INTEGER NOT NULL,     -- they had not returned when the process or the recording ended
+    own_ns           INTEGER NOT NULL,
+    total_ns         INTEGER NOT NULL,     -- with callees, and without recursive calls
+    shortest_ns      INTEGER,              -- NULL: none returned
+    longest_ns       INTEGER NOT NULL
+);
+
+-- What counting cost a process. Rows add up.
+CREATE TABLE call_costs (
+    id            INTEGER PRIMARY KEY,
+    process       INTEGER NOT NULL,
+    removed_ns    INTEGER NOT NULL,        -- the hook's own time, which call_sites leaves out
+    missed_calls  INTEGER NOT NULL         -- they are in no row
+);

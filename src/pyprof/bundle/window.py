@@ -22,6 +22,8 @@ _STACKS = (
     f"{_used('stack', *_WITH_STACKS, 'task_waits', 'mpi_totals')} UNION {_used('holder_stack', 'waits')}"
 )
 _THREADS = f"{_used('thread', *_WITH_STACKS, 'scheduling', 'faults')} UNION {_used('holder_thread', 'waits')}"
+_STACKS += "".join(f" UNION {_used(f'{end}_stack', 'call_sites')}" for end in ("caller", "site", "callee"))
+_THREADS += f" UNION {_used('thread', 'call_sites')}"
 _PROCESSES = _used(
     "process",
     "threads",
@@ -34,6 +36,7 @@ _PROCESSES = _used(
     "spans",
     "span_gaps",
     "mpi_processes",
+    "call_costs",
 )
 
 _CUT = (

@@ -1,0 +1,117 @@
+"""Reads the tables of -calls."""
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import NamedTuple
+
+from pyprof.bundle.contents import Stacks
+from pyprof.bundle.model import Frame, Kind
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.snapshot import DamageError
+
+
+class CallTotals(NamedTuple):
+    """The columns of call_sites. With no arguments, nothing."""
+
+    calls: int = 0
+    recursive_calls: int = 0
+    resumptions: int = 0
+    open_calls: int = 0
+    own_ns: int = 0
+    total_ns: int = 0
+    shortest_ns: int | None = None
+    longest_ns: int = 0
+
+    def plus(self, other: "CallTotals") -> "CallTotals":
+        shortest_ns = self.shortest_ns
+        if shortest_ns is None or (other.shortest_ns is not None and other.shortest_ns < shortest_ns):
+            shortest_ns = other.shortest_ns
+        return CallTotals(
+            self.calls + other.calls,
+            self.recursive_calls + other.recursive_calls,
+            self.resumptions + other.resumptions,
+            self.open_calls + other.open_calls,
+            self.own_ns + other.own_ns,
+            self.total_ns + other.total_ns,
+            shortest_ns,
+            max(self.longest_ns, other.longest_ns),
+        )
+
+
+class CallSite(NamedTuple):
+    """Several may have the same thread, caller and callee: a line can hold more than one call."""
+
+    thread: int
+    caller: Frame | None
+    """With the line of the call. None for the outermost calls of a thread."""
+    callee: Frame
+    """With the line on which it starts."""
+    totals: CallTotals
+
+
+class CallCost(NamedTuple):
+    removed_ns: int = 0
+    missed_calls: int = 0
+
+
+class CallTables:
+    """`reading` turns whatever is wrong with the file into the bundle's one kind of error."""
+
+    def __init__(
+        self,
+        file: RecorderFile,
+        reading: Callable[[], AbstractContextManager[None]],
+        stacks: Callable[[], Stacks],
+    ) -> None:
+        self._file = file
+        self._reading = reading
+        self._stacks = stacks
+
+    @cached_property
+    def sites(self) -> Mapping[int, Sequence[CallSite]]:
+        """By process. One that had no call counted has no entry."""
+        found = defaultdict(list)
+        columns = f"thread, caller_stack, site_stack, callee_stack, {', '.join(CallTotals._fields)}"
+        ends = functools.cache(self._ends)
+        with self._reading():
+            if not self._file.has("call_sites"):
+                return {}
+            process_of = {thread.id: thread.process for thread in self._file.threads()}
+            for row in self._file.select("call_sites", columns, "ORDER BY id"):
+                if row[0] not in process_of:
+                    raise DamageError(f"thread {row[0]} is missing")
+                if min(filter(None, row[4:]), default=0) < 0:
+                    raise DamageError("a total of calls is negative")
+                found[process_of[row[0]]].append(CallSite(row[0], *ends(*row[1:4]), CallTotals(*row[4:])))
+        return dict(found)
+
+    @cached_property
+    def costs(self) -> Mapping[int, CallCost]:
+        """By process."""
+        with self._reading():
+            if not self._file.has("call_costs"):
+                return {}
+            rows = self._file.rows("call_costs", "process, sum(removed_ns), sum(missed_calls)", "GROUP BY 1")
+            return {process: CallCost(*amounts) for process, *amounts in rows}
+
+    def _ends(self, caller: int | None, site: int | None, callee: int) -> tuple[Frame | None, Frame]:
+        called, line = self._frames(callee)[0]
+        start = Frame(called, called.first_line if called.kind is Kind.PYTHON else line)
+        if caller is None:
+            return None, start
+        calling = self._frames(caller)[0].function
+        # The site has a frame for each function that was inlined there, the callee too if it was. Or it is
+        # in a function that is not counted, such as qsort.
+        near = [each for each in self._frames(site) if each.function.file == calling.file] if site else []
+        named = [each for each in near if each.function.name == calling.name]
+        others = [each for each in near if each.function.name != called.name]
+        return Frame(calling, next((each.line for each in reversed(named or others)), None)), start
+
+    def _frames(self, stack: int) -> tuple[Frame, ...]:
+        stacks = self._stacks()
+        if stack not in stacks.nodes:
+            raise DamageError(f"stack {stack} is missing")
+        return stacks.locations[stacks.nodes[stack][1]]
