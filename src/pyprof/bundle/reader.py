@@ -14,6 +14,7 @@ from pyprof.bundle import directory
 from pyprof.bundle.bytecode_tables import Bytecode, bytecode_by_location
 from pyprof.bundle.call_tables import CallTables
 from pyprof.bundle.contents import NO_STACK, Dropped, Job, MachineCode, Recorder, SharedPeak, Stacks, Waited
+from pyprof.bundle.heap_tables import HeapTables
 from pyprof.bundle.layout import Contents, Layout, Placed
 from pyprof.bundle.merging import merged
 from pyprof.bundle.model import (
@@ -126,7 +127,12 @@ class Bundle:
         self.close()
 
     def ran(self, instrument: str) -> bool:
-        """Whether it was recorded with an instrument, or with an option such as allthreadstates."""
+        """Whether it was recorded with an instrument, or with an option such as allthreadstates.
+
+        -leaks records all that -allocations does.
+        """
+        if instrument == "allocations" and "leaks" in self.manifest.instruments:
+            return True
         return instrument in self.manifest.instruments or instrument in self.manifest.options
 
     def find_process(self, text: str) -> Process | None:
@@ -203,6 +209,10 @@ class Bundle:
     @cached_property
     def calls(self) -> CallTables:
         return CallTables(self._file, lambda: _reading(self.path), lambda: self.stacks)
+
+    @cached_property
+    def heap(self) -> HeapTables:
+        return HeapTables(self._file, lambda: _reading(self.path), self._require_stacks)
 
     @cached_property
     def spans(self) -> SpanTables:

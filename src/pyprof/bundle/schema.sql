@@ -395,3 +395,54 @@ CREATE TABLE call_costs (
     removed_ns    INTEGER NOT NULL,        -- the hook's own time, which call_sites leaves out
     missed_calls  INTEGER NOT NULL         -- they are in no row
 );
+
+-- With -allocations or -leaks: each process whose allocations were watched.
+CREATE TABLE heaps (
+    process        INTEGER PRIMARY KEY,
+    start_ns       INTEGER NOT NULL,   -- nothing allocated earlier is counted
+    end_ns         INTEGER NOT NULL,   -- when held_bytes was held
+    beginning      TEXT    NOT NULL,   -- launch, attach or fork
+    step_bytes     INTEGER NOT NULL,   -- one sample in so many bytes; 0: every allocation
+    peak_at_ns     INTEGER,
+    scan           TEXT,               -- exit or running; NULL: there was no scan for lost blocks
+    scan_pause_ns  INTEGER
+);
+
+-- What one stack allocated. Where step_bytes is not 0, every figure is an estimate.
+CREATE TABLE heap_sites (
+    id                  INTEGER PRIMARY KEY,
+    process             INTEGER NOT NULL,
+    stack               INTEGER NOT NULL,
+    allocator           TEXT    NOT NULL,  -- malloc, python or mmap
+    step_bytes          INTEGER NOT NULL,
+    allocated_bytes     INTEGER NOT NULL,
+    allocated_blocks    INTEGER NOT NULL,
+    short_lived_bytes   INTEGER NOT NULL,
+    short_lived_blocks  INTEGER NOT NULL,
+    peak_bytes          INTEGER NOT NULL,  -- held at the process's peak
+    peak_blocks         INTEGER NOT NULL,
+    held_bytes          INTEGER NOT NULL,  -- not freed by the end, whether lost or not
+    held_blocks         INTEGER NOT NULL,
+    lost_bytes          INTEGER NOT NULL,
+    lost_blocks         INTEGER NOT NULL,
+    indirect_bytes      INTEGER NOT NULL,  -- the part of lost that other lost blocks point to
+    indirect_blocks     INTEGER NOT NULL
+);
+
+CREATE TABLE heap_levels (
+    time_ns          INTEGER NOT NULL,
+    process          INTEGER NOT NULL,
+    held_bytes       INTEGER NOT NULL,
+    highest_bytes    INTEGER NOT NULL,     -- since the process's last row
+    allocated_bytes  INTEGER NOT NULL      -- so far
+);
+
+-- How a stack's figures have changed since the process's last rows.
+CREATE TABLE heap_changes (
+    time_ns          INTEGER NOT NULL,
+    process          INTEGER NOT NULL,
+    stack            INTEGER NOT NULL,
+    step_bytes       INTEGER NOT NULL,
+    allocated_bytes  INTEGER NOT NULL,
+    held_bytes       INTEGER NOT NULL      -- negative if it fell
+);

@@ -24,6 +24,7 @@ _STACKS = (
 _THREADS = f"{_used('thread', *_WITH_STACKS, 'scheduling', 'faults')} UNION {_used('holder_thread', 'waits')}"
 _STACKS += "".join(f" UNION {_used(f'{end}_stack', 'call_sites')}" for end in ("caller", "site", "callee"))
 _THREADS += f" UNION {_used('thread', 'call_sites')}"
+_STACKS += f" UNION {_used('stack', 'heap_sites', 'heap_changes')}"
 _PROCESSES = _used(
     "process",
     "threads",
@@ -35,6 +36,9 @@ _PROCESSES = _used(
     "trace_totals",
     "spans",
     "span_gaps",
+    "heaps",
+    "heap_levels",
+    "heap_changes",
     "mpi_processes",
     "call_costs",
 )
@@ -57,6 +61,12 @@ _CUT = (
         "WHERE start_ns < :start OR end_ns > :end"
         for table in _STRETCHES
     ),
+    *(
+        f"DELETE FROM {table} WHERE time_ns < :start OR time_ns > :end + :poll"
+        for table in ("heap_levels", "heap_changes")
+    ),
+    "DELETE FROM heaps WHERE process IN (SELECT id FROM processes WHERE end_ns < :start)",
+    "DELETE FROM heap_sites WHERE process NOT IN (SELECT process FROM heaps)",
     "DELETE FROM task_passes WHERE time_ns < :start",
     "DELETE FROM spans WHERE end_ns < :start OR start_ns > :end",
     "UPDATE spans SET start_ns = :start, cut = 1, own_ns = NULL WHERE start_ns < :start",

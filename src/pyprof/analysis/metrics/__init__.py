@@ -8,6 +8,10 @@ INSTRUMENT_OF_METRIC = {
     "cpu": "timeprofiler",
     "wall": "allthreadstates",
     "tasks": "allthreadstates",
+    "allocated": "allocations",
+    "peak": "allocations",
+    "held": "allocations",
+    "lost": "leaks",
     "syscalls": "systemtrace",
     "events": "eventprofiler",
 }

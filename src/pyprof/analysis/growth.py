@@ -1,0 +1,103 @@
+"""Finds the lines whose held bytes keep growing. docs/leaks.md gives the rule and its reasons."""
+
+import bisect
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+
+from pyprof.analysis.waiting import Blame
+from pyprof.bundle.heap_tables import Change
+from pyprof.bundle.model import Frame, Process
+from pyprof.bundle.reader import Bundle
+
+SHORTEST_NS = 500_000_000
+"""Growth over less time than this says nothing."""
+
+_PARTS = 3
+_WIND_DOWN = 0.05
+_SHORTEST_SHARE = 0.25
+_LEAST_BYTES = 16 * 1024
+_LEAST_OF_EVEN_RISE = 0.25
+_DEVIATIONS = 3
+
+
+@dataclass(frozen=True)
+class Growth:
+    frame: Frame
+    stack: int
+    """Of the line's stacks, the one that grew most."""
+    bytes_per_second: float
+    grown_bytes: int
+    """Over the whole recording."""
+    points: Sequence[tuple[int, int]]
+    """A time, and what the line held by then beyond what it held at the recording's start."""
+
+
+def watched_ns(bundle: Bundle, process: Process) -> int:
+    heap = bundle.heap.heaps.get(process.id)
+    return heap.end_ns - max(heap.start_ns, bundle.recording.start_ns) if heap else 0
+
+
+def growing(bundle: Bundle, process: Process, blame: Blame) -> list[Growth]:
+    """The fastest first."""
+    if (span_ns := watched_ns(bundle, process)) < SHORTEST_NS:
+        return []
+    end_ns = bundle.heap.heaps[process.id].end_ns - int(_WIND_DOWN * span_ns)
+    changes = bundle.heap.changes.get(process.id, ())
+    times = sorted({change.time_ns for change in changes if change.time_ns < end_ns} | {end_ns})
+    by_frame = defaultdict(list)
+    for change in changes:
+        by_frame[blame.frame(change.stack)].append(change)
+    shortest_ns = max(int(_SHORTEST_SHARE * span_ns), SHORTEST_NS // 2)
+    found = (_growth(frame, some, times, shortest_ns) for frame, some in by_frame.items())
+    return sorted(filter(None, found), key=lambda growth: -growth.bytes_per_second)
+
+
+def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], shortest_ns: int) -> Growth | None:
+    first_ns, end_ns = changes[0].time_ns, times[-1]
+    held = [0, *accumulate(change.held_bytes for change in changes)]
+    if end_ns - first_ns < shortest_ns or max(held) < _LEAST_BYTES:
+        return None
+    changed_at = [change.time_ns for change in changes]
+
+    def held_at(time_ns: int) -> int:
+        return held[bisect.bisect_right(changed_at, time_ns)]
+
+    from_ns = first_ns + (end_ns - first_ns) // 3
+    edges = [from_ns + (end_ns - from_ns) * part // _PARTS for part in range(_PARTS + 1)]
+    # The least that was held in each part, so that what comes and goes does not count.
+    floors = [
+        min(held[bisect.bisect_right(changed_at, start) : bisect.bisect_right(changed_at, end) + 1])
+        for start, end in pairwise(edges)
+    ]
+    floors.append(held_at(end_ns))
+    rise = floors[-2] - floors[0]
+    least_step = _LEAST_OF_EVEN_RISE * rise / (_PARTS - 1)
+    if floors[-1] - floors[0] < _LEAST_BYTES or any(b - a <= least_step for a, b in pairwise(floors)):
+        return None
+    if rise <= _DEVIATIONS * _noise(changes, from_ns, edges[-2]):
+        return None
+    judged = [time_ns for time_ns in times if from_ns <= time_ns < end_ns]
+    if len(judged) < 2:
+        return None
+    slope = statistics.linear_regression(judged, [held_at(time_ns) for time_ns in judged]).slope
+    stacks: Counter[int] = Counter()
+    for change in changes:
+        stacks[change.stack] += change.held_bytes
+    points = list(dict(zip(changed_at, held[1:], strict=True)).items())
+    grown_bytes = max(held[-1], floors[-1])
+    return Growth(frame, stacks.most_common(1)[0][0], slope * 1e9, grown_bytes, points) if slope > 0 else None
+
+
+def _noise(changes: Sequence[Change], from_ns: int, until_ns: int) -> float:
+    """How far sampling alone moves a steady level: only blocks that were freed and replaced can."""
+    level = replaced = 0
+    for change in changes:
+        if change.time_ns <= until_ns:
+            level += change.step_bytes * change.held_bytes
+            if change.time_ns > from_ns:
+                replaced += change.step_bytes * (change.allocated_bytes - change.held_bytes)
+    return math.sqrt(2 * max(min(level, replaced), 0))

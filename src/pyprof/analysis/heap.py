@@ -1,0 +1,75 @@
+"""What was allocated, held and lost: in all, by stack and by line, with the error of each estimate."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from pyprof.analysis.waiting import Blame
+from pyprof.bundle.heap_tables import Measure, Site
+from pyprof.bundle.model import Frame, Process
+from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import ALWAYS, Period, Scope
+from pyprof.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Amount:
+    size_bytes: int
+    blocks: int
+    error_bytes: int
+    """The truth is within this of an estimate, at least 19 times in 20. It is 0 for an exact figure."""
+
+    @classmethod
+    def of(cls, sites: Iterable[Site], measure: Measure) -> "Amount":
+        """A sample stands for a step of bytes, so the variance is at most the step times the bytes."""
+        size_bytes = blocks = variance = 0
+        for site in sites:
+            more_bytes, more_blocks = site.amount(measure)
+            size_bytes += more_bytes
+            blocks += more_blocks
+            variance += more_bytes * site.step_bytes
+        return cls(size_bytes, blocks, 2 * math.isqrt(variance))
+
+
+@dataclass(frozen=True)
+class HeapLine:
+    frame: Frame
+    amount: Amount
+    sites: Sequence[Site]
+    """The largest first."""
+
+
+def sites_of(bundle: Bundle, processes: Iterable[Process]) -> list[Site]:
+    return [site for process in processes for site in bundle.heap.sites.get(process.id, ())]
+
+
+def by_line(sites: Iterable[Site], measure: Measure, blame: Blame) -> list[HeapLine]:
+    """The lines that answer for a measure, by falling bytes."""
+    grouped = defaultdict(list)
+    counted = [site for site in sites if any(site.amount(measure))]
+    for site in sorted(counted, key=lambda site: site.amount(measure), reverse=True):
+        grouped[blame.frame(site.stack)].append(site)
+    lines = [HeapLine(frame, Amount.of(some, measure), some) for frame, some in grouped.items()]
+    return sorted(lines, key=lambda line: -line.amount.size_bytes)
+
+
+def weights(bundle: Bundle, process: Process, scope: Scope, measure: Measure) -> Mapping[int, int]:
+    """By stack, the bytes of a measure. A heap is the process's, so it counts under the first thread."""
+    if scope.span is not None:
+        raise UsageError("--span limits only the cpu and wall metrics. Leave it out for this one.")
+    period = scope.period
+    if period != ALWAYS and measure not in ("allocated", "held"):
+        raise UsageError(f"the {measure} metric is of one moment. Leave out --from and --to.")
+    if not bundle.holds_first_thread(process, scope):
+        return {}
+    if measure == "allocated" and period != ALWAYS:
+        return +bundle.heap.changed("allocated_bytes", period)[process.id]
+    if period.start_ns > bundle.recording.start_ns:
+        return +bundle.heap.changed("held_bytes", period)[process.id]
+    found: Counter[int] = Counter()
+    for site in bundle.heap.sites.get(process.id, ()):
+        found[site.stack] += site.amount(measure)[0]
+    if period != ALWAYS:
+        found.subtract(bundle.heap.changed("held_bytes", Period(period.end_ns))[process.id])
+    return +found

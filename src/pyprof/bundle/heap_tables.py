@@ -1,0 +1,144 @@
+"""Reads the tables of -allocations and -leaks."""
+
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Literal, NamedTuple, get_args
+
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.scope import ALWAYS, Period
+from pyprof.bundle.snapshot import DamageError
+
+SHORT_LIVED_NS = 100_000_000
+
+Measure = Literal["allocated", "short_lived", "peak", "held", "lost", "indirect"]
+MEASURES: tuple[Measure, ...] = get_args(Measure)
+
+
+class Heap(NamedTuple):
+    process: int
+    start_ns: int
+    end_ns: int
+    beginning: str
+    """launch, attach or fork. After the last two, the blocks that were there already are not counted."""
+    step_bytes: int
+    """0 if every allocation was recorded."""
+    peak_at_ns: int | None
+    scan: str | None
+    """exit or running. None if there was no scan, so that what is lost is not known."""
+    scan_pause_ns: int | None
+
+
+class Site(NamedTuple):
+    stack: int
+    allocator: str
+    step_bytes: int
+    """0 if its figures are exact."""
+    amounts: Sequence[int]
+    """Bytes and then blocks, for each of MEASURES."""
+
+    def amount(self, measure: Measure) -> tuple[int, int]:
+        at = 2 * MEASURES.index(measure)
+        return self.amounts[at], self.amounts[at + 1]
+
+
+class Level(NamedTuple):
+    time_ns: int
+    held_bytes: int
+    highest_bytes: int
+    allocated_bytes: int
+
+
+class Change(NamedTuple):
+    time_ns: int
+    stack: int
+    step_bytes: int
+    allocated_bytes: int
+    held_bytes: int
+
+
+class HeapTables:
+    """Only a bundle that ran one of the two instruments is sure to have these tables."""
+
+    def __init__(
+        self,
+        file: RecorderFile,
+        reading: Callable[[], AbstractContextManager[None]],
+        require_stacks: Callable[[Iterable[int]], None],
+    ) -> None:
+        self._file = file
+        self._reading = reading
+        self._require_stacks = require_stacks
+        self.changed = functools.cache(self._changed)
+
+    @cached_property
+    def heaps(self) -> Mapping[int, Heap]:
+        """By process. One that ran without the agent has no entry."""
+        with self._reading():
+            return {row[0]: Heap._make(row) for row in self._file.rows("heaps", ", ".join(Heap._fields))}
+
+    @cached_property
+    def sites(self) -> Mapping[int, Sequence[Site]]:
+        """By process. A stack may have several."""
+        amounts = ", ".join(f"{measure}_bytes, {measure}_blocks" for measure in MEASURES)
+        found = defaultdict(list)
+        with self._reading():
+            for row in self._file.rows("heap_sites", f"process, stack, allocator, step_bytes, {amounts}"):
+                if min(row[3:]) < 0:
+                    raise DamageError("the table heap_sites has a negative amount")
+                found[row[0]].append(Site(row[1], row[2], row[3], row[4:]))
+            self._require_stacks(site.stack for sites in found.values() for site in sites)
+        return dict(found)
+
+    def levels(self, most: int, period: Period = ALWAYS) -> Mapping[int, Sequence[Level]]:
+        """By process and in order, with neighbours merged so that about `most` remain for each."""
+        found: dict[int, list[Level]] = defaultdict(list)
+        clauses = f"WHERE {_within(period)} ORDER BY time_ns"
+        with self._reading():
+            for process, *level in self._file.rows(
+                "heap_levels", f"process, {', '.join(Level._fields)}", clauses
+            ):
+                found[process].append(Level(*(max(value, 0) for value in level)))
+        return {process: _merged(levels, most) for process, levels in found.items()}
+
+    @cached_property
+    def changes(self) -> Mapping[int, Sequence[Change]]:
+        """By process, in order of time."""
+        found = defaultdict(list)
+        columns = f"process, {', '.join(Change._fields)}"
+        with self._reading():
+            for row in self._file.rows("heap_changes", columns, "WHERE step_bytes >= 0 ORDER BY time_ns"):
+                found[row[0]].append(Change._make(row[1:]))
+            self._require_stacks(change.stack for changes in found.values() for change in changes)
+        return dict(found)
+
+    def _changed(self, column: str, period: Period) -> Mapping[int, Counter[int]]:
+        """By process and stack, the sum of a column of the changes in a period."""
+        found: dict[int, Counter[int]] = defaultdict(Counter)
+        clauses = f"WHERE {_within(period)} GROUP BY 1, 2"
+        with self._reading():
+            for process, stack, total in self._file.rows(
+                "heap_changes", f"process, stack, sum({column})", clauses
+            ):
+                found[process][stack] = total
+            self._require_stacks(stack for stacks in found.values() for stack in stacks)
+        return found
+
+
+def _within(period: Period) -> str:
+    return f"time_ns >= {max(period.start_ns, -1):d} AND time_ns < {period.end_ns:d}"
+
+
+def _merged(levels: list[Level], most: int) -> list[Level]:
+    if len(levels) <= most:
+        return levels
+    first_ns, span_ns = levels[0].time_ns, levels[-1].time_ns - levels[0].time_ns + 1
+    merged: dict[int, Level] = {}
+    for level in levels:
+        part = (level.time_ns - first_ns) * most // span_ns
+        merged[part] = level._replace(
+            highest_bytes=max(level.highest_bytes, merged.get(part, level).highest_bytes)
+        )
+    return list(merged.values())
