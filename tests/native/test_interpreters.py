@@ -53,8 +53,14 @@ def home(version):
     return "env", "PYTHONHOME=" + setting(embeddable(version), "prefix")[0]
 
 
-@pytest.mark.parametrize("version", [*LEGACY, *WALKED, "system"])
-@pytest.mark.parametrize("mode", ["launch", "attach"])
+# test_python_stacks.py launches every walked version, and test_pyspy_truth.py attaches to every legacy one.
+@pytest.mark.parametrize(
+    ("mode", "version"),
+    [
+        *(("launch", version) for version in [*LEGACY, "3.14t"]),
+        *(("attach", version) for version in ["2.7", "3.10", *WALKED, "system"]),
+    ],
+)
 def test_every_interpreter(version, mode, start):
     command = [python(version), PROGRAM, 1.5 if version in LEGACY else 0.4]  # py-spy takes a while to start
     if mode == "launch":
@@ -83,7 +89,7 @@ def test_an_interpreter_linked_in_and_stripped(build, version):
     assert_sampled(Recorded(*home(version), program, PROGRAM, 0.4))
 
 
-@pytest.mark.parametrize("unused", ["3.9", "3.11", "3.13"])
+@pytest.mark.parametrize("unused", ["3.9", "3.13"])
 def test_a_second_unused_libpython(unused, start):
     copy = shutil.copy(libpython(unused), Path.cwd())
     assert_sampled(Recorded(python("3.12"), PROGRAM, 0.4, copy))

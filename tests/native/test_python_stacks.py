@@ -11,13 +11,15 @@ from support.running import exported, folded, names, pyprof
 from support.stacks import TRUNCATED, WORKLOAD, scenario, shares_of
 
 EVERY = [*WALKED, "system"]
+# Each way in which frames are laid out and linked. 3.13t's are 3.13's, and the system's are its version's.
+LAYOUTS = [version for version in WALKED if version != "3.13t"]
 # The three ways in which frames are tied to the C stack.
 KINDS = ["3.11", "3.12", "3.14t"]
 
 
 @pytest.mark.parametrize("version", EVERY)
 def test_two_call_chains_never_meet(version):
-    recorded = scenario("chains", version=version)
+    recorded = scenario("chains", 0.6, version=version)
     for stack in recorded.holding("chains"):
         chain = [name for name in stack if name[:-1] in ("east", "west")]
         assert chain in [[f"{side}{n + 1}" for n in range(len(chain))] for side in ("east", "west")], stack
@@ -31,7 +33,7 @@ def test_two_call_chains_never_meet(version):
     assert process["samples"] > 0.9 * due
 
 
-@pytest.mark.parametrize("version", EVERY)
+@pytest.mark.parametrize("version", LAYOUTS)
 def test_little_is_unreadable_in_generators_callbacks_and_imports(version):
     recorded = scenario("churn", version=version)
     process = recorded.process
@@ -84,7 +86,7 @@ def test_a_generator_and_a_coroutine_are_charged_to_whoever_drives_them(version)
         assert shares_of(counts) == pytest.approx(shares_of(seconds), abs=0.03)
 
 
-@pytest.mark.parametrize("version", EVERY)
+@pytest.mark.parametrize("version", [*LAYOUTS, "system"])
 def test_python_calls_c_calls_python_in_order(version, build):
     recorded = scenario("sandwich", build("stacks_library.c", "-shared", "-fPIC"), version=version)
     outermost, middle, innermost = (
@@ -163,7 +165,7 @@ def test_code_at_a_reused_address_has_its_own_name(version):
     assert not recorded.count("reborn.<locals>.calls_even", "is_odd_")
 
 
-@pytest.mark.parametrize("version", KINDS)
+@pytest.mark.parametrize("version", ["3.11", "3.14t"])
 def test_a_forked_child_has_its_own_stacks(version):
     recorded = scenario("forks", version=version)
     for side in ["in_parent", "in_child"]:

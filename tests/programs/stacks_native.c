@@ -63,7 +63,7 @@ FUNCTION interrupted(int flags) {
 }
 
 static void *worker(void *unused) {
-    burn(0.15);
+    burn(0.1);
     return unused;
 }
 

@@ -189,7 +189,7 @@ def sandwich(library):
     def outermost():
         relay(callback(middle))
 
-    while clock() < 0.6:
+    while clock() < 0.3:
         outermost()
 
 

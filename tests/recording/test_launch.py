@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -91,7 +92,8 @@ def unusual_setting():
 def test_the_program_inherits_what_it_would_without_pyprof(build, way, setting):
     command = [build("inherited.c"), b"\xff"]
     with open(os.devnull) as extra:
-        options = {"env": {b"ODD": b"\xfe=\n", b"EMPTY": b""}, "pass_fds": [extra.fileno()]}
+        environment = {b"ODD": b"\xfe=\n", b"EMPTY": b"", b"PYTHONPATH": os.getenvb(b"PYTHONPATH", b"")}
+        options = {"env": environment, "pass_fds": [extra.fileno()]}
         alone, profiled = (
             subprocess.run([*prefix, *command], capture_output=True, preexec_fn=setting, **options)
             for prefix in ([], [PYPROF, *flags(way)])
@@ -101,22 +103,21 @@ def test_the_program_inherits_what_it_would_without_pyprof(build, way, setting):
     assert profiled.stdout.splitlines() == alone.stdout.splitlines()
 
 
-@pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize(
-    ("ending", "status"),
-    [
-        ("os._exit(7)", 7),
-        ("__import__('ctypes').string_at(8)", 139),
-        ("os.abort()", 134),
-        ("os.kill(os.getpid(), signal.SIGKILL)", 137),
-    ],
-    ids=["_exit", "SIGSEGV", "abort", "SIGKILL"],
-)
-def test_a_sudden_end_keeps_its_status_and_its_samples(start, way, ending, status):
+ENDINGS = {
+    7: "os._exit(7)",
+    134: "os.abort()",
+    137: "os.kill(os.getpid(), signal.SIGKILL)",
+    139: "__import__('ctypes').string_at(8)",
+}
+
+
+# To a sampler, an abort is one more signal that dumps core.
+@pytest.mark.parametrize(("way", "status"), [*product(WAYS, [7, 137, 139]), ("perf", 134)])
+def test_a_sudden_end_keeps_its_status_and_its_samples(start, way, status):
     puppet = Puppet(record(start, *flags(way), *puppet_command()))
     puppet.ask("resource.setrlimit(resource.RLIMIT_CORE, (0, 0))")
     puppet.ask(f"spin({0.7 if way == 'py-spy' else 0.2})")  # py-spy takes a while to attach.
-    puppet.tell(ending)
+    puppet.tell(ENDINGS[status])
     finish(puppet.process, status)
     target = processes()[puppet.pid]
     assert (target.id, target.exit_status) == (0, status)

@@ -1,12 +1,19 @@
 """Runs the installed pyprof command, and reads what it wrote through its own exports."""
 
 import json
+import os
 import re
 import subprocess
+import sys
 import sysconfig
 import time
 from collections import Counter
 from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from pyprof.cli.main import main
 
 PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
 PROGRAMS = Path(__file__).parent.parent / "programs"
@@ -21,14 +28,25 @@ def pyprof(*arguments, status=0, **options):
     return done
 
 
+def _export(*arguments):
+    """The command, but in this process: starting one takes ten times as long as a small export."""
+    with open(os.memfd_create("export"), encoding="utf-8", errors="replace") as out:
+        words = ["pyprof", "export", *map(str, arguments), "-o", f"/dev/fd/{out.fileno()}"]
+        with mock.patch.object(sys, "argv", words), pytest.raises(SystemExit) as ended:
+            main()
+        assert ended.value.code == 0
+        out.seek(0)
+        return out.read()
+
+
 def exported(bundle):
-    return json.loads(pyprof("export", bundle, "--format", "json").stdout)
+    return json.loads(_export(bundle, "--format", "json"))
 
 
 def folded(bundle, *options):
     """Each stack as a tuple of frames, outermost first, with its value."""
     stacks = Counter()
-    for line in pyprof("export", bundle, "--format", "folded", *options).stdout.splitlines():
+    for line in _export(bundle, "--format", "folded", *options).splitlines():
         frames, value = line.rsplit(" ", 1)
         stacks[tuple(frames.split(";"))] += int(value)
     return stacks
