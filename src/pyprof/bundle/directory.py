@@ -6,7 +6,9 @@ import fcntl
 import itertools
 import json
 import os
+import platform
 import re
+import time
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -14,6 +16,11 @@ from pathlib import Path
 from pyprof.bundle.model import FORMAT_NAME, MANIFEST, RECORDER_SUFFIX, SUFFIX, Manifest
 from pyprof.errors import PyprofError
 
+MARKS = "writing"
+"""In a job's bundle, a folder with a file STATE.RANK.HOST for each rank that is not done."""
+RECORDING_MARK = "recording"
+
+_SILENCE_SECONDS = 30
 _MANIFEST_LIMIT_BYTES = 1 << 20
 _RECORDER = re.compile(rf"recorder-([0-9]{{1,9}}){re.escape(RECORDER_SUFFIX)}")
 
@@ -64,6 +71,8 @@ def recorder_paths(bundle: Path) -> list[Path]:
 
 def is_being_written(bundle: Path) -> bool:
     """A recorder holds a shared lock on the directory, which the kernel lets go when it dies."""
+    if _is_written_from_afar(bundle):
+        return True
     descriptor = os.open(bundle, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -76,11 +85,28 @@ def is_being_written(bundle: Path) -> bool:
     return False
 
 
+def host_name() -> str:
+    return platform.node().replace("/", "_")
+
+
+def _is_written_from_afar(bundle: Path) -> bool:
+    """A network file system keeps a directory's locks to one host. Ranks on the others show by writing."""
+    for mark in (bundle / MARKS).glob(f"{RECORDING_MARK}.*.*"):
+        _, rank, host = mark.name.split(".", 2)
+        with contextlib.suppress(OSError, ValueError):
+            written = os.stat(f"{recorder_path(bundle, int(rank))}-wal").st_mtime
+            if host != host_name() and time.time() - written < _SILENCE_SECONDS:
+                return True
+    return False
+
+
 @dataclasses.dataclass(frozen=True)
 class NewBundle:
     path: Path
     moved_aside: Path | None
     """Where the bundle that had this name is now."""
+    is_first: bool = True
+    """False for a rank that found its job's bundle there already."""
 
 
 @contextlib.contextmanager
@@ -89,32 +115,44 @@ def create(folder: Path, basename: str, timestamp: bool, manifest: Manifest) -> 
 
     A name that another recording is still writing is left alone: this one takes a timestamped name.
     """
-    try:
-        _make_folders(folder)
-        path, moved_aside = folder / f"{basename}{SUFFIX}", None
-        if not timestamp and os.path.lexists(path) and not (path.is_dir() and is_being_written(path)):
-            moved_aside = _move_aside(path, basename)
-        names = _timestamped(folder, basename, datetime.fromisoformat(manifest.created))
-        path = next(filter(_claim, names if timestamp else itertools.chain([path], names)))
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-        with contextlib.suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_SH)
-        hand_over(descriptor)
-        with open(create_private(path / MANIFEST), "w") as file:
+    with contextlib.ExitStack() as held:
+        with writing_in(folder):
+            make_folders(folder)
+            path, moved_aside = folder / f"{basename}{SUFFIX}", None
+            if not timestamp and os.path.lexists(path) and not (path.is_dir() and is_being_written(path)):
+                moved_aside = _move_aside(path, basename)
+            names = _timestamped(folder, basename, datetime.fromisoformat(manifest.created))
+            path = next(filter(claim, names if timestamp else itertools.chain([path], names)))
+            hand_over(held.enter_context(being_written(path)))
             fields = {key: value for key, value in dataclasses.asdict(manifest).items() if value is not None}
-            print(json.dumps({"format": FORMAT_NAME, **fields}, indent=2), file=file)
+            with open(create_private(path / MANIFEST), "w") as file:
+                print(json.dumps({"format": FORMAT_NAME, **fields}, indent=2), file=file)
+        yield NewBundle(path, moved_aside)
+
+
+@contextlib.contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise PyprofError(
             f"cannot write a bundle in {folder}: {error.strerror}. Choose another place with -d, "
             "or another name with -o."
         ) from error
+
+
+@contextlib.contextmanager
+def being_written(bundle: Path) -> Iterator[int]:
+    descriptor = os.open(bundle, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        yield NewBundle(path, moved_aside)
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield descriptor
     finally:
         os.close(descriptor)
 
 
-def _make_folders(folder: Path) -> None:
+def make_folders(folder: Path) -> None:
     for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
         missing.mkdir(exist_ok=True)
         descriptor = os.open(missing, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -122,7 +160,7 @@ def _make_folders(folder: Path) -> None:
         os.close(descriptor)
 
 
-def _claim(path: Path) -> bool:
+def claim(path: Path) -> bool:
     try:
         path.mkdir(0o700)
     except FileExistsError:

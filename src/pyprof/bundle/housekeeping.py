@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -60,16 +60,20 @@ def bundles(folder: Path) -> list[Path]:
     )
 
 
-def replace_summaries(folder: Path, texts: Mapping[int, str]) -> None:
-    """Leaves the folder with these summaries, by process ID, and no others."""
+def replace_summaries(folder: Path, texts: Mapping[int, str], kept: Container[int] = ()) -> None:
+    """Leaves the folder with these summaries and those that are kept, by process ID, and no others."""
     with _turn_in(folder):
         # Removing first means that a failure never leaves two recordings' summaries mixed.
         for path in per_process_files(folder):
-            if _SUMMARY.fullmatch(path.name):
+            if (numbered := _SUMMARY.fullmatch(path.name)) and int(numbered[1]) not in kept:
                 path.unlink(missing_ok=True)
         for process, text in texts.items():
-            with replacing(folder / f"pyprof_{process}.summary") as file:
-                file.write(text.encode("utf-8", "backslashreplace"))
+            put_summary(folder, process, text)
+
+
+def put_summary(folder: Path, process: int, text: str) -> None:
+    with replacing(folder / f"pyprof_{process}.summary") as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
 
 
 @contextlib.contextmanager

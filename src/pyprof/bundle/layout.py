@@ -157,10 +157,14 @@ def _rank_holders(
     Of several jobs, the one with most ranks counts, or else the first. Of a wrapper script and the program
     that it starts, the rank is the one that called MPI_Init.
     """
+    # A rank that ended before its variables were read has no job, and goes with the others of its size.
+    job_of_size = {rank.size: rank.job for file in files for rank in file.ranks if rank.job}
     claims = []
     for index, file in enumerate(files):
         starts_ns = {process.id: process.start_ns + shifts_ns[index] for process in file.processes}
-        claims += [(starts_ns[rank.process], index, rank) for rank in file.ranks]
+        for rank in file.ranks:
+            job = rank.job or job_of_size.get(rank.size, "")
+            claims.append((starts_ns[rank.process], index, rank._replace(job=job)))
     jobs: dict[str, dict[int, tuple[int, Rank]]] = defaultdict(dict)
     for _, index, rank in sorted(claims, key=lambda claim: claim[:2]):
         earlier = jobs[rank.job].get(rank.rank)
@@ -183,7 +187,7 @@ def _unreadable(failures: Mapping[str, Exception]) -> Iterator[Notice]:
 
 
 def _mismatches(files: Sequence[Contents]) -> Iterator[Notice]:
-    if (jobs := len({rank.job for file in files for rank in file.ranks})) > 1:
+    if (jobs := len({rank.job for file in files for rank in file.ranks if rank.job})) > 1:
         yield Notice(
             "several-jobs",
             f"This bundle holds {jobs} MPI jobs. IDs are the ranks of the largest, and the job's summary is "

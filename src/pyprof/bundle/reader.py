@@ -50,6 +50,7 @@ class Bundle:
     def __init__(self, path: Path, part: "Path | Layout | None" = None) -> None:
         """With a part, it reads only that file of the bundle."""
         self.path = path
+        self.is_part = part is not None
         self._waited_ns: dict[Period, dict[int, dict[int, int]]] = {}
         self._task_waits: dict[Period, dict[int, dict[int, int]]] = {}
         self._thread_counts: dict[Period, dict[int, dict[int, int]]] = {}
@@ -95,6 +96,11 @@ class Bundle:
         if self._layout:
             return tuple(file.recorder for file in self._layout.files)
         return (Recorder(self._lone_path, self.recording, 0, {each.id: each.id for each in self.processes}),)
+
+    @cached_property
+    def ranks(self) -> tuple[Process, ...]:
+        """The processes that are ranks of the job, in order."""
+        return tuple(process for process in self.processes if self.job and process.id < self.job.size)
 
     def recorder_of(self, process: int) -> Recorder:
         return self._placed[process].recorder if self._layout else self.recorders[0]

@@ -39,6 +39,7 @@ _PROCESSES = _used(
     "heaps",
     "heap_levels",
     "heap_changes",
+    "ranks",
     "mpi_processes",
     "call_costs",
 )

@@ -1,35 +1,86 @@
 """After a recording: its summary files, its top few lines, and what to try next."""
 
+import contextlib
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from pyprof.bundle import housekeeping
+from pyprof.bundle import directory, housekeeping
 from pyprof.cli.messages import say, shell_line, show
+from pyprof.cli.voice import say_once
+from pyprof.errors import PyprofError
+from pyprof.recording.events import Outcome
+from pyprof.recording.plan import Place
+
+_STARTED = time.monotonic()
+_LATECOMERS_SECONDS = 2
+_MOST_WRITTEN_FOR_OTHERS = 128
+"""A rank that has failed holds up the end of its job while it writes these."""
 
 
-def conclude(path: Path) -> None:
+def conclude(path: Path, aloud: bool = True) -> None:
     """The bundle is whole by now and can print every summary, so losing the files is only a warning."""
     try:
-        headline, texts = _summarise(path)
-        try:
-            housekeeping.replace_summaries(path.parent, texts)
-        except OSError as error:
-            say(f"warning: cannot write the summary files in {shell_line([path.parent])}: {error.strerror}.")
+        headline, texts, kept = _summarise(path)
+        with _writing_summaries(path.parent):
+            housekeeping.replace_summaries(path.parent, texts, kept)
     except KeyboardInterrupt:
         headline, texts = "", {}
         say("interrupted before the summary files were written.")
+    if not aloud:
+        return
     if headline:
         show(headline)
     next_command = shell_line(["pyprof", f"--summary={min(texts, default='all')}", path])
     say(f"wrote {shell_line([path])}. Next: {next_command}")
 
 
-def _summarise(path: Path) -> tuple[str, dict[int, str]]:
+def conclude_rank(outcome: Outcome, place: Place) -> None:
+    """Each rank writes its own summary. The last one adds the job's, and speaks for all."""
+    from pyprof.bundle import joining
+    from pyprof.bundle.reader import Bundle
+    from pyprof.formats.summary import Summaries
+
+    path, failed = outcome.bundle, outcome.exit_status != 0
+    # A failure here must not become the rank's exit status, which would have the launcher end the job.
+    with _as_a_warning(), _writing_summaries(path.parent), directory.being_written(path):
+        try:
+            with Bundle(path, directory.recorder_path(path, place.rank)) as part:
+                for process in part.ranks:
+                    housekeeping.put_summary(path.parent, process.id, Summaries(part).text(process))
+            joining.wait_for_ranks(path, place.size or 0, _STARTED + _LATECOMERS_SECONDS - time.monotonic())
+        finally:
+            joining.Seat(path, place.rank).leave(failed, lambda is_first: conclude(path, is_first))
+
+
+def _summarise(path: Path) -> tuple[str, dict[int, str], set[int]]:
+    """The headline, the summaries to write, and the ranks that have written theirs."""
     # Imported only now, so that the target does not wait for them to load.
     from pyprof.bundle.reader import Bundle
     from pyprof.formats.summary import Summaries
 
     with Bundle.open(path) as bundle:
-        summaries = Summaries(bundle)
-        return summaries.headline(), {
-            process.id: summaries.text(process) for process in summaries.with_files()
-        }
+        summaries, kept = Summaries(bundle), set()
+        wanted = summaries.with_files()
+        if len(bundle.recorders) > 1:
+            written = {(file.id, file.pid) for file in housekeeping.summary_files(path.parent)}
+            kept = {rank.id for rank in bundle.ranks[1:] if (rank.id, rank.pid) in written}
+            wanted = [process for process in wanted if process.id not in kept]
+            wanted = wanted if bundle.recording.complete else wanted[:_MOST_WRITTEN_FOR_OTHERS]
+        return summaries.headline(), {process.id: summaries.text(process) for process in wanted}, kept
+
+
+@contextlib.contextmanager
+def _writing_summaries(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        say_once(f"warning: cannot write the summary files in {shell_line([folder])}: {error.strerror}.")
+
+
+@contextlib.contextmanager
+def _as_a_warning() -> Iterator[None]:
+    try:
+        yield
+    except PyprofError as error:
+        say_once(f"warning: {error}")

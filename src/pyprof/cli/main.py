@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from pyprof.cli import messages, table
+from pyprof.cli import table
 from pyprof.cli.scanning import scan
 from pyprof.errors import PyprofError
 
@@ -20,7 +20,9 @@ def main() -> NoReturn:
     try:
         status = _run(sys.argv[1:])
     except PyprofError as error:
-        messages.say(str(error))
+        from pyprof.cli.voice import say_once
+
+        say_once(str(error), before_failing=True)
         status = error.exit_status
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT

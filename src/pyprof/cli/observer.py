@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pyprof.cli import messages, times
+from pyprof.cli import messages, times, voice
 from pyprof.recording.events import Started
 from pyprof.recording.plan import Launch, Plan
 from pyprof.text import printable
@@ -22,11 +22,15 @@ class Narrator:
         self._bar: Bar | None = None
 
     def started(self, started: Started) -> None:
+        if not started.is_first:
+            self._waiting = None
+            return
         messages.say(first_line(self._plan, started))
         self._stop_waiting()
         if started.moved_aside:
             self.say(f"the earlier bundle is now {messages.shell_line([started.moved_aside])}")
-        if os.isatty(2) and not started.target_uses_terminal and os.environ.get("TERM") != "dumb":
+        is_free = os.isatty(2) and not started.target_uses_terminal and self._plan.place is None
+        if is_free and os.environ.get("TERM") != "dumb":
             from pyprof.cli.progress import Bar
 
             self._bar = Bar(self._plan.duration_ns)
@@ -41,7 +45,7 @@ class Narrator:
             return
         if self._bar:
             self._bar.erase()
-        messages.say(message)
+        (voice.say_once if self._plan.place else messages.say)(message)
 
     def stopped(self) -> None:
         self._stop_waiting()
@@ -57,6 +61,9 @@ class Narrator:
 
 def first_line(plan: Plan, started: Started) -> str:
     target = printable(started.name) + ("" if started.pid is None else f" (pid {started.pid})")
+    if plan.place:
+        size = "" if plan.place.size is None else f" of {messages.counted(plan.place.size, 'rank')}"
+        target = f"{printable(started.name)}, an MPI job{size}, to {messages.shell_line([started.bundle])}"
     launched = isinstance(plan.target, Launch)
     if plan.duration_ns is None:
         end = "Ctrl-C" if started.pid is None else "it ends" if launched else "it ends or Ctrl-C"

@@ -1,12 +1,14 @@
 """A recording's flags to its plan, with the defaults that depend on one another."""
 
 import dataclasses
+import os
 
 from pyprof.cli import times
 from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
 from pyprof.errors import UsageError
 from pyprof.instruments.catalog import INSTRUMENTS
+from pyprof.recording import launchers
 from pyprof.recording.plan import AllProcesses, Attach, Launch, Plan
 
 _DEFAULT_DURATION_NS = 10 * 10**9
@@ -27,11 +29,18 @@ def plan_of(invocation: Invocation) -> Plan:
     if not named and not isinstance(target, Launch):
         raise UsageError(_no_instrument(invocation))
     running = named or [entry for entry in INSTRUMENTS if entry.in_bare_launch]
-    default_duration_ns = _DEFAULT_DURATION_NS if any(entry.timed for entry in named) else 0
+    starts_job = isinstance(target, Launch) and launchers.is_launcher(target.command)
+    place = launchers.place_of(os.getpid()) if isinstance(target, Launch) and not starts_job else None
+    is_timed = any(entry.timed for entry in named) and not starts_job and place is None
+    default_duration_ns = _DEFAULT_DURATION_NS if is_timed else 0
 
     fields = {field.name for field in dataclasses.fields(Plan)}
     settings = {key: value for key, value in invocation.values.items() if key in fields}
     settings["instruments"] = tuple(entry.name for entry in running)
+    settings["place"] = place
+    settings["duration_is_default"] = (
+        is_timed and isinstance(target, Launch) and "duration_ns" not in settings
+    )
     settings["duration_ns"] = settings.get("duration_ns", default_duration_ns) or None
     plan = Plan(target, **settings)
     _check(plan, invocation)

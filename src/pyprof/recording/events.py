@@ -15,6 +15,8 @@ class Started:
     """Where an earlier bundle of the same name is now."""
     target_uses_terminal: bool
     """Whether the target has pyprof's stderr terminal open, so that a progress bar would be in its way."""
+    is_first: bool = True
+    """Of the ranks of a job, only one is."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """-window: keeps the recording to its last stretch, and saves that on demand."""
 
 import dataclasses
-import shutil
+import itertools
 import sqlite3
 
 from pyprof.bundle import directory
 from pyprof.bundle.model import Manifest
 from pyprof.errors import PyprofError
+from pyprof.recording import home
 from pyprof.recording.instrument import Bench
 
 _CUTS_PER_WINDOW = 4
@@ -22,6 +23,7 @@ class FlightRecorder:
         self._manifest = manifest
         self._cut_due_ns = self._sweep_due_ns = window_ns
         self._asked_ns: list[int] = []
+        self._savings = itertools.count(1)
 
     def ask_to_save(self) -> None:
         self._asked_ns.append(self._bench.writer.now_ns())
@@ -48,11 +50,11 @@ class FlightRecorder:
     def _save(self, end_ns: int) -> str:
         manifest = dataclasses.replace(self._manifest, created=directory.local_time())
         try:
-            with directory.create(self._bench.plan.directory, self._basename, True, manifest) as bundle:
+            with home.opened(self._bench.plan, self._basename, manifest, next(self._savings)) as bundle:
                 try:
                     self._bench.writer.copy_to(bundle.path, end_ns - self._window_ns, end_ns)
                 except (sqlite3.Error, OSError) as error:
-                    shutil.rmtree(bundle.path, ignore_errors=True)
+                    home.discard(self._bench.plan, bundle)
                     raise PyprofError(f"{error}. Free some space.") from error
         except PyprofError as error:
             return f"the window was not saved: {error}"

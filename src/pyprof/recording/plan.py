@@ -29,6 +29,16 @@ class AllProcesses:
 
 
 @dataclass(frozen=True)
+class Place:
+    """A process's place in an MPI job."""
+
+    job: str
+    """Equal for all the ranks of a job, on every host, and for no other job."""
+    rank: int
+    size: int | None
+
+
+@dataclass(frozen=True)
 class Plan:
     target: Launch | Attach | AllProcesses
     instruments: tuple[str, ...]
@@ -50,6 +60,10 @@ class Plan:
     """What was given to each -pmc."""
     event_period: int | None = None
     """None: it adapts."""
+    place: Place | None = None
+    """Set when a launcher started pyprof as a rank, so that each rank has a recorder."""
+    duration_is_default: bool = False
+    """Then it does not hold for a program that turns out to start an MPI job."""
 
     @property
     def options(self) -> tuple[str, ...]:

@@ -1,7 +1,6 @@
 """One recording, from its checks to its finished bundle."""
 
 import contextlib
-import shutil
 import signal
 import sqlite3
 import time
@@ -9,11 +8,12 @@ from collections.abc import Iterator, Sequence
 
 import pyprof
 from pyprof.bundle import directory
-from pyprof.bundle.model import Manifest, Notice
+from pyprof.bundle.joining import Seat
+from pyprof.bundle.model import Manifest, Notice, Setup
 from pyprof.bundle.writer import Writer
 from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.reports import About
-from pyprof.recording import signals, triggers, troubles
+from pyprof.recording import home, signals, triggers, troubles
 from pyprof.recording.attach import Attached
 from pyprof.recording.events import Observer, Outcome, Started
 from pyprof.recording.flight_recorder import FlightRecorder
@@ -40,24 +40,35 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
         cleanup.callback(sampler.close)
         basename, created = plan.basename or target.basename, directory.local_time()
         manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments, options=plan.options)
-        bundle = cleanup.enter_context(directory.create(plan.directory, basename, plan.timestamp, manifest))
+        bundle = cleanup.enter_context(home.opened(plan, basename, manifest))
         try:
-            writer = Writer(bundle.path, plan.sampling_interval_ns, origin_ns, plan.window_ns is not None)
+            rank = plan.place.rank if plan.place else 0
+            if seat := Seat(bundle.path, rank) if plan.place else None:
+                seat.take()
+            windowed = plan.window_ns is not None
+            writer = Writer(bundle.path, plan.sampling_interval_ns, origin_ns, windowed, rank)
             cleanup.callback(writer.close)
-            recorder = Recorder(Bench(plan, writer, ProcessTree(writer, target), sampler, trigger), target)
+            writer.put_setup(Setup(plan.instruments, plan.options))
+            tree = ProcessTree(writer, target, plan.place)
+            recorder = Recorder(Bench(plan, writer, tree, sampler, trigger), target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
             cleanup.callback(recorder.close)
             for kind in kinds:
                 recorder.bench.shared(kind)
             observer.started(
-                Started(target.name, target.pid, bundle.path, bundle.moved_aside, target.uses_terminal())
+                Started(
+                    target.name,
+                    target.pid,
+                    bundle.path,
+                    bundle.moved_aside,
+                    target.uses_terminal(),
+                    is_first=bundle.is_first,
+                )
             )
             recorder.start()
         except (NotFoundError, CannotRunError, sqlite3.Error, OSError) as error:
-            shutil.rmtree(bundle.path, ignore_errors=True)
-            if bundle.moved_aside:
-                bundle.moved_aside.rename(bundle.path)
+            home.discard(plan, bundle)
             if isinstance(error, PyprofError):
                 raise
             raise PyprofError(f"cannot start recording to {bundle.path}: {error}. Try another -d.") from error
@@ -74,11 +85,12 @@ def _target_of(plan: Plan) -> Target:
 
 
 class Recorder:
-    def __init__(self, bench: Bench, target: Target) -> None:
+    def __init__(self, bench: Bench, target: Target, seat: Seat | None = None) -> None:
         self.bench = bench
         self.instruments = bench.instruments
         self.flight: FlightRecorder | None = None
         self._target = target
+        self._seat = seat
         self._start_ns = 0
         self._failure: sqlite3.Error | None = None
 
@@ -98,6 +110,8 @@ class Recorder:
         end_ns = self.bench.writer.now_ns()
         self.bench.sampler.stop()
         observer.stopped()
+        if self._seat:
+            self._seat.finishing()
         with self._writing(observer):
             for instrument in self.instruments:
                 instrument.stop()
@@ -126,11 +140,17 @@ class Recorder:
             elapsed_ns = writer.now_ns() - self._start_ns
             if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
                 return False
+            if duration_ns is not None and self._is_a_job_with_no_limit():
+                duration_ns = None
+                observer.say("this is an MPI job, so it runs to its end after all. -T sets a limit.")
             if duration_ns is not None and elapsed_ns >= duration_ns:
                 return True
             with self._writing(observer):
                 self._tick(observer)
             observer.progress(elapsed_ns)
+
+    def _is_a_job_with_no_limit(self) -> bool:
+        return self.bench.plan.duration_is_default and self.bench.tree.ranks.any_found
 
     def _take_signal(self, number: int) -> bool:
         """Returns whether it ends the recording."""

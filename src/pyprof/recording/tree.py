@@ -9,6 +9,8 @@ from typing import Any
 from pyprof.bundle.model import Process
 from pyprof.bundle.writer import Writer
 from pyprof.native.reports import About, PythonKind, Report
+from pyprof.recording.plan import Place
+from pyprof.recording.ranks import Ranks
 from pyprof.recording.target import Ending, Target
 from pyprof.symbols.view import ProcessView
 
@@ -37,12 +39,15 @@ class Member:
 
 
 class ProcessTree:
-    def __init__(self, writer: Writer, target: Target) -> None:
+    def __init__(self, writer: Writer, target: Target, place: Place | None = None) -> None:
         self._writer = writer
         self._ids = itertools.count()
         self._live: dict[int, Member] = {}
         self._launched = self._held = target.mode == "launch"
+        self.ranks = Ranks(writer, place)
         self.root = self._add(target.pid, None, target.name, target.command, 0) if target.pid else None
+        if self.root:
+            self.ranks.take_root(self.root)
 
     def __iter__(self) -> Iterator[Member]:
         """The processes that are not known to have ended."""
@@ -105,7 +110,12 @@ class ProcessTree:
         parent = self._live.get(report.numbers[0])
         if parent and not command:  # It is a fork.
             name, command = parent.row.name, parent.row.command
-        return self._add(report.pid, parent, _whole_name(name, command), command, report.time_ns)
+        member = self._add(report.pid, parent, _whole_name(name, command), command, report.time_ns)
+        if parent:
+            self.ranks.take_child(member, parent)
+            if report.second_text:  # It was not seen to start, so its exec may not be reported.
+                self.ranks.look_at(member)
+        return member
 
     def _take_exec(self, member: Member, report: Report) -> None:
         name, command = os.fsdecode(report.first_text), _command(report)
@@ -114,6 +124,7 @@ class ProcessTree:
         member.python = PythonKind.NONE
         member.view = ProcessView.of(report.pid) or member.view
         member.update(name=_whole_name(name, command), command=command or (name,))
+        self.ranks.look_at(member)
 
 
 def _command(report: Report) -> tuple[str, ...]:

@@ -1,7 +1,7 @@
 """pyprof [options] [instruments] [-a NAME|PID | EXECUTABLE [ARGS...]]"""
 
 from pyprof.cli import mistakes, planning, table
-from pyprof.cli.ending import conclude
+from pyprof.cli.ending import conclude, conclude_rank
 from pyprof.cli.observer import Narrator
 from pyprof.cli.parsing import Invocation
 from pyprof.errors import NotFoundError
@@ -23,5 +23,8 @@ def run(invocation: Invocation) -> int:
         raise
     finally:
         narrator.stopped()
-    conclude(outcome.bundle)
+    if plan.place:
+        conclude_rank(outcome, plan.place)
+    else:
+        conclude(outcome.bundle)
     return outcome.exit_status

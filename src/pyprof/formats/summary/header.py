@@ -17,7 +17,11 @@ def header(bundle: Bundle, process: Process) -> list[str]:
     facts = [f"Recorded for {duration(usage.lifetime_ns(bundle, process))}", _ending(bundle, process)]
     if process.python_version is not None:
         facts.append(f"Python {process.python_version}")
-    if process.parent is not None:
+    if bundle.job and process.id < bundle.job.size:
+        facts.append(
+            f"rank {process.id} of {bundle.job.size:,} on {bundle.recorder_of(process.id).recording.host}"
+        )
+    elif process.parent is not None:
         facts.append(f"child of process {process.parent}")
     if not bundle.ran("activitymonitor"):
         if process.cpu_ns is not None:

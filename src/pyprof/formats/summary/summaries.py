@@ -50,16 +50,23 @@ class Summaries:
         self._sections = [section(bundle) for name, section in _SECTIONS.items() if bundle.ran(name)]
 
     def with_files(self) -> list[Process]:
-        """The processes that get a summary file, by ID: the target and the busiest others."""
+        """The processes that get a summary file, by ID: the target or the ranks, and the busiest others."""
+        if ranks := self._bundle.ranks:
+            rest = sorted(self._bundle.processes[len(ranks) :], key=lambda process: -(process.cpu_ns or 0))
+            return [*ranks, *sorted(rest[:_BUSIEST_WITH_FILES], key=lambda process: process.id)]
         others = [process.id for process in usage.busiest_first(self._bundle) if process.id != _TARGET]
         chosen = {_TARGET, *others[:_BUSIEST_WITH_FILES]}
         return [process for process in self._bundle.processes if process.id in chosen]
 
     def text(self, process: Process) -> str:
+        with self._bundle.part_with(process.id) as part:
+            return (self if part is self._bundle else Summaries(part))._own_text(process)
+
+    def _own_text(self, process: Process) -> str:
         bundle = self._bundle
         blocks = [header(bundle, process) + _warnings(process_caveats(bundle, process))]
         blocks += [section.lines(process) for section in self._sections]
-        if process.id == _TARGET and len(bundle.processes) > 1:
+        if process.id == _TARGET and len(bundle.processes) > 1 and not bundle.job:
             blocks.append(process_table(bundle))
         return "\n".join(map(_text, filter(None, blocks)))
 

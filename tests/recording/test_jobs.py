@@ -1,0 +1,153 @@
+"""Jobs under real launchers. Most of their ranks never call MPI: the launcher's variables are enough."""
+
+import os
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from pyprof.bundle import directory, joining
+from pyprof.bundle.model import Manifest
+from pyprof.bundle.reader import Bundle
+from pyprof.recording import launchers
+from support.mpi import MPICH, each_mpi
+from support.running import PYPROF, pyprof
+
+RANK = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
+MEET = f'echo $$ > pid-{RANK}; until [ $(ls pid-* | wc -l) = "$0" ]; do sleep 0.05; done'
+"""A barrier of $0 ranks. Each leaves its pid."""
+
+
+def pids():
+    return {int(path.name[4:]): int(path.read_text()) for path in Path().glob("pid-*")}
+
+
+def ranks_of(path):
+    with Bundle.open(path) as bundle:
+        return {process.id: process.pid for process in bundle.ranks}
+
+
+@each_mpi
+def test_a_recorder_per_rank_makes_one_bundle_and_speaks_once(mpi):
+    Path("pyprof_77.summary").write_text("of an earlier recording")
+    Path("sh.dtps").mkdir()
+    done = mpi.run(3, PYPROF, "-activitymonitor", "sh", "-c", MEET, 3)
+    assert ranks_of("sh.dtps") == pids()
+    assert sorted(os.listdir("sh.dtps")) == ["manifest.json", *(f"recorder-{n}.sqlite" for n in range(3))]
+    assert len(list(Path().glob("*.dtps"))) == 2
+    said = re.findall(r"^pyprof: (\w+)", done.stderr, re.MULTILINE)
+    assert sorted(said) == ["recording", "the", "wrote"]
+    assert "an MPI job of 3 ranks, to sh.dtps until it ends" in done.stderr
+    assert not Path("pyprof_77.summary").exists()
+    for rank, pid in pids().items():
+        text = Path(f"pyprof_{rank}.summary").read_text()
+        assert text.startswith(f"pyprof summary: process {rank}, pid {pid}, sh\n")
+        assert f"rank {rank} of 3" in text
+    files = pyprof("--summary=all").stdout
+    assert pyprof("--summary=all", "sh.dtps").stdout.startswith(files[: files.index("process 3,")])
+
+
+@each_mpi
+def test_one_recorder_of_the_launcher_finds_the_ranks(mpi):
+    script = f"{MEET}; sleep 0.3"
+    command = [*mpi.launcher(2), "sh", "-c", script, "2"]
+    done = pyprof("-activitymonitor", "-o", "job", *command, env=mpi.environment(), stdin=subprocess.DEVNULL)
+    assert "until it ends" in done.stderr
+    assert ranks_of("job.dtps") == pids()
+    assert "process 2, " in Path("pyprof_2.summary").read_text().partition("\n")[0]
+    assert ", mpi" in Path("pyprof_2.summary").read_text().partition("\n")[0]
+
+
+def test_the_default_limit_is_lifted_when_a_script_starts_a_job(start):
+    command = ["sh", "-c", '"$@"', "sh", *MPICH.launcher(1), "cat"]
+    recorder = start(PYPROF, "-activitymonitor", *command, stderr=subprocess.PIPE, env=MPICH.environment())
+    assert "for 10 s" in recorder.stderr.readline()
+    assert "runs to its end after all" in recorder.stderr.readline()
+
+
+def test_two_hydra_jobs_at_once_in_one_directory_do_not_mix():
+    def job(name):
+        script = f"echo $$ > pid-{name}$PMI_RANK; {MEET.partition('; ')[2]}"
+        MPICH.run(2, PYPROF, "-activitymonitor", "sh", "-c", script, 4)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(job, "12"))
+    found = sorted(tuple(ranks_of(path).values()) for path in Path().glob("*.dtps"))
+    assert found == sorted((pids()[base], pids()[base + 1]) for base in (10, 20))
+
+
+@each_mpi
+def test_some_ranks_alone_and_the_launchers_descriptors_stay(mpi):
+    program = mpi.build("job_ring.c")
+    others = [":", "-n", "1", PYPROF, "-timeprofiler", program, ":", "-n", "1", program]
+    done = mpi.run(1, program, *others)
+    assert "sum 3" in done.stdout
+    assert list(ranks_of("job_ring.dtps")) == [1]
+    assert done.stderr.count("pyprof: wrote") == 1
+
+
+def test_a_mistake_is_told_once():
+    done = MPICH.run(3, PYPROF, "./no-such-program", status=None, env={"TMPDIR": os.getcwd()})
+    assert done.returncode and done.stderr.count("no such program") == 1
+
+
+def test_thirty_two_ranks_that_start_together_make_one_bundle():
+    manifest = Manifest("0.1.0", directory.local_time(), "launch", (), job="new")
+    with directory.create(Path(), "app", False, Manifest("0.1.0", "2020-01-01T00:00:00", "launch", ())):
+        pass
+    firsts, conclusions = [], []
+
+    def rank(number):
+        with joining.join(Path(), "app", False, manifest, number, lambda: firsts.append(number)) as bundle:
+            seat = joining.Seat(bundle.path, number)
+            seat.take()
+            directory.recorder_path(bundle.path, number).touch()
+            joining.wait_for_ranks(bundle.path, 32, 60)
+            seat.leave(False, conclusions.append)
+
+    with ThreadPoolExecutor(32) as pool:
+        list(pool.map(rank, range(32)))
+    assert (len(firsts), conclusions) == (1, [True])
+    assert sorted(os.listdir()) == ["app.20200101-000000.dtps", "app.dtps"]
+    assert len(os.listdir("app.dtps")) == 33
+
+
+def test_a_bundle_that_another_host_writes_is_left_alone():
+    with directory.create(Path(), "app", False, Manifest("0.1.0", directory.local_time(), "launch", ())):
+        Path("app.dtps/writing").mkdir()
+    Path("app.dtps/writing/recording.3.far.example").touch()
+    Path("app.dtps/recorder-3.sqlite-wal").touch()
+    assert directory.is_being_written(Path("app.dtps"))
+    os.utime("app.dtps/recorder-3.sqlite-wal", (0, 0))
+    assert not directory.is_being_written(Path("app.dtps"))
+
+
+STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [
+        ({}, None),
+        (STEP, (5, 8)),
+        ({**STEP, "PMIX_RANK": "5", "PMIX_NAMESPACE": "slurm.pmix.7.0"}, (5, 8)),
+        ({**STEP, "OMPI_COMM_WORLD_RANK": "1", "OMPI_COMM_WORLD_SIZE": "2"}, (1, 2)),
+        ({"PMIX_RANK": "3", "PMIX_NAMESPACE": "a"}, (3, None)),
+        ({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None),
+        ({**STEP, "SLURM_STEP_ID": "4294967290"}, None),
+        ({**STEP, "SLURM_PTY_PORT": "1"}, None),
+        ({"PMI_RANK": "x", "PMI_SIZE": "2"}, None),
+    ],
+)
+def test_the_variables_of_each_launcher(start, variables, expected):
+    place = launchers.place_of(start("/bin/sh", "-c", "echo; read x", ready=True, env=variables).pid)
+    assert (place and (place.rank, place.size)) == expected
+
+
+def test_slurm_steps_are_different_jobs(start):
+    def job(**more):
+        return launchers.place_of(start("/bin/sh", "-c", "echo; read x", ready=True, env=STEP | more).pid).job
+
+    assert job() == job(SLURM_PROCID="6") != job(SLURM_STEP_ID="1")
