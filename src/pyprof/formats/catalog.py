@@ -5,6 +5,7 @@ writes, so that a damaged bundle gives an error and no output. It may return not
 had to leave out.
 """
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -33,4 +34,11 @@ def export(bundle: "Bundle", format: str, selection: "Selection", out: BinaryIO)
     if format not in FORMATS:
         raise UsageError(f"there is no format '{printable(format)}'. Choose from: {', '.join(FORMATS)}.")
     module = importlib.import_module(f"pyprof.formats.{_MODULE_OF_FORMAT[format]}")
-    return module.write(bundle, selection, out) or []
+    # An export makes millions of small containers and no cycles, which the collector would scan in vain.
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return module.write(bundle, selection, out) or []
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -29,9 +29,10 @@ def chart(tree: Tree, spans: Iterable[tuple[int, int, int]], room: int) -> tuple
         while innermost != shared:
             on_stack.pop(innermost)[2] = reached_ns
             innermost = parents[innermost]
+        start_ns = max(start_ns, reached_ns)
         for innermost in reversed(entered):
-            on_stack[innermost] = [innermost, max(start_ns, reached_ns), 0]
-            slices.append(on_stack[innermost])
+            on_stack[innermost] = opened = [innermost, start_ns, 0]
+            slices.append(opened)
         reached_ns = max(end_ns, reached_ns)
         if len(slices) > room:
             break
@@ -42,7 +43,7 @@ def chart(tree: Tree, spans: Iterable[tuple[int, int, int]], room: int) -> tuple
 
 def draw(timeline: Timeline, lane: str, charts: Mapping[Thread, list[Slice]]) -> None:
     frames, labels = timeline.shown.frames, timeline.shown.tree.labels
-    names, places = list(map(frame_name, frames)), list(map(place_text, frames))
+    captions = [timeline.caption(frame_name(frame), at=place_text(frame)) for frame in frames]
     for thread, slices in charts.items():
-        for node, start_ns, end_ns in slices:
-            timeline.slice(thread, lane, names[labels[node]], start_ns, end_ns, at=places[labels[node]])
+        if slices:
+            timeline.slices(thread, lane, ((captions[labels[node]], at, end) for node, at, end in slices))

@@ -1,7 +1,7 @@
 """What tracks add their events to. It takes times on the bundle's clock, and names processes and threads."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
 from pyprof.analysis.profile import Profiles
@@ -40,17 +40,24 @@ class Timeline:
 
         A viewer has one row per tid. The first lane to be drawn gets the system's; others, a made-up one.
         """
+        self.slices(thread, lane, [(self.caption(name, **args), start_ns, end_ns)])
+
+    def caption(self, name: str, **args: str | int) -> str:
+        """A slice's name and arguments, spelt out once for all the slices that share them."""
+        quoted = self._quoted
+        fields = ",".join([f'"{key}":{quoted(v) if isinstance(v, str) else v}' for key, v in args.items()])
+        return f'"name":{quoted(name)},"args":{{{fields}}}'
+
+    def slices(self, thread: Thread, lane: str, slices: Iterable[tuple[str, int, int]]) -> None:
+        """Like `slice`, for many: each is a caption, a start and an end."""
         pid = self._processes[thread.process].pid
         tid = thread.tid + _LANE_STEP * self._lane_numbers.setdefault(lane, len(self._lane_numbers))
         self._lanes[pid, tid] = thread.name if tid == thread.tid else f"{thread.name} ({lane})"
-        quoted = self._quoted
-        # Both ends are whole microseconds: with fractions, rounding lets a slice outlast its parent.
-        start_us, end_us = (start_ns - self._zero_ns) // 1000, (end_ns - self._zero_ns) // 1000
-        fields = ",".join([f'"{key}":{quoted(v) if isinstance(v, str) else v}' for key, v in args.items()])
-        self._events.append(
-            f'{{"ph":"X","cat":"{lane}","name":{quoted(name)},"pid":{pid},'
-            f'"tid":{tid},"ts":{start_us},"dur":{end_us - start_us},"args":{{{fields}}}}}'
-        )
+        head, zero_ns = f'{{"ph":"X","cat":"{lane}","pid":{pid},"tid":{tid}', self._zero_ns
+        for caption, start_ns, end_ns in slices:
+            # Both ends are whole microseconds: with fractions, rounding lets a slice outlast its parent.
+            start_us, end_us = (start_ns - zero_ns) // 1000, (end_ns - zero_ns) // 1000
+            self._events.append(f'{head},"ts":{start_us},"dur":{end_us - start_us},{caption}}}')
 
     def add_whole(self, thread: Thread, lane: str, events: Sequence[Mapping[str, object]]) -> None:
         """Events that have all their fields, the system's tid among them: so this lane must come first."""

@@ -1,5 +1,6 @@
 """Puts the tracks of every instrument that ran on one timeline."""
 
+import itertools
 import json
 from collections.abc import Callable
 from typing import BinaryIO
@@ -35,7 +36,9 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
         "warnings": caveats(bundle) + timeline.notes,
     }
     out.write(b'{"traceEvents":[')
-    for position, event in enumerate(timeline.events()):
-        out.write((b",\n" if position else b"\n") + event.encode())
+    events, separator = timeline.events(), "\n"
+    while batch := ",\n".join(itertools.islice(events, 1000)):
+        out.write((separator + batch).encode())
+        separator = ",\n"
     out.write(b'\n],"displayTimeUnit":"ms","otherData":%b}\n' % json.dumps(about).encode())
     return timeline.notes
