@@ -26,6 +26,7 @@ def pytest_configure(config):
         # Under PYTHONDONTWRITEBYTECODE, every start of the command would compile the package again.
         compileall.compile_dir(pyprof.__path__[0], quiet=2)
         shared = os.environ[ROOT] = tempfile.mkdtemp(prefix="pyprof-tests-")
+        os.chmod(shared, 0o711)  # Some tests run as another user, to whom pytest's own folders are closed.
         config.add_cleanup(lambda: shutil.rmtree(shared, ignore_errors=True))
 
 

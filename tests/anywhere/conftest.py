@@ -4,13 +4,12 @@ from pathlib import Path
 import pytest
 
 from support.nobody import Nobody
+from support.once import once
 
 
 @pytest.fixture(scope="session")
 def installed_for_nobody():
-    """Outside pytest's directories, which are closed to other users."""
-    with tempfile.TemporaryDirectory(prefix="pyprof-nobody-") as home:
-        yield Nobody(Path(home))
+    return Nobody(once("nobody", Nobody))
 
 
 @pytest.fixture

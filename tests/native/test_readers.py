@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 from support.interpreters import WALKED, python
+from support.once import once
 from support.running import PROGRAMS
 
 NATIVE = PROGRAMS.parent.parent / "src/pyprof/native"
 
 
 @pytest.fixture(scope="module")
-def harness(tmp_path_factory):
-    path = tmp_path_factory.mktemp("harness") / "harness"
+def harness():
     sources = [
         *NATIVE.glob("base/*.c"),
         *NATIVE.glob("walk/*.c"),
@@ -25,10 +25,8 @@ def harness(tmp_path_factory):
     ]
     # Without -no-pie, older sanitizers crash at random where the kernel spreads addresses widely.
     flags = ["-g", "-no-pie", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    subprocess.run(
-        ["gcc", *flags, f"-I{NATIVE}", *sources, PROGRAMS / "walk_harness.c", "-o", path], check=True
-    )
-    return path
+    command = ["gcc", *flags, f"-I{NATIVE}", *sources, PROGRAMS / "walk_harness.c", "-o", "harness"]
+    return once("walk harness", lambda folder: subprocess.run(command, check=True, cwd=folder)) / "harness"
 
 
 def assert_survives(harness, file, rounds):

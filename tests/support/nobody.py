@@ -44,15 +44,21 @@ class Nobody:
     def __init__(self, home):
         self.home = home
         self.prefix, self.python = [], sys.executable
-        shutil.copytree(PROGRAMS, home / "programs")
         packages = home / "packages"
-        shutil.copytree(Path(pyprof.__file__).parent, packages / "pyprof")
         if os.geteuid() == 0:
             self.prefix = needs("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups")
             self.python = self._readable_python()
+        self.prefix += ["env", f"PYTHONPATH={packages}", "PATH=/usr/bin:/bin", f"HOME={home}"]
+        if not packages.exists():
+            self._install(home, packages)
+
+    @staticmethod
+    def _install(home, packages):
+        shutil.copytree(PROGRAMS, home / "programs")
+        shutil.copytree(Path(pyprof.__file__).parent, packages / "pyprof")
+        if os.geteuid() == 0:
             project = tomllib.loads((PROGRAMS.parent.parent / "pyproject.toml").read_text())["project"]
             _copy_distributions(project["dependencies"], packages, set())
-        self.prefix += ["env", f"PYTHONPATH={packages}", "PATH=/usr/bin:/bin", f"HOME={home}"]
         for name in ("deny", "fragile"):
             subprocess.run(["gcc", "-O2", "-pthread", PROGRAMS / f"{name}.c", "-o", home / name], check=True)
         subprocess.run(["chmod", "-R", "a+rX", home], check=True)
