@@ -1,6 +1,7 @@
 """A Linux profiler for Python and native programs. Importing this package loads nothing heavy.
 
-These functions mark a program's own phases as spans: see docs/spans.md.
+These functions mark a program's own phases as spans: see docs/spans.md. `open` reads a bundle: see
+docs/reading.md.
 """
 
 from pyprof import _spans
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
     from os import PathLike
     from pathlib import Path
 
+    from pyprof.reading import Recording
     from pyprof.spans import Snapshot
 
 __version__ = "0.1.0"
 
+# Without open, which `from pyprof import *` would put in the place of the built-in.
 __all__ = [
     "async_start",
     "async_stop",
@@ -68,3 +71,10 @@ def record(
     from pyprof.spans.block import recording
 
     return recording(name, instruments, directory)
+
+
+def open(path: "str | PathLike[str]", /) -> "Recording":
+    """Reads a bundle, the NAME.dtps directory that a recording wrote. Close it, or use `with`."""
+    from pyprof.reading import Recording
+
+    return Recording(path)

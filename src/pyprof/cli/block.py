@@ -1,5 +1,6 @@
 """The recorder that `pyprof.record` starts. It prints the bundle's path once it records, and "finished"."""
 
+import contextlib
 import json
 import os
 import signal
@@ -29,6 +30,9 @@ class _Handshake:
 
     def say(self, message: str) -> None:
         print(message, file=sys.stderr)
+
+    def suspended(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
 
     def stopped(self) -> None:
         pass

@@ -1,5 +1,6 @@
 """What the user sees while a recording runs."""
 
+import contextlib
 import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from pyprof.recording.plan import Launch, Plan
 from pyprof.text import printable
 
 if TYPE_CHECKING:
+    from pyprof.cli.live.view import View
     from pyprof.cli.progress import Bar
 
 
@@ -20,6 +22,7 @@ class Narrator:
         self._plan = plan
         self._waiting: list[str] | None = [f"warning: {warning}" for warning in warnings]
         self._bar: Bar | None = None
+        self._view: View | None = None
 
     def started(self, started: Started) -> None:
         if not started.is_first:
@@ -30,7 +33,11 @@ class Narrator:
         if started.moved_aside:
             self.say(f"the earlier bundle is now {messages.shell_line([started.moved_aside])}")
         is_free = os.isatty(2) and not started.target_uses_terminal and self._plan.place is None
-        if is_free and os.environ.get("TERM") != "dumb":
+        if self._plan.live and started.file:
+            from pyprof.cli.live.view import View
+
+            self._view = View(self._plan, started.file, started.target_uses_terminal)
+        elif is_free and os.environ.get("TERM") != "dumb":
             from pyprof.cli.progress import Bar
 
             self._bar = Bar(self._plan.duration_ns)
@@ -47,7 +54,13 @@ class Narrator:
             self._bar.erase()
         (voice.say_once if self._plan.place else messages.say)(message)
 
+    def suspended(self) -> contextlib.AbstractContextManager[None]:
+        return self._view.hidden() if self._view else contextlib.nullcontext()
+
     def stopped(self) -> None:
+        if self._view:
+            self._view.stop()
+            self._view = None
         self._stop_waiting()
         if self._bar:
             self._bar.erase()

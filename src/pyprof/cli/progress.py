@@ -23,7 +23,7 @@ class Bar:
         self._visible = False
 
     def draw(self, elapsed_ns: int) -> None:
-        columns = _columns_if_in_foreground()
+        columns = columns_if_in_foreground()
         if columns is None:
             self._visible = False
             return
@@ -43,12 +43,12 @@ class Bar:
         self._visible = True
 
     def erase(self) -> None:
-        if self._visible and _columns_if_in_foreground():
+        if self._visible and columns_if_in_foreground():
             messages.write("\r" + _ERASE_TO_END)
         self._visible = False
 
 
-def _columns_if_in_foreground() -> int | None:
+def columns_if_in_foreground() -> int | None:
     """A background job must not draw over the shell's prompt."""
     try:
         columns = os.get_terminal_size(2).columns or 80

@@ -54,6 +54,7 @@ RECORDING_FLAGS = (
     Flag(
         "-period", "event_period", "For -eventprofiler: a stack every N events (default: it adapts)", _COUNT
     ),
+    Flag("--live", "live", "Show the hottest functions, the threads and memory while recording"),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -190,6 +191,17 @@ SUBCOMMANDS = (
         ),
         operands=(Value("BEFORE", values.path, Offer.BUNDLES), Value("AFTER", values.path, Offer.BUNDLES)),
         required_operands=2,
+    ),
+    Command(
+        "query",
+        "query BUNDLE [SQL] [--format FORMAT] [-o FILE]",
+        "Run read-only SQL on a bundle; - reads the SQL from stdin, and none lists the tables and views",
+        flags=(
+            Flag("--format", "format", "How to print rows (default: table)", _one_of("table", "csv", "json")),
+            Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
+        ),
+        operands=(_BUNDLE, Value("SQL", values.word)),
+        required_operands=1,
     ),
     Command("doctor", "doctor", "Show what works on this machine as this user, and how to get the rest"),
     Command(

@@ -1,5 +1,6 @@
 """What a recording tells the command line as it goes, and when it is over."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,8 @@ class Started:
     """Whether the target has pyprof's stderr terminal open, so that a progress bar would be in its way."""
     is_first: bool = True
     """Of the ranks of a job, only one is."""
+    file: Path | None = None
+    """This recorder's own file in the bundle."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,9 @@ class Observer(Protocol):
 
     def say(self, message: str) -> None:
         """Something that the user should know now."""
+
+    def suspended(self) -> AbstractContextManager[None]:
+        """pyprof stops inside this block, as after Ctrl-Z, and the shell has the terminal."""
 
     def stopped(self) -> None:
         """The measurement is over; the bundle is being finished."""

@@ -54,6 +54,7 @@ class Plan:
     trigger: TriggerChoice = "auto"
     stacks: Literal["user", "kernel", "both"] = "user"
     nonblocking: bool = False
+    live: bool = False
     all_thread_states: bool = False
     window_ns: int | None = None
     events: tuple[str, ...] = ()

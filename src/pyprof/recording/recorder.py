@@ -64,6 +64,7 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
                     bundle.moved_aside,
                     target.uses_terminal(),
                     is_first=bundle.is_first,
+                    file=writer.path,
                 )
             )
             recorder.start()
@@ -135,7 +136,7 @@ class Recorder:
             tick_ns = min(max(elapsed_ns // 4, _FIRST_TICK_NS), _TICK_NS)
             left_ns = tick_ns if duration_ns is None else min(duration_ns - elapsed_ns, tick_ns)
             for number in waiter.wait(left_ns / 1e9, self._target.wakers):
-                if self._take_signal(number):
+                if self._take_signal(number, observer):
                     return False
             elapsed_ns = writer.now_ns() - self._start_ns
             if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
@@ -152,13 +153,14 @@ class Recorder:
     def _is_a_job_with_no_limit(self) -> bool:
         return self.bench.plan.duration_is_default and self.bench.tree.ranks.any_found
 
-    def _take_signal(self, number: int) -> bool:
+    def _take_signal(self, number: int, observer: Observer) -> bool:
         """Returns whether it ends the recording."""
         if number == signal.SIGUSR1 and self.flight:
             self.flight.ask_to_save()
         elif number == signal.SIGTSTP:
             self.bench.sampler.pause(True)
-            signals.Signals.suspend()
+            with observer.suspended():
+                signals.Signals.suspend()
             self.bench.sampler.pause(False)
         else:
             return self._target.take_signal(number)

@@ -15,10 +15,10 @@ from pyprof.bytecode.blocks import basic_blocks as bytecode_blocks
 from pyprof.bytecode.blocks import is_whole
 from pyprof.bytecode.opcodes import VERSIONS
 from pyprof.errors import PyprofError
+from pyprof.formats.csv_cells import text_cell
 from pyprof.formats.units import counted, duration
 from pyprof.text import printable
 
-_FORMULA_STARTS = tuple("=+-@")
 _BlockRow = tuple[int, int, Routine, int]
 """Address, size in bytes, function and heat."""
 
@@ -48,7 +48,13 @@ def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
     _write(
         ("RVA", "Size", "Compiland", "Function", "Heat"),
         (
-            (f"0x{start:08X}", size, _cell(_compiland(routine)), _cell(names[routine]), _seconds(value))
+            (
+                f"0x{start:08X}",
+                size,
+                text_cell(_compiland(routine)),
+                text_cell(names[routine]),
+                _seconds(value),
+            )
             for start, size, routine, value in rows
         ),
         out,
@@ -158,19 +164,13 @@ def _by_source_file(heat: Heat) -> list[str]:
 
 def _write_hottest_first(column: str, time_ns: Mapping[Routine, int], out: BinaryIO) -> None:
     rows = sorted((-time_ns[routine], name) for routine, name in distinct_names(time_ns).items())
-    _write((column, "Heat"), ((_cell(name), _seconds(-value)) for value, name in rows), out)
+    _write((column, "Heat"), ((text_cell(name), _seconds(-value)) for value, name in rows), out)
 
 
 def _write(header: Sequence[str], rows: Iterable[Sequence[object]], out: BinaryIO) -> None:
     text = io.StringIO()
     csv.writer(text).writerows([header, *rows])
     out.write(text.getvalue().encode())
-
-
-def _cell(name: str) -> str:
-    """An apostrophe keeps a spreadsheet from running a name as a formula."""
-    name = printable(name)
-    return "'" * name.lstrip().startswith(_FORMULA_STARTS) + name
 
 
 def _seconds(time_ns: int) -> str:

@@ -1,0 +1,1 @@
+"""--live: what a recording sees, while it runs."""

@@ -1,0 +1,87 @@
+"""Tables and functions that SQL cannot give by itself: they need the interpreter's frames folded away."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+
+from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
+from pyprof.analysis.profile import Profiles
+from pyprof.analysis.selection import Selection
+from pyprof.analysis.tree import ROOT
+from pyprof.analysis.units import Unit
+from pyprof.analysis.waiting import Blame
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.shown import frame_name
+from pyprof.formats.summary.code_names import is_library
+from pyprof.reading.profile import FunctionValue, LineValue, Profile
+from pyprof.reading.views import FRAME_COLUMNS
+
+_Rows = Iterable[Sequence[object]]
+_COLUMNS_OF_RANKING = {
+    "functions": (*FunctionValue._fields, "own_seconds", "total_seconds"),
+    "lines": (*LineValue._fields, "seconds"),
+    "stacks": ("process", "stack", "value", "seconds"),
+}
+TABLES: Mapping[str, Sequence[str]] = {
+    "stack_frames": ("stack INTEGER PRIMARY KEY", *FRAME_COLUMNS),
+    **{
+        f"{metric}_{ranking}": columns
+        for metric in INSTRUMENT_OF_METRIC
+        for ranking, columns in _COLUMNS_OF_RANKING.items()
+    },
+}
+"""By name, the definitions of its columns."""
+FUNCTIONS = {"stack_text": 1, "stack_has": 2}
+"""By name, how many arguments it takes."""
+
+
+class Derived:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle, self._profiles = bundle, Profiles(bundle)
+
+    def rows(self, table: str) -> _Rows:
+        if table == "stack_frames":
+            return list(self._stack_frames())
+        metric, _, ranking = table.rpartition("_")
+        selection, interval_ns = Selection(metric), self._bundle.recording.interval_ns
+        is_time = self._profiles.unit(selection) is Unit.SAMPLES
+
+        def seconds(value: int) -> float | None:
+            return value * interval_ns / 1e9 if is_time else None
+
+        if ranking == "stacks":
+            weights = zip(self._bundle.processes, self._profiles.weights(selection), strict=True)
+            return [
+                (process.id, stack, value, seconds(value))
+                for process, stacks in weights
+                for stack, value in stacks.items()
+            ]
+        profile = Profile(self._bundle, self._profiles, selection)
+        if ranking == "lines":
+            return [(*row, seconds(row.value)) for row in profile.lines()]
+        return [(*row, seconds(row.own), seconds(row.total)) for row in profile.functions()]
+
+    def function(self, name: str) -> Callable[..., str | bool | None]:
+        """It gives NULL for what is not a stack's id."""
+        calls = self._profiles.call_tree()
+        names = list(map(frame_name, calls.frames))
+
+        def stack_text(stack: int) -> str | None:
+            place = calls.places.get(stack)
+            return place and ";".join(names[label] for label in calls.tree.path(place[0]))
+
+        def stack_has(stack: int, function: str) -> bool | None:
+            if stack not in calls.places:
+                return None
+            node = calls.places[stack][0]
+            while node != ROOT and calls.frame(node).function.name != function:
+                node = calls.tree.parents[node]
+            return node != ROOT
+
+        return functools.lru_cache(2**16)(stack_has) if name == "stack_has" else stack_text
+
+    def _stack_frames(self) -> Iterator[Sequence[object]]:
+        calls = self._profiles.call_tree()
+        blame = Blame(calls, is_library)
+        for stack, (node, _, _) in calls.places.items():
+            (top, top_line), (user, user_line) = calls.frame(node), blame.frame(stack)
+            yield stack, top.name, top.file, top_line, user.name, user.file, user_line

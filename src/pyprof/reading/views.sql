@@ -1,0 +1,39 @@
+-- Totals that people often want. docs/query.md describes each.
+
+CREATE TEMP VIEW wait_totals AS
+SELECT process, tid, thread_name, reason, user_function, user_file, user_line,
+       total(end_ns - start_ns) / 1e9 AS seconds
+FROM named_waits GROUP BY thread, reason, user_function, user_file, user_line;
+
+CREATE TEMP VIEW span_totals AS
+SELECT process, name, kind, count(*) AS count, total(end_ns - start_ns) / 1e9 AS seconds,
+       iif(count(own_ns) = count(*), total(own_ns) / 1e9, NULL) AS own_seconds,
+       max(end_ns - start_ns) / 1e9 AS longest_seconds
+FROM spans WHERE kind IN ('span', 'async') GROUP BY process, name, kind;
+
+CREATE TEMP VIEW syscall_totals AS
+SELECT process, call AS name, sum(count) AS calls, sum(errors) AS errors, total(total_ns) / 1e9 AS seconds,
+       max(longest_ns) / 1e9 AS longest_seconds
+FROM trace_totals WHERE kind = 'call' GROUP BY process, call;
+
+CREATE TEMP VIEW counter_totals AS
+SELECT process, event,
+       iif(sum(running_ns) >= sum(enabled_ns), sum(count),
+           CAST(round(total(count) * sum(enabled_ns) / sum(running_ns)) AS INTEGER)) AS count,
+       sum(running_ns) < sum(enabled_ns) AS scaled
+FROM counters GROUP BY process, event;
+
+CREATE TEMP VIEW mpi_call_totals AS
+SELECT process, call, kind, sum(calls) AS calls, sum(bytes) AS bytes, total(total_ns) / 1e9 AS seconds,
+       max(longest_ns) / 1e9 AS longest_seconds
+FROM mpi_totals GROUP BY process, call, kind;
+
+CREATE TEMP VIEW call_edges AS
+SELECT threads.process, caller.top_function AS caller, site.top_file AS file, site.top_line AS line,
+       callee.top_function AS callee, callee.top_file AS callee_file, sum(calls) AS calls,
+       total(own_ns) / 1e9 AS own_seconds, total(total_ns) / 1e9 AS total_seconds
+FROM call_sites JOIN threads ON threads.id = thread
+LEFT JOIN stack_frames AS caller ON caller.stack = caller_stack
+LEFT JOIN stack_frames AS site ON site.stack = site_stack
+LEFT JOIN stack_frames AS callee ON callee.stack = callee_stack
+GROUP BY 1, 2, 3, 4, 5, 6, callee.top_line;
