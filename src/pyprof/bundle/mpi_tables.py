@@ -110,6 +110,7 @@ class MpiCall(NamedTuple):
     bytes: int
     communicator: int | None
     sequence: int | None
+    gap_ns: int = 0
 
 
 class MpiCurrent(NamedTuple):

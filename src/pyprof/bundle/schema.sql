@@ -354,7 +354,8 @@ CREATE TABLE mpi_calls (
     peer          INTEGER,                -- a world rank; the root of a collective
     bytes         INTEGER NOT NULL,
     communicator  INTEGER,                -- these two for a collective, or a wait that completed one
-    sequence      INTEGER                 -- 1 for the communicator's first collective
+    sequence      INTEGER,                -- 1 for the communicator's first collective
+    gap_ns        INTEGER NOT NULL        -- since the thread's last call, listed or not; 0: not known
 );
 
 -- The call that each thread was in when the recorder last looked.
