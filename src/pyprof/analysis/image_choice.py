@@ -31,12 +31,14 @@ class ImageChoice:
             return 2
         return int(os.path.basename(module.path).startswith(f"{self.text}."))  # libz.so.1, for libz.so.1.3
 
-    def choose(self, modules: Collection[Module], hottest: Collection[str]) -> tuple[set[Module], list[str]]:
+    def choose(
+        self, modules: Collection[Module], hottest: Collection[str], data: str = "samples"
+    ) -> tuple[set[Module], list[str]]:
         """The modules, which are builds of one file, and notes. `hottest` are paths to suggest."""
         closeness = {module: self.closeness(module) for module in modules}
         if not (best := max(closeness.values(), default=0)):
             remedy = f"These do:{_listed(hottest)}" if hottest else "Nothing does."
-            raise PyprofError(f"{printable(self.text)} has no samples in these traces. {remedy}")
+            raise PyprofError(f"{printable(self.text)} has no {data} in these traces. {remedy}")
         chosen = {module for module in modules if closeness[module] == best}
         if len(paths := sorted({module.path for module in chosen})) > 1:
             raise PyprofError(f"{printable(self.text)} could mean several files. Give one:{_listed(paths)}")

@@ -14,6 +14,7 @@ from pyprof.bundle import directory
 from pyprof.bundle.bytecode_tables import Bytecode, bytecode_by_location
 from pyprof.bundle.call_tables import CallTables
 from pyprof.bundle.contents import NO_STACK, Dropped, Job, MachineCode, Recorder, SharedPeak, Stacks, Waited
+from pyprof.bundle.coverage_tables import CoverageTables
 from pyprof.bundle.heap_tables import HeapTables
 from pyprof.bundle.layout import Contents, Layout, Placed
 from pyprof.bundle.merging import merged
@@ -211,6 +212,10 @@ class Bundle:
     @cached_property
     def trace(self) -> TraceTables:
         return TraceTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
+    @cached_property
+    def coverage(self) -> CoverageTables:
+        return CoverageTables(self._file, lambda: _reading(self.path))
 
     @cached_property
     def calls(self) -> CallTables:

@@ -447,3 +447,90 @@ CREATE TABLE heap_changes (
     allocated_bytes  INTEGER NOT NULL,
     held_bytes       INTEGER NOT NULL      -- negative if it fell
 );
+
+-- With -coverage: one build of an ELF file, or one text of a Python file under one version of Python.
+CREATE TABLE coverage_modules (
+    id              INTEGER PRIMARY KEY,
+    path            TEXT NOT NULL,
+    build           TEXT,                  -- a build id, or the source's SHA-256; NULL: not known
+    python_version  TEXT                   -- NULL: it is native
+);
+
+CREATE TABLE coverage_loads (
+    process  INTEGER NOT NULL,
+    module   INTEGER NOT NULL,
+    PRIMARY KEY (process, module)
+) WITHOUT ROWID;
+
+-- A source file, whole.
+CREATE TABLE coverage_listings (
+    id      INTEGER PRIMARY KEY,
+    path    TEXT NOT NULL,
+    digest  TEXT,                          -- its SHA-256; both NULL: it could not be read as it was compiled
+    text    TEXT
+);
+
+-- A native function or a Python code object. The next three tables list all of its parts, run or not.
+CREATE TABLE coverage_routines (
+    id           INTEGER PRIMARY KEY,
+    module       INTEGER NOT NULL,
+    name         TEXT    NOT NULL,
+    is_function  INTEGER NOT NULL,         -- not the body of a module, class, lambda or comprehension
+    listing      INTEGER,
+    first_line   INTEGER,
+    address      INTEGER NOT NULL,         -- of its first block: in the ELF file, or 0 for Python
+    size_bytes   INTEGER NOT NULL,
+    digest       TEXT                      -- of its bytecode
+);
+
+CREATE TABLE coverage_lines (
+    routine  INTEGER NOT NULL,
+    listing  INTEGER NOT NULL,
+    line     INTEGER NOT NULL,
+    PRIMARY KEY (routine, listing, line)
+) WITHOUT ROWID;
+
+CREATE TABLE coverage_blocks (
+    routine  INTEGER NOT NULL,
+    address  INTEGER NOT NULL,             -- in the ELF file, or a bytecode offset
+    PRIMARY KEY (routine, address)
+) WITHOUT ROWID;
+
+-- Each way out of a block that ends in a choice.
+CREATE TABLE coverage_branches (
+    routine  INTEGER NOT NULL,
+    address  INTEGER NOT NULL,
+    target   INTEGER NOT NULL,             -- the address of the block that it leads to
+    listing  INTEGER,
+    line     INTEGER,
+    PRIMARY KEY (routine, address, target)
+) WITHOUT ROWID;
+
+-- What never ran in a process needs no row in these three.
+CREATE TABLE coverage_line_counts (
+    process  INTEGER NOT NULL,
+    routine  INTEGER NOT NULL,
+    listing  INTEGER NOT NULL,
+    line     INTEGER NOT NULL,
+    count    INTEGER NOT NULL,
+    PRIMARY KEY (process, routine, listing, line)
+) WITHOUT ROWID;
+
+CREATE TABLE coverage_block_counts (
+    process       INTEGER NOT NULL,
+    routine       INTEGER NOT NULL,
+    address       INTEGER NOT NULL,
+    entries       INTEGER NOT NULL,
+    taken         INTEGER NOT NULL,        -- control did not fall through to the next block
+    mispredicted  INTEGER NOT NULL,
+    PRIMARY KEY (process, routine, address)
+) WITHOUT ROWID;
+
+CREATE TABLE coverage_branch_counts (
+    process  INTEGER NOT NULL,
+    routine  INTEGER NOT NULL,
+    address  INTEGER NOT NULL,
+    target   INTEGER NOT NULL,
+    count    INTEGER NOT NULL,
+    PRIMARY KEY (process, routine, address, target)
+) WITHOUT ROWID;

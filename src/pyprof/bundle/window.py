@@ -36,6 +36,7 @@ _PROCESSES = _used(
     "trace_totals",
     "spans",
     "span_gaps",
+    "coverage_loads",
     "heaps",
     "heap_levels",
     "heap_changes",

@@ -120,6 +120,8 @@ _PERCENT = Value("PERCENT", values.percent)
 _TIME = Value("TIME", times.duration_ns)
 _THREAD = Value("TID|NAME", values.word)
 _LEVEL = _one_of("basic-block", "function", "compiland", "line")
+_GRIND_MODE = _one_of("sample", "profile", "coverage", "bbentry", "branch")
+_COVERAGE_FORMAT = _one_of("lcov", "cachegrind")
 _IMAGE = Value("PATH", values.word, Offer.FILES)
 
 _FILTERS = (
@@ -135,14 +137,14 @@ SUBCOMMANDS = (
     Command(
         "grind",
         "grind TRACE... --mode=MODE [options]",
-        "Sum bundles into heat by block, function, compiland or line, or into a call graph",
+        "Sum bundles into heat by block, function, compiland or line, a call graph, or coverage",
         flags=(
-            Flag(
-                "--mode", "mode", "Own time, or the call graph", _one_of("sample", "profile"), required=True
-            ),
+            Flag("--mode", "mode", "Own time, the call graph, or coverage", _GRIND_MODE, required=True),
             Flag("--aggregation-level", "level", "For sample: what a row is (default: basic-block)", _LEVEL),
-            Flag("--image", "image", "For sample: only this ELF file, build id or Python file", _IMAGE),
+            Flag("--image", "image", "Only this ELF file, build id or Python file", _IMAGE),
             Flag("--thread-parts", "thread_parts", "For profile: a part per pid and thread"),
+            Flag("--output-format", "coverage_format", "For coverage (default: lcov)", _COVERAGE_FORMAT),
+            Flag("--pretty-print", "pretty", "For bbentry and branch: indent the JSON"),
             *_FILTERS,
             Flag("-o --output-file", "output", "Write to FILE, not to stdout", _FILE),
         ),

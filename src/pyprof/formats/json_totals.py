@@ -11,6 +11,7 @@ from pyprof.bundle.model import Activity, Process, Tallied
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.errors import UsageError
+from pyprof.formats import json_coverage
 from pyprof.formats.caveats import caveats
 from pyprof.text import printable
 
@@ -161,6 +162,7 @@ _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None
     "allthreadstates": _add_thread_states,
     "systemtrace": _add_systemtrace,
     "counters": _add_counters,
+    "coverage": json_coverage.add,
     "eventprofiler": _add_eventprofiler,
     "activitymonitor": _add_activitymonitor,
 }

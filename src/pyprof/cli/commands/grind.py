@@ -10,6 +10,7 @@ from pyprof.analysis.image_choice import ImageChoice
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.cli import inputs, output
+from pyprof.cli.commands import grind_coverage
 from pyprof.cli.filters import Filters
 from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
@@ -25,16 +26,26 @@ _WRITER_OF_LEVEL = {
     "compiland": tables.write_compilands,
     "line": callgrind.write_lines,
 }
-_MODE_OF_KEY = {"level": "sample", "image": "sample", "thread_parts": "profile"}
+_MODES_OF_KEY = {
+    "level": ("sample",),
+    "image": ("sample", *grind_coverage.MODES),
+    "thread_parts": ("profile",),
+    "coverage_format": ("coverage",),
+    "pretty": ("bbentry", "branch"),
+}
 
 
 def run(invocation: Invocation) -> int:
     values, filters = invocation.values, Filters(invocation)
     for given in invocation.given:
-        if (mode := _MODE_OF_KEY.get(given.flag.key, values["mode"])) != values["mode"]:
+        if values["mode"] not in (modes := _MODES_OF_KEY.get(given.flag.key, [values["mode"]])):
+            mode = "|".join(modes)
             raise UsageError(
                 f"{given.flag.name} goes only with --mode={mode}. Leave it out, or change the mode."
             )
+    if values["mode"] in grind_coverage.MODES:
+        image = values.get("image")
+        return grind_coverage.run(invocation, filters, image and ImageChoice(image, _build_id(image)))
     with output.opened(values.get("output")) as out:
         with working() as notes:
             traces = _traces(invocation, filters, notes)

@@ -10,6 +10,7 @@ from pyprof.formats.caveats import caveats, process_caveats
 from pyprof.formats.summary import layout
 from pyprof.formats.summary.activitymonitor import ActivityMonitor
 from pyprof.formats.summary.counters import Counters
+from pyprof.formats.summary.coverage import CoverageSection
 from pyprof.formats.summary.eventprofiler import EventProfiler
 from pyprof.formats.summary.header import header
 from pyprof.formats.summary.processes import process_table
@@ -38,6 +39,7 @@ _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "eventprofiler": EventProfiler,
     "counters": Counters,
     "spans": Spans,
+    "coverage": CoverageSection,
     "activitymonitor": ActivityMonitor,
 }
 

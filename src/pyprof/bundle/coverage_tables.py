@@ -1,0 +1,119 @@
+"""Reads the tables of -coverage."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.snapshot import DamageError
+
+
+class ModuleRow(NamedTuple):
+    path: str
+    build: str | None
+    python_version: str | None
+
+
+class ListingRow(NamedTuple):
+    path: str
+    digest: str | None
+
+
+class RoutineRow(NamedTuple):
+    module: int
+    name: str
+    is_function: bool
+    listing: int | None
+    first_line: int | None
+    address: int
+    size_bytes: int
+    digest: str | None
+
+
+class CoverageTables:
+    """`reading` turns whatever is wrong with the file into the bundle's one kind of error.
+
+    Counts are summed over some processes, or for None over all. Every id in a row resolves.
+    """
+
+    def __init__(self, file: RecorderFile, reading: Callable[[], AbstractContextManager[None]]) -> None:
+        self._file = file
+        self._reading = reading
+        self._checked: set[str] = set()
+
+    @cached_property
+    def modules(self) -> Mapping[int, ModuleRow]:
+        rows = self._rows("modules", f"id, {', '.join(ModuleRow._fields)}", "ORDER BY id")
+        return {number: ModuleRow(*row) for number, *row in rows}
+
+    @cached_property
+    def listings(self) -> Mapping[int, ListingRow]:
+        return {number: ListingRow(*row) for number, *row in self._rows("listings", "id, path, digest")}
+
+    @cached_property
+    def routines(self) -> Mapping[int, RoutineRow]:
+        rows = self._rows("routines", f"id, {', '.join(RoutineRow._fields)}")
+        return {number: RoutineRow(*row) for number, *row in rows}
+
+    @cached_property
+    def loads(self) -> Mapping[int, Collection[int]]:
+        """By process, its modules. One that had none has no entry."""
+        found = defaultdict(list)
+        for process, module in self._rows("loads", "process, module"):
+            found[process].append(module)
+        return dict(found)
+
+    def text(self, listing: int) -> str | None:
+        """Its lines end in a newline, and nothing else breaks one."""
+        return next((text for (text,) in self._rows("listings", "text", f"WHERE id = {listing:d}")), None)
+
+    def lines(self) -> Iterator[tuple[int, int, int]]:
+        """Rows of routine, listing and line."""
+        return self._rows("lines", "routine, listing, line", "WHERE line > 0")
+
+    def blocks(self) -> Iterator[tuple[int, int]]:
+        """Rows of routine and address."""
+        return self._rows("blocks", "routine, address")
+
+    def branches(self) -> Iterator[tuple[int, int, int, int | None, int | None]]:
+        """Rows of routine, address, target, listing and line."""
+        return self._rows("branches", "routine, address, target, listing, line")
+
+    def line_counts(self, processes: Collection[int] | None) -> Iterator[tuple[int, int, int, int]]:
+        """Rows of routine, listing, line and count."""
+        return self._sums("line_counts", "routine, listing, line", ["count"], processes)
+
+    def block_counts(self, processes: Collection[int] | None) -> Iterator[tuple[int, int, int, int, int]]:
+        """Rows of routine, address, entries, taken and mispredicted."""
+        return self._sums("block_counts", "routine, address", ["entries", "taken", "mispredicted"], processes)
+
+    def branch_counts(self, processes: Collection[int] | None) -> Iterator[tuple[int, int, int, int]]:
+        """Rows of routine, address, target and count."""
+        return self._sums("branch_counts", "routine, address, target", ["count"], processes)
+
+    def _sums(self, part: str, key: str, values: list[str], chosen: Collection[int] | None) -> Iterator[Any]:
+        sums = ", ".join(f"sum(max({value}, 0))" for value in values)
+        where = "" if chosen is None else f"WHERE process IN ({', '.join(map(str, chosen))})"
+        return self._rows(part, f"{key}, {sums}", f"{where} GROUP BY {key}")
+
+    def _rows(self, part: str, columns: str, clauses: str = "") -> Iterator[Any]:
+        table = f"coverage_{part}"
+        with self._reading():
+            if self._file.has(table):
+                self._check(table)
+                yield from self._file.select(table, columns, clauses)
+
+    def _check(self, table: str) -> None:
+        if table in self._checked:
+            return
+        columns = [column[0] for column in self._file.select(table, "*", "LIMIT 0").description]
+        if "process" in columns:
+            self._file.check_processes(table)
+        for noun in {"module", "listing", "routine"}.intersection(columns):
+            self._file.select(f"coverage_{noun}s", "id", "LIMIT 0")
+            clauses = f"WHERE {noun} NOT IN (SELECT id FROM coverage_{noun}s) AND {noun} IS NOT NULL LIMIT 1"
+            if row := self._file.select(table, noun, clauses).fetchone():
+                raise DamageError(f"{noun} {row[0]} is missing")
+        self._checked.add(table)

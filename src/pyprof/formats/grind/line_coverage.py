@@ -1,0 +1,74 @@
+"""Coverage by source line, as an LCOV tracefile or in cachegrind's format. A writer returns notes."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+from pyprof import __version__
+from pyprof.analysis.coverage import Coverage
+from pyprof.analysis.coverage_files import CoveredFile, CoveredFiles, Ratio
+from pyprof.errors import PyprofError
+from pyprof.text import printable
+
+
+def write_lcov(coverage: Coverage, out: BinaryIO) -> list[str]:
+    covered = _with_lines(coverage)
+    for file in covered.files:
+        lines = (f"DA:{line},{count}" for line, count in sorted(file.lines.items()))
+        _write(("TN:", f"SF:{printable(file.source.path)}", *_functions(file), *_branches(file)), out)
+        _write((*lines, *_totals("L", file.line_ratio), "end_of_record"), out)
+    return covered.notes()
+
+
+def write_cachegrind(coverage: Coverage, out: BinaryIO) -> list[str]:
+    covered = _with_lines(coverage)
+    command = printable(shlex.join(covered.modules[-1].command)) or "???"
+    _write((f"desc: Coverage by pyprof {__version__}", f"cmd: {command}"), out)
+    _write(["events: Instrumented Executed"], out)
+    for file in covered.files:
+        by_owner = defaultdict(list)
+        for line, count in sorted(file.lines.items()):
+            by_owner[file.owners[line]].append(f"{line} 1 {count}")
+        _write([f"fl={printable(file.source.path)}"], out)
+        for name, rows in by_owner.items():
+            _write((f"fn={printable(name).strip() or '???'}", *rows), out)
+    executed = sum(file.lines.total() for file in covered.files)
+    _write([f"summary: {sum(len(file.lines) for file in covered.files)} {executed}"], out)
+    return covered.notes()
+
+
+def _with_lines(coverage: Coverage) -> CoveredFiles:
+    if not (covered := CoveredFiles(coverage)).files:
+        raise PyprofError(
+            "the covered code has no source lines. Build it with -g and record again, or use --mode=bbentry."
+        )
+    return covered
+
+
+def _functions(file: CoveredFile) -> Iterator[str]:
+    """lcov knows a function by its name alone, and takes a comma for the end of that."""
+    names = {key: printable(key[1]).replace(",", ";").strip() or "???" for key in sorted(file.functions)}
+    uses = Counter(names.values())
+    names = {key: name if uses[name] == 1 else f"{name} (line {key[0]})" for key, name in names.items()}
+    yield from (f"FN:{line},{name}" for (line, _), name in names.items())
+    yield from (f"FNDA:{file.functions[key]},{name}" for key, name in names.items())
+    yield from _totals("FN", file.function_ratio)
+
+
+def _branches(file: CoveredFile) -> Iterator[str]:
+    """A dash says that the choice was never reached."""
+    numbers: Counter[int] = Counter()
+    for (line, _, _, _), counts in sorted(file.choices.items()):
+        for way, count in enumerate(counts):
+            yield f"BRDA:{line},{numbers[line]},{way},{count if any(counts) else '-'}"
+        numbers[line] += 1
+    yield from _totals("BR", file.branch_ratio)
+
+
+def _totals(prefix: str, ratio: Ratio) -> tuple[str, str]:
+    return f"{prefix}F:{ratio.total}", f"{prefix}H:{ratio.executed}"
+
+
+def _write(lines: Iterable[str], out: BinaryIO) -> None:
+    out.write("".join(f"{line}\n" for line in lines).encode())

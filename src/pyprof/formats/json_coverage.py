@@ -1,0 +1,38 @@
+"""What -coverage adds to the JSON export."""
+
+from collections import Counter
+
+from pyprof.analysis.coverage import Coverage
+from pyprof.analysis.coverage_files import CoveredFiles, Ratio
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+
+_Fields = dict[str, object]
+
+
+def add(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    covered = CoveredFiles(Coverage.of(bundle, {process.id for process in rows}))
+    document["coverage"] = {
+        **{noun: _ratio(ratio) for noun, ratio in covered.ratios().items()},
+        "builds_left_out": len(covered.outdated),
+        "files": [
+            {
+                "path": file.source.path,
+                "source_hash": file.source.digest,
+                "lines": _ratio(file.line_ratio),
+                "branches": _ratio(file.branch_ratio),
+                "functions": _ratio(file.function_ratio),
+                "missed_lines": sorted(line for line, count in file.lines.items() if not count),
+            }
+            for file in covered.files
+        ],
+    }
+    for process, row in rows.items():
+        counts: Counter[tuple[int, int]] = Counter()
+        for _, listing, line, count in bundle.coverage.line_counts([process.id]):
+            counts[listing, line] += count
+        row["coverage"] = {"lines_executed": len(+counts), "line_executions": counts.total()}
+
+
+def _ratio(ratio: Ratio) -> _Fields:
+    return {"executed": ratio.executed, "total": ratio.total}
