@@ -36,6 +36,7 @@ from pyprof.bundle.sample_times import TimedSamples
 from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
 from pyprof.bundle.snapshot import DamageError, open_snapshot
 from pyprof.bundle.span_tables import SpanTables
+from pyprof.bundle.timed_tables import TimedTables
 from pyprof.bundle.trace_tables import TraceTables
 from pyprof.errors import PyprofError
 from pyprof.text import printable
@@ -232,6 +233,10 @@ class Bundle:
     @cached_property
     def mpi(self) -> MpiTables:
         return MpiTables(self._file, lambda: _reading(self.path), self._require_stacks)
+
+    @cached_property
+    def timed(self) -> TimedTables:
+        return TimedTables(self._file, lambda: _reading(self.path), self._require_stacks)
 
     def _require_stacks(self, stacks: Iterable[int]) -> None:
         if missing := {stack for stack in stacks if stack not in self.stacks.nodes} - {NO_STACK}:

@@ -18,7 +18,7 @@ _MOST_WRITTEN_FOR_OTHERS = 128
 """A rank that has failed holds up the end of its job while it writes these."""
 
 
-def conclude(path: Path, aloud: bool = True) -> None:
+def conclude(path: Path, aloud: bool = True, legacy: bool = False) -> None:
     """The bundle is whole by now and can print every summary, so losing the files is only a warning."""
     try:
         headline, texts, kept = _summarise(path)
@@ -33,9 +33,13 @@ def conclude(path: Path, aloud: bool = True) -> None:
         show(headline)
     next_command = shell_line(["pyprof", f"--summary={min(texts, default='all')}", path])
     say(f"wrote {shell_line([path])}. Next: {next_command}")
+    if legacy:
+        from pyprof.cli.commands.report import after_recording
+
+        after_recording(path)
 
 
-def conclude_rank(outcome: Outcome, place: Place) -> None:
+def conclude_rank(outcome: Outcome, place: Place, legacy: bool = False) -> None:
     """Each rank writes its own summary. The last one adds the job's, and speaks for all."""
     from pyprof.bundle import joining
     from pyprof.bundle.reader import Bundle
@@ -50,7 +54,7 @@ def conclude_rank(outcome: Outcome, place: Place) -> None:
                     housekeeping.put_summary(path.parent, process.id, Summaries(part).text(process))
             joining.wait_for_ranks(path, place.size or 0, _STARTED + _LATECOMERS_SECONDS - time.monotonic())
         finally:
-            joining.Seat(path, place.rank).leave(failed, lambda is_first: conclude(path, is_first))
+            joining.Seat(path, place.rank).leave(failed, lambda is_first: conclude(path, is_first, legacy))
 
 
 def _summarise(path: Path) -> tuple[str, dict[int, str], set[int]]:

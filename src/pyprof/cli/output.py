@@ -44,6 +44,11 @@ def print_texts(texts: Iterable[str]) -> None:
             out.write(b"\n" * (position > 0) + printable_lines(text).encode())
 
 
+def is_file_name(path: Path) -> bool:
+    """Whether it is anything but a name for one of pyprof's own descriptors."""
+    return str(path) not in _STANDARD_NAMES and not _DESCRIPTOR_NAME.fullmatch(str(path))
+
+
 def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
     numbered = _DESCRIPTOR_NAME.fullmatch(str(path))
     if descriptor := int(numbered[1]) if numbered else _STANDARD_NAMES.get(str(path)):

@@ -55,6 +55,7 @@ RECORDING_FLAGS = (
         "-period", "event_period", "For -eventprofiler: a stack every N events (default: it adapts)", _COUNT
     ),
     Flag("--live", "live", "Show the hottest functions, the threads and memory while recording"),
+    Flag("-legacy", "legacy", "Afterwards, build the HTML report and open it"),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -203,6 +204,17 @@ SUBCOMMANDS = (
             Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
         ),
         operands=(_BUNDLE, Value("SQL", values.word)),
+        required_operands=1,
+    ),
+    Command(
+        "report",
+        "report BUNDLE [-o FILE.html] [--open]",
+        "Write one offline HTML page: findings, a timeline, a flame graph, tables and source",
+        flags=(
+            Flag("-o", "output", "Write to FILE (default: the bundle's name, with .html)", _FILE),
+            Flag("--open", "open", "Show it in a browser"),
+        ),
+        operands=(_BUNDLE,),
         required_operands=1,
     ),
     Command("doctor", "doctor", "Show what works on this machine as this user, and how to get the rest"),

@@ -24,7 +24,7 @@ def run(invocation: Invocation) -> int:
     finally:
         narrator.stopped()
     if plan.place:
-        conclude_rank(outcome, plan.place)
+        conclude_rank(outcome, plan.place, legacy="legacy" in invocation.values)
     else:
-        conclude(outcome.bundle)
+        conclude(outcome.bundle, legacy="legacy" in invocation.values)
     return outcome.exit_status

@@ -1,0 +1,168 @@
+"""Streams the rows that have a time, for a reader that lays a whole recording out on a timeline."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from functools import cached_property
+from operator import add
+from typing import Any
+
+from pyprof.bundle.model import Reason, Tallied
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.snapshot import DamageError
+
+_ROWS_PER_BATCH = 100_000
+
+Stretch = tuple[int, int, int, int]
+"""A start, an end, a thread or a process, and a stack."""
+Weight = tuple[int, int, int, int]
+"""A time, a thread, a stack, and a count."""
+
+
+class _Memo(dict[bytes, int]):
+    """Parses each distinct number once."""
+
+    def __init__(self, convert: Callable[[int], int]) -> None:
+        self._convert = convert
+
+    def __missing__(self, digits: bytes) -> int:
+        value = self[digits] = self._convert(int(digits))
+        return value
+
+
+class TimedTables:
+    """Every thread, process and stack that leaves this class exists."""
+
+    def __init__(
+        self,
+        file: RecorderFile,
+        reading: Callable[[], AbstractContextManager[None]],
+        require_stacks: Callable[[Iterable[int]], None],
+    ) -> None:
+        self._file, self._reading, self._require_stacks = file, reading, require_stacks
+
+    def count_samples(
+        self,
+        slices: range,
+        of_slice_and_thread: Callable[[int, int], int],
+        of_stack: Callable[[int], int],
+    ) -> Counter[int]:
+        """Counts samples under the sum of the two keys, with no step of Python for each sample.
+
+        `slices` holds the start of each slice. A sample outside them all counts for the nearest.
+        """
+
+        def of_cell(cell: int) -> int:
+            thread, number = divmod(cell, len(slices))
+            self._require_threads([thread])
+            return of_slice_and_thread(number, thread)
+
+        def of_known_stack(stack: int) -> int:
+            self._require_stacks([stack])
+            return of_stack(stack)
+
+        number = f"min(max((time_ns - {slices.start:d}) / {slices.step:d}, 0), {len(slices) - 1})"
+        columns = (
+            f"CAST(group_concat(thread * {len(slices)} + {number}) AS BLOB), "
+            "CAST(group_concat(stack) AS BLOB)"
+        )
+        cell_keys, stack_keys = _Memo(of_cell).__getitem__, _Memo(of_known_stack).__getitem__
+        counts: Counter[int] = Counter()
+        with self._reading():
+            [(first,)] = self._file.select("samples", "min(rowid)")
+            while first is not None:
+                last = min(first + _ROWS_PER_BATCH, 2**63 - 1)
+                [(cells, stacks)] = self._file.select(
+                    "samples", columns, f"WHERE rowid BETWEEN {first:d} AND {last:d}"
+                )
+                counts.update(
+                    map(add, map(cell_keys, cells.split(b",")), map(stack_keys, stacks.split(b",")))
+                )
+                [(first,)] = self._file.select("samples", "min(rowid)", f"WHERE rowid > {last:d}")
+        return counts
+
+    def waits(self) -> Iterator[tuple[int, int, int, int, Reason, int | None]]:
+        """Start, end, thread, stack, reason, and the stack of the GIL's holder."""
+        reasons = {reason.value: reason for reason in Reason}
+        columns = "start_ns, end_ns, thread, stack, reason, holder_stack"
+        with self._reading():
+            self._require_stacks(self._distinct("waits", "holder_stack"))
+            for start_ns, end_ns, thread, stack, reason, holder in self._rows(
+                "waits", columns, "WHERE end_ns > start_ns"
+            ):
+                yield start_ns, end_ns, thread, stack, reasons.get(reason) or Reason(reason), holder
+
+    def task_waits(self, end_ns: int) -> Iterator[Stretch]:
+        with self._reading():
+            self._require_stacks(self._distinct("task_waits", "stack"))
+            end = f"min(coalesce(end_ns, {end_ns:d}), {end_ns:d})"
+            yield from self._file.rows("task_waits", f"start_ns, {end}, process, stack")
+
+    def scheduling(self) -> Iterator[tuple[int, int, int, str]]:
+        """Start, end, thread and state."""
+        return self._rows("scheduling", "start_ns, end_ns, thread, state", has_stack=False)
+
+    def trace_totals(self) -> Iterator[tuple[int, int, int | None, Tallied, str | None, int, int, int, int]]:
+        """Time, process, thread, kind, call, count, errors, total and longest; of known processes."""
+        columns = "time_ns, process, thread, kind, call, count, errors, total_ns, longest_ns"
+        with self._reading():
+            self._file.check_processes("trace_totals")
+            for time_ns, process, thread, kind, call, count, errors, total_ns, longest_ns in self._rows(
+                "trace_totals", columns, "WHERE process IS NOT NULL"
+            ):
+                yield time_ns, process, thread, Tallied(kind), call, count, errors, total_ns, longest_ns
+
+    def call_starts(self) -> Iterator[tuple[int, int]]:
+        """The time and thread of each system call that has a row."""
+        return self._rows("syscalls", "start_ns, thread", "WHERE duration_ns >= 0", has_stack=False)
+
+    def call_weights(self) -> Iterator[Weight]:
+        clauses = "WHERE kind = 'call' AND count > 0 AND stack IS NOT NULL AND thread IS NOT NULL"
+        return self._rows("trace_totals", "time_ns, thread, stack, count", clauses)
+
+    def event_weights(self, event: str) -> Iterator[Weight]:
+        columns = "event, time_ns, thread, stack, count"
+        for name, time_ns, thread, stack, count in self._rows("event_samples", columns, "WHERE count > 0"):
+            if name == event:
+                yield time_ns, thread, stack, count
+
+    def counters(self) -> Iterator[tuple[int, int, str, int, int, int]]:
+        """Time, process, event, count, and the time enabled and running; in order of time."""
+        columns = "time_ns, process, event, count, enabled_ns, running_ns"
+        with self._reading():
+            yield from self._file.rows("counters", columns, "ORDER BY time_ns")
+
+    def span_counters(self) -> Iterator[tuple[int, int, str, float]]:
+        """Time, process, name and value, in order of time."""
+        clauses = "WHERE kind = 'counter' AND abs(value) < 1e308 ORDER BY start_ns"
+        with self._reading():
+            yield from self._file.rows("spans", "start_ns, process, name, value", clauses)
+
+    def instants(self) -> Iterator[tuple[int, int, int]]:
+        """Time, process and tid."""
+        with self._reading():
+            yield from self._file.rows("spans", "start_ns, process, tid", "WHERE kind = 'instant'")
+
+    def drops(self) -> Iterator[tuple[int, int | None, int]]:
+        """Time, process and samples."""
+        with self._reading():
+            yield from self._file.rows("dropped", "time_ns, process, samples", "WHERE samples > 0")
+
+    def _rows(self, table: str, columns: str, clauses: str = "", has_stack: bool = True) -> Iterator[Any]:
+        with self._reading():
+            self._require_threads(self._distinct(table, "thread"))
+            if has_stack:
+                self._require_stacks(self._distinct(table, "stack"))
+            yield from self._file.select(table, columns, clauses)
+
+    def _distinct(self, table: str, column: str) -> list[int]:
+        rows = self._file.select(table, f"DISTINCT {column}", f"WHERE {column} IS NOT NULL")
+        return [value for (value,) in rows]
+
+    @cached_property
+    def _threads(self) -> frozenset[int]:
+        return frozenset(thread.id for thread in self._file.threads())
+
+    def _require_threads(self, threads: Iterable[int]) -> None:
+        if missing := [thread for thread in threads if thread not in self._threads]:
+            raise DamageError(f"thread {missing[0]} is missing")

@@ -1,0 +1,1 @@
+"""The HTML report: one offline page for every instrument."""

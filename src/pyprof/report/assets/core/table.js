@@ -1,0 +1,64 @@
+// A sortable table. A column has an id, a title, `value(row)` to sort by, and perhaps `cell(row)` to show.
+
+const PAGE_OF_ROWS = 200;
+
+function textColumn(id, title, value, cell = (row) => el("span.name", { title: value(row) }, value(row))) {
+  return { id, title, value, cell, isText: true };
+}
+
+function numberColumn(id, title, spell, value = (row) => row[id], hint = null) {
+  return { id, title, value, hint, cell: (row) => (value(row) == null ? el("span.muted", "–") : spell(value(row))) };
+}
+
+/** An amount, its share of `whole`, and a bar of that share. */
+function shareColumn(id, title, spell, whole, value = (row) => row[id], hint = null) {
+  return { id, title, value, hint, cell: (row) => shareCell(spell(value(row)), value(row), whole) };
+}
+
+function shareCell(text, part, whole) {
+  return el(`span.share${part ? "" : ".muted"}`, el("span.amount", text), el("span.percent", share(part, whole)), meter(part, whole));
+}
+
+function meter(part, whole) {
+  return el("span.meter", part > 0 && el("span", { style: { width: `${Math.min((100 * part) / whole, 100)}%` } }));
+}
+
+/** The state's `sort` is TABLE.COLUMN, and ends in a dash for the opposite of that column's usual order. */
+function table({ id, columns, rows, sortBy, most = PAGE_OF_ROWS, isCurrent = () => false, empty = "Nothing in this selection." }) {
+  if (!rows.length) return emptyNote(state.search ? "Nothing matches the search." : empty);
+  columns = columns.filter(Boolean);
+  const asked = columns.find((column) => state.sort.replace(/-$/, "") === `${id}.${column.id}`);
+  const sorting = asked ?? columns.find((column) => column.id === sortBy);
+  const isReversed = Boolean(asked) && state.sort.endsWith("-");
+  const isRising = Boolean(sorting.isText || sorting.rises) !== isReversed;
+  const keyOf = (row) => (sorting.isText ? sorting.value(row).toLowerCase() : (sorting.value(row) ?? -1));
+  const sorted = rows.map((row) => [keyOf(row), row]).sort(([a], [b]) => (a < b ? -1 : a > b ? 1 : 0) * (isRising ? 1 : -1));
+
+  const heading = (column) => {
+    const sort = `${id}.${column.id}${column === sorting && !isReversed ? "-" : ""}`;
+    const button = el("button", { title: column.hint, "data-focus": `${id}.${column.id}`, onclick: () => set({ sort }) }, column.title);
+    const order = column === sorting ? (isRising ? "ascending" : "descending") : null;
+    return el(column.isText ? "th.text" : "th", { scope: "col", "aria-sort": order, "data-column": column.id }, button);
+  };
+  const cell = (column, row) =>
+    el(column.isText ? "td.text" : "td", { "data-column": column.id, "data-value": column.value(row) }, column.cell(row));
+  const body = el("tbody", { onkeydown: moveAmongRows });
+  const more = el("button.more", { onclick: () => extend(PAGE_OF_ROWS * 2) });
+  const extend = (number) => {
+    for (const [, row] of sorted.slice(body.rows.length, body.rows.length + number)) {
+      body.append(el(isCurrent(row) ? "tr.current" : "tr", columns.map((column) => cell(column, row))));
+    }
+    more.hidden = body.rows.length === sorted.length;
+    more.textContent = `Show more (${count(sorted.length - body.rows.length)} left)`;
+  };
+  extend(most);
+  return el(".table", el("table", { "data-table": id }, el("thead", el("tr", columns.map(heading))), body), more);
+}
+
+function moveAmongRows(event) {
+  const row = event.target.closest("tr");
+  const next = { ArrowDown: row.nextElementSibling, ArrowUp: row.previousElementSibling }[event.key]?.querySelector("a");
+  if (!next) return;
+  event.preventDefault();
+  next.focus();
+}

@@ -1,0 +1,117 @@
+// Which tracks the timeline has. A row is {label, remark, level, lane, tracks}: its tracks lie one above another.
+
+const WAITS = {
+  running: { id: "running", title: "Running" },
+  gil: { id: "gil", title: "The GIL", texture: "stripes" },
+  runnable: { id: "queued", title: "A free CPU", texture: "grid" },
+  lock: { id: "lock", title: "A lock", texture: "lines" },
+  io: { id: "io", title: "I/O", texture: "backslashes" },
+  idle: { id: "idle", title: "Sleep or other", texture: "dots" },
+};
+const BLOCKED = { ...WAITS.idle, title: "Blocked" };
+const IO_REASONS = ["file", "network", "pipe", "terminal"];
+const OPEN_PROCESSES = 3;
+
+function lookOfReason(reason) {
+  return WAITS[IO_REASONS.includes(reason) ? "io" : reason === "preempted" ? "runnable" : reason] ?? WAITS.idle;
+}
+
+const cpuOverTime = once(() => {
+  const timed = findMetric("cpu")?.timed;
+  return timed ? overTime(timed, "value", KINDS.length, kindIndexOfNode) : [];
+});
+
+/** Thread states, from the waits or else from the kernel's scheduling. */
+const statesOverTime = once(() => {
+  const ledger = data.waiting?.reasons ?? data.systemtrace?.states;
+  if (!ledger) return { series: [], looks: [] };
+  const lookOf = (key) => (key === "blocked" ? BLOCKED : lookOfReason(key));
+  const looks = [...Object.values(WAITS), BLOCKED].filter((look) => ledger.keys.some((key) => lookOf(key) === look));
+  const classes = ledger.keys.map((key) => looks.indexOf(lookOf(key)));
+  return { looks, series: overTime(ledger, "time", looks.length, (key) => classes[key]) };
+});
+
+const dropsOverTime = once(() => overTime(data.about.drops, "samples", 2, (key) => Number(data.about.drops.keys[key])));
+
+/** Whatever else adds a row to a lane: functions from a lane to a row's label and track. */
+const LANE_ROWS = [
+  (lane) => ["Spans", data.spans && barsTrack(data.spans.bars, lane, { noun: "span", looks: ["span-1", "span-2", "span-3", "span-4"] })],
+  (lane) => ["MPI", data.mpi && barsTrack(data.mpi.bars, lane, { noun: "MPI call", looks: ["span-2", "span-4", "span-1", "span-3"], deepest: 2 })],
+  (lane) => ["System calls", data.systemtrace && barsTrack(data.systemtrace.bars, lane, { noun: "call", looks: ["call"], deepest: 1 })],
+];
+
+function cpuTrack(lanes, grows) {
+  const series = addSeries(cpuOverTime(), lanes);
+  const { interval } = data.about;
+  return series && stackedTrack({ series, looks: KINDS, height: 24, unitNs: interval, shortestNs: 4 * interval, grows, title: "CPU" });
+}
+
+function statesTrack(lane) {
+  const { series, looks } = statesOverTime();
+  return series[lane] && stackedTrack({ series: series[lane], looks, height: 8, title: data.waiting ? "Waiting for" : "State" });
+}
+
+function laneRows(lane, level) {
+  return LANE_ROWS.map((make) => make(lane)).filter(([, track]) => track).map(([label, track]) => ({ label, level, owner: lane, tracks: [track] }));
+}
+
+function lossRow(lane, isOwned) {
+  const { step } = data.about;
+  const losses = [];
+  dropsOverTime()[lane]?.forEach((samples, at) => {
+    const start = (at >> 1) * step;
+    if (samples && at % 2 === Number(isOwned)) losses.push([start, start + step, `${counted(samples, "sample")} dropped`]);
+  });
+  for (const [owner, start, end, events] of isOwned ? (data.spans?.gaps ?? []) : []) {
+    if (owner === lane) losses.push([start, end, `${counted(events, "span event")} missing`]);
+  }
+  return losses.length > 0 && { label: "Dropped data", level: isOwned ? 1 : 0, owner: isOwned ? lane : null, isLoss: true, tracks: [lossTrack(losses)] };
+}
+
+function processRows(group, threads) {
+  const process = data.about.lanes[group];
+  const charts = data.charts.filter((chart) => chart.lane === group);
+  const isSingle = threads.length === 1 && data.about.lanes[threads[0]].tid != null;
+  const cpu = cpuTrack([group, ...threads], !isSingle);
+  const polled = !cpu && charts.find((chart) => chart.title === "CPU" && chart.unit === "cores");
+  const head = {
+    label: process.rank != null ? `rank ${process.rank}` : process.name,
+    remark: process.rank != null ? process.name : process.pid,
+    level: 0,
+    lane: group,
+    tracks: [cpu || (polled && chartTrack(polled, 24)), isSingle && statesTrack(threads[0])].filter(Boolean),
+  };
+  const chartRow = (chart) => ({ label: chart.title, level: 1, owner: group, isMinor: chart.minor, tracks: [chartTrack(chart)] });
+  const threadRows = (lane) => {
+    const { name, tid } = data.about.lanes[lane];
+    const row = { label: name, remark: tid, level: 1, lane, tracks: [cpuTrack([lane], tid == null), statesTrack(lane)].filter(Boolean) };
+    return isSingle ? laneRows(lane, 1) : [row, ...laneRows(lane, 2)];
+  };
+  const body = once(() =>
+    [...charts.filter((chart) => chart !== polled).map(chartRow), ...laneRows(group, 1), ...threads.flatMap(threadRows), lossRow(group, true)].filter(Boolean));
+  // A rank's calls say more than its CPU does, since it spins while it waits: they show even when it is closed.
+  const always = process.rank != null ? body().filter((row) => row.label === "MPI").slice(0, 1) : [];
+  if (always.length) head.tracks.push(...always[0].tracks);
+  return { head, body: () => body().filter((row) => !always.includes(row)) };
+}
+
+const processGroups = once(() => {
+  const threadsOf = new Map();
+  data.about.lanes.forEach(({ group }, lane) => (group === lane ? threadsOf.set(lane, []) : threadsOf.get(group).push(lane)));
+  const isOpen = threadsOf.size <= OPEN_PROCESSES && !data.mpi;
+  return [...threadsOf].map(([group, threads]) => ({ ...processRows(group, threads), isOpen }));
+});
+
+function timelineRows(withMinor) {
+  const rows = processGroups().flatMap((group) => [
+    { ...group.head, group },
+    ...(group.isOpen ? group.body().filter((row) => withMinor || !row.isMinor) : []),
+  ]);
+  let top = 0;
+  return [lossRow(0, false), ...rows].filter(Boolean).map((row) => {
+    const inner = sum(row.tracks, (track) => track.height + 1) - 1;
+    const height = Math.max(inner + 5, row.lane == null ? 20 : 26);
+    top += height;
+    return { ...row, top: top - height, height, padding: Math.ceil((height - inner) / 2) };
+  });
+}

@@ -1,0 +1,30 @@
+// The totals of hardware and software events.
+
+VIEWS.push({
+  id: "counters",
+  title: "Counters",
+  order: 13,
+  tools: [],
+  isAvailable: () => Boolean(data.counters),
+  render() {
+    const chosen = selection();
+    const groups = chosenProcesses(chosen);
+    const rows = ledgerRows(data.counters, { ...chosen, lanes: data.about.lanes.map((_, lane) => groups.includes(lane)) });
+    const isClock = (row) => /^(task|cpu)-clock/.test(row.key);
+    const isScaled = (row) => row.running < row.enabled;
+    const value = (row) => (!isScaled(row) ? row.count : row.running ? Math.round((row.count * row.enabled) / row.running) : null);
+    const spell = (row) => (value(row) == null ? "not counted" : (isScaled(row) ? "~" : "") + (isClock(row) ? duration : count)(value(row)));
+    const seconds = (chosen.endNs - chosen.startNs) / 1e9;
+    return el(".page", card("Events", !chosen.isAll && "Counters are of whole processes, and are read ten times a second.", table({
+      id: "counters",
+      rows,
+      sortBy: "name",
+      columns: [
+        textColumn("name", "Event", (row) => row.key),
+        { id: "count", title: "Count", value, cell: spell },
+        numberColumn("rate", "Per second", count, (row) => (isClock(row) || value(row) == null ? null : value(row) / seconds)),
+        rows.some(isScaled) && numberColumn("share", "Counted for", (part) => share(part, 1), (row) => row.running / (row.enabled || 1), "The rest is scaled up from this"),
+      ],
+    })));
+  },
+});

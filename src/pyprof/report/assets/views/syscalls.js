@@ -1,0 +1,37 @@
+// System calls by name, the longest one by one, and the totals of scheduling and faults.
+
+VIEWS.push({
+  id: "syscalls",
+  title: "System calls",
+  order: 12,
+  tools: ["search"],
+  isAvailable: () => Boolean(data.systemtrace),
+  render() {
+    const rows = ledgerRows(data.systemtrace.calls);
+    const others = ledgerRows(data.systemtrace.others);
+    const total = (name, ...kinds) => sum(others.filter((row) => kinds.includes(row.key)), (row) => row[name]);
+    const timeNs = sum(rows, (row) => row.time);
+    const name = (row) => row.key ?? MERGED_NAME;
+    return el(".page",
+      tiles(
+        ["Calls", count(sum(rows, (row) => row.count)), counted(sum(rows, (row) => row.errors), "error")],
+        ["Time in calls", duration(timeNs), "of all threads, waiting included"],
+        ["Run queue", duration(total("time", "runnable", "preempted")), "waiting for a CPU"],
+        ["Page faults", count(total("count", "minor-fault", "major-fault")), `${count(total("count", "major-fault"))} major`]),
+      card("By call", selection().isRange && "A call counts when it returns, to a tenth of a second.", table({
+        id: "syscalls",
+        rows: searched(rows, name),
+        sortBy: "time",
+        most: 12,
+        columns: [
+          textColumn("name", "Call", name),
+          shareColumn("time", "Time", duration, timeNs),
+          numberColumn("count", "Calls", count),
+          numberColumn("errors", "Errors", count, (row) => row.errors || null),
+          numberColumn("each", "Each", duration, (row) => row.time / Math.max(row.count, 1)),
+          numberColumn("longest", "Longest", duration),
+        ],
+      })),
+      longestBarsCard(data.systemtrace.bars, "longest-calls", "Call", "syscalls"));
+  },
+});

@@ -1,0 +1,47 @@
+// What threads waited for, where, and who held the GIL meanwhile.
+
+const REASONS = {
+  gil: "The GIL", lock: "A lock", sleep: "Sleep", file: "File I/O", network: "The network", pipe: "A pipe",
+  terminal: "The terminal", child: "A child", runnable: "A free CPU", stopped: "SIGCONT", other: "Something else", unknown: "Not known",
+};
+
+VIEWS.push({
+  id: "waiting",
+  title: "Waiting",
+  order: 10,
+  tools: ["search"],
+  isAvailable: () => Boolean(data.waiting),
+  render() {
+    const reasons = ledgerRows(data.waiting.reasons);
+    const runningNs = findMetric("cpu") ? profileOf(findMetric("cpu")).total * data.about.interval : 0;
+    const waitedFor = (look) => sum(reasons.filter((row) => lookOfReason(row.key) === look), (row) => row.time);
+    const wallNs = runningNs + sum(reasons, (row) => row.time);
+    const places = ledgerRows(data.waiting.places).map((row) => ({ ...row, reason: row.key?.[0], frame: row.key?.[1] }));
+    const holders = ledgerRows(data.waiting.holders);
+    const reasonOf = (row) => REASONS[row.reason] ?? "";
+    const reasonCell = (row) => row.reason && el("span.code-label", swatch(lookOfReason(row.reason)), reasonOf(row));
+    return el(".page",
+      card("Wall time of all threads", duration(wallNs), splitBar(Object.values(WAITS).map((look) => [look, look === WAITS.running ? runningNs : waitedFor(look)]))),
+      card("Where they waited", "by the program's own innermost line", table({
+        id: "waits",
+        rows: searched(places, (row) => `${reasonOf(row)} ${frameText(row.frame)}`),
+        sortBy: "time",
+        most: 15,
+        columns: [
+          textColumn("name", "Where", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "waiting")),
+          textColumn("reason", "Waits for", reasonOf, reasonCell),
+          shareColumn("time", "Time", duration, wallNs),
+        ],
+      })),
+      holders.length > 0 && card("Who held the GIL meanwhile", "by that thread's last stack", table({
+        id: "holders",
+        rows: searched(holders, (row) => frameText(row.key)),
+        sortBy: "time",
+        most: 10,
+        columns: [
+          textColumn("name", "Holder", (row) => frameText(row.key), (row) => frameLabel(row.key, "cpu")),
+          shareColumn("time", "Others waited", duration, waitedFor(WAITS.gil)),
+        ],
+      })));
+  },
+});

@@ -1,0 +1,32 @@
+"""What stands out in a recording, in plain words. A rule is a function from an Inquiry to its findings."""
+
+from collections.abc import Callable, Iterable
+
+from pyprof.report.findings import cpu, processes, tracing, waiting
+from pyprof.report.findings.finding import Finding, Inquiry
+
+RULES: tuple[tuple[str | None, Callable[[Inquiry], Iterable[Finding]]], ...] = (
+    (None, processes.failed),
+    ("timeprofiler", cpu.hot_spots),
+    ("timeprofiler", cpu.importing),
+    (None, processes.mostly_waiting),
+    ("activitymonitor", processes.growing_memory),
+    ("activitymonitor", processes.growing_descriptors),
+    ("allthreadstates", waiting.gil),
+    ("allthreadstates", waiting.blocked),
+    ("allthreadstates", waiting.collecting),
+    (None, waiting.starved),
+    ("systemtrace", tracing.call_storm),
+    ("systemtrace", tracing.failing_calls),
+    ("systemtrace", tracing.slow_files),
+    ("eventprofiler", tracing.event_source),
+    ("spans", tracing.slow_outlier),
+)
+"""Each with the instrument that it needs."""
+
+
+def findings(inquiry: Inquiry) -> list[Finding]:
+    found = [
+        each for needs, rule in RULES if needs is None or inquiry.bundle.ran(needs) for each in rule(inquiry)
+    ]
+    return sorted(found, key=lambda finding: -finding.weight)

@@ -1,0 +1,101 @@
+"""Where the CPU time goes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from pyprof.analysis.selection import Selection
+from pyprof.bundle.model import Frame, Function, Kind
+from pyprof.formats.summary import code_names
+from pyprof.formats.units import duration
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+
+FEWEST_SAMPLES = 50
+HOT_SHARE = 0.15
+IMPORT_SHARE = 0.25
+
+_MOST_SPOTS = 3
+_ONE_LINE_SHARE = 0.8
+_IMPORTER = "_find_and_load"
+
+
+def hot_spots(inquiry: Inquiry) -> Iterator[Finding]:
+    """A sample counts for the innermost of the program's own functions, which is where a cure would go."""
+    by_function: dict[Function, Counter[int]] = defaultdict(Counter)
+    for stacks in inquiry.bundle.sample_counts.values():
+        for stack, samples in stacks.items():
+            by_function[inquiry.blame.frame(stack).function][stack] += samples
+    if (total := sum(stacks.total() for stacks in by_function.values())) < FEWEST_SAMPLES:
+        return
+    code = [stacks for function, stacks in by_function.items() if function.kind is not Kind.MARKER]
+    for stacks in sorted(code, key=Counter.total, reverse=True)[:_MOST_SPOTS]:
+        if stacks.total() >= HOT_SHARE * total:
+            yield _hot_spot(inquiry, stacks, total)
+
+
+def _hot_spot(inquiry: Inquiry, stacks: Mapping[int, int], total: int) -> Finding:
+    lines: Counter[Frame] = Counter()
+    for stack, samples in stacks.items():
+        lines[inquiry.blame.frame(stack)] += samples
+    [(frame, on_line)] = lines.most_common(1)
+    if is_one_line := on_line >= _ONE_LINE_SHARE * lines.total():
+        stacks = {stack: samples for stack, samples in stacks.items() if inquiry.blame.frame(stack) == frame}
+    samples = sum(stacks.values())
+    named = at(frame) if is_one_line else (Code(frame.function.name),)
+    detail = f"{duration(samples * inquiry.bundle.recording.interval_ns)} in "
+    detail += where(frame if is_one_line else Frame(frame.function)) + _beneath(
+        inquiry, frame.function, stacks
+    )
+    if frame.line and not is_one_line:
+        detail += f" Its hottest line is {frame.line}, with {percent(on_line, samples)}."
+    words = (f"{percent(samples, total)} of CPU time is ", *named)
+    evidence = inquiry.evidence(frame, "cpu")
+    return Finding("hot-spot", "CPU", samples / total, words, detail, evidence, inquiry.source(frame))
+
+
+def _beneath(inquiry: Inquiry, function: Function, stacks: Mapping[int, int]) -> str:
+    """Ends the sentence: in what the function's time is really spent."""
+    calls, owners = inquiry.profiles.call_tree(), Counter[str]()
+    for stack, samples in stacks.items():
+        if (leaf := calls.frame(calls.places[stack][0]).function) != function:
+            owners[_owner(leaf)] += samples
+    total = sum(stacks.values())
+    for owner, samples in owners.most_common(1):
+        if samples >= total / 2:
+            return f", {percent(samples, total)} of it inside {owner}."
+    if owners.total() >= total / 10:
+        return f", {percent(owners.total(), total)} of it in the library code that it calls."
+    return "."
+
+
+def _owner(function: Function) -> str:
+    if function.kind is Kind.KERNEL:
+        return "the kernel"
+    if function.image and "+0x" in function.name:
+        return code_names.image_name(function.image.path)
+    return function.name
+
+
+def importing(inquiry: Inquiry) -> Iterator[Finding]:
+    calls, profile = inquiry.profiles.call_tree(), inquiry.profiles.of(Selection())
+    importers = {
+        label: function
+        for label, (function, _) in enumerate(calls.frames)
+        if function.name == _IMPORTER and "importlib" in (function.file or "")
+    }
+    if not importers or profile.total < FEWEST_SAMPLES:
+        return
+    inside = [False]
+    for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
+        inside.append(inside[parent] or label in importers)
+    if (
+        samples := sum(value for node, value in profile.own.items() if inside[node])
+    ) >= IMPORT_SHARE * profile.total:
+        yield Finding(
+            "importing",
+            "CPU",
+            samples / profile.total,
+            (f"{percent(samples, profile.total)} of CPU time goes to importing modules",),
+            f"{duration(samples * inquiry.bundle.recording.interval_ns)} in all. A module that is imported "
+            "where it is first needed costs nothing in a run that never needs it.",
+            Evidence("functions", "cpu", Frame(next(iter(importers.values())))),
+        )

@@ -1,0 +1,126 @@
+"""System calls, sampled events and spans."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from pyprof.analysis.selection import Selection
+from pyprof.analysis.tracing import Traced
+from pyprof.bundle.model import Frame, Kind
+from pyprof.bundle.scope import Scope
+from pyprof.formats.units import duration
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+
+STORM_CALLS = 10_000
+STORM_CALLS_PER_S = 10_000
+FEWEST_FAILURES = 1000
+FILE_SHARE = 0.2
+EVENT_SHARE = 0.25
+OUTLIER_TIMES = 10
+
+_FILE_CALLS = frozenset({"fsync", "fdatasync", "sync", "syncfs", "msync", "sync_file_range"})
+_EXPECTED_TO_FAIL = frozenset({"futex", "rt_sigtimedwait", "rt_sigsuspend", "rt_sigreturn"})
+_FEWEST_EVENTS = 1000
+_FEWEST_SPANS = 20
+_SHORTEST_NS = 50_000_000
+
+
+def call_storm(inquiry: Inquiry) -> Iterator[Finding]:
+    counts, _, times_ns = _by_call(inquiry)
+    wall_ns = max(inquiry.bundle.recording.duration_ns, 1)
+    for call, count in counts.most_common(1):
+        if count >= STORM_CALLS and (rate := count * 1e9 / wall_ns) >= STORM_CALLS_PER_S:
+            yield Finding(
+                "call-storm",
+                "System",
+                min(max(times_ns[call] / wall_ns, 0.1), 1),
+                (Code(call), f" is called {rate:,.0f} times a second"),
+                f"{count:,} calls, of {duration(times_ns[call] / count)} each. Fewer would cost less.",
+                Evidence("syscalls"),
+            )
+
+
+def failing_calls(inquiry: Inquiry) -> Iterator[Finding]:
+    """A timeout is how a timed wait ends, and no failure."""
+    counts, errors, _ = _by_call(inquiry)
+    for call, failures in errors.most_common():
+        if failures >= max(FEWEST_FAILURES, counts[call] / 2) and call not in _EXPECTED_TO_FAIL:
+            words = (f"{percent(failures, counts[call])} of calls to ", Code(call), " fail")
+            detail = f"{failures:,} of {counts[call]:,}, as when a program polls, or searches a long path."
+            yield Finding("failing-calls", "System", 0.1, words, detail, Evidence("syscalls"))
+            return
+
+
+def slow_files(inquiry: Inquiry) -> Iterator[Finding]:
+    counts, _, times_ns = _by_call(inquiry)
+    wall_ns = max(inquiry.bundle.recording.duration_ns, 1)
+    call = max(sorted(_FILE_CALLS), key=times_ns.__getitem__)
+    if times_ns[call] >= max(_SHORTEST_NS, FILE_SHARE * wall_ns):
+        yield Finding(
+            "slow-files",
+            "System",
+            min(times_ns[call] / wall_ns, 1),
+            (f"Threads waited {duration(times_ns[call])} for the disk in ", Code(call)),
+            f"{counts[call]:,} calls, of {duration(times_ns[call] / max(counts[call], 1))} each.",
+            Evidence("syscalls"),
+        )
+
+
+def _by_call(inquiry: Inquiry) -> tuple[Counter[str], Counter[str], Counter[str]]:
+    counts, errors, times_ns = Counter[str](), Counter[str](), Counter[str]()
+    for total in Traced.of(inquiry.bundle).calls:
+        counts[total.call or ""] += total.count
+        errors[total.call or ""] += total.errors
+        times_ns[total.call or ""] += total.total_ns
+    return counts, errors, times_ns
+
+
+def event_source(inquiry: Inquiry) -> Iterator[Finding]:
+    for number, event in enumerate(inquiry.bundle.trace.events.get("eventprofiler", ())):
+        frames: Counter[Frame] = Counter()
+        for stacks in inquiry.profiles.weights(Selection("events", scope=Scope(event=event))):
+            for stack, count in stacks.items():
+                frames[inquiry.blame.frame(stack)] += count
+        total = frames.total()
+        for frame, count in frames.most_common(1):
+            if (
+                total >= _FEWEST_EVENTS
+                and count >= EVENT_SHARE * total
+                and frame.function.kind is not Kind.MARKER
+            ):
+                yield Finding(
+                    "event-source",
+                    "Events",
+                    count / total / 2,
+                    (f"{percent(count, total)} of ", Code(event), " come from ", *at(frame)),
+                    f"About {count:,} of {total:,}, in {where(frame)}.",
+                    inquiry.evidence(frame, f"events{number or ''}"),
+                    inquiry.source(frame),
+                )
+
+
+def slow_outlier(inquiry: Inquiry) -> Iterator[Finding]:
+    lengths_ns: dict[str, list[int]] = defaultdict(list)
+    for named in inquiry.bundle.spans.named.values():
+        for each in named.values():
+            lengths_ns[each.name] += each.whole_ns
+    outliers = [
+        (max(lengths), median_ns, name)
+        for name, lengths in lengths_ns.items()
+        if len(lengths) >= _FEWEST_SPANS
+        and max(lengths) >= max(_SHORTEST_NS, OUTLIER_TIMES * (median_ns := statistics.median_low(lengths)))
+    ]
+    if outliers:
+        longest_ns, median_ns, name = max(outliers)
+        yield Finding(
+            "slow-outlier",
+            "Spans",
+            min(longest_ns / max(inquiry.bundle.recording.duration_ns, 1), 1),
+            (
+                "The slowest ",
+                Code(name),
+                f" took {duration(longest_ns)}; the median is {duration(median_ns)}",
+            ),
+            f"There were {len(lengths_ns[name]):,}. Select the slowest to see what ran meanwhile.",
+            Evidence("spans"),
+        )

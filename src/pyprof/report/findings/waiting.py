@@ -1,0 +1,114 @@
+"""What threads wait for."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from pyprof.analysis import usage
+from pyprof.analysis.call_tree import COLLECTING
+from pyprof.analysis.tracing import Traced
+from pyprof.analysis.waiting import Collecting
+from pyprof.bundle.contents import Waited
+from pyprof.bundle.model import Frame, Reason
+from pyprof.formats.units import duration
+from pyprof.report.findings.finding import Evidence, Finding, Inquiry, at, percent, where
+
+GIL_SHARE = 0.1
+BLOCKED_SHARE = 0.3
+STARVED_SHARE = 0.25
+COLLECTING_SHARE = 0.1
+LEAST_NS = 100_000_000
+
+_WAITS_FOR = {
+    Reason.LOCK: "waiting for a lock",
+    Reason.SLEEP: "asleep",
+    Reason.FILE: "waiting for file I/O",
+    Reason.NETWORK: "waiting for the network",
+    Reason.PIPE: "waiting for a pipe",
+    Reason.TERMINAL: "waiting for the terminal",
+    Reason.CHILD: "waiting for a child",
+}
+
+
+def gil(inquiry: Inquiry) -> Iterator[Finding]:
+    waits = _waits(inquiry, Reason.GIL)
+    waited_ns, running_ns = sum(each.time_ns for each in waits), _running_ns(inquiry)
+    if waited_ns < max(LEAST_NS, GIL_SHARE * running_ns):
+        return
+    holders: Counter[Frame] = Counter()
+    for each in waits:
+        if each.holder_stack:
+            holders[inquiry.blame.frame(each.holder_stack)] += each.time_ns
+    detail = f"They ran for {duration(running_ns)}."
+    for frame, time_ns in holders.most_common(1):
+        detail += f" For {percent(time_ns, waited_ns)} of the wait, its holder was in {where(frame)}."
+    words = (f"Threads waited {duration(waited_ns)} for the GIL",)
+    yield Finding("gil", "Waiting", waited_ns / (waited_ns + running_ns), words, detail, Evidence("waiting"))
+
+
+def blocked(inquiry: Inquiry) -> Iterator[Finding]:
+    """Of the target's first thread alone: a pool's idle workers wait all the time, and hold nobody up."""
+    bundle = inquiry.bundle
+    if not (target := inquiry.processes.get(0)) or bundle.manifest.mode == "all":
+        return
+    first = {thread.id for thread in bundle.threads if thread.process == 0 and thread.tid == target.pid}
+    places: Counter[tuple[Reason, Frame]] = Counter()
+    for each in bundle.waits[0]:
+        if each.thread in first and each.reason in _WAITS_FOR:
+            places[each.reason, inquiry.blame.frame(each.stack)] += each.time_ns
+    life_ns = usage.lifetime_ns(bundle, target)
+    for (reason, frame), time_ns in places.most_common(1):
+        if time_ns >= max(LEAST_NS, BLOCKED_SHARE * life_ns):
+            share = time_ns / max(life_ns, time_ns)
+            yield Finding(
+                "blocked",
+                "Waiting",
+                share * max(1 - _running_ns(inquiry) / max(life_ns, 1), 0.1),
+                (f"The main thread spent {duration(time_ns)} {_WAITS_FOR[reason]} in ", *at(frame)),
+                f"That is {percent(time_ns, life_ns)} of its time.",
+                inquiry.evidence(frame, "wall"),
+                inquiry.source(frame),
+            )
+
+
+def starved(inquiry: Inquiry) -> Iterator[Finding]:
+    bundle = inquiry.bundle
+    if bundle.ran("allthreadstates"):
+        queued_ns, view = sum(each.time_ns for each in _waits(inquiry, Reason.RUNNABLE)), "waiting"
+    elif bundle.ran("systemtrace"):
+        queued_ns, view = Traced.of(bundle).run_queue_ns, "syscalls"
+    else:
+        return
+    running_ns = sum(process.cpu_ns or 0 for process in bundle.processes) or _running_ns(inquiry)
+    if running_ns and queued_ns >= max(LEAST_NS, STARVED_SHARE * running_ns):
+        yield Finding(
+            "starved",
+            "Waiting",
+            queued_ns / (queued_ns + running_ns),
+            (f"Threads waited {duration(queued_ns)} for a free CPU",),
+            f"They ran for {duration(running_ns)}. More threads were ready to run than there were CPUs.",
+            Evidence(view),
+        )
+
+
+def collecting(inquiry: Inquiry) -> Iterator[Finding]:
+    collector, running_ns = Collecting(inquiry.bundle), _running_ns(inquiry)
+    time_ns = sum(collector.time_ns(process) or 0 for process in inquiry.bundle.processes)
+    if time_ns >= max(LEAST_NS, COLLECTING_SHARE * running_ns):
+        yield Finding(
+            "collecting",
+            "CPU",
+            time_ns / running_ns,
+            (f"{percent(time_ns, running_ns)} of CPU time is garbage collection",),
+            f"{duration(time_ns)} in all. gc.freeze() or a higher gc.set_threshold() makes it run less.",
+            Evidence("functions", "cpu", Frame(COLLECTING)),
+        )
+
+
+def _waits(inquiry: Inquiry, reason: Reason) -> list[Waited]:
+    return [each for waits in inquiry.bundle.waits.values() for each in waits if each.reason is reason]
+
+
+def _running_ns(inquiry: Inquiry) -> int:
+    bundle = inquiry.bundle
+    samples = sum(usage.samples(bundle, process) for process in bundle.processes)
+    return (samples + sum(drop.samples for drop in bundle.dropped)) * bundle.recording.interval_ns

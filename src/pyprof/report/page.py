@@ -1,0 +1,51 @@
+"""Puts the page together: its styles, its scripts and its data, all inline."""
+
+import base64
+import hashlib
+import html
+from pathlib import Path
+from string import Template
+from typing import BinaryIO
+
+from pyprof.bundle.reader import Bundle
+from pyprof.report import contents
+from pyprof.report.limits import Limits
+from pyprof.report.packing import pack
+from pyprof.text import printable
+
+MOST_DATA_BYTES = 19_000_000
+
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("core/*.js", "timeline/*.js", "views/*.js", "main.js")
+"""They share one scope. Views register themselves as they load, and main.js starts the page."""
+_MOST_HALVINGS = 3
+
+
+def write(bundle: Bundle, out: BinaryIO, limits: Limits | None = None) -> list[str]:
+    """Gives notes for the user: what had to be merged."""
+    limits = limits or Limits()
+    for _ in range(_MOST_HALVINGS + 1):
+        data, notes = contents.gather(bundle, limits)
+        if len(packed := base64.b64encode(pack(data))) <= MOST_DATA_BYTES:
+            break
+        limits = limits.halved()
+    style, script = _joined("styles/*.css"), _joined(*_SCRIPTS)
+    text = Template((_ASSETS / "page.html").read_text("utf-8")).substitute(
+        title=html.escape(printable(data["about"]["name"])),
+        style=style,
+        style_hash=_hash(style),
+        script=script,
+        script_hash=_hash(script),
+        data=packed.decode(),
+    )
+    out.write(text.encode())
+    return notes
+
+
+def _joined(*patterns: str) -> str:
+    return "\n".join(file.read_text("utf-8") for each in patterns for file in sorted(_ASSETS.glob(each)))
+
+
+def _hash(text: str) -> str:
+    """For the content security policy, which lets nothing else run, and nothing be fetched."""
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()

@@ -1,0 +1,67 @@
+"""What was recorded, on which lanes, and what it lost."""
+
+import os
+import shlex
+
+from pyprof.analysis import usage
+from pyprof.bundle.model import SUFFIX
+from pyprof.formats.caveats import caveats
+from pyprof.report.draft import Draft
+from pyprof.report.lanes import Lane
+from pyprof.report.ledger import Ledger
+from pyprof.report.packing import Json
+
+_LONGEST_COMMAND = 1000
+_MOST_CAVEATS = 100
+
+
+def gather(draft: Draft) -> Json:
+    bundle, grid = draft.bundle, draft.grid
+    drops = Ledger(grid, "samples")
+    for time_ns, process, samples in bundle.timed.drops():
+        is_owned = process is not None
+        drops.add(time_ns, 0 if process is None else draft.lanes.of_process[process], is_owned, samples)
+    sentences = caveats(bundle)
+    if missing := sum(gap.events for gaps in bundle.spans.gaps.values() for gap in gaps):
+        sentences.append(f"{missing:,} span events went missing, so the spans' figures are too low.")
+    if len(sentences) > _MOST_CAVEATS:
+        rest = len(sentences) - _MOST_CAVEATS
+        sentences[_MOST_CAVEATS:] = [f"{rest:,} more warnings: pyprof export --format json lists all."]
+    return {
+        "name": os.path.basename(os.path.abspath(bundle.path)).removesuffix(SUFFIX),
+        "host": bundle.recording.host,
+        "created": bundle.manifest.created,
+        "version": bundle.manifest.pyprof_version,
+        "mode": bundle.manifest.mode,
+        "instruments": [*bundle.manifest.instruments, *bundle.manifest.options],
+        "duration": grid.duration_ns,
+        "interval": bundle.recording.interval_ns,
+        "step": grid.step_ns,
+        "slices": grid.slices,
+        "lanes": [_lane(draft, lane) for lane in draft.lanes.all],
+        "caveats": sentences,
+        "drops": drops.packed(),
+    }
+
+
+def _lane(draft: Draft, lane: Lane) -> Json:
+    found: Json = {"group": lane.group, "name": lane.name, "tid": lane.tid}
+    if lane.processes:
+        times_ns = [process.cpu_ns for process in lane.processes if process.cpu_ns is not None]
+        found |= {"processes": len(lane.processes), "cpu": sum(times_ns) if times_ns else None}
+    if len(lane.processes) == 1:
+        [process] = lane.processes
+        found |= {
+            "id": process.id,
+            "pid": process.pid,
+            "parent": process.parent,
+            "command": shlex.join(process.command)[:_LONGEST_COMMAND],
+            "start": max(process.start_ns - draft.grid.start_ns, 0),
+            "life": usage.lifetime_ns(draft.bundle, process),
+            "ended": process.end_ns is not None,
+            "status": process.exit_status,
+            "python": process.python_version,
+            "sampler": process.sampler,
+            "rss": process.peak_rss_bytes,
+        }
+    return found

@@ -1,0 +1,39 @@
+"""-counters: the table of events, and a chart of each one's rate."""
+
+from collections import defaultdict
+
+from pyprof.report.charts import Point, add_rate, points_each, thinned
+from pyprof.report.draft import Draft
+from pyprof.report.ledger import Ledger
+from pyprof.report.packing import Json
+
+_CLOCKS = ("task-clock", "cpu-clock")
+_CHARTED = 2
+
+
+def gather(draft: Draft) -> Json | None:
+    bundle = draft.bundle
+    if not bundle.ran("counters"):
+        return None
+    events = list(bundle.trace.events.get("counters", ()))
+    ledger = Ledger(draft.grid, "count", "enabled", "running")
+    ledger.keys.update((event, number) for number, event in enumerate(dict.fromkeys(events)))
+    starts_ns = {process.id: max(process.start_ns, draft.grid.start_ns) for process in bundle.processes}
+    totals: dict[int, dict[str, list[Point]]] = defaultdict(dict)
+    for time_ns, process, event, count, enabled_ns, running_ns in bundle.timed.counters():
+        ledger.add(time_ns, draft.lanes.of_process[process], event, count, enabled_ns, running_ns)
+        points = totals[process].setdefault(event, [(starts_ns[process], 0)])
+        # A process that does not run leaves no row, so a row's count is of no more than the last two polls.
+        if len(points) > 1 and time_ns - points[-1][0] > 2 * (
+            poll_ns := max(bundle.recording.interval_ns, 10**8)
+        ):
+            points.append((time_ns - poll_ns, points[-1][1]))
+        scale = enabled_ns / running_ns if 0 < running_ns < enabled_ns else 1
+        points.append((time_ns, points[-1][1] + count * scale))
+    most = points_each(draft, min(len(totals), draft.limits.processes))
+    charted = [event for event in events if not event.startswith(_CLOCKS)][:_CHARTED] or events
+    for process, by_event in totals.items():
+        for event, points in by_event.items():
+            unit = "cores" if event.startswith(_CLOCKS) else "count"
+            add_rate(draft, process, event, unit, thinned(points, most), minor=event not in charted)
+    return ledger.packed()

@@ -1,0 +1,108 @@
+"""-spans: the bars of the timeline, the table by name, and the program's own counters."""
+
+import itertools
+import json
+import math
+from collections import Counter, defaultdict
+
+from pyprof.bundle.scope import ALWAYS
+from pyprof.bundle.span_tables import Named
+from pyprof.report.bars import Bar, packed_bars
+from pyprof.report.charts import Point, add_level, points_each, thinned
+from pyprof.report.draft import Draft
+from pyprof.report.grid import KEY_MASK, Spread
+from pyprof.report.ledger import LONGEST, Ledger
+from pyprof.report.packing import Json
+from pyprof.spans import Event
+
+_MOST_COUNTERS = 24
+_LONGEST_DETAIL = 200
+
+
+def gather(draft: Draft) -> Json | None:
+    bundle = draft.bundle
+    if not bundle.ran("spans") or not (bundle.spans.named or bundle.spans.points or bundle.spans.gaps):
+        return None
+    _add_counters(draft)
+    ledger, starts = _ledger(draft), Counter[int]()
+    for row, count in ledger.amounts["count"].items():
+        starts[row & ~KEY_MASK] += count
+    starts.update(
+        draft.grid.row(time_ns, draft.lanes.of_tid(*owner)) for time_ns, *owner in bundle.timed.instants()
+    )
+    events = bundle.spans.events([process.id for process in bundle.processes], ALWAYS)
+    bars = (_bar(draft, process, event) for process, event in events if event.kind != "counter")
+    named = defaultdict(list)
+    for each in itertools.chain.from_iterable(some.values() for some in bundle.spans.named.values()):
+        named[each.name, each.kind].append(each)
+    whole = [_whole(named[key]) for key in named]
+    return {
+        "bars": packed_bars(draft, itertools.islice(bars, draft.limits.bars), starts, "spans"),
+        "names": draft.packed(ledger, "span name"),
+        "whole": whole,
+        "gaps": [
+            [
+                draft.lanes.of_process[process],
+                gap.start_ns - draft.grid.start_ns,
+                gap.end_ns - draft.grid.start_ns,
+                gap.events,
+            ]
+            for process, gaps in bundle.spans.gaps.items()
+            for gap in gaps
+        ],
+    }
+
+
+def _ledger(draft: Draft) -> Ledger:
+    """A span counts where it starts, and its time is shared among the slices that it covers."""
+    grid = draft.grid
+    ledger, spread = Ledger(grid, "time", "count", LONGEST), Spread(grid)
+    counts, longest = ledger.amounts["count"], ledger.amounts[LONGEST]
+    for process, named in draft.bundle.spans.named.items():
+        for each in named.values():
+            key = ledger.keys[each.name, each.kind]
+            for tid in each.times_ns:
+                lane = draft.lanes.of_tid(process, tid)
+                for start_ns, end_ns in each.pairs(tid):
+                    row = grid.row(start_ns, lane, key)
+                    counts[row] += 1
+                    if end_ns - start_ns > longest[row]:
+                        longest[row] = end_ns - start_ns
+                    spread.add(start_ns, end_ns, lane, key)
+    ledger.amounts["time"] = spread.time_ns()
+    return ledger
+
+
+def _whole(named: list[Named]) -> Json:
+    """What cannot be summed from slices. It is in the order of the ledger's keys."""
+    lengths_ns = sorted(itertools.chain.from_iterable(each.whole_ns for each in named))
+    median, high = (
+        lengths_ns[math.ceil(len(lengths_ns) * percent / 100) - 1] if lengths_ns else None
+        for percent in (50, 99)
+    )
+    own_ns = None if any(each.own_unknown for each in named) else sum(each.own_ns for each in named)
+    return {"own": own_ns, "median": median, "high": high, "open": sum(each.open for each in named)}
+
+
+def _bar(draft: Draft, process: int, event: Event) -> Bar:
+    lane = (
+        draft.lanes.of_process[process] if event.kind == "async" else draft.lanes.of_tid(process, event.tid)
+    )
+    details = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in event.args]
+    details += ["still open at the end"] * event.open
+    return Bar(lane, event.start_ns, event.end_ns, event.name, ", ".join(details)[:_LONGEST_DETAIL])
+
+
+def _add_counters(draft: Draft) -> None:
+    counters: dict[tuple[int, str], list[Point]] = defaultdict(list)
+    for time_ns, process, name, value in draft.bundle.timed.span_counters():
+        counters[process, name].append((time_ns, value))
+    most, charts = points_each(draft, len(counters)), Counter[int]()
+    for (process, name), points in sorted(counters.items(), key=lambda item: -len(item[1])):
+        charts[process] += 1
+        if charts[process] <= _MOST_COUNTERS:
+            add_level(draft, process, name, "number", thinned(points, most))
+    if max(charts.values(), default=0) > _MOST_COUNTERS:
+        draft.notes.append(f"Of a process's own counters, only the {_MOST_COUNTERS} busiest are drawn.")
+    if any(len(points) > most for points in counters.values()):
+        draft.notes.append(f"The program's own counters are drawn with {most:,} points each: their peaks.")

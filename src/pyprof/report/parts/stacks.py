@@ -1,0 +1,89 @@
+"""The call tree, and every metric laid over it."""
+
+from collections.abc import Mapping, Sequence
+
+from pyprof.analysis.tree import ROOT
+from pyprof.bundle.model import Frame, Function, Kind
+from pyprof.formats.units import share
+from pyprof.report.draft import Draft
+from pyprof.report.grid import KEY_BITS, KEY_MASK
+from pyprof.report.ledger import packed_rows
+from pyprof.report.metrics import Metric, Timing, metrics
+from pyprof.report.packing import Json, column
+from pyprof.report.pruning import merged_value, placed, places_within
+
+MERGED = Frame(Function(Kind.MARKER, "[merged]"))
+
+
+def gather(draft: Draft) -> Json | None:
+    found = [(metric, *_pruned(draft, metric)) for metric in metrics(draft) if metric.values]
+    if not found:
+        return None
+    used = {row & KEY_MASK for _, whole, timed in found for rows in (whole, timed or ()) for row in rows}
+    numbers, tree = _tree(draft, used)
+    return {
+        "tree": tree,
+        "metrics": [
+            {
+                "name": metric.name,
+                "title": metric.title,
+                "unit": metric.unit,
+                "whole": packed_rows(draft.grid, {"value": whole}, numbers),
+                "timed": timed and packed_rows(draft.grid, {"value": timed}, numbers),
+            }
+            for metric, whole, timed in found
+        ],
+    }
+
+
+def _pruned(draft: Draft, metric: Metric) -> tuple[Mapping[int, int], Mapping[int, int] | None]:
+    """The values of the whole recording, which keep more detail, and those of each slice."""
+    tree, most = draft.profiles.call_tree().tree, draft.limits.stack_rows
+    places = places_within(tree, metric.values, most, most, lambda places: len(placed(metric.values, places)))
+    whole = placed(metric.values, places)
+    timed = None if metric.timing is None else _timed(draft, metric, metric.timing)
+    total = sum(metric.values.values())
+    shares = [
+        f"{share(value, total)} of it {where}"
+        for value, where in (
+            (merged_value(whole), "in the whole recording"),
+            (merged_value(timed or {}), "once a range is selected"),
+        )
+        if value
+    ]
+    if shares:
+        draft.notes.append(
+            f"{metric.title}: the rarest stacks are cut short, and end in [merged]. "
+            f"That is {', and '.join(shares)}."
+        )
+    return whole, timed
+
+
+def _timed(draft: Draft, metric: Metric, timing: Timing) -> Mapping[int, int]:
+    most_slices = [draft.grid.slices_of(lane) for lane in range(len(draft.lanes.all))]
+
+    def rows_of(places: Sequence[int]) -> int:
+        return sum(
+            min(cost, most_slices[row >> KEY_BITS]) for row, cost in placed(timing.costs, places).items()
+        )
+
+    tree = draft.profiles.call_tree().tree
+    return timing.rows(places_within(tree, metric.values, draft.limits.stack_rows, timing.most_rows, rows_of))
+
+
+def _tree(draft: Draft, used: set[int]) -> tuple[dict[int, int], Json]:
+    """Each place's number, and the tree of them: how far back each one's parent is, and its frame."""
+    calls = draft.profiles.call_tree()
+    callers = calls.tree.with_ancestors(place >> 1 for place in used)
+    places = sorted({2 * ROOT, *used, *(2 * node for node in callers)})
+    numbers = {place: number for number, place in enumerate(places)}
+    frame_of_label: dict[int, int] = {}
+    back, frames = [0], [0]
+    for number, place in enumerate(places[1:], 1):
+        node, is_merged = divmod(place, 2)
+        back.append(number - numbers[2 * (node if is_merged else calls.tree.parents[node])])
+        label = -1 if is_merged else calls.tree.labels[node]
+        if label not in frame_of_label:
+            frame_of_label[label] = draft.code.frame(MERGED if is_merged else calls.frames[label])
+        frames.append(frame_of_label[label])
+    return numbers, {"back": column(back), "frame": column(frames)}

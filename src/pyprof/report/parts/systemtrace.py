@@ -1,0 +1,61 @@
+"""-systemtrace: the table of calls, each thread's calls and scheduling, and page faults."""
+
+from collections import Counter
+
+from pyprof.bundle.model import Tallied
+from pyprof.bundle.scope import ALWAYS
+from pyprof.bundle.trace_tables import Call
+from pyprof.report.bars import Bar, packed_bars
+from pyprof.report.draft import Draft
+from pyprof.report.grid import Spread
+from pyprof.report.ledger import LONGEST, Ledger
+from pyprof.report.packing import Json
+
+
+def gather(draft: Draft) -> Json | None:
+    bundle, grid, lanes = draft.bundle, draft.grid, draft.lanes
+    if not bundle.ran("systemtrace"):
+        return None
+    calls, others = Ledger(grid, "time", "count", "errors", LONGEST), Ledger(grid, "time", "count")
+    for (
+        time_ns,
+        process,
+        thread,
+        kind,
+        call,
+        count,
+        errors,
+        total_ns,
+        longest_ns,
+    ) in bundle.timed.trace_totals():
+        lane = lanes.of_process[process] if thread is None else lanes.of_thread[thread]
+        if kind is Tallied.CALL:
+            calls.add(time_ns, lane, call or "", total_ns, count, errors, longest_ns)
+        else:
+            others.add(time_ns, lane, kind, total_ns, count)
+    states, spread = Ledger(grid), Spread(grid)
+    for start_ns, end_ns, thread, state in bundle.timed.scheduling():
+        spread.add(start_ns, end_ns, lanes.of_thread[thread], states.keys[state])
+    states.amounts["time"] = spread.time_ns()
+    starts = Counter(
+        grid.row(time_ns, lanes.of_thread[thread]) for time_ns, thread in bundle.timed.call_starts()
+    )
+    longest = bundle.trace.longest_calls(lanes.of_thread, ALWAYS, draft.limits.bars)
+    return {
+        "calls": draft.packed(calls, "system call"),
+        "others": others.packed(),
+        "states": states.packed(),
+        "bars": packed_bars(draft, (_bar(draft, call) for call in longest), starts, "system calls"),
+    }
+
+
+def _bar(draft: Draft, call: Call) -> Bar:
+    outcome = "unfinished" if call.result is None else call.error
+    return Bar(
+        draft.lanes.of_thread[call.thread],
+        call.start_ns,
+        call.start_ns + call.duration_ns,
+        call.name,
+        ", ".join(filter(None, (call.file, outcome))),
+        draft.blamed(call.stack) if call.stack else None,
+    )
