@@ -118,8 +118,33 @@ def test_the_kernels_figures_are_judged_and_other_differences_are_noted():
         "\n\nFAILED: Highest peak RSS went from 10.0 MiB to 15.0 MiB (+50.0%), and the limit is 0%.\n"
     )
     assert "exit status went from 0 to 3" in done.stderr
-    assert "after.dtps has no functions to compare for: cpu" in done.stderr
+    assert "after.dtps has no stacks to compare for: cpu" in done.stderr
     assert "only a part" in pyprof("compare", before, bundle("cut", process={"end_ns": None})).stderr
+
+
+def heap(name, kept, lost=0, step_bytes=0, scan="exit"):
+    with building(("leaks",), name) as builder:
+        builder.writer.add("heaps", [(0, 0, 1, "launch", step_bytes, 1, scan, 0)])
+        for number, (function, held, gone) in enumerate([("remember", kept, 0), ("drop", lost, lost)]):
+            stack = builder.writer.stack([py("main"), py(function)])
+            amounts = (held, 1, 0, 0, held, 1, held, 1, gone, 1, 0, 0)
+            builder.writer.add("heap_sites", [(number, 0, stack, "malloc", step_bytes, *amounts)])
+    return builder.path
+
+
+def test_memory_is_compared_and_estimates_and_unknowns_are_not_taken_as_exact():
+    before = heap("before", 10 * MIB)
+    text = pyprof("compare", before, heap("after", 12 * MIB, MIB), "--fail-above", 50, status=1).stdout
+    assert rows(text, "Totals")[0] == ["Allocated", "10.0 MiB", "13.0 MiB", "+3.00 MiB", "+30.0%", "bigger"]
+    assert rows(text, "Held at the peak: own")[0][2:5] == ["+2.00 MiB", "+20.0%", "remember"]
+    assert re.findall("FAILED: (.*) went.* is in (\\w+)", text) == [("Lost", "drop")]
+    sampled = heap("sampled", 12 * MIB, step_bytes=MIB // 4)
+    assert "within noise" in pyprof("compare", before, sampled, "--fail-above", 5).stdout
+    unscanned = heap("unscanned", 10 * MIB, scan=None)
+    done = pyprof("compare", before, unscanned)
+    assert "Lost" not in done.stdout
+    assert "no stacks to compare for: lost" in done.stderr
+    assert "could not measure" in pyprof("compare", before, unscanned, "--metric=lost", status=1).stderr
 
 
 def test_what_cannot_be_compared_gets_a_remedy_and_leaves_the_page_alone():

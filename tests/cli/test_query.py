@@ -96,6 +96,10 @@ def test_the_views_of_totals(traced):
         caller, site, callee = (made.writer.stack([py(*each)]) for each in [("f", 1), ("f", 2), ("g", 5)])
         for number in (1, 2):
             made.writer.add("call_sites", [(number, 1, caller, site, callee, 3, 0, 0, 0, 10**9, 10**9, 1, 1)])
+        made.writer.add("heap_sites", [(1, 0, site, "python", 512, 900, 9, 0, 0, 70, 1, 60, 1, 0, 0, 0, 0)])
+    assert rows(made.path, "SELECT * FROM heap_totals") == [
+        (0, "f", "/app/app.py", 2, 900, 9, 70, 60, None, 1)
+    ]
     assert rows(made.path, "SELECT * FROM call_edges") == [
         (0, "f", "/app/app.py", 2, "g", "/app/app.py", 6, 2, 2)
     ]
@@ -171,7 +175,7 @@ def test_hostile_names_stay_text_in_every_format():
         ["function", "n", "n:2", "'=b", "i"],
         [f"'{SHOWN}", "-5", "", "00ff", "inf"],
     ]
-    text = pyprof("query", bundle, "-", "--format=json", input=f"\ufeff-- saved\r\n\r\n{sql};\r\n").stdout
+    text = pyprof("query", bundle, "-", "--format=json", input=f"\ufeff\r\n-- saved\r{sql};\r\n").stdout
     assert json.loads(text) == [{"function": HOSTILE, "n": -5, "n:2": None, "=b": "00ff", "i": None}]
     assert not re.search("[<\x1b]", text)
     assert json.loads(pyprof("query", bundle, "SELECT 1 WHERE 0", "--format=json").stdout) == []

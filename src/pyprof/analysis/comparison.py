@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pyprof.analysis.functions import outermost_nodes
+from pyprof.analysis.heap import sites_of
 from pyprof.analysis.matching import match
 from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
 from pyprof.analysis.profile import Profiles
@@ -20,6 +21,7 @@ from pyprof.bundle.scope import EVERYTHING
 
 _DEVIATIONS = 3
 """Chance alone goes further about once in 370 times."""
+_MEMORY = ("allocated", "peak", "held", "lost")
 _LEAST_BYTES = 4096
 _LEAST_RSS_BYTES = 1 << 20
 
@@ -116,9 +118,22 @@ class Side:
         self.processes = selected_processes(bundle, selection)
 
     def usual_metrics(self) -> list[str]:
-        """Those of CPU time and of memory that it has."""
-        ran = [metric for metric, needs in INSTRUMENT_OF_METRIC.items() if self.bundle.ran(needs)]
-        return [each for each in ran if each == "cpu" or self.profiles.unit(Selection(each)) is Unit.BYTES]
+        """CPU time and, if all of the recording is wanted, the memory metrics that it has."""
+        wanted = ("cpu", *_MEMORY) if self.selection.scope == EVERYTHING else ("cpu",)
+        return [
+            each for each in wanted if self.bundle.ran(INSTRUMENT_OF_METRIC[each]) and not self.missed(each)
+        ]
+
+    def missed(self, metric: str) -> bool:
+        """Whether an instrument ran but measured nothing, which is not the same as measuring 0."""
+        if metric not in _MEMORY or not self.bundle.ran(INSTRUMENT_OF_METRIC[metric]):
+            return False
+        heaps = filter(None, (self.bundle.heap.heaps.get(process.id) for process in self.processes))
+        return not any(metric != "lost" or heap.scan for heap in heaps)
+
+    def step_bytes(self) -> int:
+        """The most that one sampled allocation stands for. 0 if all were counted."""
+        return max((site.step_bytes for site in sites_of(self.bundle, self.processes)), default=0)
 
     def cpu_ns(self) -> tuple[int, int] | None:
         """What the kernel counted, and for the processes where that is not known, what the samples say."""
@@ -170,7 +185,9 @@ def _noise(sides: tuple[Side, Side], metric: str, unit: Unit) -> Noise:
         return Noise(grains_ns, _DEVIATIONS * max(grains_ns))
     if metric == "events":
         return Noise((before.trace.events_per_sample, after.trace.events_per_sample))
-    return Noise(least=_LEAST_BYTES if unit is Unit.BYTES else 0)
+    if unit is Unit.BYTES:
+        return Noise((sides[0].step_bytes(), sides[1].step_bytes()), _LEAST_BYTES)
+    return Noise()
 
 
 def _difference(sides: tuple[Side, Side], metric: str, is_library: Callable[[Function], bool]) -> Difference:

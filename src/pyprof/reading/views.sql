@@ -37,3 +37,10 @@ LEFT JOIN stack_frames AS caller ON caller.stack = caller_stack
 LEFT JOIN stack_frames AS site ON site.stack = site_stack
 LEFT JOIN stack_frames AS callee ON callee.stack = callee_stack
 GROUP BY 1, 2, 3, 4, 5, 6, callee.top_line;
+
+CREATE TEMP VIEW heap_totals AS
+SELECT process, user_function, user_file, user_line, sum(allocated_bytes) AS allocated_bytes,
+       sum(allocated_blocks) AS allocated_blocks, sum(peak_bytes) AS peak_bytes, sum(held_bytes) AS held_bytes,
+       iif(heaps.scan IS NULL, NULL, sum(lost_bytes)) AS lost_bytes, max(sites.step_bytes) > 0 AS estimated
+FROM named_heap_sites AS sites LEFT JOIN heaps USING (process)
+GROUP BY process, user_function, user_file, user_line;

@@ -52,6 +52,10 @@ def _check(comparison: Comparison, sides: tuple[Side, Side], is_judged: bool) ->
         if sampled[0] != sampled[1] and not sides[0].selection.scope.event:
             raise PyprofError("the two bundles begin with different events. Name one of both with --event.")
     for side in sides:
+        for metric in filter(side.missed, comparison.differences):
+            raise PyprofError(
+                f"{shell_line([side.bundle.path])} could not measure the {metric} metric. Its summary says why."
+            )
         if is_judged and not side.bundle.recording.complete:
             raise PyprofError(
                 f"{shell_line([side.bundle.path])} is incomplete, so --fail-above cannot judge its totals. "
@@ -65,7 +69,7 @@ def _mismatches(before: Side, after: Side, is_one_metric: bool) -> Iterator[str]
     for side, other in ((before, after), (after, before)):
         lacking = [metric for metric in other.usual_metrics() if metric not in side.usual_metrics()]
         if lacking and not is_one_metric:
-            yield f"{shell_line([side.bundle.path])} has no functions to compare for: {', '.join(lacking)}."
+            yield f"{shell_line([side.bundle.path])} has no stacks to compare for: {', '.join(lacking)}."
     if (old.manifest.instruments, old.manifest.options) != (new.manifest.instruments, new.manifest.options):
         yield "The two were recorded with different instruments or options, whose own cost is in the figures."
     if (old.recording.host, old.recording.machine) != (new.recording.host, new.recording.machine):

@@ -45,4 +45,4 @@ def _from_stdin() -> str:
         raise UsageError("the SQL is longer than 1 MiB. Check that stdin is the right file.")
     if b"\0" in data:
         raise UsageError("the SQL is not UTF-8 text. Save it as UTF-8, not UTF-16.")
-    return storable(data)
+    return storable(b"\n".join(data.splitlines()))
