@@ -147,6 +147,17 @@ def test_memory_is_compared_and_estimates_and_unknowns_are_not_taken_as_exact():
     assert "could not measure" in pyprof("compare", before, unscanned, "--metric=lost", status=1).stderr
 
 
+def test_the_noise_of_events_follows_their_period():
+    for name, samples in (("before", 10), ("after", 15)):
+        with building(("eventprofiler",), name) as builder:
+            builder.writer.add("events", [("eventprofiler", "page-faults")])
+            stack = builder.writer.stack([py("touch")])
+            builder.writer.add("event_samples", [(0, 1, stack, "page-faults", 1000)] * samples)
+    text = pyprof("compare", "before.dtps", "after.dtps", "--metric=events").stdout
+    assert rows(text, "Totals") == [["Sampled events", "10,000", "15,000", "+5,000", "+50.0%", "more"]]
+    assert "No function changed by more than noise." in text
+
+
 def test_what_cannot_be_compared_gets_a_remedy_and_leaves_the_page_alone():
     whole, cut = bundle("whole", (9, py("f"))), bundle("cut", (1, py("f")), finish=False)
     Path("page.html").write_text("earlier")

@@ -164,6 +164,9 @@ def compare(
     }
     if all(side.selection.scope == EVERYTHING for side in sides):
         totals |= {total.name: total for total in _whole_run(sides) if metric in (None, total.name)}
+        if events := differences.get("events"):  # Samples place the events, but their sum is a count.
+            change = totals["events"].change._replace(noise=_DEVIATIONS * max(events.noise.grains))
+            totals["events"] = replace(totals["events"], change=change)
     return Comparison(sorted(totals.values(), key=lambda total: total.name != "cpu"), differences)
 
 

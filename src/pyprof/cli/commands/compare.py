@@ -54,7 +54,7 @@ def _check(comparison: Comparison, sides: tuple[Side, Side], is_judged: bool) ->
     for side in sides:
         for metric in filter(side.missed, comparison.differences):
             raise PyprofError(
-                f"{shell_line([side.bundle.path])} could not measure the {metric} metric. Its summary says why."
+                f"{shell_line([side.bundle.path])} could not measure '{metric}'. Its summary says why."
             )
         if is_judged and not side.bundle.recording.complete:
             raise PyprofError(

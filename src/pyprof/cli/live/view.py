@@ -31,7 +31,7 @@ class View:
         self._start()
 
     def stop(self) -> None:
-        """Returns with the terminal as it was, unless that takes no output now."""
+        """Returns with the terminal as it was, unless that takes no output now: then pyprof's exit waits."""
         self._stopping.set()
         self._thread.join(_PATIENCE_S)
 
@@ -43,7 +43,7 @@ class View:
 
     def _start(self) -> None:
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(self._stopping,), daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(self._stopping,))
         self._thread.start()
 
     def _run(self, stopping: threading.Event) -> None:
