@@ -20,6 +20,7 @@ from pyprof.reading import PyprofError, derived
 from pyprof.reading.sql import catalog
 from pyprof.reading.views import views
 from support.bundles import building, py
+from support.covered import built
 from support.jobs import building_rank, empty_job
 from support.running import PYPROF, pyprof, wait_until
 from support.shop import HOSTILE, MS_NS, SHOWN, shop
@@ -103,6 +104,7 @@ def test_the_views_of_totals(traced):
     assert rows(made.path, "SELECT * FROM call_edges") == [
         (0, "f", "/app/app.py", 2, "g", "/app/app.py", 6, 2, 2)
     ]
+    assert rows(built(), "SELECT line, count FROM coverage_totals") == [(2, 6), (3, 6), (4, 0)]
     assert rows(traced, "SELECT * FROM span_totals") == [(0, "read", "span", 2, 0.04, 0.002, 0.03)]
     assert rows(traced, "SELECT * FROM counter_totals") == [(0, "cycles", 400, 1), (0, "faults", 7, 0)]
     assert rows(traced, "SELECT * FROM syscall_totals")[0] == (0, "openat", 12, 3, 4e-6, 9e-7)

@@ -44,3 +44,9 @@ SELECT process, user_function, user_file, user_line, sum(allocated_bytes) AS all
        iif(heaps.scan IS NULL, NULL, sum(lost_bytes)) AS lost_bytes, max(sites.step_bytes) > 0 AS estimated
 FROM named_heap_sites AS sites LEFT JOIN heaps USING (process)
 GROUP BY process, user_function, user_file, user_line;
+
+CREATE TEMP VIEW coverage_totals AS
+SELECT path AS file, line, sum(count) AS count
+FROM (SELECT listing, line, 0 AS count FROM coverage_lines
+      UNION ALL SELECT listing, line, count FROM coverage_line_counts)
+JOIN coverage_listings ON id = listing WHERE line > 0 GROUP BY path, line;
