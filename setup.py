@@ -11,7 +11,15 @@ from setuptools.errors import PlatformError
 
 NATIVE = "src/pyprof/native"
 FLAGS = ["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-Wall", "-Wextra"]
-FILE_NAMES = {"libsampler": "libsampler.so", "gate": "pyprof-gate"}
+SHARED = ["-shared", "-fPIC", "-pthread", "-Wl,-z,defs"]
+FILE_NAMES = {"libsampler": "libsampler.so", "libagent": "libagent.so", "gate": "pyprof-gate"}
+AGENT_FLAGS = [
+    "-fno-plt",
+    "-ffunction-sections",
+    "-Wl,--gc-sections,--build-id,--entry=agent_attach,-z,now,-z,nodelete",
+    "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=strdup",
+    "-Wl,--no-as-needed,-ldl",
+]
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
@@ -19,6 +27,15 @@ def sources(*folders: str) -> list[str]:
     """The C files of some folders, with this machine's architecture files."""
     patterns = ["*.c", f"arch/{platform.machine()}.c"]
     return sorted(path for folder in folders for end in patterns for path in glob(f"{NATIVE}/{folder}/{end}"))
+
+
+def agent_sources() -> list[str]:
+    """The agent has a memory reader of its own, and looks at no asyncio task."""
+    unused = ("walk/memory.c", "walk/python_objects.c", "walk/asyncio_chain.c", "walk/asyncio_list.c")
+    features = [f"agent/{entry.name}" for entry in os.scandir(f"{NATIVE}/agent") if entry.name != "arch"]
+    return [
+        path for path in sources("base", "walk", "preload", "agent", *features) if not path.endswith(unused)
+    ]
 
 
 def python_flags() -> list[str]:
@@ -54,12 +71,9 @@ class BuildNative(build_ext):
 
 setup(
     ext_modules=[
-        Extension(
-            "pyprof.native.libsampler",
-            sources("base", "walk", "sampler"),
-            extra_compile_args=["-shared", "-fPIC", "-pthread", "-Wl,-z,defs"],
-        ),
-        Extension("pyprof.native.gate", sources("gate")),
+        Extension("pyprof.native.libsampler", sources("base", "walk", "sampler"), extra_compile_args=SHARED),
+        Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),
+        Extension("pyprof.native.gate", sources("gate", "preload")),
         Extension(
             "pyprof._spans",
             sources("spans"),

@@ -81,6 +81,8 @@ class Writer:
         )
         self._db.commit()
         self.spans = SpanWriter(self._db)
+        self.sweeps = 0
+        """How often `forget` has been called."""
         self._odd_ids = itertools.count(1, 2)
         self._windowed = windowed
         self._uncounted: Counter[tuple[int, int]] = Counter()
@@ -106,9 +108,9 @@ class Writer:
     def put_setup(self, setup: Setup) -> None:
         self.add("setups", [(_clock_name(), " ".join(setup.instruments), " ".join(setup.options))])
 
-    def warn(self, notice: Notice) -> None:
-        """Keeps the first notice of each code, per process."""
-        if (notice.code, notice.process) not in self._warned:
+    def warn(self, notice: Notice, again: bool = False) -> None:
+        """Keeps the first notice of each code, per process, unless told to keep this one too."""
+        if again or (notice.code, notice.process) not in self._warned:
             self._warned.add((notice.code, notice.process))
             self.add("warnings", [(notice.code, notice.process, storable(notice.message))])
 
@@ -155,6 +157,10 @@ class Writer:
         for frame in frames:
             stack = self._stack_id(stack, self._location_id(frame))
         return stack
+
+    def extend(self, stack: int, location: int) -> int:
+        """The id of the stack in which another, or none, calls a location."""
+        return self._stack_id(stack, location)
 
     def add_stacks(self, rows: Iterable[tuple[int, int, int]]) -> None:
         """Rows are (id, parent, location)."""
@@ -228,6 +234,7 @@ class Writer:
         """Deletes the names and stacks that nothing uses, but for the sampler's ids above these."""
         for known in (self._file_id, self._function_id, self._location_id, self._stack_id):
             known.cache_clear()
+        self.sweeps += 1
         window.sweep(self._db, last_location, last_stack, live_threads)
         kept = set(self._db.execute("SELECT code, process FROM warnings"))
         self._warned &= kept

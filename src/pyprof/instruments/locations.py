@@ -28,7 +28,7 @@ class Locations:
     def __init__(self, writer: Writer, sources: Sources) -> None:
         self._writer = writer
         self._sources = sources
-        self._namer = Namer(writer, sources)
+        self.namer = Namer(writer, sources)
         self._kernel = KernelSymbols()
         self._perf_maps: WeakKeyDictionary[Member, PerfMap] = WeakKeyDictionary()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
@@ -63,23 +63,23 @@ class Locations:
             if stack in native_callers or location not in self._not_native:
                 native_callers.add(parent)
             if stack not in native_callers and (place := self._new_native.pop(location, None)):
-                self._namer.keep_code(*place)
+                self.namer.keep_code(*place)
         self._new_native.clear()
 
     def forget(self, last_location: int) -> None:
         self._not_native = {location for location in self._not_native if location > last_location}
-        self._namer.forget_code()
+        self.namer.forget_code()
         self._bytecode_bytes = 0
 
     def drain(self) -> None:
-        self._namer.drain()
+        self.namer.drain()
         self._sources.drain()
 
     def finish(self) -> None:
-        self._namer.finish()
+        self.namer.finish()
 
     def close(self) -> None:
-        self._namer.close()
+        self.namer.close()
 
     def _take_image(self, report: Report, member: Member | None) -> None:
         number, descriptor, holds_python, is_interpreter = report.numbers
@@ -89,7 +89,7 @@ class Locations:
             role = Role.INTERPRETER if is_interpreter else Role.EMBEDDER
         if role is Role.INTERPRETER:
             self._interpreters.add(number)
-        self._namer.add_image(
+        self.namer.add_image(
             Image(number, path, report.second_text.hex() or None, role),
             None if descriptor == _NO_DESCRIPTOR else descriptor,
             member.view if member else None,
@@ -98,7 +98,7 @@ class Locations:
     def _take_native(self, report: Report, member: Member | None) -> None:
         location, image, address, function_start = report.numbers
         if image:
-            self._namer.add_location(location, image, address, function_start or None)
+            self.namer.add_location(location, image, address, function_start or None)
             if image not in self._interpreters:  # Their functions are large, and are folded away.
                 self._new_native[location] = image, address, function_start or None
         else:

@@ -5,12 +5,14 @@ import os
 
 from pyprof.bundle.model import Notice, Thread
 from pyprof.instruments.locations import Locations
+from pyprof.instruments.spans.finding import thread_name
 from pyprof.native.reports import DROPS, About, Drained, Report
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.tree import Member
 from pyprof.symbols.sources import Sources
 
 _LAG_NS = 50_000_000
+_REMEMBERED_THREADS = 50_000
 
 
 class Stacks(Instrument):
@@ -18,10 +20,14 @@ class Stacks(Instrument):
         self._writer = bench.writer
         self.sources = Sources(bench.writer)
         self._locations = Locations(bench.writer, self.sources)
+        self.namer = self._locations.namer
         # These three are by the sampler's number for a thread.
         self.thread_ids: dict[int, int] = {}
         self.members: dict[int, Member] = {}
         self._threads: dict[int, Thread] = {}
+        self._by_tid: dict[tuple[int, int], Thread] = {}
+        self._unsampled: set[int] = set()
+        """The ids of threads that an agent has told of, and the sampler has not."""
         self._ended: list[int] = []
         self._forgot: Report | None = None
         if bench.plan.nonblocking:
@@ -31,6 +37,14 @@ class Stacks(Instrument):
     @property
     def lag_ns(self) -> int:
         return _LAG_NS
+
+    def thread_of(self, member: Member, tid: int) -> int:
+        """The bundle's id for a thread, whether or not the sampler has seen it."""
+        if not (thread := self._by_tid.get((member.row.id, tid))):
+            name = thread_name(member.row.pid, tid) or member.row.name
+            self._remember(thread := self._writer.new_thread(member.row.id, tid, name))
+            self._unsampled.add(thread.id)
+        return thread.id
 
     def take(self, report: Report, member: Member | None) -> None:
         if report.about == About.DROPPED:
@@ -59,6 +73,8 @@ class Stacks(Instrument):
         if self._forgot:
             last_location, last_stack, _, _ = self._forgot.numbers
             self._writer.forget(last_location, last_stack, self.thread_ids.values())
+            self._by_tid = {(thread.process, thread.tid): thread for thread in self._threads.values()}
+            self._unsampled.clear()
             self.sources.forget()
             self._locations.forget(last_location)
             self._forgot = None
@@ -72,9 +88,17 @@ class Stacks(Instrument):
     def _take_thread(self, report: Report, member: Member) -> None:
         number, tid, _, _ = report.numbers
         name = os.fsdecode(report.first_text)
-        if number in self._threads:
-            thread = dataclasses.replace(self._threads[number], name=name)
-            self._writer.put_thread(thread)
+        known = self._threads.get(number)
+        if not known and (other := self._by_tid.get((member.row.id, tid))) and other.id in self._unsampled:
+            self._unsampled.remove((known := other).id)
+        if known:
+            self._writer.put_thread(thread := dataclasses.replace(known, name=name))
         else:
             thread = self._writer.new_thread(member.row.id, tid, name)
         self._threads[number], self.thread_ids[number], self.members[number] = thread, thread.id, member
+        self._remember(thread)
+
+    def _remember(self, thread: Thread) -> None:
+        if len(self._by_tid) >= _REMEMBERED_THREADS:
+            self._by_tid = dict(list(self._by_tid.items())[_REMEMBERED_THREADS // 2 :])
+        self._by_tid[thread.process, thread.tid] = thread

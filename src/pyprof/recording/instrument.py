@@ -41,6 +41,11 @@ class Instrument:
     def prepare(plan: Plan, trigger: Trigger, sampler: Sampler) -> None:
         """Tells the sampler what it needs, before any process is followed."""
 
+    @staticmethod
+    def agent_settings(plan: Plan) -> dict[str, str]:
+        """What it tells the agent. If any instrument tells it anything, the target loads it."""
+        return {}
+
     def __init__(self, bench: Bench) -> None:
         pass
 
@@ -60,6 +65,9 @@ class Instrument:
 
     def stop(self) -> None:
         """The measurement is over. One more `drain` follows."""
+
+    def let_go(self) -> None:
+        """Every instrument has had its `stop`, and none needs the target any more."""
 
     def finish(self) -> None:
         """Writes all that is left. It may take its time. The instruments made last go first."""

@@ -71,7 +71,7 @@ class Launched(Target):
     mode = "launch"
     pid: int
 
-    def __init__(self, command: tuple[str, ...]) -> None:
+    def __init__(self, command: tuple[str, ...], agent_settings: str = "") -> None:
         """Make it before pyprof changes its own limits or signals, or starts a thread."""
         super().__init__()
         program, self.command = resolve(command)
@@ -83,7 +83,7 @@ class Launched(Target):
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         self._witness, theirs = socket.socketpair()
         with theirs:
-            self._gate = _start_gate(theirs.fileno(), program, self.command)
+            self._gate = _start_gate(theirs.fileno(), agent_settings, program, self.command)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         message, descriptors, _, _ = socket.recv_fds(self._witness, _NUMBER.size, 1)
         if not descriptors:
@@ -201,7 +201,7 @@ def _send(processes: set[psutil.Process], *numbers: int) -> None:
                 process.send_signal(number)
 
 
-def _start_gate(control: int, program: str, command: tuple[str, ...]) -> int:
+def _start_gate(control: int, agent_settings: str, program: str, command: tuple[str, ...]) -> int:
     """Not by subprocess or posix_spawn: they close descriptors, or leave libc's own signals ignored."""
     environment = _environment()
     try:
@@ -214,6 +214,6 @@ def _start_gate(control: int, program: str, command: tuple[str, ...]) -> int:
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
         os.set_inheritable(control, True)
-        os.execve(GATE, [GATE.name, str(control), program, *command], environment)
+        os.execve(GATE, [GATE.name, str(control), agent_settings, program, *command], environment)
     finally:
         os._exit(1)

@@ -13,7 +13,7 @@ from pyprof.bundle.model import Manifest, Notice, Setup
 from pyprof.bundle.writer import Writer
 from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.reports import About
-from pyprof.recording import home, signals, triggers, troubles
+from pyprof.recording import agent_settings, home, signals, triggers, troubles
 from pyprof.recording.attach import Attached
 from pyprof.recording.events import Observer, Outcome, Started
 from pyprof.recording.flight_recorder import FlightRecorder
@@ -33,7 +33,10 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
         for kind in kinds:
             kind.check(plan)
         trigger = triggers.choose(plan)
-        target = cleanup.enter_context(contextlib.closing(_target_of(plan)))
+        wanted = {name: value for kind in kinds for name, value in kind.agent_settings(plan).items()}
+        target = cleanup.enter_context(
+            contextlib.closing(_target_of(plan, agent_settings.text_of(plan, wanted)))
+        )
         waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
         sampler, trigger = triggers.follow(plan, trigger, target, origin_ns, [kind.prepare for kind in kinds])
@@ -76,10 +79,10 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
         return Outcome(bundle.path, recorder.run(waiter, observer))
 
 
-def _target_of(plan: Plan) -> Target:
+def _target_of(plan: Plan, agent_text: str) -> Target:
     match plan.target:
         case Launch(command):
-            return Launched(command)
+            return Launched(command, agent_text)
         case Attach(name_or_pid):
             return Attached(name_or_pid)
     return Target()
@@ -116,6 +119,8 @@ class Recorder:
         with self._writing(observer):
             for instrument in self.instruments:
                 instrument.stop()
+            for instrument in self.instruments:
+                instrument.let_go()
         self._target.close()
         with self._writing(observer):
             self._finish(end_ns, ended_itself, observer)

@@ -2,74 +2,20 @@
 
 import contextlib
 import os
-import socket
-import struct
-import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+from pyprof.instruments.door import Door
 
 _PLACES = 4
-_CREDENTIALS = struct.Struct("iII")
-_MOST_AT_ONCE = 512
-_PATIENCE_NS = 5 * 10**9
+_BACKLOG = 256
+"""Descriptors that wait at the door count against the limit on those that the program may send."""
 _LINK = "/memfd:pyprof-spans (deleted)"
 
 
-@dataclass(frozen=True)
-class Offer:
-    pid: int
-    uid: int
-    descriptor: int
-    """The taker closes it."""
-
-
-class Door:
-    """Where the descendants of one process hand in their memory, at their first span. Anyone may knock."""
-
-    def __init__(self, ancestor: int) -> None:
-        self._callers: list[tuple[socket.socket, int]] = []
-        self._listener: socket.socket | None = None
-        for place in range(_PLACES):
-            with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
-                listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
-                listener.bind(f"\0pyprof-spans-{os.stat('/proc/self/ns/pid').st_ino}-{ancestor}-{place}")
-                # Descriptors that wait here count against the limit on those that the program may send.
-                listener.listen(256)
-                listener.setblocking(False)
-                self._listener = listener
-                cleanup.pop_all()
-                return
-
-    @property
-    def is_open(self) -> bool:
-        return self._listener is not None
-
-    def offers(self) -> list[Offer]:
-        now_ns = time.monotonic_ns()
-        with contextlib.suppress(OSError):
-            while self._listener and len(self._callers) < _MOST_AT_ONCE:
-                self._callers.append((self._listener.accept()[0], now_ns))
-        callers, self._callers, offers = self._callers, [], []
-        for caller, since_ns in callers:
-            try:
-                caller.setblocking(False)
-                descriptors = socket.recv_fds(caller, 1, 1)[1]
-                credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-                pid, uid, _ = _CREDENTIALS.unpack(credentials)
-                for descriptor in descriptors:
-                    os.set_inheritable(descriptor, False)
-                    offers.append(Offer(pid, uid, descriptor))
-            except OSError as error:
-                if isinstance(error, BlockingIOError) and now_ns - since_ns < _PATIENCE_NS:
-                    self._callers.append((caller, since_ns))
-                    continue
-            caller.close()
-        return offers
-
-    def close(self) -> None:
-        for each in filter(None, (self._listener, *(caller for caller, _ in self._callers))):
-            each.close()
-        self._listener, self._callers = None, []
+def door_of(ancestor: int) -> Door:
+    """Where the descendants of one process hand in their memory, at their first span."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino
+    return Door((f"pyprof-spans-{namespace}-{ancestor}-{place}" for place in range(_PLACES)), _BACKLOG)
 
 
 def held_by(pid: int) -> Iterator[int]:

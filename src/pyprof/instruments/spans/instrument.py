@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from pyprof import _spans
 from pyprof.bundle.model import Notice
+from pyprof.instruments.door import Offer
+from pyprof.instruments.roll import Roll, Unknown
 from pyprof.instruments.spans import finding
 from pyprof.instruments.spans.source import EVERYTHING, Source
 from pyprof.native.reports import About, Drained, Report
@@ -18,10 +20,6 @@ _TICK_BYTES = 2 << 20
 _LEAST_SHARE_BYTES = 16 << 10
 _SEARCH_NS = 10**9
 _SEARCH_THRIFT = 200
-_NEWS_LAG_NS = 10**9
-"""How long a process's spans may wait for the sampler to tell of the process."""
-_MEMORY_NS = 5 * 10**9
-"""How long an ended process is remembered, for an offer that is read after its end."""
 _BACKLOG_NS = 5 * 10**9
 """About how long it takes to store a full ring."""
 _MOST_WAITING = 4096
@@ -30,7 +28,7 @@ _INIT = 1
 
 @dataclass(frozen=True)
 class _Waiting:
-    offer: finding.Offer
+    offer: Offer
     reader: _spans.Reader
     inode: int
     since_ns: int
@@ -41,12 +39,11 @@ class Spans(Instrument):
         self._bench, self._writer = bench, bench.writer
         root = bench.tree.root
         launched = isinstance(bench.plan.target, Launch)
-        self._door = finding.Door(os.getpid() if launched else root.row.pid if root else _INIT)
+        self._door = finding.door_of(os.getpid() if launched else root.row.pid if root else _INIT)
         if not self._door.is_open:
             message = "pyprof cannot listen for spans, so those of short processes may be missing."
             bench.writer.warn(Notice("spans-not-heard", f"{message} End other recordings of this target."))
-        self._trusted_uids = {0, os.geteuid(), *([root.view.user.uid] if root and root.view else [])}
-        self._members = {root.row.pid: root} if root else {}
+        self._roll = bench.shared(Roll)
         self._execs_ns: dict[int, int] = {}
         self._sources: dict[int, Source] = {}
         """By the inode of their memory."""
@@ -56,9 +53,7 @@ class Spans(Instrument):
         self._end_ns: int | None = None
 
     def take(self, report: Report, member: Member | None) -> None:
-        if member and report.about == About.PROCESS:
-            self._members[report.pid] = member
-        elif member and report.about == About.EXEC and self._bench.trigger.perf:  # Polls are too late.
+        if member and report.about == About.EXEC and self._bench.trigger.perf:  # Polls are too late.
             self._execs_ns[report.pid] = report.time_ns
 
     def drain(self, drained: Drained) -> None:
@@ -68,11 +63,7 @@ class Spans(Instrument):
         if self._writer.now_ns() >= self._search_due_ns:
             self._search()
         self._store(max(_TICK_BYTES // max(len(self._sources), 1), _LEAST_SHARE_BYTES))
-        forgotten_ns = self._writer.now_ns() - _MEMORY_NS
-        for pid, member in list(self._members.items()):
-            if member.row.end_ns is not None and member.row.end_ns < forgotten_ns:
-                del self._members[pid]
-                self._execs_ns.pop(pid, None)
+        self._execs_ns = {pid: ns for pid, ns in self._execs_ns.items() if pid in self._roll.members}
 
     @property
     def lag_ns(self) -> int:
@@ -127,27 +118,18 @@ class Spans(Instrument):
         """Returns whether there were new ones."""
         now_ns, offers = self._writer.now_ns(), self._door.offers()
         for offer in offers:
-            opened = self._open(offer.descriptor, self._members.get(offer.pid))
+            if offer.descriptor is None:
+                continue
+            opened = self._open(offer.descriptor, self._roll.members.get(offer.pid))
             if opened and len(self._waiting) < _MOST_WAITING:
                 self._waiting.append(_Waiting(offer, *opened, now_ns))
         waiting, self._waiting = self._waiting, []
         for each in waiting:
-            pid, created_ns = each.offer.pid, each.reader.origin()[1] - self._writer.origin_ns
-            member = self._members.get(pid)
-            if member and member.row.end_ns is not None and member.row.end_ns < created_ns:
-                member = None  # That was an earlier process with this pid.
-            if not member:
-                is_due = now_ns - each.since_ns > _NEWS_LAG_NS and not os.path.exists(f"/proc/{pid}")
-                if self._end_ns is None and not is_due:
-                    self._waiting.append(each)
-                    continue
-                end_ns = min(each.since_ns, each.since_ns if self._end_ns is None else self._end_ns)
-                if each.offer.uid not in self._trusted_uids or not 0 <= created_ns <= end_ns:
-                    continue
-                member = self._bench.tree.add_unseen(
-                    pid, created_ns, now_ns if self._end_ns is None else end_ns
-                )
-            if each.inode not in self._sources:
+            created_ns = each.reader.origin()[1] - self._writer.origin_ns
+            member = self._roll.maker_of(each.offer, created_ns, each.since_ns, self._end_ns)
+            if member is Unknown.NOT_YET:
+                self._waiting.append(each)
+            elif member is not Unknown.STRANGER and each.inode not in self._sources:
                 for earlier in self._sources.values():  # Only an exec gives a process new memory.
                     if (
                         earlier.member is member

@@ -32,7 +32,7 @@ struct feature {
     const char *name; /* it is on when there is a setting of this name */
     /* A recording of this process begins: at launch, before other libraries' constructors; at each attach,
      * while other threads run; and in the child of a fork, where no lock of the feature can be trusted. The
-     * pieces and ids of an earlier recording are void. Pointers into them stay mapped, and read zeros. */
+     * pieces and ids of an earlier recording are void. Pointers into them read zeros until the attach after. */
     void (*start)(void);
     /* After `start`, but not in a fork's child, for every library. Later for each new one, before its constructors. */
     void (*loaded)(const struct library *library);
@@ -57,7 +57,7 @@ enum beginning { BEGAN_AT_LAUNCH, BEGAN_BY_ATTACH, BEGAN_BY_FORK };
 
 /* It has a page to itself, which the kernel clears in the child of any fork. */
 extern struct agent_state {
-    _Alignas(4096) _Atomic uint32_t recording; /* 0 while the agent is quiet; otherwise never the same twice */
+    _Alignas(4096) _Atomic uint32_t recording; /* 0 while quiet, and until every `start` is done; never the same twice */
     enum beginning beginning;
 } agent __attribute__((visibility("hidden")));
 
@@ -65,6 +65,8 @@ extern PER_THREAD struct agent_thread {
     bool inside;
     pid_t tid;
 } agent_thread __attribute__((visibility("hidden")));
+
+void agent_meet_thread(void);
 
 /* A hook that finds this false only calls the original. */
 static inline bool agent_live(void) { return atomic_load_explicit(&agent.recording, memory_order_acquire); }
@@ -74,7 +76,10 @@ static inline bool agent_enter(void) {
     if (UNLIKELY(agent_thread.inside || !agent_live())) return false;
     agent_thread.inside = true;
     atomic_signal_fence(memory_order_seq_cst);
-    return true;
+    if (UNLIKELY(!agent_thread.tid)) agent_meet_thread();
+    /* An attach goes quiet and then waits for the threads inside, so one of the two sees the other. */
+    if (LIKELY(agent_live())) return true;
+    return agent_thread.inside = false;
 }
 
 static inline void agent_leave(void) {
@@ -84,7 +89,7 @@ static inline void agent_leave(void) {
 
 /* Goes quiet if the recording is over or the recorder is dead. Call it now and then: it takes about 10 ns. */
 void agent_check(void);
-pid_t agent_tid(void);
+static inline pid_t agent_tid(void) { return agent_thread.tid; }
 void agent_watch_thread(void);
 
 /* Not recursive. All zero is unlocked. Never hold one while calling the program's code. */

@@ -1,7 +1,9 @@
 /* A small executable that stands between pyprof and the programs that it starts.
  *
- *   pyprof-gate SOCKET PROGRAM NAME [ARGS...]    holds PROGRAM before exec until pyprof is ready
- *   pyprof-gate --tethered PROGRAM [ARGS...]     runs PROGRAM, which dies when pyprof does
+ *   pyprof-gate SOCKET SETTINGS PROGRAM NAME [ARGS...]   holds PROGRAM before exec until pyprof is ready
+ *   pyprof-gate --tethered PROGRAM [ARGS...]             runs PROGRAM, which dies when pyprof does
+ *
+ * SETTINGS are the agent's, or empty for no agent.
  *
  * The held process is forked from here, not from pyprof, because the kernel carries a process's peak
  * memory across exec: a child of Python would report Python's. CLONE_PARENT makes it pyprof's child.
@@ -15,6 +17,7 @@
  * that, each signal number sent to SOCKET is answered with whether that signal was pending here.
  */
 #include <errno.h>
+#include <fcntl.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdint.h>
@@ -27,6 +30,7 @@
 #include <unistd.h>
 
 #include "base/own.h"
+#include "preload/preload.h"
 
 static int tethered(char **command) {
     pid_t parent = getppid();
@@ -37,12 +41,21 @@ static int tethered(char **command) {
     return 127;
 }
 
-static int hold_then_exec(int release, const char *program, char **arguments) {
+static char **environment_for(const char *program, const char *text) {
+    static struct settings settings;
+    if (!*text || !settings_read(&settings, text)) return environ;
+    unsetenv(SETTINGS_VARIABLE); /* an outer recording's, which a static program has handed down */
+    if (!preload_suits(&settings, (struct program){AT_FDCWD, program, true}, environ)) return environ;
+    return preload_environment(&settings, environ, must(malloc(preload_size(&settings, environ))));
+}
+
+static int hold_then_exec(int release, const char *settings, const char *program, char **arguments) {
     /* Under Yama only an ancestor may read a process, and py-spy is a sibling. */
     prctl(PR_SET_PTRACER, getppid());
     char go;
     if (read(release, &go, 1) != 1) return 1;
-    execvp(program, arguments); /* not execv: like a shell, it gives a script with no #! to sh */
+    /* Not execve: like a shell, it gives a script with no #! to sh. */
+    execvpe(program, arguments, environment_for(program, settings));
     int32_t error = errno;
     send(release, &error, sizeof error, MSG_NOSIGNAL);
     return error == ENOENT ? 127 : 126;
@@ -75,7 +88,7 @@ static int witness(int socket) {
 int main(int count, char **arguments) {
     if (count >= 3 && !strcmp(arguments[1], "--tethered")) return tethered(arguments + 2);
     int release[2];
-    if (count < 4 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, release)) return 2;
+    if (count < 5 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, release)) return 2;
     int socket = atoi(arguments[1]);
 
     long pid = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
@@ -83,7 +96,7 @@ int main(int count, char **arguments) {
     if (pid == 0) {
         close(socket);
         close(release[0]);
-        return hold_then_exec(release[1], arguments[2], arguments + 3);
+        return hold_then_exec(release[1], arguments[2], arguments[3], arguments + 4);
     }
     mark_as_own(getppid());
     sigset_t all;

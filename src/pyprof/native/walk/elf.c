@@ -6,10 +6,16 @@
 #include "walk/arch.h"
 
 #define MAX_SECTIONS 256
+#define MAX_DYNAMIC_BYTES 8192
 #define MAX_CHAIN 1024
 #define MAX_SYMBOLS (4u << 20)
 
 static bool read_at(const struct elf *elf, uint64_t offset, void *into, size_t size) {
+    for (size_t i = 0; elf->is_loaded && i < elf->segment_count; i++) {
+        const Elf64_Phdr *segment = &elf->segments[i];
+        if (segment->p_type == PT_LOAD && offset - segment->p_offset < segment->p_filesz)
+            return elf_read(elf, segment->p_vaddr + offset - segment->p_offset, into, size) == size;
+    }
     return pread(elf->file, into, size, (off_t)offset) == (ssize_t)size;
 }
 
@@ -45,6 +51,15 @@ bool elf_open(struct elf *elf, int file) {
     return true;
 }
 
+void elf_open_loaded(struct elf *elf, uint64_t bias, const Elf64_Phdr *segments, size_t count) {
+    *elf = (struct elf){.file = -1, .is_loaded = true, .bias = bias, .segment_count = MIN(count, COUNT_OF(elf->segments))};
+    memcpy(elf->segments, segments, elf->segment_count * sizeof *segments);
+    read_at(elf, 0, &elf->header, sizeof elf->header);
+    elf->header.e_shnum = 0;
+    for (size_t i = 0; i < elf->segment_count && !elf->build_id_size; i++)
+        if (segments[i].p_type == PT_NOTE) find_build_id(elf, &segments[i]);
+}
+
 const Elf64_Phdr *elf_segment(const struct elf *elf, uint32_t type) {
     for (size_t i = 0; i < elf->segment_count; i++)
         if (elf->segments[i].p_type == type) return &elf->segments[i];
@@ -56,6 +71,7 @@ size_t elf_read(const struct elf *elf, uint64_t address, void *into, size_t size
         uint64_t offset = address - segment->p_vaddr;
         if (segment->p_type != PT_LOAD || offset >= segment->p_filesz) continue;
         size = MIN(size, segment->p_filesz - offset);
+        if (elf->is_loaded) return segment->p_flags & PF_R ? memcpy(into, (void *)(elf->bias + address), size), size : 0;
         ssize_t done = pread(elf->file, into, size, (off_t)(segment->p_offset + offset));
         return MAX(done, 0);
     }
@@ -107,14 +123,17 @@ struct dynamic {
 static struct dynamic read_dynamic(const struct elf *elf) {
     struct dynamic dynamic = {0};
     const Elf64_Phdr *segment = elf_segment(elf, PT_DYNAMIC);
-    Elf64_Dyn entries[512];
-    size_t size = segment ? elf_read(elf, segment->p_vaddr, entries, MIN(segment->p_filesz, sizeof entries)) : 0;
+    size_t size = segment ? MIN(segment->p_filesz, MAX_DYNAMIC_BYTES) : 0;
+    Elf64_Dyn *entries = must(malloc(size + 1));
+    if (segment) size = elf_read(elf, segment->p_vaddr, entries, size);
     for (Elf64_Dyn *entry = entries; entry < entries + size / sizeof *entry && entry->d_tag; entry++) {
+        if (elf->is_loaded && entry->d_un.d_ptr >= elf->bias) entry->d_un.d_ptr -= elf->bias; /* the loader added it */
         if (entry->d_tag == DT_SYMTAB) dynamic.symbols = entry->d_un.d_ptr;
         if (entry->d_tag == DT_STRTAB) dynamic.strings = entry->d_un.d_ptr;
         if (entry->d_tag == DT_GNU_HASH) dynamic.gnu_hash = entry->d_un.d_ptr;
         if (entry->d_tag == DT_HASH) dynamic.hash = entry->d_un.d_ptr;
     }
+    free(entries);
     return dynamic;
 }
 
@@ -141,12 +160,17 @@ static bool in_gnu_hash(const struct elf *elf, const struct dynamic *dynamic, co
     return false;
 }
 
-static bool in_sysv_hash(const struct elf *elf, const struct dynamic *dynamic, const char *name, Elf64_Sym *symbol) {
-    uint32_t hash = 0, buckets = word_at(elf, dynamic->hash);
+uint32_t elf_sysv_hash(const char *name) {
+    uint32_t hash = 0;
     for (const char *letter = name; *letter; letter++) {
         hash = (hash << 4) + (uint8_t)*letter;
         hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
     }
+    return hash;
+}
+
+static bool in_sysv_hash(const struct elf *elf, const struct dynamic *dynamic, const char *name, Elf64_Sym *symbol) {
+    uint32_t hash = elf_sysv_hash(name), buckets = word_at(elf, dynamic->hash);
     uint64_t index = buckets ? word_at(elf, dynamic->hash + 8 + 4ull * (hash % buckets)) : 0;
     for (int step = 0; index && step < MAX_CHAIN; step++) {
         if (defines(elf, dynamic, index, name, symbol)) return true;

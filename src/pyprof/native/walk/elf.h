@@ -8,6 +8,8 @@
 
 struct elf {
     int file;
+    bool is_loaded; /* in this process, with this bias: then it is read from memory, and has no sections */
+    uint64_t bias;
     Elf64_Ehdr header;
     Elf64_Phdr segments[32];
     size_t segment_count;
@@ -17,6 +19,8 @@ struct elf {
 
 /* False if the file is not ELF for this machine. It does not take the descriptor. */
 bool elf_open(struct elf *elf, int file);
+void elf_open_loaded(struct elf *elf, uint64_t bias, const Elf64_Phdr *segments, size_t count);
+uint32_t elf_sysv_hash(const char *name);
 const Elf64_Phdr *elf_segment(const struct elf *elf, uint32_t type);
 /* Reads what the file holds at a virtual address. Returns how many bytes there were. */
 size_t elf_read(const struct elf *elf, uint64_t address, void *into, size_t size);

@@ -12,6 +12,10 @@ static uint32_t version_in_name(const char *path) {
                                                                         : 0;
 }
 
+bool image_is_named_python(const char *path) {
+    return !strncmp(basename(path), "python", 6) || !strncmp(basename(path), "libpython", 9);
+}
+
 struct image *image_new(uint32_t id, const char *path, int file) {
     struct image *image = NEW(struct image);
     image->references = 1;
@@ -20,8 +24,7 @@ struct image *image_new(uint32_t id, const char *path, int file) {
     if (elf_open(&image->elf, file)) {
         python_identify(&image->elf, &image->python);
         if (image->python.kind && !image->python.version) image->python.version = version_in_name(path);
-        const char *name = basename(path);
-        image->is_interpreter = image->python.kind && (!strncmp(name, "python", 6) || !strncmp(name, "libpython", 9));
+        image->is_interpreter = image->python.kind && image_is_named_python(path);
     } else {
         if (file >= 0) close(file);
         image->elf = (struct elf){.file = -1};

@@ -18,6 +18,7 @@ struct image {
     bool announced;
 };
 
+bool image_is_named_python(const char *path);
 /* Takes the descriptor, which may be -1. */
 struct image *image_new(uint32_t id, const char *path, int file);
 struct image *image_hold(struct image *image);

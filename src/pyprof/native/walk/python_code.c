@@ -55,7 +55,7 @@ static bool is_code(pid_t tid, const struct python_layout *layout, const uint8_t
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
     uint64_t name = load64(header + layout->code_name), file = load64(header + layout->code_file);
     uint64_t lines = load64(header + layout->code_lines), lines_size;
-    uint8_t name_header[128], file_header[128], raw_name[4 * MAX_CHARACTERS], raw_file[4 * MAX_CHARACTERS];
+    uint8_t name_header[128], file_header[128];
     struct transfer heads[] = {{name, layout->string_ascii_data, name_header, 0},
                                {file, layout->string_ascii_data, file_header, 0},
                                {lines + layout->object_length, sizeof lines_size, &lines_size, 0}};
@@ -67,7 +67,10 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
         return NULL;
 
     lines_size = MIN(lines_size, MAX_LINE_TABLE_BYTES);
-    uint8_t text[8 * MAX_CHARACTERS + 8], *table = must(malloc(lines_size + 1));
+    /* Not on the stack: inside a target that may be a small one. */
+    size_t raw_size = 4 * (in_name.count + in_file.count);
+    uint8_t *table = must(malloc(lines_size + 2 * raw_size + 8));
+    uint8_t *raw_name = table + lines_size, *raw_file = raw_name + 4 * in_name.count, *text = raw_name + raw_size;
     struct transfer bodies[] = {{in_name.address, in_name.count * in_name.width, raw_name, 0},
                                 {in_file.address, in_file.count * in_file.width, raw_file, 0},
                                 {lines + layout->bytes_data, lines_size, table, 0}};

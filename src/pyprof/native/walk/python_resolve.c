@@ -80,7 +80,7 @@ static bool refresh(struct python_walker *walker, uint64_t serial, const struct 
         if (known->code) code_release(known->code);
         known->copy = 0;
         if (!(known->code = code_read(tid, layout, known->header))) return false;
-        known->code = code_add_bytecode(known->code, tid, layout, known->address);
+        if (!walker->skips_bytecode) known->code = code_add_bytecode(known->code, tid, layout, known->address);
         walker->code_bytes += known->code->lines_size + known->code->name_size + known->code->file_size;
         if (known->code->has_bytecode) walker->code_bytes += known->code->bytecode_size + known->code->handlers_size;
     }

@@ -11,6 +11,7 @@ struct chain {
     const struct python_layout *layout;
     const struct window *stack;
     uint64_t cframe;
+    size_t most;
     size_t unanchored; /* the first entry of walker->raw that has no anchor yet */
 };
 
@@ -42,7 +43,7 @@ static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t 
     const struct python_layout *layout = chain->layout;
     uint64_t landmark = 0; /* moved at each power of two, to catch a loop */
     for (size_t step = 1; frame; step++) {
-        if (walker->frames.count + walker->raw.count == MAX_PYTHON_FRAMES || step > 2 * MAX_PYTHON_FRAMES + 2) {
+        if (walker->frames.count + walker->raw.count == chain->most || step > 2 * MAX_PYTHON_FRAMES + 2) {
             end_run(chain, ANCHOR_UNKNOWN, 0);
             return WALK_TOO_DEEP;
         }
@@ -65,13 +66,13 @@ static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t 
 }
 
 static enum python_result walk_state(struct python_walker *walker, uint64_t serial, const struct python_state *state,
-                                     pid_t inner_tid, const struct window *stack) {
+                                     pid_t inner_tid, const struct window *stack, size_t most) {
     const struct python_layout *layout = state->runtime.layout;
     const uint8_t *bytes = memory_at(&walker->memory, state->address, layout->thread_native_id + 8);
-    if (!bytes || load64(bytes + layout->thread_native_id) != (uint64_t)inner_tid) return WALK_WHOLE;
+    if (!bytes || (inner_tid && load64(bytes + layout->thread_native_id) != (uint64_t)inner_tid)) return WALK_WHOLE;
 
     uint64_t frame = load64(bytes + layout->thread_frame);
-    struct chain chain = {walker, layout, stack, frame, 0};
+    struct chain chain = {walker, layout, stack, frame, most, 0};
     if (layout->cframe_previous && !word_at(&chain, chain.cframe + layout->cframe_frame, &frame)) return WALK_FAILED;
     walker->raw.count = 0;
     walker->walks++;
@@ -95,7 +96,7 @@ static enum python_result walk_states(struct python_walker *walker, uint64_t ser
     walker->state = (struct python_state){0};
     for (size_t i = 0; i < thread->count && worst == WALK_WHOLE; i++) {
         size_t before = walker->frames.count;
-        worst = walk_state(walker, serial, &thread->states[i], thread->inner_tid, stack);
+        worst = walk_state(walker, serial, &thread->states[i], thread->inner_tid, stack, MAX_PYTHON_FRAMES);
         struct python_frame *frames = walker->frames.items;
         size_t count = walker->frames.count;
         if (count == before || (before && frames[before].anchor > frames[0].anchor)) continue;
@@ -137,10 +138,31 @@ static bool is_collecting(struct python_walker *walker) {
            (load32(gil + GIL_LOCKED) != 1 || load64(gil + GIL_HOLDER) == walker->state.address);
 }
 
-enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
-                               const struct window *stack, struct transfer *also) {
+static void trim(struct python_walker *walker) {
     if (walker->codes.count > walker->max_cached || walker->code_bytes > CACHED_BYTES_PER_ENTRY * walker->max_cached)
         python_forget_codes(walker);
+}
+
+enum python_result python_walk_state(struct python_walker *walker, const struct python_state *state, pid_t tid,
+                                     const struct window *stack, size_t most) {
+    trim(walker);
+    memory_begin(&walker->memory, tid, &(struct forecast){.count = 0}, NULL);
+    walker->frames.count = 0;
+    return walk_state(walker, 0, state, 0, stack, most);
+}
+
+bool python_read_code(struct python_walker *walker, const struct python_layout *layout, pid_t tid, uint64_t code,
+                      int32_t offset) {
+    trim(walker);
+    walker->frames.count = walker->raw.count = 0;
+    walker->walks++;
+    PUSH(&walker->raw, (struct raw_frame){python_known_code(walker, 0, code), code + layout->code_bytecode + offset, 0, 0});
+    return python_resolve(walker, 0, layout, tid);
+}
+
+enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
+                               const struct window *stack, struct transfer *also) {
+    trim(walker);
     struct python_thread *thread = python_thread_of(walker, process, tid);
     memory_begin(&walker->memory, tid, &thread->forecast, also);
     enum python_result result = walk_states(walker, process->serial, thread, stack);

@@ -44,7 +44,7 @@ enum python_result { WALK_WHOLE, WALK_TOO_DEEP, WALK_FAILED };
 
 struct python_walker {
     size_t max_cached; /* entries in each table */
-    bool asks_about_gc;
+    bool asks_about_gc, skips_bytecode;
     VECTOR(struct python_frame) frames; /* the result, innermost first; the codes are borrowed */
     struct python_state state;          /* the thread state of the innermost frame */
     bool collecting;                    /* whether the thread is collecting garbage, if that was asked */
@@ -66,6 +66,12 @@ struct python_walker {
  * read in the same system call as the frames. */
 enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,
                                const struct window *stack, struct transfer *also);
+/* For a process that reads itself: the innermost frames of a thread state that it knows to be the thread's; and
+ * the one frame of a code object at an offset. */
+enum python_result python_walk_state(struct python_walker *walker, const struct python_state *state, pid_t tid,
+                                     const struct window *stack, size_t most);
+bool python_read_code(struct python_walker *walker, const struct python_layout *layout, pid_t tid, uint64_t code,
+                      int32_t offset);
 /* The address of the GIL that a thread state's interpreter uses, or 0. */
 uint64_t python_gil(const struct python_state *state, pid_t tid);
 void python_walker_free(struct python_walker *walker);

@@ -178,7 +178,7 @@ static void explore(const struct elf *elf, uint64_t address, bool after_call, ui
                     bool (*arrives)(struct way *, enum outcome, void *), void *result) {
     struct reader reader = {.elf = elf};
     struct table seen = {0};
-    struct way way = {.address = address}, forks[MAX_FORKS];
+    struct way way = {.address = address}, *forks = must(malloc(MAX_FORKS * sizeof way));
     size_t fork_count = 0;
     for (unsigned i = 0; i < X86_REGISTERS; i++) {
         way.registers[i] = (struct value){is_kept(i) ? SUM : UNKNOWN, i, 0};
@@ -202,6 +202,7 @@ static void explore(const struct elf *elf, uint64_t address, bool after_call, ui
         }
     }
     table_clear(&seen, NULL);
+    free(forks);
 }
 
 static bool gives_rule(struct way *way, enum outcome outcome, void *rule) {

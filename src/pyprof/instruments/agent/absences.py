@@ -1,0 +1,42 @@
+"""Words for why a program ran without the agent. The numbers are native/preload/preload.h's."""
+
+from pyprof.bundle.model import Notice
+from pyprof.instruments.agent.region import Trouble
+from pyprof.native.files import AGENT
+from pyprof.text import printable
+
+_REASONS = {
+    1: "it is statically linked. Link it dynamically",
+    2: "it gains privileges (setuid, setgid or file capabilities). Run pyprof as that user",
+    3: "it is built with AddressSanitizer, which must be loaded first. Build it without",
+    4: "it uses another C library or word size than pyprof does. Install pyprof where it runs",
+    5: f"it may not read {printable(str(AGENT))}. Install pyprof where its user and its mounts can",
+}
+_SHORTAGES = {
+    Trouble.NO_MEMORY: "ran out of memory, and stopped recording",
+    Trouble.NO_ROOM: "ran out of shared memory, so later figures are incomplete",
+    Trouble.TOO_MANY_PLACES: "saw more stacks than it can tell apart, so some are shown as not read",
+}
+
+
+def unfit(reason: int, path: str, flags: str, process: int | None) -> Notice | None:
+    if reason not in _REASONS:
+        return None
+    message = f"{path} ran unharmed, but {flags} saw nothing of it: {_REASONS[reason]}."
+    return Notice("agent-not-loaded", message, process)
+
+
+def unexplained(names: list[str], flags: str) -> Notice:
+    shown = ", ".join(list(dict.fromkeys(names))[:5])
+    who = shown if len(names) == 1 else f"{len(names):,} processes ({shown})"
+    message = (
+        f"{flags} saw nothing of {who}: pyprof's library was not loaded, or could not reach pyprof. That "
+        "happens below a program that could not load it, and in another network namespace. Attach with -a."
+    )
+    return Notice("agent-not-heard", message)
+
+
+def shortage(troubles: Trouble, who: str, process: int) -> Notice:
+    what = next(words for trouble, words in _SHORTAGES.items() if trouble in troubles)
+    message = f"pyprof's library in {who} {what}. Raise ulimit -v and ulimit -f, or record for less long."
+    return Notice("agent-out-of-room", message, process)

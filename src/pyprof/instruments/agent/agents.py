@@ -1,0 +1,137 @@
+"""Receives the agents of a recording, for every instrument that works inside the target."""
+
+import itertools
+import os
+from dataclasses import dataclass
+
+from pyprof.instruments.agent import absences
+from pyprof.instruments.agent.guest import Guest
+from pyprof.instruments.agent.places import Names
+from pyprof.instruments.agent.region import Region
+from pyprof.instruments.door import Door, Offer
+from pyprof.instruments.roll import Roll, Unknown
+from pyprof.instruments.stacks import Stacks
+from pyprof.native.reports import About, Drained, Report
+from pyprof.recording import agent_settings
+from pyprof.recording.instrument import Bench, Instrument
+from pyprof.recording.tree import Member
+
+_BACKLOG = 4096
+_MOST_WAITING = 4096
+_MOST_ABSENCES = 10
+
+
+@dataclass(frozen=True)
+class _Waiting:
+    offer: Offer
+    region: Region
+    heard_ns: int
+
+
+class Agents(Instrument):
+    def __init__(self, bench: Bench) -> None:
+        self._writer, self._tree = bench.writer, bench.tree
+        self._roll = bench.shared(Roll)
+        self._names = Names(bench.writer, bench.shared(Stacks))
+        self._door = Door([agent_settings.DOOR], _BACKLOG)
+        self._flags = " and ".join(f"-{name}" for name in agent_settings.asked_for(bench.plan))
+        self.guests: list[Guest] = []
+        self._waiting: list[_Waiting] = []
+        self._beats = itertools.count(1)
+        self._end_ns: int | None = None
+        self._unheard: dict[int, str] = {}
+        """The names of processes that ran a program, and have no agent so far; by process id."""
+        self._heard: set[int] = set()
+        self._unfit: dict[str, int] = {}
+        if self._flags and bench.tree.root:
+            self._unheard[bench.tree.root.row.id] = bench.tree.root.row.name
+
+    def take(self, report: Report, member: Member | None) -> None:
+        if self._flags and member and report.about == About.EXEC and member.row.id not in self._heard:
+            self._unheard[member.row.id] = member.row.name
+
+    def drain(self, drained: Drained) -> None:
+        while self._take_offers() and self._end_ns is not None:
+            pass
+        count = next(self._beats)
+        for guest in self.guests:
+            guest.region.beat(count)
+            guest.places.catch_up()
+            guest.ended = not guest.running or self._end_ns is not None
+            if troubles := guest.region.troubles:
+                row = guest.member.row
+                self._writer.warn(absences.shortage(troubles, f"{row.name} (pid {row.pid})", row.id))
+
+    def settle(self) -> None:
+        for guest in self.guests:
+            if guest.ended:
+                guest.region.end()
+                guest.region.close()
+        self.guests = [guest for guest in self.guests if not guest.ended]
+
+    def stop(self) -> None:
+        self._take_offers()
+        self._end_ns = self._writer.now_ns()
+
+    def let_go(self) -> None:
+        for guest in self.guests:
+            guest.region.end()
+
+    def finish(self) -> None:
+        explained = {os.path.basename(path) for path in self._unfit}
+        if names := [name for name in self._unheard.values() if name not in explained]:
+            self._writer.warn(absences.unexplained(names, self._flags))
+
+    def close(self) -> None:
+        self._door.close()
+        for region in [guest.region for guest in self.guests] + [each.region for each in self._waiting]:
+            region.end()
+            region.close()
+        self.guests, self._waiting = [], []
+
+    def _take_offers(self) -> bool:
+        """Returns whether there were new ones from before the end."""
+        now_ns, any_new = self._writer.now_ns(), False
+        for offer in self._door.offers():
+            if offer.descriptor is None:
+                self._take_absence(offer)
+                continue
+            try:
+                region = Region(offer.descriptor)
+            except ValueError:
+                continue
+            is_late = self._end_ns is not None and region.start_ns - self._writer.origin_ns > self._end_ns
+            if is_late or len(self._waiting) >= _MOST_WAITING:
+                region.end()
+                region.close()
+            else:
+                self._waiting.append(_Waiting(offer, region, now_ns))
+                any_new = True
+        self._waiting = [each for each in self._waiting if not self._admit(each)]
+        return any_new
+
+    def _admit(self, each: _Waiting) -> bool:
+        """Returns whether the offer has been dealt with."""
+        made_ns = each.region.start_ns - self._writer.origin_ns
+        member = self._roll.maker_of(each.offer, made_ns, each.heard_ns, self._end_ns)
+        if member is Unknown.STRANGER:
+            each.region.close()
+        elif member is not Unknown.NOT_YET:
+            self.guests.append(Guest(self._names, each.region, member))
+            self._note_heard(member)
+        return member is not Unknown.NOT_YET
+
+    def _note_heard(self, member: Member) -> None:
+        if self._flags:
+            self._heard.add(member.row.id)
+            self._unheard.pop(member.row.id, None)
+
+    def _take_absence(self, offer: Offer) -> None:
+        """The caller is the process that was about to run the program, or its parent."""
+        path, caller = os.fsdecode(offer.message[1:]), self._roll.members.get(offer.pid)
+        if not path or path in self._unfit or not (caller or offer.uid in (0, os.geteuid())):
+            return
+        self._unfit[path] = offer.message[0]
+        notice = absences.unfit(offer.message[0], path, self._flags, None)
+        if notice and len(self._unfit) <= _MOST_ABSENCES:
+            self._writer.warn(notice, again=True)

@@ -1,0 +1,201 @@
+"""The memory that one process shares. native/agent/region.c writes it, but the process may write anything."""
+
+import contextlib
+import errno
+import fcntl
+import mmap
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from enum import IntEnum, IntFlag
+
+_HEADER = struct.Struct("8s6Q")
+_MAGIC = b"pyprof\0\1"
+_HEARTBEAT, _CLOSED = 24, 32
+_HEADER_BYTES = 128 << 10
+_PIECE = struct.Struct("4Q")
+_MAX_PIECES = 4000
+_MAX_FILE_BYTES = 64 << 30
+_WORD = struct.Struct("Q")
+_ENTRY = struct.Struct("II")
+_LOG = 1
+_RING = struct.Struct("2Q48x2Q48xQ56x")
+_RING_DROPPED, _RING_TAKEN = 72, 128
+_MAX_EVENT_BYTES = 4096
+
+
+class Beginning(IntEnum):
+    LAUNCH = 0
+    ATTACH = 1
+    FORK = 2
+
+
+class Trouble(IntFlag):
+    NO_ROOM = 1
+    NO_MEMORY = 2
+    TOO_MANY_PLACES = 4
+
+
+class Piece:
+    def __init__(self, descriptor: int, offset: int, size: int, address: int) -> None:
+        self._descriptor, self._offset = descriptor, offset
+        self.size = size
+        self.address = address
+        """Where the process has it."""
+
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        """Stops at the piece's end."""
+        left = self.size - offset if offset >= 0 else 0
+        size = left if size is None else min(size, left)
+        return os.pread(self._descriptor, size, self._offset + offset) if size > 0 else b""
+
+    def word(self, offset: int) -> int:
+        return int.from_bytes(self.read(offset, _WORD.size), "little")
+
+    def extents(self) -> Iterator[tuple[int, int]]:
+        """The offset and size of each range that has been touched. All else is zeros."""
+        at, end = self._offset, self._offset + self.size
+        with contextlib.suppress(OSError):  # There is no more data.
+            while (start := os.lseek(self._descriptor, at, os.SEEK_DATA)) < end:
+                at = min(os.lseek(self._descriptor, start, os.SEEK_HOLE), end)
+                yield start - self._offset, at - start
+                if at == end:
+                    return
+
+    def store(self, offset: int, word: int) -> None:
+        """Through a mapping, as a write could be seen half done. It is void once the process has gone."""
+        page, within = divmod(self._offset + offset, mmap.PAGESIZE)
+        with (
+            contextlib.suppress(OSError),
+            mmap.mmap(self._descriptor, mmap.PAGESIZE, offset=page * mmap.PAGESIZE) as mapped,
+            memoryview(mapped).cast("Q") as words,
+        ):
+            words[within // _WORD.size] = word
+
+
+class Ring:
+    def __init__(self, region: "Region", piece: Piece) -> None:
+        self._region, self._piece = region, piece
+        self._taken = 0
+        self._unfinished = 0
+
+    @property
+    def dropped(self) -> int:
+        """Events that found the ring full, or whose thread died while it wrote them."""
+        return self._piece.word(_RING_DROPPED) % 2**62 + self._unfinished
+
+    def take(self, most: int) -> bytes:
+        """Whole events, oldest first."""
+        size, capacity, reserved, _, _ = _RING.unpack(self._piece.read(0, _RING.size))
+        fits = 0 < size <= _MAX_EVENT_BYTES and 0 < capacity * size <= self._piece.size - _RING.size
+        if not fits or size % _WORD.size or (count := min(reserved - self._taken, capacity, most)) <= 0:
+            return b""
+        first = self._taken + 1
+        stamps = memoryview(self._read(count, size, capacity)).cast("Q")[:: size // _WORD.size].tolist()
+        unfinished = []
+        if stamps != list(range(first, first + count)):
+            unfinished = [at for at, stamp in enumerate(stamps) if stamp != first + at]
+            if self._region.is_in_use:
+                count, unfinished = unfinished[0], []
+        # Again, as only what is read after its stamp is sure to be whole.
+        events = bytearray(self._read(count, size, capacity))
+        for at in reversed(unfinished):
+            del events[at * size : (at + 1) * size]
+        self._unfinished += len(unfinished)
+        self._taken += count
+        self._piece.store(_RING_TAKEN, self._taken)
+        return bytes(events)
+
+    def _read(self, count: int, size: int, capacity: int) -> bytes:
+        start = self._taken % capacity
+        before_end = min(count, capacity - start)
+        head = self._piece.read(_RING.size + start * size, before_end * size)
+        return head + self._piece.read(_RING.size, (count - before_end) * size)
+
+
+class Region:
+    """It takes over the descriptor, and raises ValueError if that is not an agent's memory."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        try:
+            # Only a memfd has seals, so no read of it can block; and this one keeps mappings from faulting.
+            is_fixed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            self._size = min(os.fstat(descriptor).st_size, _MAX_FILE_BYTES)
+            if not is_fixed or self._size < _HEADER_BYTES:
+                raise ValueError("it is not an agent's")
+            self._header = Piece(descriptor, 0, _HEADER_BYTES, 0)
+            magic, beginning, self.start_ns, *_ = _HEADER.unpack(self._header.read(0, _HEADER.size))
+            if magic != _MAGIC:
+                raise ValueError("it is from another version")
+            self.beginning = Beginning(beginning)
+        except (OSError, ValueError) as error:
+            os.close(descriptor)
+            raise ValueError(str(error)) from error
+        self.is_in_use = True
+        self.troubles = Trouble(0)
+        self._pieces: defaultdict[int, list[Piece]] = defaultdict(list)
+        self._piece_count = self._pieces_end = 0
+        self._entries: defaultdict[int, list[bytes]] = defaultdict(list)
+        self._log_piece = self._log_offset = 0
+
+    def beat(self, count: int) -> None:
+        """Shows that the recorder lives, and finds out whether the process still has the memory."""
+        if self._is_mapped():
+            with contextlib.suppress(OSError):
+                os.pwrite(self._descriptor, _WORD.pack(count), _HEARTBEAT)
+
+    def end(self) -> None:
+        """Tells the agent to go quiet."""
+        self._header.store(_CLOSED, 1)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+    def pieces(self, kind: int, at_least: int | None = None) -> list[Piece]:
+        """With `at_least`, it looks for new ones only if it has fewer."""
+        if at_least is not None and len(self._pieces[kind]) >= at_least:
+            return self._pieces[kind]
+        *_, troubles, count = _HEADER.unpack(self._header.read(0, _HEADER.size))
+        self.troubles = Trouble(troubles & sum(Trouble))
+        new = min(count, _MAX_PIECES) - self._piece_count
+        listed = self._header.read(_HEADER.size + self._piece_count * _PIECE.size, new * _PIECE.size)
+        for each_kind, offset, size, address in _PIECE.iter_unpack(listed):
+            self._piece_count += 1
+            is_sound = self._pieces_end <= offset <= self._size - size and size >= mmap.PAGESIZE
+            if is_sound and not offset % mmap.PAGESIZE:
+                self._pieces[each_kind].append(Piece(self._descriptor, offset, size, address))
+                self._pieces_end = offset + size
+        return self._pieces[kind]
+
+    def entries(self, kind: int) -> list[bytes]:
+        """Those that have not been asked for before."""
+        for number, piece in list(enumerate(self.pieces(_LOG)))[self._log_piece :]:
+            if number != self._log_piece:
+                self._log_piece, self._log_offset = number, 0
+            self._read_log(piece)
+        return self._entries.pop(kind, [])
+
+    def _read_log(self, piece: Piece) -> None:
+        if (used := piece.word(0)) <= self._log_offset:
+            return
+        written = next(piece.extents(), (0, 0))[1]  # So that a false count costs no memory here.
+        log = piece.read(_WORD.size + self._log_offset, min(used, written) - self._log_offset)
+        at = 0
+        while at + _ENTRY.size <= len(log):
+            kind, size = _ENTRY.unpack_from(log, at)
+            if not kind or at + _ENTRY.size + size > len(log):
+                break
+            at += _ENTRY.size + size
+            self._entries[kind].append(log[at - size : at])
+        self._log_offset += at
+
+    def _is_mapped(self) -> bool:
+        """The kernel refuses this seal for as long as anyone has the memory mapped."""
+        try:
+            fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)
+            self.is_in_use = False
+        except OSError as error:
+            self.is_in_use &= error.errno == errno.EBUSY
+        return self.is_in_use

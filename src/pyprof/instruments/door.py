@@ -1,0 +1,73 @@
+"""Where a target's processes hand in their shared memory, and who each caller is."""
+
+import contextlib
+import os
+import socket
+import struct
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+_CREDENTIALS = struct.Struct("iII")
+_MOST_AT_ONCE = 512
+_MESSAGE_BYTES = 2048
+_PATIENCE_NS = 5 * 10**9
+
+
+@dataclass(frozen=True)
+class Offer:
+    pid: int
+    uid: int
+    message: bytes
+    descriptor: int | None
+    """The taker closes it."""
+
+
+class Door:
+    """An abstract socket, under the first of some names that is free. Anyone may knock."""
+
+    def __init__(self, names: Iterable[str], backlog: int) -> None:
+        self._callers: list[tuple[socket.socket, int]] = []
+        self._listener: socket.socket | None = None
+        for name in names:
+            with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+                listener = cleanup.enter_context(socket.socket(socket.AF_UNIX))
+                listener.bind(f"\0{name}")
+                listener.listen(backlog)
+                listener.setblocking(False)
+                self._listener = listener
+                cleanup.pop_all()
+                return
+
+    @property
+    def is_open(self) -> bool:
+        return self._listener is not None
+
+    def offers(self) -> list[Offer]:
+        now_ns = time.monotonic_ns()
+        with contextlib.suppress(OSError):
+            while self._listener and len(self._callers) < _MOST_AT_ONCE:
+                self._callers.append((self._listener.accept()[0], now_ns))
+        callers, self._callers, offers = self._callers, [], []
+        for caller, since_ns in callers:
+            try:
+                caller.setblocking(False)
+                message, descriptors, _, _ = socket.recv_fds(caller, _MESSAGE_BYTES, 1)
+                credentials = caller.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+                pid, uid, _ = _CREDENTIALS.unpack(credentials)
+                for descriptor in descriptors:
+                    os.set_inheritable(descriptor, False)
+                    offers.append(Offer(pid, uid, message, descriptor))
+                if not descriptors:
+                    offers.append(Offer(pid, uid, message, None))
+            except OSError as error:
+                if isinstance(error, BlockingIOError) and now_ns - since_ns < _PATIENCE_NS:
+                    self._callers.append((caller, since_ns))
+                    continue
+            caller.close()
+        return offers
+
+    def close(self) -> None:
+        for each in filter(None, (self._listener, *(caller for caller, _ in self._callers))):
+            each.close()
+        self._listener, self._callers = None, []

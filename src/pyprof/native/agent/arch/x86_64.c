@@ -1,0 +1,22 @@
+#include "agent/core.h"
+#include "walk/arch.h"
+
+_Static_assert(offsetof(struct registers, value) == 8 && offsetof(struct registers, known) == 144, "see below");
+
+/* The registers that a call keeps are rbx, rbp, rsp and r12 to r15. */
+__asm__(".text\n.globl registers_here\n.hidden registers_here\n.type registers_here, @function\n"
+        "registers_here:\n.cfi_startproc\n"
+        "  mov (%rsp), %rax\n  mov %rax, (%rdi)\n"
+        "  mov %rbx, 32(%rdi)\n  mov %rbp, 56(%rdi)\n"
+        "  lea 8(%rsp), %rax\n  mov %rax, 64(%rdi)\n"
+        "  mov %r12, 104(%rdi)\n  mov %r13, 112(%rdi)\n  mov %r14, 120(%rdi)\n  mov %r15, 128(%rdi)\n"
+        "  movl $0xf0c8, 144(%rdi)\n  ret\n"
+        ".cfi_endproc\n.size registers_here, . - registers_here\n");
+
+/* dlsym goes by its return address, so this must jump to it. See loading.c. */
+__asm__(".globl hooked_dlsym\n.hidden hooked_dlsym\n.type hooked_dlsym, @function\n"
+        "hooked_dlsym:\n.cfi_startproc\n  endbr64\n"
+        "  sub $24, %rsp\n.cfi_adjust_cfa_offset 24\n  mov %rdi, (%rsp)\n  mov %rsi, 8(%rsp)\n"
+        "  call before_dlsym\n"
+        "  mov (%rsp), %rdi\n  mov 8(%rsp), %rsi\n  add $24, %rsp\n.cfi_adjust_cfa_offset -24\n  jmp *%rax\n"
+        ".cfi_endproc\n.size hooked_dlsym, . - hooked_dlsym\n");

@@ -1,0 +1,153 @@
+/* Hands the agent on to the programs that this one runs, whatever environment it gives them. These hooks may
+ * run in the child of vfork, so they change nothing but their own stack. */
+#include <alloca.h>
+#include <fcntl.h>
+#include <spawn.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+#define MAX_COMMAND_BYTES (16u << 10) /* quoting makes it up to four times as long, and one argument has 128 kB */
+
+typedef char *const *words;
+typedef int spawner(pid_t *, const char *, const posix_spawn_file_actions_t *, const posix_spawnattr_t *, words, words);
+
+static struct {
+    int (*execve)(const char *, words, words), (*execvpe)(const char *, words, words);
+    int (*fexecve)(int, words, words), (*execveat)(int, const char *, words, words, int);
+    spawner *posix_spawn, *posix_spawnp;
+    int (*system)(const char *);
+    FILE *(*popen)(const char *, const char *);
+    void *execv, *execvp, *execl, *execlp, *execle;
+} real;
+
+static bool suits(struct program program, words environment) {
+    KEEP_ERRNO;
+    return agent_is_wanted() && preload_suits(&settings, program, environment);
+}
+
+#define WITH_AGENT(environment) preload_environment(&settings, environment, alloca(preload_size(&settings, environment)))
+
+/* If the two variables are what makes it too big, it runs without them. */
+#define EXEC(call, ...)                                                    \
+    do {                                                                   \
+        words given = environment;                                         \
+        if (!suits((struct program){__VA_ARGS__}, given)) return call;     \
+        environment = WITH_AGENT(given);                                   \
+        call;                                                              \
+        environment = given;                                               \
+        return errno == E2BIG ? call : -1;                                 \
+    } while (0)
+
+static int hooked_execve(const char *path, words arguments, words environment) {
+    EXEC(real.execve(path, arguments, environment), AT_FDCWD, path, false);
+}
+
+static int hooked_execvpe(const char *name, words arguments, words environment) {
+    EXEC(real.execvpe(name, arguments, environment), AT_FDCWD, name, true);
+}
+
+static int hooked_fexecve(int file, words arguments, words environment) {
+    EXEC(real.fexecve(file, arguments, environment), file, "", false);
+}
+
+static int hooked_execveat(int directory, const char *path, words arguments, words environment, int flags) {
+    EXEC(real.execveat(directory, path, arguments, environment, flags), directory, path, false);
+}
+
+static int hooked_execv(const char *path, words arguments) { return hooked_execve(path, arguments, environ); }
+
+static int hooked_execvp(const char *name, words arguments) { return hooked_execvpe(name, arguments, environ); }
+
+static int exec_list(int (*run)(const char *, words, words), const char *path, const char *first, va_list rest,
+                     bool has_environment) {
+    size_t count = 0;
+    va_list again;
+    va_copy(again, rest);
+    for (const char *word = first; word; word = va_arg(again, const char *)) count++;
+    words environment = has_environment ? va_arg(again, words) : environ;
+    va_end(again);
+    char **arguments = alloca((count + 1) * sizeof *arguments);
+    for (size_t i = 0; i <= count; i++) arguments[i] = i ? va_arg(rest, char *) : (char *)first;
+    return run(path, arguments, environment);
+}
+
+#define LIST_FORM(name, run, has_environment)                            \
+    static int hooked_##name(const char *path, const char *first, ...) { \
+        va_list rest;                                                    \
+        va_start(rest, first);                                           \
+        int result = exec_list(run, path, first, rest, has_environment); \
+        va_end(rest);                                                    \
+        return result;                                                   \
+    }
+
+LIST_FORM(execl, hooked_execve, false)
+LIST_FORM(execlp, hooked_execvpe, false)
+LIST_FORM(execle, hooked_execve, true)
+
+#define SPAWN_FORM(name, on_path)                                                                              \
+    static int hooked_##name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,          \
+                             const posix_spawnattr_t *attributes, words arguments, words environment) {        \
+        int error = E2BIG;                                                                                     \
+        if (suits((struct program){AT_FDCWD, path, on_path}, environment))                                     \
+            error = real.name(pid, path, actions, attributes, arguments, WITH_AGENT(environment));             \
+        return error == E2BIG ? real.name(pid, path, actions, attributes, arguments, environment) : error;     \
+    }
+
+SPAWN_FORM(posix_spawn, false)
+SPAWN_FORM(posix_spawnp, true)
+
+static char *put_quoted(char *out, const char *text) {
+    for (*out++ = '\''; *text; text++) out = *text == '\'' ? stpcpy(out, "'\\''") : mempcpy(out, text, 1);
+    return stpcpy(out, "' ");
+}
+
+static char *put_variable(char *out, const char *entry) {
+    size_t name_size = strcspn(entry, "=") + 1;
+    return put_quoted(mempcpy(out, entry, name_size), entry + name_size);
+}
+
+struct command {
+    char *text;
+    size_t size;
+};
+
+static void free_command(struct command *command) { own_unmap(command->text, command->size); }
+
+/* libc starts the shell by a call that cannot be hooked, so that shell is told to become one with the agent. */
+static struct command through_agent(const char *text) {
+    if (!text || strlen(text) > MAX_COMMAND_BYTES || *text == '-' || *text == '+' ||
+        !suits((struct program){AT_FDCWD, "/bin/sh", false}, environ))
+        return (struct command){0};
+    size_t size = 4 * (strlen(text) + strlen(settings.entry) + preload_size(&settings, environ)) + 64;
+    char *made = own_map(size), **environment = WITH_AGENT(environ);
+    if (made) {
+        char *out = put_variable(made, settings.entry);
+        out = put_variable(out, *environment_find(environment, "LD_PRELOAD="));
+        strcpy(put_quoted(stpcpy(out, "exec /bin/sh -c "), text), "sh");
+    }
+    return (struct command){made, size};
+}
+
+static int hooked_system(const char *text) {
+    __attribute__((cleanup(free_command))) struct command command = through_agent(text);
+    return real.system(command.text ? command.text : text);
+}
+
+static FILE *hooked_popen(const char *text, const char *mode) {
+    __attribute__((cleanup(free_command))) struct command command = through_agent(text);
+    return real.popen(command.text ? command.text : text, mode);
+}
+
+static void start(void) {
+#define HOOK(name) {#name, hooked_##name, (void **)&real.name, 0}
+    static const struct hook hooks[] = {
+        HOOK(execve), HOOK(execvpe), HOOK(fexecve),     HOOK(execveat),     HOOK(execv),  HOOK(execvp), HOOK(execl),
+        HOOK(execlp), HOOK(execle),  HOOK(posix_spawn), HOOK(posix_spawnp), HOOK(system), HOOK(popen),
+    };
+    hooks_bind(hooks, COUNT_OF(hooks));
+}
+
+FEATURE(library, .start = start); /* the setting that says what to preload */

@@ -1,0 +1,126 @@
+/* What the core's own files share. Features use agent.h alone. */
+#pragma once
+
+#include <errno.h>
+#include <link.h>
+
+#include "agent/agent.h"
+#include "preload/preload.h"
+#include "walk/image.h"
+#include "walk/memory.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+
+static inline void restore_errno(const int *kept) { errno = *kept; }
+#define KEEP_ERRNO __attribute__((cleanup(restore_errno))) const int kept_errno = errno
+
+/* life.c */
+extern struct settings settings;
+extern const struct feature *const __start_pyprof_features[] __attribute__((visibility("hidden")));
+extern const struct feature *const __stop_pyprof_features[] __attribute__((visibility("hidden")));
+bool feature_is_on(const struct feature *const *listed);
+void agent_go_quiet(void);
+bool agent_is_wanted(void);
+
+#define EACH_FEATURE_WITH(callback, feature)                                                                \
+    for (const struct feature *const *feature = __start_pyprof_features; feature < __stop_pyprof_features; feature++) \
+        if ((*feature)->callback && feature_is_on(feature))
+
+/* threads.c */
+bool threads_wait_until_outside(void);
+void threads_forked(void);
+bool thread_is_main(void);
+bool lock_try(struct lock *lock);
+
+/* own_memory.c */
+void own_keep_reserve(void);
+void own_forked(void);
+
+/* region.c */
+enum { KIND_LOG = KINDS_CORE + 1, KIND_PLACES, KIND_STACKS, KIND_CODE_IDENTITIES, KIND_LIBRARY, KIND_CODE };
+enum trouble { TROUBLE_NO_ROOM = 1, TROUBLE_NO_MEMORY = 2, TROUBLE_TOO_MANY_PLACES = 4 };
+
+void region_reset(void);
+/* Makes the shared memory, if there is none. Returns 0 or an errno. */
+int region_open(void);
+bool region_is_open(void);
+bool region_is_closed(void);
+/* Whether the recorder is done with it, or dead. */
+bool region_is_abandoned(bool knock_now);
+void region_note(enum trouble trouble);
+
+/* libraries.c */
+struct object {
+    struct library library;
+    struct image image;
+    struct object *next; /* in the order of loading */
+    const Elf64_Phdr *segments;
+    uint64_t signature, seen, announced;
+    bool is_initial, is_new, needs_hooks, is_agent;
+    void **witness, *witness_value; /* one slot that was rebound */
+    /* From its dynamic section: */
+    Elf64_Sym *symbols;
+    const char *strings;
+    const uint32_t *gnu_hash, *sysv_hash;
+    const uint16_t *versions;
+    struct relocations {
+        const Elf64_Rela *first, *end;
+    } relocations[2];
+};
+
+extern struct object *objects;
+extern struct lock objects_lock; /* over the list; only a holder of loading_lock changes it */
+extern struct lock loading_lock;
+extern _Atomic uint64_t objects_version;
+
+/* Both need loading_lock. Adding needs the loader's lock too, or that there is only one thread. */
+void libraries_add_new(bool are_initial);
+void libraries_drop_unloaded(void);
+bool libraries_have_grown(void);
+
+/* symbols.c */
+void symbols_read(struct object *object);
+Elf64_Sym *symbol_defined(const struct object *object, const char *name);
+uint32_t symbol_hash(const char *name);
+
+/* hooks.c */
+void hooks_apply(struct object *object);
+void hooks_find_originals(void);
+bool hooks_were_undone(const struct object *object);
+void hooks_forget(const struct object *object);
+
+/* loading.c */
+void loading_follow(bool closely);
+void loading_update(void);
+/* Calls a function while the loader's lock is held. */
+void loading_hold(void (*work)(void));
+
+/* python.c */
+void python_consider(struct object *object);
+void python_consider_program(void);
+void python_forget(const struct object *object);
+/* Has the features told once Python has started; and, after an attach, if it runs already. */
+void python_await(void);
+void python_fetch(void);
+void python_forked(void);
+/* This thread's state, or 0; and whether nothing else can free its frames. False if there is no telling. */
+bool python_state_here(uint64_t *state, bool *is_safe);
+
+/* places.c */
+void places_reset(void);
+uint64_t places_epoch(void);
+uint32_t place_of_native(struct object *object, uint64_t address, uint64_t function_start);
+struct python_code;
+uint32_t place_of_python(const struct python_code *code, int32_t offset);
+uint32_t place_of_marker(uint32_t marker);
+
+/* memory.c */
+bool is_readable(uint64_t address);
+/* With a memory of readable pages this thread reads directly; with NULL, through the kernel. */
+#define KNOWN_PAGES 512
+void memory_read_by(uint64_t *known_pages);
+
+/* arch/ */
+struct registers;
+/* Those of the caller, at the return from this call. */
+void registers_here(struct registers *registers);

@@ -1,0 +1,202 @@
+/* How a recording of a process begins and ends: at launch, by an attach, and across fork. */
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+struct agent_state agent;
+struct settings settings;
+
+static uint64_t features_on; /* a bit for each */
+static uint32_t recordings;
+static _Atomic bool is_ending, is_wanted; /* the second outlasts a fork, unlike agent.recording */
+static bool has_looked, is_set_up;
+static PER_THREAD bool holds_for_fork;
+
+int __cxa_atexit(void (*function)(void *), void *argument, void *library);
+
+const char *agent_setting(const char *name) { return settings_get(&settings, name); }
+
+uint64_t agent_number(const char *name, uint64_t otherwise) { return settings_number(&settings, name, otherwise); }
+
+bool feature_is_on(const struct feature *const *listed) { return features_on >> (listed - __start_pyprof_features) & 1; }
+
+void agent_go_quiet(void) {
+    is_wanted = false;
+    agent.recording = 0;
+}
+
+bool agent_is_wanted(void) { return is_wanted && !region_is_closed(); }
+
+void agent_check(void) {
+    if (region_is_abandoned(false)) agent_go_quiet();
+}
+
+/* Instruments that the user did not ask for by name get no shared memory until they have something to say. */
+static int begin(enum beginning beginning) {
+    agent.beginning = beginning;
+    is_wanted = true;
+    region_reset();
+    places_reset();
+    int error = agent_setting("asked") ? region_open() : 0;
+    if (error) features_on = 0;
+    EACH_FEATURE_WITH(start, feature)(*feature)->start();
+    return error;
+}
+
+static void go_live(void) {
+    if (is_wanted) agent.recording = ++recordings;
+}
+
+static void before_fork(void) {
+    if (agent_thread.inside) return;
+    holds_for_fork = agent_thread.inside = true;
+    lock_take(&loading_lock);
+}
+
+static void in_parent(void) {
+    if (!holds_for_fork) return;
+    lock_release(&loading_lock);
+    holds_for_fork = agent_thread.inside = false;
+}
+
+/* A fork from within the agent, by a signal handler, leaves the child quiet for good. */
+static void in_child(void) {
+    KEEP_ERRNO;
+    agent.recording = 0;
+    objects_lock = (struct lock){0};
+    own_forked();
+    if (!holds_for_fork) return agent_go_quiet();
+    threads_forked();
+    python_forked();
+    if (is_wanted && !is_ending) {
+        begin(BEGAN_BY_FORK);
+        go_live();
+    } else {
+        agent.beginning = BEGAN_BY_FORK;
+        region_reset();
+    }
+    in_parent();
+}
+
+static void at_exit(void *unused) {
+    (void)unused;
+    if (!agent_enter()) return;
+    KEEP_ERRNO;
+    is_ending = true;
+    EACH_FEATURE_WITH(exiting, feature)(*feature)->exiting();
+    agent_leave();
+}
+
+/* With the loader's lock, or before there are threads. */
+static int start(enum beginning beginning) {
+    if (!is_set_up) {
+        is_set_up = true;
+        if (getpagesize() == sizeof agent) madvise(&agent, sizeof agent, MADV_WIPEONFORK);
+        pthread_atfork(before_fork, in_parent, in_child);
+        /* With no library named it runs in its turn, which at launch is after the loader's destructors. */
+        __cxa_atexit(at_exit, NULL, NULL);
+    }
+    lock_take(&loading_lock);
+    features_on = 0;
+    libraries_drop_unloaded();
+    libraries_add_new(beginning == BEGAN_AT_LAUNCH);
+    for (size_t i = 0; __start_pyprof_features + i < __stop_pyprof_features; i++)
+        features_on |= (uint64_t)!!agent_setting(__start_pyprof_features[i]->name) << i;
+    if (agent_setting("asked")) python_consider_program();
+    int error = begin(beginning);
+    if (!error) {
+        python_await();
+        loading_follow(agent_setting("asked"));
+    }
+    for (struct object *object = objects; object; object = object->next) {
+        if (object->needs_hooks) hooks_apply(object);
+        object->is_new = false;
+    }
+    for (struct object *object = objects; object; object = object->next)
+        EACH_FEATURE_WITH(loaded, feature) if (!object->is_agent)(*feature)->loaded(&object->library);
+    go_live();
+    lock_release(&loading_lock);
+    return error;
+}
+
+static void move_to_front(char **entry) {
+    char *hidden = *entry;
+    memmove(environ + 1, environ, (entry - environ) * sizeof *entry);
+    *environ++ = hidden;
+}
+
+/* The array keeps its length, since some runtimes look for the auxiliary vector behind it. */
+static void hide_variables(char **own) {
+    const char *library = agent_setting("library");
+    move_to_front(own);
+    char **preload = environment_find(environ, "LD_PRELOAD=");
+    char *ours = preload && library ? strstr(*preload, library) : NULL;
+    if (!ours) return;
+    char *after = ours + strlen(library);
+    if (ours[-1] == '=' && !*after) move_to_front(preload);
+    else if (ours[-1] == '=') memmove(ours, after + 1, strlen(after));
+    else memmove(ours - 1, after, strlen(after) + 1);
+}
+
+static void look_for_settings(void) {
+    if (has_looked || !environ) return;
+    has_looked = true;
+    char **entry = environment_find(environ, SETTINGS_VARIABLE "=");
+    /* An attach loads the agent from memory, whatever the process has inherited. */
+    Dl_info own;
+    if (!entry || !settings_read(&settings, *entry + sizeof SETTINGS_VARIABLE) || !agent_setting("library") ||
+        !dladdr(&agent, &own) || strcmp(own.dli_fname, agent_setting("library")))
+        return;
+    agent_thread.inside = true;
+    agent_meet_thread();
+    hide_variables(entry);
+    start(BEGAN_AT_LAUNCH);
+    agent_thread.inside = false;
+}
+
+__attribute__((constructor)) static void constructor(void) {
+    KEEP_ERRNO;
+    look_for_settings();
+}
+
+/* The start-up code that the compiler links into every library calls this if it exists, just before the
+ * library's constructors. So the agent hears of each load with no hook on dlopen, which goes by its caller. */
+EXPORTED void __gmon_start__(void) {
+    KEEP_ERRNO;
+    look_for_settings();
+    if (!is_set_up || agent_thread.inside) return;
+    agent_thread.inside = true;
+    const struct object *caller = (const struct object *)library_at(__builtin_return_address(0));
+    /* The loader does not hold its lock while it starts the libraries that the program began with. */
+    if (!caller || !caller->is_initial) loading_update();
+    agent_thread.inside = false;
+}
+
+static struct {
+    struct lock lock;
+    int error;
+} attaching;
+
+static void attach_under_lock(void) { attaching.error = start(BEGAN_BY_ATTACH); }
+
+/* The library's entry point, which the injected code calls. Returns 0 or an errno. */
+int agent_attach(const char *text) {
+    KEEP_ERRNO;
+    if (agent_thread.inside || !lock_try(&attaching.lock)) return EAGAIN;
+    agent_thread.inside = true;
+    if (!agent_thread.tid) agent_meet_thread();
+    if (is_wanted && region_is_open() && !region_is_abandoned(true)) {
+        attaching.error = EBUSY;
+    } else {
+        agent_go_quiet();
+        attaching.error = !threads_wait_until_outside() ? EAGAIN : settings_read(&settings, text) ? 0 : E2BIG;
+        if (!attaching.error) attaching.error = ENOSYS, loading_hold(attach_under_lock);
+        if (!attaching.error) python_fetch();
+    }
+    int error = attaching.error;
+    agent_thread.inside = false;
+    lock_release(&attaching.lock);
+    return error;
+}

@@ -1,0 +1,118 @@
+/* The agent's own allocator. The linker's --wrap sends the agent's calls of malloc and the rest here, so that
+ * it neither counts itself nor needs the program's allocator, whose lock the calling thread may hold. */
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+#define SLAB_BYTES (256u << 10)
+#define LARGEST_CLASS 16 /* blocks of up to 64 kB are kept for reuse; larger ones are mappings */
+#define RESERVE_BYTES (16u << 20)
+
+struct block {
+    _Alignas(16) size_t size; /* with this header */
+    struct block *next;
+};
+
+struct stretch {
+    uint8_t *at;
+    size_t left;
+};
+
+static struct heap {
+    struct lock lock;
+    struct block *unused[LARGEST_CLASS + 1];
+    struct stretch slab;
+} heap;
+
+static struct stretch reserve;
+static uint8_t *reserve_start;
+
+void *own_map(size_t size) {
+    KEEP_ERRNO;
+    long pages = syscall(SYS_mmap, 0, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    return pages == -1 ? NULL : (void *)pages;
+}
+
+void own_unmap(void *pages, size_t size) {
+    KEEP_ERRNO;
+    if (pages) syscall(SYS_munmap, pages, size);
+}
+
+void own_keep_reserve(void) {
+    lock_take(&heap.lock);
+    if (!reserve_start && (reserve_start = own_map(RESERVE_BYTES))) reserve = (struct stretch){reserve_start, RESERVE_BYTES};
+    lock_release(&heap.lock);
+}
+
+/* Another thread may have been halfway through a change. */
+void own_forked(void) { heap = (struct heap){0}; }
+
+static void *take(struct stretch *stretch, size_t size) {
+    if (stretch->left < size) return NULL;
+    stretch->left -= size;
+    return (stretch->at += size) - size;
+}
+
+static struct block *new_block(size_t size) {
+    void *fresh = size >> LARGEST_CLASS > 1 ? own_map(size) : take(&heap.slab, size);
+    if (!fresh && size >> LARGEST_CLASS <= 1 && (fresh = own_map(SLAB_BYTES))) {
+        heap.slab = (struct stretch){fresh, SLAB_BYTES};
+        take(&heap.slab, size);
+    }
+    if (fresh) return fresh;
+    region_note(TROUBLE_NO_MEMORY);
+    agent_go_quiet();
+    return take(&reserve, size);
+}
+
+static void *allocate(size_t wanted, bool zeroed) {
+    if (wanted >> 46) return NULL;
+    unsigned class = 64 - __builtin_clzl(wanted + sizeof(struct block) - 1);
+    lock_take(&heap.lock);
+    struct block *used = class <= LARGEST_CLASS ? heap.unused[class] : NULL;
+    if (used) heap.unused[class] = used->next;
+    struct block *block = used ? used : new_block(1ul << class);
+    lock_release(&heap.lock);
+    if (!block) return NULL;
+    block->size = 1ul << class;
+    if (used && zeroed) memset(block + 1, 0, wanted);
+    return block + 1;
+}
+
+void *__wrap_malloc(size_t size) { return allocate(size, false); }
+
+void *__wrap_calloc(size_t count, size_t size) {
+    return __builtin_mul_overflow(count, size, &size) ? NULL : allocate(size, true);
+}
+
+void __wrap_free(void *memory) {
+    if (!memory) return;
+    struct block *block = (struct block *)memory - 1;
+    unsigned class = __builtin_ctzl(block->size);
+    if (class > LARGEST_CLASS) {
+        if ((uintptr_t)block - (uintptr_t)reserve_start >= RESERVE_BYTES) own_unmap(block, block->size);
+        return;
+    }
+    lock_take(&heap.lock);
+    block->next = heap.unused[class];
+    heap.unused[class] = block;
+    lock_release(&heap.lock);
+}
+
+void *__wrap_realloc(void *memory, size_t size) {
+    size_t had = memory ? ((struct block *)memory - 1)->size - sizeof(struct block) : 0;
+    if (memory && size <= had) return memory;
+    void *larger = allocate(size, false);
+    if (larger && memory) {
+        memcpy(larger, memory, had);
+        __wrap_free(memory);
+    }
+    return larger;
+}
+
+char *__wrap_strdup(const char *text) {
+    char *copy = allocate(strlen(text) + 1, false);
+    return copy ? strcpy(copy, text) : NULL;
+}

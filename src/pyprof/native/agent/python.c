@@ -1,0 +1,158 @@
+/* Finds the process's CPython, and the moment from which features may call it. */
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+#define FIRST_SAFE_3_11 0x030b01f0 /* 3.11.0 keeps a frame in the chain while it takes it apart */
+
+static struct interpreter {
+    struct python python;
+    int (*is_initialized)(void), (*is_finalizing)(void), (*add_pending_call)(int (*)(void *), void *);
+    void *(*current_state)(void), *(*own_state)(void);
+    int (*take_gil)(void);
+    void (*release_gil)(int);
+} *_Atomic chosen;
+
+static _Atomic bool is_awaited, is_pending, is_fetching;
+
+const struct python *agent_python(void) {
+    struct interpreter *interpreter = chosen;
+    return interpreter ? &interpreter->python : NULL;
+}
+
+static void *either(const struct library *library, const char *name, const char *older_name) {
+    void *found = library_symbol(library, name);
+    return found ? found : library_symbol(library, older_name);
+}
+
+/* A second copy that is loaded is seldom started, so the first stands unless it is idle and this one is not. */
+static void choose(struct object *object, const struct elf *elf) {
+    const struct library *library = &object->library;
+    struct python_build *build = &object->image.python;
+    python_identify(elf, build);
+    object->image.is_interpreter = build->kind && image_is_named_python(*library->path ? library->path : program_invocation_name);
+    if (build->kind != PYTHON_WALKED) return;
+    struct interpreter found = {
+        .python = {library, *build},
+        .is_initialized = library_symbol(library, "Py_IsInitialized"),
+        .is_finalizing = either(library, "Py_IsFinalizing", "_Py_IsFinalizing"),
+        .add_pending_call = library_symbol(library, "Py_AddPendingCall"),
+        .current_state = either(library, "PyThreadState_GetUnchecked", "_PyThreadState_UncheckedGet"),
+        .own_state = library_symbol(library, "PyGILState_GetThisThreadState"),
+        .take_gil = library_symbol(library, "PyGILState_Ensure"),
+        .release_gil = library_symbol(library, "PyGILState_Release"),
+    };
+    if (!found.is_initialized || !found.is_finalizing || !found.add_pending_call || !found.current_state ||
+        !found.own_state || !found.take_gil || !found.release_gil)
+        found = (struct interpreter){.python = found.python};
+    if (chosen && !(chosen->is_initialized && !chosen->is_initialized() && found.is_initialized && found.is_initialized()))
+        return;
+    chosen = memcpy(NEW(struct interpreter), &found, sizeof found);
+}
+
+void python_consider(struct object *object) {
+    if (symbol_defined(object, "_PyRuntime") || symbol_defined(object, "Py_GetVersion")) choose(object, &object->image.elf);
+}
+
+/* A program that has CPython linked in and exports nothing shows that only in its file's sections. */
+void python_consider_program(void) {
+    struct elf elf;
+    int file = chosen || objects->image.python.kind ? -1 : (int)syscall(SYS_openat, AT_FDCWD, "/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return;
+    if (elf_open(&elf, file)) choose(objects, &elf);
+    syscall(SYS_close, file);
+}
+
+void python_forget(const struct object *object) {
+    if (chosen && chosen->python.library == &object->library) chosen = NULL;
+}
+
+bool python_state_here(uint64_t *state, bool *is_safe) {
+    struct interpreter *interpreter = chosen;
+    *is_safe = false;
+    if (!interpreter || !interpreter->own_state) return false;
+    const struct python_build *build = &interpreter->python.build;
+    uint64_t current = (uint64_t)interpreter->current_state(), own = (uint64_t)interpreter->own_state();
+    /* In 3.11 the current state is that of whichever thread has the GIL. */
+    bool has_gil = current && (build->layout.minor > 11 || current == own);
+    *state = has_gil ? current : own;
+    /* Finalizing frees the other threads' frames, and the main thread is the one that does it. */
+    *is_safe = (has_gil || thread_is_main()) && !interpreter->is_finalizing() && build->version >= FIRST_SAFE_3_11;
+    return true;
+}
+
+static int tell_features(void *unused) {
+    (void)unused;
+    if (agent_enter()) {
+        KEEP_ERRNO;
+        if (atomic_exchange(&is_awaited, false)) EACH_FEATURE_WITH(python_ready, feature)(*feature)->python_ready();
+        agent_leave();
+    }
+    is_pending = false;
+    return 0;
+}
+
+/* CPython has no call for "tell me when you are up". But it lists a directory for its first import, and asks
+ * whether its streams are terminals, both before it runs any of the program. */
+static DIR *(*real_opendir)(const char *);
+static int (*real_isatty)(int);
+
+static void notice_interpreter(void) {
+    struct interpreter *interpreter = chosen;
+    if (!is_awaited || !interpreter || !interpreter->own_state || !agent_enter()) return;
+    KEEP_ERRNO;
+    if (interpreter->own_state() && !atomic_exchange(&is_pending, true))
+        is_pending = !interpreter->add_pending_call(tell_features, NULL);
+    agent_leave();
+}
+
+static DIR *hooked_opendir(const char *path) {
+    notice_interpreter();
+    return real_opendir(path);
+}
+
+static int hooked_isatty(int descriptor) {
+    notice_interpreter();
+    return real_isatty(descriptor);
+}
+
+void python_forked(void) { is_fetching = false; }
+
+void python_await(void) {
+    static const struct hook hooks[] = {
+        {"opendir", hooked_opendir, (void **)&real_opendir, 0},
+        {"isatty", hooked_isatty, (void **)&real_isatty, 0},
+    };
+    is_awaited = false;
+    EACH_FEATURE_WITH(python_ready, feature) is_awaited = true;
+    if (is_awaited) hooks_bind(hooks, COUNT_OF(hooks));
+}
+
+static void *take_gil_and_tell(void *context) {
+    struct interpreter *interpreter = context;
+    if (interpreter->is_initialized() && !interpreter->is_finalizing()) {
+        int before = interpreter->take_gil();
+        tell_features(NULL);
+        interpreter->release_gil(before);
+    }
+    is_fetching = false;
+    return NULL;
+}
+
+/* A pending call runs only on the main thread, which may be asleep for hours. */
+void python_fetch(void) {
+    struct interpreter *interpreter = chosen;
+    if (!is_awaited || !interpreter || !interpreter->is_initialized || atomic_exchange(&is_fetching, true)) return;
+    sigset_t all, before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (pthread_create(&thread, NULL, take_gil_and_tell, interpreter)) is_fetching = false;
+    else pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}

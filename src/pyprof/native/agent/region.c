@@ -1,0 +1,188 @@
+/* The memory that a process shares with the recorder. instruments/agent/region.py reads it.
+ *
+ * It is one sparse file, mapped a piece at a time. Its descriptor is closed at once, as a program may count
+ * or close descriptors: the page after the last piece stays mapped, and mremap grows the next from that. */
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+#define MAX_PIECES 4000
+#define FILE_BYTES (64ull << 30)
+#define HEADER_BYTES (128u << 10)
+#define FIRST_LOG_BYTES (64u << 10)
+#define SILENCE_NS SECOND
+
+struct header {
+    char magic[8];
+    uint64_t beginning, start_ns;
+    _Atomic uint64_t heartbeat, closed; /* the recorder writes these two */
+    _Atomic uint64_t troubles, piece_count;
+    struct piece {
+        uint64_t kind, offset, size, address;
+    } pieces[MAX_PIECES];
+};
+
+_Static_assert(sizeof(struct header) <= HEADER_BYTES, "the header is the first piece");
+
+struct log {
+    _Atomic uint64_t used;
+    uint8_t entries[]; /* each a kind and a size of 32 bits, then its bytes */
+};
+
+static struct region {
+    struct lock lock, log_lock;
+    struct header *_Atomic header;
+    int error;
+    uint8_t *tail;
+    uint64_t used, size;
+    struct log *log;
+    size_t log_size;
+    _Atomic uint64_t heartbeat, check_due_ns;
+} region;
+
+/* Kept apart from the header, which a fork's child shares with a parent that goes on. */
+static struct span {
+    void *start;
+    size_t size;
+} mapped[MAX_PIECES + 1];
+static _Atomic size_t mapped_count;
+static VECTOR(struct span) blanked;
+
+static void blank(struct span span) {
+    syscall(SYS_mmap, span.start, span.size, PROT_READ | PROT_WRITE,
+            MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    PUSH(&blanked, span);
+}
+
+/* A hook that is still on some stack may hold a pointer into a piece, so those go only at the next attach. */
+void region_reset(void) {
+    if (agent.beginning == BEGAN_BY_ATTACH)
+        while (blanked.count--) own_unmap(blanked.items[blanked.count].start, blanked.items[blanked.count].size);
+    if (agent.beginning == BEGAN_BY_ATTACH) blanked.count = 0;
+    while (mapped_count) blank(mapped[--mapped_count]);
+    if (agent.beginning == BEGAN_BY_ATTACH) own_unmap(region.tail, getpagesize());
+    region = (struct region){0};
+}
+
+static void *map_next(size_t size) {
+    size_t page = getpagesize();
+    if (size > region.size || region.used + size + page > region.size) return NULL;
+    long grown = syscall(SYS_mremap, region.tail, page, size + page, MREMAP_MAYMOVE);
+    if (grown == -1) return NULL;
+    region.tail = (uint8_t *)grown + size;
+    region.used += size;
+    mapped[mapped_count] = (struct span){(void *)grown, size};
+    mapped_count++;
+    /* The tail may move at any time, so a child cannot know where it is, and gets none. */
+    syscall(SYS_madvise, grown, size, MADV_DOFORK);
+    return (void *)grown;
+}
+
+static int share(int file) {
+    struct rlimit limit; /* past which there is SIGXFSZ */
+    region.size = getrlimit(RLIMIT_FSIZE, &limit) ? 0 : MIN(FILE_BYTES, limit.rlim_cur);
+    if (ftruncate(file, (off_t)region.size) || fcntl(file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW)) return errno;
+    long tail = syscall(SYS_mmap, 0, getpagesize(), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+    if (tail == -1) return errno;
+    region.tail = (uint8_t *)tail;
+    syscall(SYS_madvise, tail, getpagesize(), MADV_DONTFORK);
+    syscall(SYS_madvise, tail, getpagesize(), MADV_DONTDUMP);
+    struct header *header = map_next(HEADER_BYTES);
+    if (!header) return ENOMEM;
+    memcpy(header->magic, "pyprof\0\1", sizeof header->magic);
+    header->beginning = agent.beginning;
+    header->start_ns = now_ns();
+    int error = door_knock(&settings, "", 1, file);
+    if (!error) region.header = header;
+    return error;
+}
+
+int region_open(void) {
+    if (region.header) return 0;
+    KEEP_ERRNO;
+    own_keep_reserve();
+    lock_take(&region.lock);
+    if (!region.header && !region.error) {
+        int file = (int)syscall(SYS_memfd_create, "pyprof-agent-data", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        region.error = file < 0 ? errno : share(file);
+        if (file >= 0) syscall(SYS_close, file);
+    }
+    lock_release(&region.lock);
+    if (region.error) agent_go_quiet();
+    return region.error;
+}
+
+bool region_is_open(void) { return region.header; }
+
+bool region_is_closed(void) { return region.header && region.header->closed; }
+
+void region_note(enum trouble trouble) {
+    if (region.header) region.header->troubles |= trouble;
+}
+
+/* A recorder that is silent may only be stopped, or busy. One that is dead has no door. */
+bool region_is_abandoned(bool knock_now) {
+    struct header *header = region.header;
+    if (!header) return false;
+    if (atomic_load_explicit(&header->closed, memory_order_relaxed)) return true;
+    uint64_t now = clock_ns(CLOCK_MONOTONIC_COARSE), due = atomic_load_explicit(&region.check_due_ns, memory_order_relaxed);
+    if (!knock_now && (now < due || !atomic_compare_exchange_strong(&region.check_due_ns, &due, now + SILENCE_NS)))
+        return false;
+    uint64_t heartbeat = header->heartbeat;
+    bool is_silent = atomic_exchange(&region.heartbeat, heartbeat) == heartbeat && due;
+    KEEP_ERRNO;
+    return (is_silent || knock_now) && door_knock(&settings, "", 1, -1) == ECONNREFUSED;
+}
+
+void *piece_open(uint32_t kind, size_t size) {
+    if (region_open()) return NULL;
+    KEEP_ERRNO;
+    struct header *header = region.header;
+    size = (MAX(size, 1) + getpagesize() - 1) & -(size_t)getpagesize();
+    lock_take(&region.lock);
+    size_t count = mapped_count - 1;
+    void *piece = size && count < MAX_PIECES ? map_next(size) : NULL;
+    if (piece) {
+        header->pieces[count] = (struct piece){kind, region.used - size, size, (uint64_t)piece};
+        header->piece_count = count + 1;
+    } else {
+        region_note(TROUBLE_NO_ROOM);
+    }
+    lock_release(&region.lock);
+    return piece;
+}
+
+void piece_clear(void *piece, size_t size) {
+    KEEP_ERRNO;
+    syscall(SYS_madvise, piece, size, MADV_REMOVE);
+}
+
+struct ring *ring_open(uint32_t kind, size_t event_size, size_t capacity) {
+    struct ring *ring = piece_open(kind, sizeof *ring + event_size * capacity);
+    if (ring) ring->event_size = event_size, ring->capacity = capacity;
+    return ring;
+}
+
+bool log_write(uint32_t kind, const void *head, size_t head_size, const void *body, size_t body_size) {
+    uint32_t start[] = {kind, head_size + body_size};
+    size_t size = sizeof start + head_size + body_size;
+    if (size >> 30) return false;
+    lock_take(&region.log_lock);
+    if (!region.log || sizeof *region.log + region.log->used + size > region.log_size) {
+        region.log_size = MAX(MAX(2 * region.log_size, FIRST_LOG_BYTES), sizeof *region.log + size);
+        if (!(region.log = piece_open(KIND_LOG, region.log_size))) region.log_size = 0;
+    }
+    struct log *log = region.log;
+    if (log) {
+        uint8_t *at = mempcpy(log->entries + log->used, start, sizeof start);
+        if (head_size) memcpy(at, head, head_size);
+        if (body_size) memcpy(at + head_size, body, body_size);
+        log->used += size;
+    }
+    lock_release(&region.log_lock);
+    return log;
+}

@@ -1,0 +1,105 @@
+/* Locks, and what the agent knows of each thread. */
+#include <linux/futex.h>
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/core.h"
+
+#define SPINS 100
+#define PATIENCE_NS (5 * SECOND)
+
+enum { FREE, TAKEN, CONTENDED };
+
+PER_THREAD struct agent_thread agent_thread;
+
+bool lock_try(struct lock *lock) {
+    uint32_t expected = FREE;
+    return atomic_compare_exchange_strong_explicit(&lock->state, &expected, TAKEN, memory_order_acquire,
+                                                   memory_order_relaxed);
+}
+
+void lock_take(struct lock *lock) {
+    for (int spin = 0; spin < SPINS; spin++)
+        if (atomic_load_explicit(&lock->state, memory_order_relaxed) == FREE && lock_try(lock)) return;
+    KEEP_ERRNO;
+    while (atomic_exchange_explicit(&lock->state, CONTENDED, memory_order_acquire) != FREE)
+        syscall(SYS_futex, &lock->state, FUTEX_WAIT_PRIVATE, CONTENDED, NULL);
+}
+
+void lock_release(struct lock *lock) {
+    if (atomic_exchange_explicit(&lock->state, FREE, memory_order_release) != CONTENDED) return;
+    KEEP_ERRNO;
+    syscall(SYS_futex, &lock->state, FUTEX_WAKE_PRIVATE, 1);
+}
+
+/* Every thread that has been in the agent. One that ends goes on calling hooks after its last destructor, so it
+ * cannot sign off: the dead are weeded out when the list is full. */
+static struct {
+    struct lock lock;
+    VECTOR(struct acquaintance { pid_t tid; volatile bool *inside; }) threads;
+    pid_t pid;
+} met;
+
+bool thread_is_main(void) { return agent_thread.tid == met.pid; }
+
+static bool is_alive(pid_t tid) { return !syscall(SYS_tgkill, met.pid, tid, 0) || errno != ESRCH; }
+
+void agent_meet_thread(void) {
+    KEEP_ERRNO;
+    agent_thread.tid = (pid_t)syscall(SYS_gettid);
+    lock_take(&met.lock);
+    if (!met.pid) met.pid = getpid();
+    if (met.threads.count == met.threads.capacity) {
+        size_t alive = 0;
+        for (size_t i = 0; i < met.threads.count; i++)
+            if (is_alive(met.threads.items[i].tid)) met.threads.items[alive++] = met.threads.items[i];
+        met.threads.count = alive;
+        RESERVE(&met.threads, 2 * alive);
+    }
+    PUSH(&met.threads, (struct acquaintance){agent_thread.tid, &agent_thread.inside});
+    lock_release(&met.lock);
+}
+
+static bool is_inside(const struct acquaintance *thread) {
+    bool inside = false;
+    return thread->tid != agent_thread.tid && is_alive(thread->tid) &&
+           remote_read(agent_thread.tid, (uint64_t)thread->inside, &inside, 1) && inside;
+}
+
+/* The agent is quiet, so no thread comes in any more. The first pause lets every CPU see that. */
+bool threads_wait_until_outside(void) {
+    memory_read_by(NULL);
+    for (uint64_t began_ns = now_ns(); now_ns() - began_ns < PATIENCE_NS;) {
+        syscall(SYS_nanosleep, &(struct timespec){0, 200 * US}, NULL);
+        bool any = false;
+        lock_take(&met.lock);
+        for (size_t i = 0; i < met.threads.count && !any; i++) any = is_inside(&met.threads.items[i]);
+        lock_release(&met.lock);
+        if (!any) return true;
+    }
+    return false;
+}
+
+void threads_forked(void) {
+    memset(&met, 0, sizeof met);
+    agent_meet_thread();
+}
+
+static pthread_key_t ending_key;
+static bool has_ending_key;
+
+static void thread_ended(void *unused) {
+    (void)unused;
+    if (!agent_enter()) return;
+    EACH_FEATURE_WITH(thread_ended, feature)(*feature)->thread_ended();
+    agent_leave();
+}
+
+void agent_watch_thread(void) {
+    KEEP_ERRNO;
+    lock_take(&met.lock);
+    if (!has_ending_key) has_ending_key = !pthread_key_create(&ending_key, thread_ended);
+    lock_release(&met.lock);
+    if (has_ending_key) pthread_setspecific(ending_key, &ending_key);
+}

@@ -1,0 +1,32 @@
+/* The other end is instruments/door.py. These are bare system calls, as libc's are points of cancellation. */
+#include <errno.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "preload/preload.h"
+
+int door_knock(const struct settings *settings, const void *bytes, size_t size, int descriptor) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const char *name = settings_get(settings, "door");
+    if (!name || strlen(name) >= sizeof address.sun_path) return ECONNREFUSED;
+    memcpy(address.sun_path + 1, name, strlen(name));
+
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof descriptor)];
+    } control = {.header = {CMSG_LEN(sizeof descriptor), SOL_SOCKET, SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &descriptor, sizeof descriptor);
+    struct iovec body = {(void *)bytes, size};
+    struct msghdr message = {.msg_iov = &body, .msg_iovlen = 1};
+    if (descriptor >= 0) message.msg_control = &control, message.msg_controllen = sizeof control;
+
+    long line = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (line < 0) return errno;
+    bool failed = syscall(SYS_connect, line, &address, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name)) ||
+                  syscall(SYS_sendmsg, line, &message, MSG_NOSIGNAL) < 0;
+    int error = failed ? errno : 0;
+    syscall(SYS_close, line);
+    return error;
+}

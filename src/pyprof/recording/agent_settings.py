@@ -1,0 +1,55 @@
+"""What the agent is told, as the text that native/preload/settings.c reads."""
+
+import functools
+import os
+import secrets
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from pyprof.errors import UsageError
+from pyprof.native.files import AGENT, GATE
+from pyprof.recording.plan import Plan
+from pyprof.symbols.elf import ElfFile
+
+DOOR = f"pyprof-agent-{secrets.token_hex(8)}"
+_MAX_BYTES = 8000
+_PT_INTERP = 3
+_INSIDE = ("allocations", "leaks", "calls", "coverage")
+"""Instruments whose users would miss a process that runs without the agent. Most processes have no MPI."""
+
+
+def asked_for(plan: Plan) -> list[str]:
+    return [name for name in plan.instruments if name in _INSIDE]
+
+
+def text_of(plan: Plan, wanted: Mapping[str, str]) -> str:
+    """Empty when no instrument wants the agent."""
+    if not wanted:
+        return ""
+    settings = {"door": DOOR, **_preloading(), **({"asked": ""} if asked_for(plan) else {}), **wanted}
+    text = ";".join(f"{name}={quote(os.fsencode(value))}" for name, value in settings.items())
+    if len(text) > _MAX_BYTES:
+        raise UsageError(f"the options for pyprof's library take over {_MAX_BYTES:,} bytes. Shorten them.")
+    return text
+
+
+@functools.cache
+def _preloading() -> dict[str, str]:
+    library = str(AGENT)
+    if set(library) & set(" :$"):  # The loader splits at the first two and expands the third, with no escape.
+        library = f"/proc/{os.getpid()}/fd/{os.open(AGENT, os.O_RDONLY)}"
+    return {
+        "library": library,
+        "library.inode": str(AGENT.stat().st_ino),
+        "loader.inode": str(os.stat(_loader()).st_ino),
+        "recorder": f"/proc/{os.readlink('/proc/self')}",
+        "recorder.namespace": str(os.stat("/proc/self/ns/pid").st_ino),
+    }
+
+
+def _loader() -> bytes:
+    """The gate was built with the agent, so its loader is one that can load it."""
+    with open(GATE, "rb") as file:
+        elf = ElfFile(file)
+        name = next(segment for segment in elf.segments if segment.type == _PT_INTERP)
+        return elf.read(name.offset, name.size_bytes).rstrip(b"\0")
