@@ -30,6 +30,7 @@ from pyprof.bundle.model import (
     Thread,
     Wait,
 )
+from pyprof.bundle.mpi_ranks import RankRows, read_ranks
 from pyprof.bundle.mpi_tables import MpiTables
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.sample_times import TimedSamples
@@ -238,6 +239,11 @@ class Bundle:
     def timed(self) -> TimedTables:
         return TimedTables(self._file, lambda: _reading(self.path), self._require_stacks)
 
+    def mpi_ranks(self, most_calls: int = 0) -> list[RankRows]:
+        """The MPI tables of every process that has them, read without merging the files."""
+        with _reading(self.path):
+            return list(read_ranks(self.recorders, most_calls))
+
     def _require_stacks(self, stacks: Iterable[int]) -> None:
         if missing := {stack for stack in stacks if stack not in self.stacks.nodes} - {NO_STACK}:
             raise DamageError(f"stack {min(missing)} is missing")
@@ -251,6 +257,8 @@ class Bundle:
     @cached_property
     def peak_pss(self) -> SharedPeak | None:
         """The most memory that all processes held at once, with shared pages counted once."""
+        if len(self.recorders) > 1:  # Each polls at its own moments, so there is no sum at any one.
+            return None
         with _reading(self.path):
             return self._file.peak_pss()
 

@@ -280,6 +280,11 @@ class RecorderFile:
         self._check(table)
         return self._db.execute(f"SELECT {columns} FROM {table} {clauses}")
 
+    def select_unchecked(self, table: str, query: str) -> sqlite3.Cursor:
+        """For a few rows of a large table. The caller checks their values."""
+        check_table(self._db, table)
+        return self._db.execute(query)
+
     def _check(self, table: str) -> None:
         if table not in self._checked:
             check_table(self._db, table)

@@ -11,7 +11,7 @@ from pyprof.bundle.model import Activity, Process, Tallied
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.errors import UsageError
-from pyprof.formats import json_coverage
+from pyprof.formats import json_coverage, json_mpi
 from pyprof.formats.caveats import caveats
 from pyprof.text import printable
 
@@ -40,6 +40,7 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
         "warnings": caveats(bundle),
     }
     rows = {process: _process(bundle, process) for process in processes}
+    json_mpi.add_ranks(bundle, document, rows)
     for instrument, add in _INSTRUMENTS.items():
         if bundle.ran(instrument):
             add(bundle, document, rows)
@@ -163,6 +164,7 @@ _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None
     "systemtrace": _add_systemtrace,
     "counters": _add_counters,
     "coverage": json_coverage.add,
+    "mpi": json_mpi.add,
     "eventprofiler": _add_eventprofiler,
     "activitymonitor": _add_activitymonitor,
 }

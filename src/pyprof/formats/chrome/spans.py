@@ -41,4 +41,6 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
     for number, (process, event) in enumerate(events):
         owner = processes[process]
         thread = threads.get((process, event.tid)) or Thread(0, process, event.tid, owner.name)
-        timeline.add_whole(thread, "spans", trace_events(event, owner.pid, number, bundle.recording.start_ns))
+        timeline.add_whole(
+            thread, "spans", trace_events(event, timeline.pids[process], number, bundle.recording.start_ns)
+        )

@@ -1,6 +1,7 @@
 """What tracks add their events to. It takes times on the bundle's clock, and names processes and threads."""
 
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
@@ -22,6 +23,8 @@ class Timeline:
         self._zero_ns = bundle.recording.start_ns
         self._processes = {process.id: process for process in selected_processes(bundle, selection)}
         self._bundle, self._selection = bundle, selection
+        self.pids = _distinct_pids(bundle)
+        """By process ID."""
         self._lanes: dict[tuple[int, int], str] = {}
         self._lane_numbers: dict[str, int] = {}
         self._events: list[str] = []
@@ -50,7 +53,7 @@ class Timeline:
 
     def slices(self, thread: Thread, lane: str, slices: Iterable[tuple[str, int, int]]) -> None:
         """Like `slice`, for many: each is a caption, a start and an end."""
-        pid = self._processes[thread.process].pid
+        pid = self.pids[thread.process]
         tid = thread.tid + _LANE_STEP * self._lane_numbers.setdefault(lane, len(self._lane_numbers))
         self._lanes[pid, tid] = thread.name if tid == thread.tid else f"{thread.name} ({lane})"
         head, zero_ns = f'{{"ph":"X","cat":"{lane}","pid":{pid},"tid":{tid}', self._zero_ns
@@ -62,23 +65,33 @@ class Timeline:
     def add_whole(self, thread: Thread, lane: str, events: Sequence[Mapping[str, object]]) -> None:
         """Events that have all their fields, the system's tid among them: so this lane must come first."""
         self._lane_numbers.setdefault(lane, 0)
-        self._lanes[self._processes[thread.process].pid, thread.tid] = thread.name
+        self._lanes[self.pids[thread.process], thread.tid] = thread.name
         self._events += map(json.dumps, events)
 
     def counter(self, process: int, name: str, time_ns: int, values: Mapping[str, float]) -> None:
         """The values hold from this time until the next that is given for the name."""
-        pid = self._processes[process].pid
+        pid = self.pids[process]
         self._events.append(_event("C", name, pid, pid, values, (time_ns - self._zero_ns) // 1000))
 
     def events(self) -> Iterator[str]:
         for process in self._processes.values():
-            pid = process.pid
-            yield _event("M", "process_name", pid, pid, {"name": printable(process.name)})
+            pid, job = self.pids[process.id], self._bundle.job
+            name = f"rank {process.id}: {process.name}" if job and process.id < job.size else process.name
+            yield _event("M", "process_name", pid, pid, {"name": printable(name)})
             yield _event("M", "process_sort_index", pid, pid, {"sort_index": process.id})
         for (pid, tid), name in self._lanes.items():
             yield _event("M", "thread_name", pid, tid, {"name": printable(name)})
             yield _event("M", "thread_sort_index", pid, tid, {"sort_index": tid % _LANE_STEP})
         yield from self._events
+
+
+def _distinct_pids(bundle: Bundle) -> dict[int, int]:
+    """Ranks on two hosts may have one pid, which a viewer would draw as one process."""
+    pids, uses = {}, Counter[int]()
+    for process in bundle.processes:
+        pids[process.id] = process.pid + _LANE_STEP * uses[process.pid]
+        uses[process.pid] += len(bundle.recorders) > 1
+    return pids
 
 
 def _event(phase: str, name: str, pid: int, tid: int, args: Mapping[str, object], time_us: int = 0) -> str:

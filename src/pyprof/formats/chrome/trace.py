@@ -10,13 +10,14 @@ from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.caveats import caveats
-from pyprof.formats.chrome import counters, resources, samples, spans, system_calls, waits
+from pyprof.formats.chrome import counters, mpi, resources, samples, spans, system_calls, waits
 from pyprof.formats.chrome.timeline import Timeline
 
 _TRACKS: tuple[tuple[str, Callable[[Bundle, Selection, Timeline], None]], ...] = (
     ("spans", spans.add),
     ("timeprofiler", samples.add),
     ("allthreadstates", waits.add),
+    ("mpi", mpi.add),
     ("systemtrace", system_calls.add),
     ("counters", counters.add),
     ("activitymonitor", resources.add),

@@ -34,13 +34,16 @@ def header(bundle: Bundle, process: Process) -> list[str]:
     return lines + layout.wrapped(printable(", ".join(facts)), "")
 
 
-def _ending(bundle: Bundle, process: Process) -> str:
-    status = process.exit_status
+def exit_status(status: int) -> str:
     if status in _SIGNAL_OF_STATUS:
         # A program may also exit with such a status by itself, as shells do.
         return f"exit status {status} (128 + {_SIGNAL_OF_STATUS[status]})"
-    if status is not None:
-        return f"exit status {status}"
+    return f"exit status {status}"
+
+
+def _ending(bundle: Bundle, process: Process) -> str:
+    if process.exit_status is not None:
+        return exit_status(process.exit_status)
     if process.end_ns is not None:
         return "exit status not known"
     return "still running at the end" if bundle.recording.complete else "no exit recorded"

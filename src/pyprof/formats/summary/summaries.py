@@ -1,6 +1,7 @@
 """Puts a summary together from its sections."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Protocol
 
 from pyprof.analysis import usage
@@ -13,15 +14,20 @@ from pyprof.formats.summary.counters import Counters
 from pyprof.formats.summary.coverage import CoverageSection
 from pyprof.formats.summary.eventprofiler import EventProfiler
 from pyprof.formats.summary.header import header
+from pyprof.formats.summary.job import JobSummary
+from pyprof.formats.summary.mpi import Mpi
 from pyprof.formats.summary.processes import process_table
 from pyprof.formats.summary.spans import Spans
 from pyprof.formats.summary.systemtrace import SystemTrace
 from pyprof.formats.summary.thread_states import ThreadStates
 from pyprof.formats.summary.timeprofiler import TimeProfiler
+from pyprof.text import printable
 
 _TARGET = 0
 _BUSIEST_WITH_FILES = 31
 _HEADLINE_CAVEATS = 5
+_MOST_FILES_IN_HEADLINE = 16
+"""Past this, merging every rank's samples would hold up the end of the job."""
 
 
 class Section(Protocol):
@@ -33,6 +39,7 @@ class Section(Protocol):
 
 
 _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
+    "mpi": Mpi,
     "timeprofiler": TimeProfiler,
     "allthreadstates": ThreadStates,
     "systemtrace": SystemTrace,
@@ -61,19 +68,38 @@ class Summaries:
         return [process for process in self._bundle.processes if process.id in chosen]
 
     def text(self, process: Process) -> str:
-        with self._bundle.part_with(process.id) as part:
-            return (self if part is self._bundle else Summaries(part))._own_text(process)
+        """The first rank's begins with the job's. Otherwise only the process's own file is read."""
+        bundle = self._bundle
+        with bundle.part_with(process.id) as part:
+            top, *rest = (self if part is bundle else Summaries(part))._blocks(process)
+            if process in bundle.ranks[:1] and not bundle.is_part:
+                of_all = {notice for notice in bundle.warnings if notice.process is None} - {*part.warnings}
+                top += _warnings(sorted(printable(notice.message) for notice in of_all)[:_HEADLINE_CAVEATS])
+                rest.insert(0, self._job.lines())
+        return "\n".join(map(_text, filter(None, [top, *rest])))
 
-    def _own_text(self, process: Process) -> str:
+    @cached_property
+    def _job(self) -> JobSummary:
+        return JobSummary(self._bundle)
+
+    def _blocks(self, process: Process) -> list[list[str]]:
         bundle = self._bundle
         blocks = [header(bundle, process) + _warnings(process_caveats(bundle, process))]
         blocks += [section.lines(process) for section in self._sections]
         if process.id == _TARGET and len(bundle.processes) > 1 and not bundle.job:
             blocks.append(process_table(bundle))
-        return "\n".join(map(_text, filter(None, blocks)))
+        return blocks
 
     def headline(self) -> str:
         """The few lines to print when a recording ends, over all its processes."""
+        bundle = self._bundle
+        lines = self._job.headline() if bundle.job else []
+        if len(bundle.recorders) <= _MOST_FILES_IN_HEADLINE or not bundle.ranks:
+            return _text(lines + self._headline())
+        with bundle.part_with(bundle.ranks[0].id) as part:
+            return _text([*lines, f"Rank {bundle.ranks[0].id} alone:", *Summaries(part)._headline()])
+
+    def _headline(self) -> list[str]:
         lines = [line for section in self._sections for line in section.headline()]
         if self._bundle.manifest.mode == "all" and self._bundle.processes:
             lines += process_table(self._bundle)
@@ -81,7 +107,7 @@ class Summaries:
         lines += _warnings(sentences[:_HEADLINE_CAVEATS])
         if unshown := sentences[_HEADLINE_CAVEATS:]:
             lines.append(f"{len(unshown):,} more: pyprof export --format json lists every warning.")
-        return _text(lines)
+        return lines
 
 
 def _warnings(sentences: list[str]) -> list[str]:

@@ -1,0 +1,181 @@
+"""What each rank did in MPI, and the sums of that over a job."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from pyprof.analysis.mpi_waits import Delay, Delays
+from pyprof.bundle.mpi_ranks import RankRows
+from pyprof.bundle.mpi_tables import CallKind, MpiTotal
+from pyprof.bundle.reader import Bundle
+
+MOST_CALLS = 200_000
+"""How many single calls are compared between the ranks of a job."""
+WARNINGS = ("self_sends", "self_receives", "contiguous_sends")
+"""The columns of mpi_processes that count them."""
+_OUTSIDE_THE_RUN = (CallKind.INIT, CallKind.FINALIZE, CallKind.ABORT)
+_SILENT = (*_OUTSIDE_THE_RUN, CallKind.MANAGEMENT, CallKind.IO)
+
+
+class Cost(NamedTuple):
+    calls: int
+    bytes: int
+    total_ns: int
+    longest_ns: int
+
+    @classmethod
+    def of(cls, totals: Collection[MpiTotal]) -> "Cost":
+        return cls(
+            sum(total.calls for total in totals),
+            sum(total.bytes for total in totals),
+            sum(total.total_ns for total in totals),
+            max((total.longest_ns for total in totals), default=0),
+        )
+
+
+class Volume(NamedTuple):
+    messages: int
+    bytes: int
+
+
+def by_call(totals: Iterable[MpiTotal]) -> dict[str, Cost]:
+    """The most time first."""
+    grouped: dict[str, list[MpiTotal]] = {}
+    for total in totals:
+        grouped.setdefault(total.call, []).append(total)
+    costs = {call: Cost.of(rows) for call, rows in grouped.items()}
+    return dict(sorted(costs.items(), key=lambda item: (-item[1].total_ns, item[0])))
+
+
+@dataclass(frozen=True)
+class RankUse:
+    """One process that called MPI. Its run lasts from the end of MPI_Init to the start of MPI_Finalize."""
+
+    rows: RankRows
+    start_ns: int
+    seen_until_ns: int
+    """The end of the process, or of its recording."""
+
+    @property
+    def end_ns(self) -> int:
+        return self.rows.process.finalize_start_ns or self.seen_until_ns
+
+    @property
+    def id(self) -> int:
+        return self.rows.id
+
+    @property
+    def running_ns(self) -> int:
+        return max(self.end_ns - self.start_ns, 0)
+
+    @cached_property
+    def totals(self) -> Sequence[MpiTotal]:
+        """Of the calls within the run."""
+        return [total for total in self.rows.totals if total.kind not in _OUTSIDE_THE_RUN]
+
+    @cached_property
+    def in_mpi_ns(self) -> int:
+        """With the calls that never returned. Several threads can take it past the running time."""
+        unfinished = (call for call in self.rows.current if call.kind not in _OUTSIDE_THE_RUN)
+        returned_ns = sum(total.total_ns for total in self.totals)
+        return returned_ns + sum(max(self.end_ns - call.start_ns, 0) for call in unfinished)
+
+    @property
+    def outside_ns(self) -> int:
+        return max(self.running_ns - self.in_mpi_ns, 0)
+
+    @property
+    def communicates(self) -> bool:
+        kinds = [*(total.kind for total in self.totals), *(call.kind for call in self.rows.current)]
+        return any(kind not in _SILENT for kind in kinds)
+
+    def cost(self, *kinds: CallKind) -> Cost:
+        return Cost.of([total for total in self.rows.totals if total.kind in kinds])
+
+    @property
+    def sent(self) -> Volume:
+        peers = self.rows.peers
+        return Volume(sum(peer.sent_messages for peer in peers), sum(peer.sent_bytes for peer in peers))
+
+    @property
+    def received(self) -> Volume:
+        peers = self.rows.peers
+        return Volume(
+            sum(peer.received_messages for peer in peers), sum(peer.received_bytes for peer in peers)
+        )
+
+
+def uses(bundle: Bundle, most_calls: int = 0) -> dict[int, RankUse]:
+    """By ID, in order, the processes that called MPI."""
+    processes, found = {process.id: process for process in bundle.processes}, {}
+    for rows in sorted(bundle.mpi_ranks(most_calls), key=lambda rows: rows.id):
+        process, mpi = processes[rows.id], rows.process
+        end_ns = process.end_ns or bundle.recorder_of(rows.id).recording.end_ns
+        in_init = mpi.init_start_ns is not None and mpi.init_end_ns is None
+        found[rows.id] = RankUse(rows, end_ns if in_init else mpi.init_end_ns or process.start_ns, end_ns)
+    return found
+
+
+class JobAnalysis:
+    """All the ranks of a bundle's job. It reads each file once, and none of their samples."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.size = bundle.job.size if bundle.job else 0
+        self.processes = uses(bundle, MOST_CALLS if bundle.job else 0) if bundle.ran("mpi") else {}
+        """By ID, all that called MPI. With no launcher, or a second job, some are not ranks."""
+        self.ranks = {rank: use for rank, use in self.processes.items() if rank < self.size}
+
+    @cached_property
+    def calls(self) -> Mapping[str, Cost]:
+        """Within the ranks' runs, the most time first."""
+        return by_call(total for use in self.ranks.values() for total in use.totals)
+
+    @cached_property
+    def traffic(self) -> Mapping[tuple[int, int], int]:
+        """By sender and receiver, the bytes of point-to-point messages and one-sided transfers.
+
+        What a rank that was not recorded has sent is known from its receivers.
+        """
+        moved: Counter[tuple[int, int]] = Counter()
+        for rank, use in self.ranks.items():
+            for peer in use.rows.peers:
+                if peer.peer is not None and 0 <= peer.peer < self.size:
+                    unseen_bytes = 0 if peer.peer in self.ranks else peer.received_bytes
+                    if peer.sent_messages or peer.put_bytes:
+                        moved[rank, peer.peer] += peer.sent_bytes + peer.put_bytes
+                    if unseen_bytes or peer.got_bytes:
+                        moved[peer.peer, rank] += unseen_bytes + peer.got_bytes
+        return moved
+
+    @cached_property
+    def sizes(self) -> Mapping[int, Volume]:
+        """The messages sent, by the power of two at or under their size, smallest first."""
+        found: dict[int, Volume] = {}
+        for use in self.ranks.values():
+            for row in use.rows.sizes:
+                messages, size_bytes = found.get(row.least_bytes, (0, 0))
+                found[row.least_bytes] = Volume(messages + row.messages, size_bytes + row.bytes)
+        return {least: found[least] for least in sorted(found) if found[least].messages > 0}
+
+    @property
+    def delays(self) -> Sequence[Delay]:
+        """The ranks that others waited for, the most costly first."""
+        return self._delays.ranked
+
+    @cached_property
+    def compares_every_call(self) -> bool:
+        """If not, the delays are lower bounds."""
+        return all(
+            len(use.rows.calls) >= sum(total.calls for total in use.totals) for use in self.ranks.values()
+        )
+
+    @property
+    def clock_error_ns(self) -> int:
+        """How far the hosts' clocks are proven to disagree: a barrier ended here before it began there."""
+        return self._delays.clock_error_ns
+
+    @cached_property
+    def _delays(self) -> Delays:
+        return Delays({rank: use.rows for rank, use in self.ranks.items()}, self.size)

@@ -1,0 +1,119 @@
+"""Reads the MPI tables of every rank, a file at a time, without the stacks and samples beside them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pyprof.bundle.contents import Recorder
+from pyprof.bundle.mpi_tables import (
+    MpiCommunicator,
+    MpiCurrent,
+    MpiPeer,
+    MpiProcess,
+    MpiSize,
+    MpiTables,
+    MpiTotal,
+)
+from pyprof.bundle.recorder_file import RecorderFile
+from pyprof.bundle.snapshot import DamageError, open_snapshot
+
+_MOMENTS = ("init_start_ns", "init_end_ns", "finalize_start_ns", "finalize_end_ns")
+_REQUIRED, _OPTIONAL = (
+    ("process", "start_ns", "end_ns", "gap_ns", "stack"),
+    ("peer", "communicator", "sequence"),
+)
+_IS_SOUND = " AND ".join(
+    [
+        "typeof(call) = 'text'",
+        *(f"typeof({column}) = 'integer'" for column in _REQUIRED),
+        *(f"typeof({column}) IN ('integer', 'null')" for column in _OPTIONAL),
+    ]
+)
+
+
+class Listed(NamedTuple):
+    """One call. They sort by their start."""
+
+    start_ns: int
+    end_ns: int
+    gap_ns: int
+    call: str
+    stack: int
+    peer: int | None
+    communicator: int | None
+    sequence: int | None
+
+
+@dataclass(frozen=True)
+class RankRows:
+    """Times are on the bundle's clock. Stacks are those of `Bundle.part_with(id)`."""
+
+    id: int
+    process: MpiProcess
+    totals: Sequence[MpiTotal]
+    peers: Sequence[MpiPeer]
+    sizes: Sequence[MpiSize]
+    communicators: Sequence[MpiCommunicator]
+    current: Sequence[MpiCurrent]
+    calls: Sequence[Listed]
+    """In order."""
+
+
+def read_ranks(recorders: Sequence[Recorder], most_calls: int) -> Iterator[RankRows]:
+    """Every process that called MPI, with its share of `most_calls`.
+
+    Where there are more, half are the longest or those after the longest gaps, and half are every so many
+    collectives: the same ones on all ranks, so that they can be compared.
+    """
+    most, stride = most_calls // len(recorders), 0
+    for recorder in recorders:
+        with open_snapshot(recorder.path) as db:
+            file = RecorderFile(db)
+            tables = MpiTables(file, nullcontext, lambda stacks: None)
+            if not tables.processes:
+                continue
+            calls: Mapping[int, list[Listed]] = {}
+            if most:
+                [(count,)] = file.select_unchecked(
+                    "mpi_calls", "SELECT coalesce(max(rowid), 0) FROM mpi_calls"
+                )
+                stride = stride or (2 * count // most | 1 if count > most else 0)
+                calls = _calls(file, recorder.shift_ns, most, stride if count > most else 0)
+            for own in tables.processes.keys() & recorder.ids.keys():
+                yield _rows(tables, own, recorder, calls.get(own, []))
+
+
+def _rows(tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed]) -> RankRows:
+    process, shift_ns = tables.processes[own], recorder.shift_ns
+    moments = {name: at + shift_ns for name in _MOMENTS if (at := getattr(process, name)) is not None}
+    return RankRows(
+        recorder.ids[own],
+        process._replace(**moments),
+        tables.totals.get(own, ()),
+        tables.peers.get(own, ()),
+        tables.sizes.get(own, ()),
+        tables.communicators.get(own, ()),
+        [call._replace(start_ns=call.start_ns + shift_ns) for call in tables.current.get(own, ())],
+        sorted(calls, key=lambda call: call.start_ns),
+    )
+
+
+def _calls(file: RecorderFile, shift_ns: int, most: int, stride: int) -> dict[int, list[Listed]]:
+    """Only the rows that are taken are checked: checking all would cost more than choosing them."""
+    chosen = "1"
+    if stride:
+        longest = (
+            f"SELECT rowid FROM mpi_calls ORDER BY max(end_ns - start_ns, gap_ns) DESC LIMIT {most // 2}"
+        )
+        regular = f"SELECT rowid FROM mpi_calls WHERE sequence % {stride} = 0 LIMIT {most // 2}"
+        chosen = f"rowid IN (SELECT * FROM ({longest}) UNION ALL SELECT * FROM ({regular}))"
+    columns = f"start_ns + {shift_ns:d}, end_ns + {shift_ns:d}, {', '.join(Listed._fields[2:])}"
+    query = f"SELECT {_IS_SOUND}, process, {columns} FROM mpi_calls WHERE {chosen}"
+    calls = defaultdict(list)
+    for row in file.select_unchecked("mpi_calls", query):
+        if not row[0]:
+            raise DamageError("the table mpi_calls has a value of the wrong type")
+        calls[row[1]].append(Listed._make(row[2:]))
+    return calls

@@ -1,0 +1,63 @@
+"""A slice for each MPI call that the bundle lists."""
+
+from pyprof.analysis import mpi_code
+from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.bundle.mpi_tables import MpiCall
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.chrome.timeline import Timeline
+
+MOST_SLICES = 200_000
+
+
+def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
+    threads = {thread.id: thread for thread in selected_threads(bundle, selection)}
+    period, span = selection.scope.period, selection.scope.span
+    calls = list(
+        bundle.mpi.calls(
+            f"WHERE thread IN ({','.join(map(str, threads))}) AND start_ns < {period.end_ns:d} "
+            f"AND end_ns >= max(start_ns, {period.start_ns:d}) "
+            f"ORDER BY end_ns - start_ns DESC LIMIT {MOST_SLICES + 1}"
+        )
+    )
+    if len(calls) > MOST_SLICES:
+        timeline.notes.append(
+            f"Only the {MOST_SLICES:,} longest MPI calls are on the timeline. For all, narrow it with "
+            "--from, --to, --process or --thread."
+        )
+    processes = {thread.process for thread in threads.values()}
+    if unlisted := sum(row.unlisted_calls for each in processes for row in bundle.mpi.totals.get(each, ())):
+        timeline.notes.append(f"{unlisted:,} short MPI calls are in the totals, but not on the timeline.")
+    unfinished = _unfinished(bundle, [thread.id for thread in threads.values()], period.end_ns)
+    for call in sorted([*calls[:MOST_SLICES], *unfinished], key=lambda call: call.start_ns):
+        thread = threads[call.thread]
+        if span is None or any(bundle.spans.around(thread, span).parts_of(call.start_ns, call.end_ns)):
+            details = _details(bundle, call) | ({"unfinished": 1} if call in unfinished else {})
+            timeline.slice(thread, "MPI", call.call, call.start_ns, call.end_ns, **details)
+
+
+def _unfinished(bundle: Bundle, threads: list[int], before_ns: int) -> set[MpiCall]:
+    """They last until their process was last seen."""
+    chosen, calls = set(threads), set()
+    for process in bundle.processes:
+        end_ns = process.end_ns or bundle.recorder_of(process.id).recording.end_ns
+        for call in bundle.mpi.current.get(process.id, ()):
+            if call.thread in chosen and call.start_ns < min(before_ns, end_ns):
+                where = call.process, call.thread, call.call, call.stack
+                calls.add(
+                    MpiCall(*where, call.start_ns, end_ns, call.peer, 0, call.communicator, call.sequence)
+                )
+    return calls
+
+
+def _details(bundle: Bundle, call: MpiCall) -> dict[str, str | int]:
+    known: dict[str, str | int | None] = {
+        "peer": call.peer,
+        "bytes": call.bytes or None,
+        "sequence": call.sequence,
+    }
+    if site := mpi_code.site(bundle, call.stack):
+        function, line = site
+        known["site"] = (
+            f"{function.name} ({function.file}:{line})" if function.file and line else function.name
+        )
+    return {key: value for key, value in known.items() if value is not None}

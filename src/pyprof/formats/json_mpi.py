@@ -1,0 +1,81 @@
+"""The MPI part of the JSON export."""
+
+from pyprof.analysis import mpi
+from pyprof.analysis.mpi import JobAnalysis, RankUse
+from pyprof.analysis.mpi_endings import unfinished
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+
+_Fields = dict[str, object]
+
+
+def add_ranks(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    """What is known of any job, with or without -mpi."""
+    if bundle.job:
+        document["mpi_size"] = bundle.job.size
+        for process, row in rows.items():
+            row["rank"] = process.id if process.id < bundle.job.size else None
+            row["host"] = bundle.recorder_of(process.id).recording.host
+
+
+def add(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    """A process that never called MPI gets no keys."""
+    job = JobAnalysis(bundle)
+    for process, row in rows.items():
+        if use := job.processes.get(process.id):
+            row.update(_process(use))
+    if job.ranks:
+        document["mpi_job"] = _job(job)
+
+
+def _process(use: RankUse) -> _Fields:
+    process = use.rows.process
+    return {
+        "mpi": {
+            call: {
+                "calls": cost.calls,
+                "bytes": cost.bytes,
+                "seconds": cost.total_ns / 1e9,
+                "longest_seconds": cost.longest_ns / 1e9,
+            }
+            for call, cost in mpi.by_call(use.rows.totals).items()
+        },
+        "mpi_library": process.library,
+        "mpi_running_seconds": use.running_ns / 1e9,
+        "mpi_seconds": use.in_mpi_ns / 1e9,
+        "mpi_peers": [
+            {name: getattr(peer, name) for name in peer._fields[1:-1]}
+            | {"waited_seconds": peer.waited_ns / 1e9}
+            for peer in use.rows.peers
+        ],
+        "mpi_warnings": {name: getattr(process, name) for name in mpi.WARNINGS},
+        "mpi_unfinished_calls": [
+            {"call": call.call, "peer": call.peer, "seconds": max(use.seen_until_ns - call.start_ns, 0) / 1e9}
+            for call in use.rows.current
+        ],
+    }
+
+
+def _job(job: JobAnalysis) -> _Fields:
+    left = unfinished(job)
+    return {
+        "message_sizes": [
+            {"least_bytes": least, "messages": volume.messages, "bytes": volume.bytes}
+            for least, volume in job.sizes.items()
+        ],
+        "every_call_compared": job.compares_every_call,
+        "waited_for": [
+            {
+                "rank": delay.rank,
+                "seconds": delay.delay_ns / 1e9,
+                "summed_seconds": delay.waited_ns / 1e9,
+                "waiting_ranks": delay.waiters,
+                "call": delay.call,
+            }
+            for delay in job.delays
+        ],
+        "unfinished_calls": [
+            {"call": group.call.call, "ranks": group.ranks, "never_reached_by": group.absent}
+            for group in (left.stuck if left else ())
+        ],
+    }

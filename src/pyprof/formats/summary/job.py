@@ -1,0 +1,171 @@
+"""The summary of a whole MPI job. It fits a screen, however many ranks there are."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+
+from pyprof.analysis import mpi_code
+from pyprof.analysis.mpi import WARNINGS, JobAnalysis, Volume
+from pyprof.analysis.mpi_waits import Delay
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary import code_names, job_traffic, job_troubles, layout, mpi_words
+from pyprof.formats.units import counted, duration, share, size
+from pyprof.text import printable
+
+_CALLS, _DELAYS, _ACTIVITIES = 3, 2, 2
+_NOTABLE_SHARE = 0.1
+_SHORTEST_DELAY_NS = 100_000
+_CLOCK_ERROR_NS = 1_000_000
+
+
+class JobSummary:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._job = JobAnalysis(bundle)
+
+    def lines(self) -> list[str]:
+        job = self._job
+        lines = [layout.clipped(f"MPI JOB  {self._title()}")]
+        for sentence in (self._totals(), *self._troubles, *self._doubts()):
+            lines += layout.wrapped(sentence)
+        if waits := [line for delay in self._delays for line in layout.wrapped(self._delay(delay))]:
+            lines += ["", *waits]
+        for block in (self._balance(), self._calls(), job_traffic.matrix(job) + job_traffic.sizes(job)):
+            lines += ["", *block] if block else []
+        return lines
+
+    def headline(self) -> list[str]:
+        sentences = [*self._troubles, *map(self._delay, self._delays[:1])]
+        lines = layout.wrapped(f"MPI job: {self._title()}. {self._totals()}", "")
+        return lines + [line for sentence in sentences for line in layout.wrapped(sentence, "")]
+
+    @cached_property
+    def _troubles(self) -> list[str]:
+        return job_troubles.sentences(self._bundle, self._job)
+
+    def _title(self) -> str:
+        bundle, job = self._bundle, self._job
+        hosts = len({recorder.recording.host for recorder in bundle.recorders})
+        recorded = "" if len(bundle.ranks) == job.size else f"{len(bundle.ranks):,} of "
+        facts = [f"{recorded}{counted(job.size, 'rank')} on {counted(hosts, 'host')}"]
+        facts += [printable(use.rows.process.library) for use in list(job.ranks.values())[:1]]
+        return ", ".join([*facts, duration(bundle.recording.duration_ns)])
+
+    def _totals(self) -> str:
+        uses = self._job.ranks.values()
+        if not uses:
+            if self._bundle.ran("mpi"):
+                return "No MPI calls were recorded."
+            return "To see its MPI calls, record with -mpi."
+        if not any(use.communicates for use in uses):
+            return "No communication."
+        in_mpi_ns, running_ns = sum(use.in_mpi_ns for use in uses), sum(use.running_ns for use in uses)
+        part = f" ({share(in_mpi_ns, running_ns)})" if in_mpi_ns <= running_ns != 0 else ""
+        calls = counted(sum(cost.calls for cost in self._job.calls.values()), "call")
+        sent = mpi_words.volume(Volume(*map(sum, zip(*(use.sent for use in uses), strict=True))))
+        return (
+            f"Running time {duration(running_ns)} over all ranks, with {duration(in_mpi_ns)}{part} in MPI "
+            f"over {calls}.{f' Sent {sent}.' if sent else ''}"
+        )
+
+    def _doubts(self) -> Iterator[str]:
+        bundle, job = self._bundle, self._job
+        rows = [use.rows.process for use in job.ranks.values()]
+        warned = [sum(getattr(row, name) for row in rows) for name in WARNINGS]
+        if any(warned):
+            yield f"Warnings: {mpi_words.warnings(*warned)}."
+        if len(bundle.ranks) < job.size:
+            yield (
+                f"{counted(job.size - len(bundle.ranks), 'rank')} did not run under pyprof, or wrote to "
+                "another disk: copy their recorder-* files into this bundle."
+            )
+        if dropped := sum(row.dropped_calls for row in rows):
+            yield f"{counted(dropped, 'call')} came too fast to be listed, and are only in the totals."
+        if job.clock_error_ns >= _CLOCK_ERROR_NS:
+            yield (
+                f"The hosts' clocks differ by at least {duration(job.clock_error_ns)}, so waits can be off "
+                "by that much. Synchronise them with NTP or PTP."
+            )
+
+    @cached_property
+    def _delays(self) -> list[Delay]:
+        delays = [delay for delay in self._job.delays[:_DELAYS] if delay.waited_ns >= _SHORTEST_DELAY_NS]
+        return [delay for delay in delays if delay.waited_ns >= _NOTABLE_SHARE * delays[0].waited_ns]
+
+    def _delay(self, delay: Delay) -> str:
+        """The figures are lower bounds where calls were too many to list, or to compare."""
+        site = mpi_words.at(mpi_code.site_in(self._bundle, delay.waiter, delay.stack))
+        bound = "" if self._job.compares_every_call else "at least "
+        others = f"rank {delay.waiter}" if delay.waiters == 1 else counted(delay.waiters, "rank")
+        summed = f" ({duration(delay.waited_ns)} summed over them)" if delay.waiters > 1 else ""
+        return (
+            f"Rank {delay.rank} kept {others} waiting for {bound}{duration(delay.delay_ns)}{summed}, most in "
+            f"{printable(delay.call)}{site}. {self._meanwhile(delay)}"
+        )
+
+    def _meanwhile(self, delay: Delay) -> str:
+        found = mpi_code.meanwhile(self._bundle, delay, code_names.is_library)
+        if found is None:
+            return "To see what it was running meanwhile, add -timeprofiler."
+        total_ns = max(delay.delay_ns, found.running_ns.total() + found.waiting_ns.total())
+        doings = [
+            (time_ns, f"{verb} {mpi_words.code(frame)} {share(time_ns, total_ns)}")
+            for verb, frames in (("ran", found.running_ns), ("waited in", found.waiting_ns))
+            for frame, time_ns in mpi_code.by_function(frames).most_common(_ACTIVITIES)
+        ]
+        shown = sorted(doings, reverse=True)[:_ACTIVITIES]
+        parts = [text for time_ns, text in shown if time_ns >= _NOTABLE_SHARE * shown[0][0]]
+        unseen_ns = total_ns - found.running_ns.total() - found.waiting_ns.total()
+        if unseen_ns > 2 * _NOTABLE_SHARE * total_ns and unseen_ns > 5 * self._bundle.recording.interval_ns:
+            hint = "" if self._bundle.ran("allthreadstates") else "; -allthreadstates shows why"
+            parts.append(f"was not seen on a CPU {share(unseen_ns, total_ns)} of the time{hint}")
+        return f"Meanwhile it {', and '.join(parts)}." if parts else "It has no samples from that time."
+
+    def _balance(self) -> list[str]:
+        uses, ranks = self._job.ranks, self._bundle.ranks
+        measures = {
+            "Outside MPI": {rank: use.outside_ns for rank, use in uses.items()},
+            "In MPI": {rank: use.in_mpi_ns for rank, use in uses.items()},
+            "CPU": {rank.id: rank.cpu_ns for rank in ranks if rank.cpu_ns is not None and not uses},
+        }
+        rows = [(title, *_spread(times_ns)) for title, times_ns in measures.items() if len(times_ns) > 1]
+        titles = ("Imbalance", "Least", "", "Mean", "Most", "", "Most/mean", "By rank")
+        return layout.table("<><>><><", [titles, *rows]) if rows else []
+
+    def _calls(self) -> list[str]:
+        calls = self._job.calls
+        total_ns = sum(cost.total_ns for cost in calls.values())
+        rows = [
+            (
+                share(cost.total_ns, total_ns),
+                duration(cost.total_ns),
+                f"{cost.calls:,}",
+                size(cost.bytes) if cost.bytes else "",
+                duration(cost.longest_ns),
+                call,
+            )
+            for call, cost in list(calls.items())[:_CALLS]
+            if total_ns > 0
+        ]
+        return (
+            layout.table(">>>>><", [("", "Time", "Calls", "Bytes", "Longest", "Call"), *rows]) if rows else []
+        )
+
+
+def _spread(times_ns: Mapping[int, int], most_bars: int = 16) -> tuple[str, ...]:
+    """Where ranks share a bar, it shows the highest."""
+    least, most = min(times_ns, key=times_ns.__getitem__), max(times_ns, key=times_ns.__getitem__)
+    mean_ns = sum(times_ns.values()) / len(times_ns)
+    bars: Counter[int] = Counter()
+    for index, time_ns in enumerate(times_ns.values()):
+        bar = index * min(most_bars, len(times_ns)) // len(times_ns)
+        bars[bar] = max(bars[bar], time_ns)
+    return (
+        duration(times_ns[least]),
+        f"rank {least}",
+        duration(mean_ns),
+        duration(times_ns[most]),
+        f"rank {most}",
+        f"{times_ns[most] / mean_ns:.2f}" if mean_ns > 0 else "-",
+        layout.sparkline(list(bars.values()), max(times_ns[most], 1)),
+    )

@@ -1,0 +1,63 @@
+"""Phrases that a rank's summary and the job's share."""
+
+from collections.abc import Sequence
+
+from pyprof.analysis.mpi import Volume
+from pyprof.bundle.model import Frame
+from pyprof.bundle.mpi_tables import CallKind, MpiCurrent, members_text
+from pyprof.formats.summary import code_names
+from pyprof.formats.units import counted, size
+from pyprof.text import printable
+
+_NAMED_RANGES = 6
+_PREPOSITIONS: dict[str, str] = {CallKind.SEND: "to", CallKind.WAIT: "for", CallKind.ONE_SIDED: "on"}
+
+
+def ranks(numbers: Sequence[int]) -> str:
+    """Such as "rank 3" and "ranks 0-2, 5"."""
+    parts = [part.replace(":", " in steps of ") for part in members_text(numbers).split(",")]
+    more = f" and others, {len(numbers):,} in all" if len(parts) > _NAMED_RANGES else ""
+    return f"rank{'s' * (len(numbers) > 1)} {', '.join(parts[:_NAMED_RANGES])}{more}"
+
+
+def capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def named(site: Frame | None) -> tuple[str, str]:
+    return code_names.named(site) if site else ("not known", "")
+
+
+def at(site: Frame | None) -> str:
+    return f" at {code(site)}" if site else ""
+
+
+def code(frame: Frame) -> str:
+    function, place = code_names.named(frame)
+    return f"{function} ({place})" if place else function
+
+
+def current(call: MpiCurrent) -> str:
+    name = printable(call.call)
+    if call.kind == CallKind.ABORT:
+        return name if call.tag is None else f"{name} with error code {call.tag}"
+    if call.peer is None or call.sequence is not None:
+        return name
+    tag = "" if call.tag is None or call.tag < 0 else f" (tag {call.tag})"
+    return f"{name} {_PREPOSITIONS.get(call.kind, 'from')} rank {call.peer}{tag}"
+
+
+def volume(moved: Volume) -> str:
+    return f"{size(moved.bytes)} in {counted(moved.messages, 'message')}" if moved.messages else ""
+
+
+def size_or_nothing(size_bytes: int) -> str:
+    return size(size_bytes) if size_bytes else ""
+
+
+def warnings(self_sends: int, self_receives: int, contiguous_sends: int) -> str:
+    merged = " that could have been part of the one before" if contiguous_sends else ""
+    return (
+        f"{counted(self_sends, 'send')} to self, {counted(self_receives, 'receive')} from self, "
+        f"{counted(contiguous_sends, 'contiguous send')}{merged}"
+    )
