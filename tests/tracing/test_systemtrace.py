@@ -40,7 +40,7 @@ def strace_counts(*command):
 
 
 def test_counts_equal_straces(tracing, calls):
-    command = [calls, "burst", "100000" if "perf" in tracing else "5000"]
+    command = [calls, "burst", "5000"]
     pyprof(*tracing, *command)
     assert traced_counts() == strace_counts(*command)
     assert rows("SELECT count(*) FROM syscalls WHERE error = 'EBADF' AND result = -9") == [
@@ -48,6 +48,17 @@ def test_counts_equal_straces(tracing, calls):
     ]
     assert sum(folded("out.dtps", "--metric", "syscalls").values()) == sum(
         number for (_, kind), number in traced_counts().items() if kind == "calls"
+    )
+
+
+def test_a_long_burst_loses_no_call(with_tracepoints, calls):
+    """strace would take ten seconds over it. Every tenth call is a close that fails."""
+    pyprof("-o", "out", "-T", "0", "-systemtrace", "--trigger", "perf", calls, "burst", 100_000)
+    counts = traced_counts()
+    assert (counts["getppid", "calls"], counts["close", "errors"]) == (90_000, 10_000)
+    assert rows("SELECT count(*) FROM syscalls WHERE error = 'EBADF' AND result = -9") == [(10_000,)]
+    assert folded("out.dtps", "--metric", "syscalls").total() == sum(
+        number for (_, kind), number in counts.items() if kind == "calls"
     )
 
 
