@@ -27,6 +27,7 @@ def pytest_configure(config):
         compileall.compile_dir(pyprof.__path__[0], quiet=2)
         shared = os.environ[ROOT] = tempfile.mkdtemp(prefix="pyprof-tests-")
         os.chmod(shared, 0o711)  # Some tests run as another user, to whom pytest's own folders are closed.
+        os.environ["PYPROF_INDEX_CACHE"] = f"{shared}/indexes"  # Or each recording indexes libc's DWARF.
         config.add_cleanup(lambda: shutil.rmtree(shared, ignore_errors=True))
 
 

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 PROJECT = Path(__file__).parent.parent
-CLEAN = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+CLEAN = {
+    name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYPROF_INDEX_CACHE")
+}
 CLEAN["CFLAGS"] = "-O0"  # It compiles in half the time. Every other test runs the optimised build.
 
 pytestmark = pytest.mark.timeout(600)

@@ -89,6 +89,11 @@ class Recorder:
             database.close()
 
 
+@pytest.fixture(autouse=True)
+def without_index_cache(monkeypatch):
+    monkeypatch.delenv("PYPROF_INDEX_CACHE")
+
+
 @pytest.fixture
 def binutils():
     return Binutils()

@@ -6,9 +6,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
-from pyprof.symbols import index_worker
+from pyprof.symbols import index_cache, index_worker
 from pyprof.symbols.elf import ElfFile
 
 _DEATH_WAIT_S = 0.1
@@ -25,11 +25,21 @@ class BadIndexError(Exception):
 
 
 class Index:
-    """Starts to build at once. The result lives in an unlinked temporary file."""
+    """Starts to build at once. The result lives in an unlinked temporary file, or comes from the cache."""
 
     def __init__(self, elf: ElfFile, limit_bytes: int, in_background: bool) -> None:
         self.in_background = in_background
         self._load_address = elf.load_address
+        self._entry = index_cache.Entry(elf.file)
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._is_kept = False
+        if kept := self._entry.open():
+            self._file: BinaryIO = kept
+            self._is_kept = True
+            with contextlib.suppress(BadIndexError), self.opened():
+                return
+            self._is_kept = False
+            kept.close()
         with contextlib.ExitStack() as on_failure:
             self._file = on_failure.enter_context(tempfile.TemporaryFile(prefix="pyprof-"))
             descriptors = (elf.file.fileno(), self._file.fileno())
@@ -48,12 +58,13 @@ class Index:
                 os.sched_setscheduler(self._worker.pid, os.SCHED_IDLE, os.sched_param(0))
 
     def exit_status(self) -> int | None:
-        return self._worker.poll()
+        return self._worker.poll() if self._worker else 0
 
     def hurry(self) -> bool:
         """Gives the worker an ordinary priority. Few users but root may."""
         try:
-            os.sched_setscheduler(self._worker.pid, os.SCHED_OTHER, os.sched_param(0))
+            if self._worker:
+                os.sched_setscheduler(self._worker.pid, os.SCHED_OTHER, os.sched_param(0))
         except OSError:
             return False
         return True
@@ -74,12 +85,15 @@ class Index:
 
         try:
             cache = SymCache.open(f"/proc/self/fd/{self._file.fileno()}")
+            if not self._is_kept:
+                self._is_kept = True
+                self._entry.store(self._file)
             yield look_up
         except SymbolicError as error:
             raise BadIndexError from error
 
     def close(self) -> None:
-        if self._worker.poll() is None:
+        if self._worker and self._worker.poll() is None:
             self.hurry()
             self._worker.kill()
             # At idle priority it needs a free CPU even to die. subprocess reaps it later, if need be.
