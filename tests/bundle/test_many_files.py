@@ -11,8 +11,10 @@ from pyprof.bundle.model import Activity, Drop, Notice, Rank, Reason, Setup, Wai
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS
 from pyprof.errors import PyprofError
+from support import covered
 from support.bundles import building, exported_text, native, py
 from support.jobs import building_rank, empty_job
+from support.running import pyprof
 
 FIXTURE = Path(__file__).with_name("fixtures") / "version-1.dtps"
 
@@ -179,3 +181,9 @@ def test_a_real_recording_twice_reads_as_its_double():
         return sorted(json.dumps({**process, "id": 0, "parent": 0}) for process in processes)
 
     assert facts(both) == facts(once + once)
+
+
+def test_the_coverage_of_two_files_adds_up():
+    once, twice = covered.built("once", calls=6), covered.built("twice", calls=3)
+    shutil.copy(twice / "recorder-0.sqlite", twice / "recorder-1.sqlite")
+    assert pyprof("grind", twice, "--mode=coverage").stdout == pyprof("grind", once, "--mode=coverage").stdout

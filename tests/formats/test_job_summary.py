@@ -3,6 +3,7 @@
 import json
 import re
 
+from pyprof.bundle import spreading
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import Summaries
 from support.bundles import building, exported_text, py
@@ -134,3 +135,13 @@ def test_the_exports():
         "rank 1: app": 1000,
     }
     assert barriers[0]["args"]["site"] == "solve (/app/solver.py:30)"
+
+
+def test_files_that_are_read_by_several_workers_give_the_same_summary(monkeypatch):
+    job = late_job(9, late=4)
+    (job / "recorder-9.sqlite").touch()
+    alone = summary(job)
+    monkeypatch.setattr(spreading, "_FILES_PER_WORKER", 4)
+    monkeypatch.setattr(spreading.threading, "active_count", lambda: 1)
+    assert summary(job) == alone
+    assert "recorder-9.sqlite" in alone

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from pyprof.bundle.model import Manifest
 from pyprof.bundle.reader import Bundle
 from pyprof.recording import launchers
 from support.mpi import MPICH, each_mpi
-from support.running import PYPROF, pyprof
+from support.running import PYPROF, count, exported, folded, pyprof, wait_until
 
 RANK = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
 MEET = f'echo $$ > pid-{RANK}; until [ $(ls pid-* | wc -l) = "$0" ]; do sleep 0.05; done'
@@ -151,3 +152,40 @@ def test_slurm_steps_are_different_jobs(start):
         return launchers.place_of(start("/bin/sh", "-c", "echo; read x", ready=True, env=STEP | more).pid).job
 
     assert job() == job(SLURM_PROCID="6") != job(SLURM_STEP_ID="1")
+
+
+def test_a_bound_rank_has_small_rings_elsewhere_and_is_still_sampled_there():
+    if len(cpus := sorted(os.sched_getaffinity(0))) < 2:
+        pytest.skip("there is only one CPU")
+    script = f"""
+import os, time
+os.sched_setaffinity(0, [{cpus[1]}])
+def elsewhere():
+    end = time.process_time() + 0.2
+    while time.process_time() < end:
+        sum(range(1000))
+elsewhere()
+print(open(f"/proc/{{os.getppid()}}/maps").read())
+"""
+    bind = ["taskset", "-c", str(cpus[0])]
+    done = MPICH.run(1, *bind, PYPROF, "-timeprofiler", "-o", "job", "/usr/bin/python3", "-c", script)
+    rings = re.findall(r"(\w+)-(\w+) .*\[perf_event\]", done.stdout)
+    if not rings:
+        pytest.skip("perf events are not allowed")
+    assert sum(int(end, 16) - int(start, 16) > 256 << 10 for start, end in rings) == 2
+    [rank] = exported("job.dtps")["processes"]
+    assert count(folded("job.dtps"), "elsewhere") + rank["dropped_samples"] > 150
+    assert count(folded("job.dtps"), "elsewhere") > 50
+
+
+def test_each_window_that_is_saved_is_one_bundle(start):
+    script = "trap '' USR1; echo $PPID; until [ -e end ]; do sleep 0.05; done"
+    command = [*MPICH.launcher(2), PYPROF, "-timeprofiler", "-window", "5", "-o", "job", "sh", "-c", script]
+    job = start(*command, env=MPICH.environment(TMPDIR=os.getcwd()))
+    for recorder in [int(job.stdout.readline()) for _ in range(2)]:
+        os.kill(recorder, signal.SIGUSR1)
+    wait_until(lambda: len(list(Path().glob("job.*.dtps/recorder-?.sqlite"))) == 2)
+    Path("end").touch()
+    assert job.wait() == 0
+    [saved] = Path().glob("job.*.dtps")
+    assert ranks_of(saved) == ranks_of("job.dtps") != {}

@@ -11,6 +11,7 @@ from pyprof.bundle.contents import Clock, Dropped, Job, Recorder, Recording
 from pyprof.bundle.model import Drop, Notice, Process, Rank, Setup
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError, open_snapshot
+from pyprof.bundle.spreading import read_each
 
 _NAMED_FILES = 3
 
@@ -51,12 +52,11 @@ class Layout:
     def read(cls, paths: Sequence[Path]) -> "Layout":
         """A rank that is killed as it starts leaves an empty file, which must not cost the others theirs."""
         files, failures = [], {}
-        for path in paths:
-            try:
-                with open_snapshot(path) as db:
-                    files.append(Contents.of(path, RecorderFile(db)))
-            except (DamageError, sqlite3.Error, ValueError) as error:
-                failures[path.name] = error
+        for path, read in zip(paths, read_each(_contents, paths), strict=True):
+            if isinstance(read, Contents):
+                files.append(read)
+            else:
+                failures[path.name] = read
         if not files:
             raise next(iter(failures.values()))
         return cls.of(files, _unreadable(failures))
@@ -126,6 +126,14 @@ class Layout:
 
     def setups(self) -> list[Setup]:
         return list(dict.fromkeys(file.contents.setup for file in self.files if file.contents.setup))
+
+
+def _contents(path: Path) -> Contents | Exception:
+    try:
+        with open_snapshot(path) as db:
+            return Contents.of(path, RecorderFile(db))
+    except (DamageError, sqlite3.Error, ValueError) as error:
+        return error
 
 
 def _id(file: Placed, process: int | None) -> int | None:

@@ -147,7 +147,7 @@ def _value(table: str, column: str) -> str:
 @functools.cache
 def _referred(table: str, column: str) -> str | None:
     """The table whose ids a column holds."""
-    if not schema()[table][column].startswith("'integer'"):
+    if not schema()[table][column].startswith("'integer'") or column.startswith("is_"):
         return None
     if column in ("id", "parent"):
         return table

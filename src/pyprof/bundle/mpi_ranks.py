@@ -1,7 +1,8 @@
 """Reads the MPI tables of every rank, a file at a time, without the stacks and samples beside them."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,20 +18,10 @@ from pyprof.bundle.mpi_tables import (
     MpiTotal,
 )
 from pyprof.bundle.recorder_file import RecorderFile
-from pyprof.bundle.snapshot import DamageError, open_snapshot
+from pyprof.bundle.snapshot import DamageError, has_wrong_type, open_snapshot
+from pyprof.bundle.spreading import read_each
 
 _MOMENTS = ("init_start_ns", "init_end_ns", "finalize_start_ns", "finalize_end_ns")
-_REQUIRED, _OPTIONAL = (
-    ("process", "start_ns", "end_ns", "gap_ns", "stack"),
-    ("peer", "communicator", "sequence"),
-)
-_IS_SOUND = " AND ".join(
-    [
-        "typeof(call) = 'text'",
-        *(f"typeof({column}) = 'integer'" for column in _REQUIRED),
-        *(f"typeof({column}) IN ('integer', 'null')" for column in _OPTIONAL),
-    ]
-)
 
 
 class Listed(NamedTuple):
@@ -67,22 +58,26 @@ def read_ranks(recorders: Sequence[Recorder], most_calls: int) -> Iterator[RankR
     Where there are more, half are the longest or those after the longest gaps, and half are every so many
     collectives: the same ones on all ranks, so that they can be compared.
     """
-    most, stride = most_calls // len(recorders), 0
-    for recorder in recorders:
-        with open_snapshot(recorder.path) as db:
-            file = RecorderFile(db)
-            tables = MpiTables(file, nullcontext, lambda stacks: None)
-            if not tables.processes:
-                continue
-            calls: Mapping[int, list[Listed]] = {}
-            if most:
-                [(count,)] = file.select_unchecked(
-                    "mpi_calls", "SELECT coalesce(max(rowid), 0) FROM mpi_calls"
-                )
-                stride = stride or (2 * count // most | 1 if count > most else 0)
-                calls = _calls(file, recorder.shift_ns, most, stride if count > most else 0)
-            for own in tables.processes.keys() & recorder.ids.keys():
-                yield _rows(tables, own, recorder, calls.get(own, []))
+    most, stride = most_calls // len(recorders), 1
+    if most:
+        with open_snapshot(recorders[0].path) as db:
+            stride = 2 * _count_calls(RecorderFile(db)) // most | 1
+    for ranks in read_each(functools.partial(_read, most, stride), recorders):
+        yield from ranks
+
+
+def _read(most: int, stride: int, recorder: Recorder) -> list[RankRows]:
+    with open_snapshot(recorder.path) as db:
+        file = RecorderFile(db)
+        tables = MpiTables(file, nullcontext, lambda stacks: None)
+        owners = tables.processes.keys() & recorder.ids.keys()
+        calls = _calls(file, recorder.shift_ns, most, stride) if most and owners else {}
+        return [_rows(tables, own, recorder, calls.get(own, [])) for own in owners]
+
+
+def _count_calls(file: RecorderFile) -> int:
+    query = "SELECT count(*) FROM mpi_calls"
+    return int(file.select_unchecked("mpi_calls", query).fetchone()[0]) if file.has("mpi_calls") else 0
 
 
 def _rows(tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed]) -> RankRows:
@@ -103,17 +98,17 @@ def _rows(tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed]) 
 def _calls(file: RecorderFile, shift_ns: int, most: int, stride: int) -> dict[int, list[Listed]]:
     """Only the rows that are taken are checked: checking all would cost more than choosing them."""
     chosen = "1"
-    if stride:
+    if _count_calls(file) > most:
         longest = (
             f"SELECT rowid FROM mpi_calls ORDER BY max(end_ns - start_ns, gap_ns) DESC LIMIT {most // 2}"
         )
         regular = f"SELECT rowid FROM mpi_calls WHERE sequence % {stride} = 0 LIMIT {most // 2}"
         chosen = f"rowid IN (SELECT * FROM ({longest}) UNION ALL SELECT * FROM ({regular}))"
     columns = f"start_ns + {shift_ns:d}, end_ns + {shift_ns:d}, {', '.join(Listed._fields[2:])}"
-    query = f"SELECT {_IS_SOUND}, process, {columns} FROM mpi_calls WHERE {chosen}"
+    query = f"SELECT {has_wrong_type('mpi_calls')}, process, {columns} FROM mpi_calls WHERE {chosen}"
     calls = defaultdict(list)
     for row in file.select_unchecked("mpi_calls", query):
-        if not row[0]:
+        if row[0]:
             raise DamageError("the table mpi_calls has a value of the wrong type")
         calls[row[1]].append(Listed._make(row[2:]))
     return calls

@@ -75,9 +75,18 @@ def check_table(db: sqlite3.Connection, table: str, database: str = "main") -> N
 
 def check_values(db: sqlite3.Connection, table: str) -> None:
     """Holds every value of a table to its column's type, which SQLite itself does not."""
-    wrong = " OR ".join(f"typeof({column}) NOT IN ({types})" for column, types in schema()[table].items())
-    if db.execute(f"SELECT 1 FROM {table} WHERE {wrong} LIMIT 1").fetchone():
+    if db.execute(f"SELECT 1 FROM {table} WHERE {has_wrong_type(table)} LIMIT 1").fetchone():
         raise DamageError(f"the table {table} has a value of the wrong type")
+
+
+@functools.cache
+def has_wrong_type(table: str) -> str:
+    """A test of a row, in SQL."""
+    tests = (
+        " AND ".join(f"typeof({column}) != {kind}" for kind in types.split(", "))
+        for column, types in schema()[table].items()
+    )
+    return " OR ".join(tests)
 
 
 @functools.cache

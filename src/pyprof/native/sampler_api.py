@@ -23,6 +23,7 @@ class _Options(ctypes.Structure):
         ("nonblocking", c_uint32),
         ("all_states", c_uint32),
         ("cpu_time", c_uint32),
+        ("is_rank", c_uint32),
     )
 
 
@@ -98,9 +99,16 @@ class Sampler:
         nonblocking: bool,
         all_states: bool,
         cpu_time: bool,
+        is_rank: bool = False,
     ) -> None:
         options = _Options(
-            origin_ns, interval_ns, user_stacks | kernel_stacks << 1, nonblocking, all_states, cpu_time
+            origin_ns,
+            interval_ns,
+            user_stacks | kernel_stacks << 1,
+            nonblocking,
+            all_states,
+            cpu_time,
+            is_rank,
         )
         self.traces_by_ptrace = False
         self._library = library()

@@ -80,6 +80,7 @@ def follow(
         nonblocking=plan.nonblocking,
         all_states=plan.takes_native_stacks and plan.all_thread_states,
         cpu_time=plan.takes_native_stacks,
+        is_rank=plan.place is not None,
     )
     try:
         if trigger.perf:

@@ -15,6 +15,7 @@ struct options {
     uint32_t nonblocking;
     uint32_t all_states; /* waiting threads too */
     uint32_t cpu_time;   /* whether CPU time is sampled: other instruments take stacks too */
+    uint32_t is_rank;     /* the host may have a recorder for each of its CPUs */
 };
 
 #define MAX_EVENTS 16

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -13,6 +14,9 @@
 #define MAX_STACK_BYTES (32u << 10)
 #define MIN_RING_BYTES (128u << 10)
 #define ALL_RINGS_BYTES (32u << 20)
+/* Every rank's recorder has rings on every CPU. It keeps them small, and smaller where its rank is not bound. */
+#define RANK_RINGS_BYTES (8u << 20)
+#define SPARE_RING_BYTES (64u << 10)
 #define RING_HOLDS_NS (60 * MS)
 /* A record is stamped a little before it can be read. */
 #define WRITING_NS (200 * US)
@@ -34,11 +38,13 @@ static void add_online_cpus(struct sampler *sampler) {
     if (list) fclose(list);
 }
 
-static int open_rings(struct sampler *sampler, size_t size) {
+static int open_rings(struct sampler *sampler, size_t usual_size, const cpu_set_t *usual) {
     struct perf *perf = sampler->perf;
     int error = 0;
     for (size_t i = 0; !error && i < perf->collectors.count; i++) {
         struct collector *collector = perf->collectors.items[i];
+        size_t size = !usual || CPU_ISSET(collector->cpu, usual) ? usual_size : SPARE_RING_BYTES;
+        collector->stack_bytes = MIN(size / 16, MAX_STACK_BYTES);
         error = ring_open(&collector->news, collector->cpu, MIN(size / 2, 256u << 10), true);
         if (!error && sampler->options.stacks) error = ring_open(&collector->samples, collector->cpu, size, false);
     }
@@ -47,7 +53,6 @@ static int open_rings(struct sampler *sampler, size_t size) {
         if (error) ring_close(&collector->news), ring_close(&collector->samples);
         else epoll_ctl(perf->news_poll, EPOLL_CTL_ADD, collector->news.file, &(struct epoll_event){.events = EPOLLIN});
     }
-    perf->stack_bytes = MIN(size / 16, MAX_STACK_BYTES);
     return error;
 }
 
@@ -63,8 +68,12 @@ int perf_new(struct sampler *sampler, bool kernel_time) {
 
     size_t size = 4 * MIN_RING_BYTES, wanted = RING_HOLDS_NS / sampler->options.interval_ns * MAX_STACK_BYTES;
     while (size < wanted && 2 * size * perf->collectors.count <= ALL_RINGS_BYTES) size *= 2;
+    cpu_set_t bound;
+    const cpu_set_t *usual = sampler->options.is_rank && !sched_getaffinity(0, sizeof bound, &bound) ? &bound : NULL;
+    size_t cpus = usual ? (size_t)CPU_COUNT(usual) : perf->collectors.count;
+    while (sampler->options.is_rank && size > MIN_RING_BYTES && size * cpus > RANK_RINGS_BYTES) size /= 2;
     int error;
-    while ((error = open_rings(sampler, size)) == ENOMEM && size > MIN_RING_BYTES) size /= 2;
+    while ((error = open_rings(sampler, size, usual)) == ENOMEM && size > MIN_RING_BYTES) size /= 2;
     return error;
 }
 
@@ -72,7 +81,8 @@ static const struct ring *ring_for(const struct collector *collector, enum sourc
     return kind >= SOURCE_TIMER ? &collector->samples : kind >= SOURCE_ENTER ? &collector->trace : &collector->news;
 }
 
-static void ask_for_stacks(const struct sampler *sampler, struct perf_event_attr *attributes) {
+static void ask_for_stacks(const struct collector *collector, struct perf_event_attr *attributes) {
+    const struct sampler *sampler = collector->sampler;
     attributes->wakeup_events = 1;
     if (sampler->options.stacks & STACKS_KERNEL) {
         attributes->sample_type |= PERF_SAMPLE_CALLCHAIN;
@@ -81,7 +91,7 @@ static void ask_for_stacks(const struct sampler *sampler, struct perf_event_attr
     if (sampler->options.stacks & STACKS_USER) {
         attributes->sample_type |= PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
         attributes->sample_regs_user = arch_perf_registers;
-        attributes->sample_stack_user = sampler->perf->stack_bytes;
+        attributes->sample_stack_user = collector->stack_bytes;
     }
 }
 
@@ -94,7 +104,7 @@ static int open_wish(struct sampler *sampler, size_t index, pid_t tid, const str
     attributes.inherit = attributes.sample_id_all = 1;
     attributes.disabled = at_exec || (wish->kind != SOURCE_NEWS && !perf->started);
     attributes.enable_on_exec = at_exec;
-    if (wish->kind >= SOURCE_TIMER) ask_for_stacks(sampler, &attributes);
+    if (wish->kind >= SOURCE_TIMER) ask_for_stacks(collector, &attributes);
     uint64_t id = 0;
     int event = perf_open(&attributes, tid, collector->cpu);
     if (event < 0) return errno;

@@ -58,6 +58,7 @@ struct collector {
     struct sampler *sampler;
     int cpu;
     struct ring news, samples, trace;
+    uint32_t stack_bytes; /* copied by the kernel with each sample */
     pthread_t thread;
     bool pinned, real_time;
     struct python_walker *walker;
@@ -81,7 +82,6 @@ struct perf {
     VECTOR(int) waiting_events; /* those of them that `start` is to enable */
     bool kernel_time, watching;
     bool fills_quickly; /* some events come as fast as the target makes them */
-    uint32_t stack_bytes; /* copied by the kernel with each sample */
     int news_poll, stop_signal;
     pthread_mutex_t news_lock;
     VECTOR(struct news { uint64_t time_ns; size_t at; }) news_order;

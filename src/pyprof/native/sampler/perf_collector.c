@@ -51,7 +51,7 @@ static void read_rest(struct collector *collector, struct event *event) {
         news_drain(sampler);
         subject = roster_get(&sampler->roster, event->pid);
     }
-    bool cut = sample->sampled_size == sampler->perf->stack_bytes && subject.stack_bytes;
+    bool cut = sample->sampled_size == collector->stack_bytes && subject.stack_bytes;
     if (!sample->has_registers || (!subject.python.count && !cut)) return;
 
     /* A read sleeps if the thread was caught holding its memory map's lock, and then the thread runs on. */
