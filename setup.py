@@ -71,7 +71,11 @@ class BuildNative(build_ext):
 
 setup(
     ext_modules=[
-        Extension("pyprof.native.libsampler", sources("base", "walk", "sampler"), extra_compile_args=SHARED),
+        Extension(
+            "pyprof.native.libsampler",
+            sources("base", "walk", "sampler", "inject"),
+            extra_compile_args=SHARED,
+        ),
         Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),
         Extension("pyprof.native.gate", sources("gate", "preload")),
         Extension(

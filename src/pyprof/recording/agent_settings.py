@@ -14,12 +14,13 @@ from pyprof.symbols.elf import ElfFile
 DOOR = f"pyprof-agent-{secrets.token_hex(8)}"
 _MAX_BYTES = 8000
 _PT_INTERP = 3
-_INSIDE = ("allocations", "leaks", "calls", "coverage")
-"""Instruments whose users would miss a process that runs without the agent. Most processes have no MPI."""
+INSIDE = ("allocations", "leaks", "calls", "coverage", "mpi")
+"""The instruments that work through the agent."""
 
 
 def asked_for(plan: Plan) -> list[str]:
-    return [name for name in plan.instruments if name in _INSIDE]
+    """Those whose users would miss a process that runs without the agent. Most processes have no MPI."""
+    return [name for name in plan.instruments if name in INSIDE and name != "mpi"]
 
 
 def text_of(plan: Plan, wanted: Mapping[str, str]) -> str:

@@ -20,6 +20,7 @@ class Bench:
     tree: ProcessTree
     sampler: Sampler
     trigger: Trigger
+    agent_settings: str = ""
     instruments: list["Instrument"] = field(default_factory=list)
     """In the order in which they were made."""
 
@@ -48,6 +49,9 @@ class Instrument:
 
     def __init__(self, bench: Bench) -> None:
         pass
+
+    def start(self) -> None:
+        """Every instrument has been made, and the measurement begins next."""
 
     def take(self, report: Report, member: Member | None) -> None:
         """One of the sampler's reports, in order, with the process that it is about."""

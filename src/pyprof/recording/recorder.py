@@ -11,7 +11,7 @@ from pyprof.bundle import directory
 from pyprof.bundle.joining import Seat
 from pyprof.bundle.model import Manifest, Notice, Setup
 from pyprof.bundle.writer import Writer
-from pyprof.errors import CannotRunError, NotFoundError, PyprofError
+from pyprof.errors import PyprofError
 from pyprof.native.reports import About
 from pyprof.recording import agent_settings, home, signals, triggers, troubles
 from pyprof.recording.attach import Attached
@@ -34,9 +34,8 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
             kind.check(plan)
         trigger = triggers.choose(plan)
         wanted = {name: value for kind in kinds for name, value in kind.agent_settings(plan).items()}
-        target = cleanup.enter_context(
-            contextlib.closing(_target_of(plan, agent_settings.text_of(plan, wanted)))
-        )
+        agent_text = agent_settings.text_of(plan, wanted)
+        target = cleanup.enter_context(contextlib.closing(_target_of(plan, agent_text)))
         waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
         sampler, trigger = triggers.follow(plan, trigger, target, origin_ns, [kind.prepare for kind in kinds])
@@ -53,12 +52,14 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
             cleanup.callback(writer.close)
             writer.put_setup(Setup(plan.instruments, plan.options))
             tree = ProcessTree(writer, target, plan.place)
-            recorder = Recorder(Bench(plan, writer, tree, sampler, trigger), target, seat)
+            recorder = Recorder(Bench(plan, writer, tree, sampler, trigger, agent_text), target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
             cleanup.callback(recorder.close)
             for kind in kinds:
                 recorder.bench.shared(kind)
+            for instrument in recorder.instruments:
+                instrument.start()
             observer.started(
                 Started(
                     target.name,
@@ -71,7 +72,7 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
                 )
             )
             recorder.start()
-        except (NotFoundError, CannotRunError, sqlite3.Error, OSError) as error:
+        except (PyprofError, sqlite3.Error, OSError) as error:
             home.discard(plan, bundle)
             if isinstance(error, PyprofError):
                 raise

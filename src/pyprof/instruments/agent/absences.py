@@ -5,6 +5,7 @@ from pyprof.instruments.agent.region import Trouble
 from pyprof.native.files import AGENT
 from pyprof.text import printable
 
+MOST_TOLD = 10
 _REASONS = {
     1: "it is statically linked. Link it dynamically",
     2: "it gains privileges (setuid, setgid or file capabilities). Run pyprof as that user",
@@ -40,3 +41,10 @@ def shortage(troubles: Trouble, who: str, process: int) -> Notice:
     what = next(words for trouble, words in _SHORTAGES.items() if trouble in troubles)
     message = f"pyprof's library in {who} {what}. Raise ulimit -v and ulimit -f, or record for less long."
     return Notice("agent-out-of-room", message, process)
+
+
+def refused(refusals: list[str], flags: str) -> list[Notice]:
+    messages = [f"{flags} could not attach to {refusal}" for refusal in refusals[:MOST_TOLD]]
+    if more := len(refusals) - len(messages):
+        messages[-1] += f" Nor could it to {more:,} more."
+    return [Notice("agent-not-loaded", message) for message in messages]

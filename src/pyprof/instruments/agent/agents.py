@@ -4,7 +4,9 @@ import itertools
 import os
 from dataclasses import dataclass
 
+from pyprof.errors import PyprofError
 from pyprof.instruments.agent import absences
+from pyprof.instruments.agent.attaching import Doors, attach_tree
 from pyprof.instruments.agent.guest import Guest
 from pyprof.instruments.agent.places import Names
 from pyprof.instruments.agent.region import Region
@@ -14,11 +16,11 @@ from pyprof.instruments.stacks import Stacks
 from pyprof.native.reports import About, Drained, Report
 from pyprof.recording import agent_settings
 from pyprof.recording.instrument import Bench, Instrument
+from pyprof.recording.plan import Attach
 from pyprof.recording.tree import Member
 
 _BACKLOG = 4096
 _MOST_WAITING = 4096
-_MOST_ABSENCES = 10
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,10 @@ class _Waiting:
 
 class Agents(Instrument):
     def __init__(self, bench: Bench) -> None:
-        self._writer, self._tree = bench.writer, bench.tree
+        self._bench, self._writer = bench, bench.writer
         self._roll = bench.shared(Roll)
         self._names = Names(bench.writer, bench.shared(Stacks))
-        self._door = Door([agent_settings.DOOR], _BACKLOG)
+        self._doors = Doors(lambda: Door([agent_settings.DOOR], _BACKLOG))
         self._flags = " and ".join(f"-{name}" for name in agent_settings.asked_for(bench.plan))
         self.guests: list[Guest] = []
         self._waiting: list[_Waiting] = []
@@ -45,6 +47,19 @@ class Agents(Instrument):
         self._unfit: dict[str, int] = {}
         if self._flags and bench.tree.root:
             self._unheard[bench.tree.root.row.id] = bench.tree.root.row.name
+
+    def start(self) -> None:
+        plan, root = self._bench.plan, self._bench.tree.root
+        if not root or not isinstance(plan.target, Attach):
+            return
+        outcomes = dict(attach_tree(root.row.pid, self._bench.agent_settings, self._doors))
+        refusals = [why for why in outcomes.values() if why]
+        flags = self._flags or "-mpi"
+        if refusals and all(outcomes.values()) and set(plan.instruments) <= set(agent_settings.INSIDE):
+            raise PyprofError(f"{flags} cannot attach to {refusals[0]}")
+        self._unheard.clear()
+        for notice in absences.refused(refusals, flags):
+            self._writer.warn(notice, again=True)
 
     def take(self, report: Report, member: Member | None) -> None:
         if self._flags and member and report.about == About.EXEC and member.row.id not in self._heard:
@@ -83,7 +98,8 @@ class Agents(Instrument):
             self._writer.warn(absences.unexplained(names, self._flags))
 
     def close(self) -> None:
-        self._door.close()
+        for door in self._doors:
+            door.close()
         for region in [guest.region for guest in self.guests] + [each.region for each in self._waiting]:
             region.end()
             region.close()
@@ -92,7 +108,7 @@ class Agents(Instrument):
     def _take_offers(self) -> bool:
         """Returns whether there were new ones from before the end."""
         now_ns, any_new = self._writer.now_ns(), False
-        for offer in self._door.offers():
+        for offer in [offer for door in self._doors for offer in door.offers()]:
             if offer.descriptor is None:
                 self._take_absence(offer)
                 continue
@@ -133,5 +149,5 @@ class Agents(Instrument):
             return
         self._unfit[path] = offer.message[0]
         notice = absences.unfit(offer.message[0], path, self._flags, None)
-        if notice and len(self._unfit) <= _MOST_ABSENCES:
+        if notice and len(self._unfit) <= absences.MOST_TOLD:
             self._writer.warn(notice, again=True)

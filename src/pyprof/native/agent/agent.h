@@ -20,6 +20,9 @@
 
 /* A library that is loaded late gets few of these bytes, so each feature keeps to 32. */
 #define PER_THREAD __thread __attribute__((tls_model("initial-exec")))
+/* On each function that calls the program's own code, such as the original of a hook. The sampler charges what
+ * these call to the program, and all other time in the agent to pyprof. */
+#define PASSES_ON __attribute__((section("pyprof_passes_on")))
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 
@@ -59,6 +62,7 @@ enum beginning { BEGAN_AT_LAUNCH, BEGAN_BY_ATTACH, BEGAN_BY_FORK };
 extern struct agent_state {
     _Alignas(4096) _Atomic uint32_t recording; /* 0 while quiet, and until every `start` is done; never the same twice */
     enum beginning beginning;
+    bool is_whole; /* false after a fork that ran no handlers, when any lock may be held for ever */
 } agent __attribute__((visibility("hidden")));
 
 extern PER_THREAD struct agent_thread {

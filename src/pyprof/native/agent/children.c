@@ -41,27 +41,27 @@ static bool suits(struct program program, words environment) {
         return errno == E2BIG ? call : -1;                                 \
     } while (0)
 
-static int hooked_execve(const char *path, words arguments, words environment) {
+PASSES_ON static int hooked_execve(const char *path, words arguments, words environment) {
     EXEC(real.execve(path, arguments, environment), AT_FDCWD, path, false);
 }
 
-static int hooked_execvpe(const char *name, words arguments, words environment) {
+PASSES_ON static int hooked_execvpe(const char *name, words arguments, words environment) {
     EXEC(real.execvpe(name, arguments, environment), AT_FDCWD, name, true);
 }
 
-static int hooked_fexecve(int file, words arguments, words environment) {
+PASSES_ON static int hooked_fexecve(int file, words arguments, words environment) {
     EXEC(real.fexecve(file, arguments, environment), file, "", false);
 }
 
-static int hooked_execveat(int directory, const char *path, words arguments, words environment, int flags) {
+PASSES_ON static int hooked_execveat(int directory, const char *path, words arguments, words environment, int flags) {
     EXEC(real.execveat(directory, path, arguments, environment, flags), directory, path, false);
 }
 
-static int hooked_execv(const char *path, words arguments) { return hooked_execve(path, arguments, environ); }
+PASSES_ON static int hooked_execv(const char *path, words arguments) { return hooked_execve(path, arguments, environ); }
 
-static int hooked_execvp(const char *name, words arguments) { return hooked_execvpe(name, arguments, environ); }
+PASSES_ON static int hooked_execvp(const char *name, words arguments) { return hooked_execvpe(name, arguments, environ); }
 
-static int exec_list(int (*run)(const char *, words, words), const char *path, const char *first, va_list rest,
+PASSES_ON static int exec_list(int (*run)(const char *, words, words), const char *path, const char *first, va_list rest,
                      bool has_environment) {
     size_t count = 0;
     va_list again;
@@ -75,7 +75,7 @@ static int exec_list(int (*run)(const char *, words, words), const char *path, c
 }
 
 #define LIST_FORM(name, run, has_environment)                            \
-    static int hooked_##name(const char *path, const char *first, ...) { \
+    PASSES_ON static int hooked_##name(const char *path, const char *first, ...) { \
         va_list rest;                                                    \
         va_start(rest, first);                                           \
         int result = exec_list(run, path, first, rest, has_environment); \
@@ -88,7 +88,7 @@ LIST_FORM(execlp, hooked_execvpe, false)
 LIST_FORM(execle, hooked_execve, true)
 
 #define SPAWN_FORM(name, on_path)                                                                              \
-    static int hooked_##name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions,          \
+    PASSES_ON static int hooked_##name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions, \
                              const posix_spawnattr_t *attributes, words arguments, words environment) {        \
         int error = E2BIG;                                                                                     \
         if (suits((struct program){AT_FDCWD, path, on_path}, environment))                                     \
@@ -131,12 +131,12 @@ static struct command through_agent(const char *text) {
     return (struct command){made, size};
 }
 
-static int hooked_system(const char *text) {
+PASSES_ON static int hooked_system(const char *text) {
     __attribute__((cleanup(free_command))) struct command command = through_agent(text);
     return real.system(command.text ? command.text : text);
 }
 
-static FILE *hooked_popen(const char *text, const char *mode) {
+PASSES_ON static FILE *hooked_popen(const char *text, const char *mode) {
     __attribute__((cleanup(free_command))) struct command command = through_agent(text);
     return real.popen(command.text ? command.text : text, mode);
 }

@@ -14,6 +14,11 @@ static _Atomic bool is_ending, is_wanted; /* the second outlasts a fork, unlike 
 static bool has_looked, is_set_up;
 static PER_THREAD bool holds_for_fork;
 
+static struct {
+    struct lock lock;
+    int error;
+} attaching;
+
 int __cxa_atexit(void (*function)(void *), void *argument, void *library);
 
 const char *agent_setting(const char *name) { return settings_get(&settings, name); }
@@ -50,7 +55,7 @@ static void go_live(void) {
 }
 
 static void before_fork(void) {
-    if (agent_thread.inside) return;
+    if (agent_thread.inside || !agent.is_whole) return;
     holds_for_fork = agent_thread.inside = true;
     lock_take(&loading_lock);
 }
@@ -67,7 +72,8 @@ static void in_child(void) {
     agent.recording = 0;
     objects_lock = (struct lock){0};
     own_forked();
-    if (!holds_for_fork) return agent_go_quiet();
+    if (!(agent.is_whole = holds_for_fork)) return agent_go_quiet();
+    attaching.lock = (struct lock){0};
     threads_forked();
     python_forked();
     if (is_wanted && !is_ending) {
@@ -92,7 +98,7 @@ static void at_exit(void *unused) {
 /* With the loader's lock, or before there are threads. */
 static int start(enum beginning beginning) {
     if (!is_set_up) {
-        is_set_up = true;
+        is_set_up = agent.is_whole = true;
         if (getpagesize() == sizeof agent) madvise(&agent, sizeof agent, MADV_WIPEONFORK);
         pthread_atfork(before_fork, in_parent, in_child);
         /* With no library named it runs in its turn, which at launch is after the loader's destructors. */
@@ -166,7 +172,7 @@ __attribute__((constructor)) static void constructor(void) {
 EXPORTED void __gmon_start__(void) {
     KEEP_ERRNO;
     look_for_settings();
-    if (!is_set_up || agent_thread.inside) return;
+    if (!agent.is_whole || agent_thread.inside) return;
     agent_thread.inside = true;
     const struct object *caller = (const struct object *)library_at(__builtin_return_address(0));
     /* The loader does not hold its lock while it starts the libraries that the program began with. */
@@ -174,25 +180,23 @@ EXPORTED void __gmon_start__(void) {
     agent_thread.inside = false;
 }
 
-static struct {
-    struct lock lock;
-    int error;
-} attaching;
-
 static void attach_under_lock(void) { attaching.error = start(BEGAN_BY_ATTACH); }
 
 /* The library's entry point, which the injected code calls. Returns 0 or an errno. */
 int agent_attach(const char *text) {
     KEEP_ERRNO;
+    if (is_set_up && !agent.is_whole) return ENOTRECOVERABLE;
     if (agent_thread.inside || !lock_try(&attaching.lock)) return EAGAIN;
     agent_thread.inside = true;
     if (!agent_thread.tid) agent_meet_thread();
-    if (is_wanted && region_is_open() && !region_is_abandoned(true)) {
+    if (is_wanted && !strcmp(settings.entry + sizeof SETTINGS_VARIABLE, text)) {
+        attaching.error = 0; /* it has inherited this very recording */
+    } else if (is_wanted && region_is_open() && !region_is_abandoned(true)) {
         attaching.error = EBUSY;
     } else {
         agent_go_quiet();
         attaching.error = !threads_wait_until_outside() ? EAGAIN : settings_read(&settings, text) ? 0 : E2BIG;
-        if (!attaching.error) attaching.error = ENOSYS, loading_hold(attach_under_lock);
+        if (!attaching.error) attaching.error = ELIBBAD, loading_hold(attach_under_lock);
         if (!attaching.error) python_fetch();
     }
     int error = attaching.error;

@@ -21,7 +21,7 @@ void loading_update(void) {
 
 /* glibc has no call that takes the loader's lock and calls back. But dlsym holds it while it runs the resolver
  * of an indirect function, so the agent exports one for this. */
-static PER_THREAD void (*held_work)(void);
+static PER_THREAD void (*volatile held_work)(void); /* the compiler is told that dlsym never calls back */
 
 static void nothing(void) {}
 
@@ -43,9 +43,9 @@ void loading_hold(void (*work)(void)) {
 static int (*real_dlclose)(void *);
 static void *real_dlsym;
 
-static int hooked_dlclose(void *handle) {
+PASSES_ON static int hooked_dlclose(void *handle) {
     int result = real_dlclose(handle);
-    if (!agent_thread.inside) {
+    if (agent.is_whole && !agent_thread.inside) {
         KEEP_ERRNO;
         agent_thread.inside = true;
         lock_take(&loading_lock);

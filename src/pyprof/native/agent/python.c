@@ -111,12 +111,12 @@ static void notice_interpreter(void) {
     agent_leave();
 }
 
-static DIR *hooked_opendir(const char *path) {
+PASSES_ON static DIR *hooked_opendir(const char *path) {
     notice_interpreter();
     return real_opendir(path);
 }
 
-static int hooked_isatty(int descriptor) {
+PASSES_ON static int hooked_isatty(int descriptor) {
     notice_interpreter();
     return real_isatty(descriptor);
 }

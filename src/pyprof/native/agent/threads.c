@@ -71,7 +71,8 @@ static bool is_inside(const struct acquaintance *thread) {
 bool threads_wait_until_outside(void) {
     memory_read_by(NULL);
     for (uint64_t began_ns = now_ns(); now_ns() - began_ns < PATIENCE_NS;) {
-        syscall(SYS_nanosleep, &(struct timespec){0, 200 * US}, NULL);
+        /* Not nanosleep, which would make the kernel forget the timeout of a call that the attach has interrupted. */
+        syscall(SYS_ppoll, NULL, 0, &(struct timespec){0, 200 * US}, NULL, 0);
         bool any = false;
         lock_take(&met.lock);
         for (size_t i = 0; i < met.threads.count && !any; i++) any = is_inside(&met.threads.items[i]);

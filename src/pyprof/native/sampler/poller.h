@@ -100,6 +100,7 @@ void poller_trouble(struct poller *poller, struct polled_thread *thread, enum tr
 /* poller_calls.c. Says whether the thread was waiting, or starting a program, rather than working. */
 bool calls_mend(struct poller *poller, struct polled_thread *thread, struct user_regs_struct *saved, uint64_t pc);
 /* Whether a signal is on its way that would have cut the call short without pyprof. */
+uint64_t signal_set(const char *status, const char *label);
 bool is_signalled(const struct polled_thread *thread);
 bool registers_store(pid_t tid, struct user_regs_struct *saved);
 

@@ -17,7 +17,7 @@
 #define BIT(signal) (1ull << ((signal) - 1))
 #define IGNORED_BY_DEFAULT (BIT(SIGCHLD) | BIT(SIGCONT) | BIT(SIGURG) | BIT(SIGWINCH))
 
-static uint64_t signal_set(const char *status, const char *label) {
+uint64_t signal_set(const char *status, const char *label) {
     const char *at = strstr(status, label);
     return at ? strtoull(at + strlen(label), NULL, 16) : 0;
 }

@@ -1,0 +1,64 @@
+/* Makes a thread of a running process call a function. native/injector.py binds the exported functions.
+ *
+ * A thread is stopped, looked at and let go until one is at a point where it holds no lock of the C library.
+ * Its registers are then copied to its own stack, and one PTRACE_SETREGSET sends it to a stub that makes the
+ * call and puts them back. Before that request nothing has changed, and after it pyprof is not needed. */
+#pragma once
+
+#include "sampler/api.h"
+#include "sampler/shelf.h"
+#include "walk/unwind.h"
+
+struct injector {
+    pid_t pid;
+    int memory; /* /proc/PID/mem, which is void after an exec */
+    struct shelf shelf;
+    address_space space;
+    struct unwinder unwinder;
+    const struct image *libc, *allocator;
+    uint64_t stub, errno_location;
+    VECTOR(pid_t) threads;
+};
+
+struct call {
+    uint64_t function, arguments[6];
+    uint64_t stack;  /* the top of one to run on, with a page above it; 0 for a function that is only a system call */
+    uint64_t answer; /* where the result goes, and then the token; 0: to where the result points; 1: nowhere */
+    uint64_t token;
+};
+
+struct definition {
+    uint64_t address, entry; /* of the symbol, and of its file's entry point */
+    uint64_t build_id_size;
+    uint8_t build_id[32];
+};
+
+/* NULL, with errno set: ENOEXEC if it has no glibc, ENOSPC if there is no room for the stub. */
+EXPORTED struct injector *pyprof_injector_new(pid_t pid);
+EXPORTED void pyprof_injector_free(struct injector *injector);
+/* Looks in the C library first. The address is 0 if nothing exports the name. */
+EXPORTED void pyprof_injector_find(struct injector *injector, const char *name, struct definition *definition);
+/* The address of a function for pthread_create. Its argument is eight words: three functions, the second's two
+ * arguments, room for its result and the third's, and a word that becomes 1. The first gets the thread. */
+EXPORTED uint64_t pyprof_injector_job(const struct injector *injector);
+/* Returns 0 once the call is under way, or an errno: ETIMEDOUT if no thread came to a safe point. */
+EXPORTED int pyprof_injector_call(struct injector *injector, const struct call *call, uint64_t patience_ns);
+/* Copies one of the process's seccomp filters. Returns how many instructions it has, or minus an errno. */
+EXPORTED int pyprof_injector_filter(struct injector *injector, uint64_t index, uint64_t instructions[4096]);
+
+/* safe_point.c */
+bool may_stop(pid_t pid, pid_t tid, unsigned round);
+bool is_safe_point(struct injector *injector, const struct user_regs_struct *saved, struct system_call call,
+                   const uint64_t arguments[3]);
+
+/* arch/ */
+struct stub {
+    const uint8_t *bytes; /* NULL where there is none */
+    size_t size, job_at;
+};
+
+struct stub arch_stub(void);
+void arch_call_arguments(const struct user_regs_struct *saved, uint64_t arguments[3]);
+/* Writes what the stub needs to the thread's stack, and changes `saved` to start it. `handled` has the signals
+ * that would have ended the system call that the thread is in. */
+bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct user_regs_struct *saved);
