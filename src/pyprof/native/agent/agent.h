@@ -167,6 +167,7 @@ bool library_uses(const struct library *library, const char *name);
 enum {
     HOOK_PUBLISH = 1, /* dlsym finds the replacement too */
     HOOK_ALWAYS = 2,  /* rebind whatever the name is bound to, and even if nothing defines it */
+    HOOK_IF_SOLE = 4, /* leave a reference that is not bound yet to the loader, if two libraries define the name */
 };
 
 /* Unless *original is set already, it is set from the first library that defines the name, now or later,

@@ -70,6 +70,12 @@ static const struct hook *hook_named(const char *name) {
     return hook && !strcmp(hook->name, name) ? hook : NULL;
 }
 
+static bool has_rival(const struct hook *hook) {
+    for (const struct object *object = objects; object; object = object->next)
+        if (!is_in(&object->library, *hook->original) && symbol_defined(object, hook->name)) return true;
+    return false;
+}
+
 /* A slot that leads elsewhere is someone else's business: another allocator's, or another hook's. */
 static bool should_rebind(const struct object *object, const struct hook *hook, const Elf64_Rela *entry, void *bound) {
     uint32_t type = ELF64_R_TYPE(entry->r_info);
@@ -79,6 +85,7 @@ static bool should_rebind(const struct object *object, const struct hook *hook, 
     if (!original || bound == original) return original;
     bool defines_it = object->symbols[ELF64_R_SYM(entry->r_info)].st_shndx != SHN_UNDEF;
     if (type != FOR_CALLS || !is_in(&object->library, bound)) return false;
+    if (hook->flags & HOOK_IF_SOLE && has_rival(hook)) return false;
     /* It is not bound yet, unless it is the library's own function. */
     return !defines_it || bound != library_symbol(&object->library, hook->name);
 }
