@@ -256,6 +256,23 @@ class Writer:
             marks = ", ".join("?" * len(rows[0]))
             self._db.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", rows)
 
+    def rewrite(self, table: str, rowid: int | None, row: Sequence[object] | None) -> int | None:
+        """Puts a row in place of another, either of which may be none. Returns the new one's rowid."""
+        if rowid is not None:
+            self._db.execute(f"DELETE FROM {table} WHERE rowid = ?", (rowid,))
+        if row is None:
+            return None
+        return self._db.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", row).lastrowid
+
+    def words_for(self, location: int) -> str | None:
+        """A location as it is named so far: NAME (FILE:LINE), or NAME."""
+        query = (
+            "SELECT name || coalesce(' (' || path || ':' || line || ')', '') FROM locations "
+            "JOIN functions ON functions.id = function LEFT JOIN files ON files.id = file "
+            "WHERE locations.id = ? ORDER BY depth DESC"
+        )
+        return next((str(words) for (words,) in self._db.execute(query, (location,))), None)
+
     def _add_file(self, path: str) -> int:
         query = "INSERT INTO files (path) VALUES (?) ON CONFLICT (path) DO NOTHING"
         self._db.execute(query, (storable(path),))

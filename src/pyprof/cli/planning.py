@@ -3,7 +3,7 @@
 import dataclasses
 import os
 
-from pyprof.cli import times
+from pyprof.cli import mpi_options, times
 from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
 from pyprof.errors import UsageError
@@ -19,6 +19,7 @@ _NEEDS = {
     "all_thread_states": ("timeprofiler",),
     "events": ("counters", "eventprofiler"),
     "event_period": ("eventprofiler",),
+    "mpi_options": ("mpi",),
 }
 """By a flag's key, the instruments of which it needs one."""
 
@@ -38,6 +39,8 @@ def plan_of(invocation: Invocation) -> Plan:
     settings = {key: value for key, value in invocation.values.items() if key in fields}
     settings["instruments"] = tuple(entry.name for entry in running)
     settings["place"] = place
+    if "mpi" in settings["instruments"]:
+        settings["mpi_options"] = mpi_options.chosen(settings.get("mpi_options", ()))
     settings["duration_is_default"] = (
         is_timed and isinstance(target, Launch) and "duration_ns" not in settings
     )

@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from pyprof.cli import times, values
+from pyprof.cli import mpi_options, times, values
 from pyprof.cli.grammar import Command, Flag, Offer, Value
 from pyprof.formats.catalog import FORMATS, METRICS
 from pyprof.instruments.catalog import INSTRUMENTS
@@ -17,6 +17,7 @@ _DURATION = Value("DURATION", times.duration_ns)
 _INTERVAL = Value("INTERVAL", times.interval_ns)
 _PERIOD = Value("PERIOD", times.duration_ns)
 _EVENTS = Value("EVENT[,EVENT]", values.word)
+_MPI_OPTIONS = Value("NAME[,NAME]", mpi_options.names)
 _COUNT = Value("N", values.count)
 _PATH = Value("PATH", values.path, Offer.DIRECTORIES)
 _BASENAME = Value("BASENAME", values.basename)
@@ -56,6 +57,7 @@ RECORDING_FLAGS = (
     ),
     Flag("--live", "live", "Show the hottest functions, the threads and memory while recording"),
     Flag("-legacy", "legacy", "Afterwards, build the HTML report and open it"),
+    Flag("--options", "mpi_options", "For -mpi: what else to write; see --list", _MPI_OPTIONS, repeats=True),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -105,6 +107,7 @@ MODES = (
         "-listpmcs",
         chosen_by=(Flag("-listpmcs", "events", "List the events that -pmc takes on this machine"),),
     ),
+    Command("options", "--list", chosen_by=(Flag("--list", "options", "List the options of -mpi"),)),
     Command(
         "include",
         "--include-dir",

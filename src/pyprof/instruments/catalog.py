@@ -41,6 +41,13 @@ INSTRUMENTS = (
         in_bare_launch=False,
     ),
     Entry(
+        "mpi",
+        "Each MPI call's count, bytes, peers and waits, by call site",
+        "mpi.instrument:Mpi",
+        in_bare_launch=True,
+        timed=False,
+    ),
+    Entry(
         "systemtrace",
         "Every system call, each thread's scheduling, and page faults",
         "systemtrace.instrument:SystemTrace",

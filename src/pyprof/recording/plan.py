@@ -61,6 +61,8 @@ class Plan:
     """What was given to each -pmc."""
     event_period: int | None = None
     """None: it adapts."""
+    mpi_options: tuple[str, ...] = ()
+    """Names that ``pyprof --list`` prints."""
     place: Place | None = None
     """Set when a launcher started pyprof as a rank, so that each rank has a recorder."""
     duration_is_default: bool = False

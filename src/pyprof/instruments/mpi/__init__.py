@@ -1,0 +1,1 @@
+"""-mpi: the recorder's end of native/agent/mpi."""

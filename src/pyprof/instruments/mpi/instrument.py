@@ -1,0 +1,123 @@
+"""Writes the MPI tables from what each process's agent counts."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from pyprof.bundle.model import Notice
+from pyprof.instruments.agent.agents import Agents
+from pyprof.instruments.agent.guest import Guest
+from pyprof.instruments.mpi import layout
+from pyprof.instruments.mpi.journal import Journal
+from pyprof.instruments.mpi.source import Source
+from pyprof.native.reports import Drained
+from pyprof.recording.instrument import Bench, Instrument
+from pyprof.recording.plan import Plan
+
+_CALLS_AT_ONCE = 4096
+"""As many as the timeline's ring holds."""
+_LINES_PER_TICK = 16384
+_LEAST_LINES = 256
+_THRIFT = 200
+"""Totals are rewritten after this many times the time that it last took, or a second."""
+_LEAST_THRIFT = 30
+_UNMEASURED = {
+    0: "pyprof does not recognise the MPI library {path}. It knows Open MPI, MPICH and its relatives, and "
+    "the standard ABI of MPI 5",
+    1: "MPI is linked into the program. Link it to the shared library",
+    2: "{path} was loaded after another MPI library, and only the first is measured. Load only one",
+}
+
+_Row = Sequence[object]
+
+
+@dataclass
+class _Followed:
+    source: Source
+    due_ns: int = 0
+    is_confirmed: bool = False
+    written: dict[str, dict[int, tuple[int | None, _Row]]] = field(default_factory=lambda: defaultdict(dict))
+    """By table and key, the rowid and the row."""
+
+
+class Mpi(Instrument):
+    @staticmethod
+    def agent_settings(plan: Plan) -> dict[str, str]:
+        return {"mpi": "", **{f"mpi.{option}": "" for option in plan.mpi_options}}
+
+    def __init__(self, bench: Bench) -> None:
+        self._writer, self._ranks = bench.writer, bench.tree.ranks
+        self._agents = bench.shared(Agents)
+        self._journal = Journal(bench.writer, bench.plan)
+        self._followed: dict[Guest, _Followed] = {}
+        self._unmeasured: dict[Guest, bytes] = {}
+
+    def drain(self, drained: Drained) -> None:
+        for guest in self._agents.guests:
+            if guest not in self._followed and guest.pieces(layout.PIECE_PROCESS):
+                self._followed[guest] = _Followed(Source(self._writer, guest))
+            for entry in guest.entries(layout.LOG_LIBRARY):
+                self._unmeasured.setdefault(guest, entry)
+            if followed := self._followed.get(guest):
+                self._store(followed)
+            if guest.ended:
+                self._followed.pop(guest, None)
+                if (reason := self._unmeasured.pop(guest, None)) and not followed:
+                    self._explain(guest, reason)
+
+    def close(self) -> None:
+        """Only now do the call sites have their source lines."""
+        with contextlib.suppress(sqlite3.Error):
+            self._journal.name_sites()
+        self._journal.close()
+
+    def _store(self, followed: _Followed) -> None:
+        source, member = followed.source, followed.source.guest.member
+        state, ended = source.look(), source.guest.ended
+        if state.size > 0 and not followed.is_confirmed:
+            followed.is_confirmed = True
+            self._ranks.confirm(member, state.rank, state.size)
+            if source.came_late:
+                message = (
+                    "MPI calls from before the attach are not counted, nor are the requests that they began."
+                )
+                self._writer.warn(
+                    Notice("mpi-attached", f"{message} Launch the job under pyprof to see all.")
+                )
+        self._writer.add("mpi_calls", source.new_calls(_CALLS_AT_ONCE))
+        self._put(followed, "mpi_current", source.current())
+        self._put(followed, "mpi_processes", [(0, source.process())])
+        if ended or self._writer.now_ns() >= followed.due_ns:
+            self._store_totals(followed)
+        if (rank := self._ranks.of(member)) is not None or ended:
+            self._journal.drain(source, rank or 0, max(_LINES_PER_TICK // len(self._followed), _LEAST_LINES))
+
+    def _store_totals(self, followed: _Followed) -> None:
+        source, began_ns = followed.source, time.thread_time_ns()
+        is_first = not followed.written["mpi_totals"]
+        self._put(followed, "mpi_totals", source.totals())
+        self._put(followed, "mpi_peers", source.peers())
+        self._put(followed, "mpi_sizes", source.sizes())
+        self._put(followed, "mpi_communicators", source.communicators())
+        cost_ns = 0 if is_first else (time.thread_time_ns() - began_ns) * len(self._followed)
+        followed.due_ns = self._writer.now_ns() + max(min(cost_ns * _THRIFT, 10**9), cost_ns * _LEAST_THRIFT)
+
+    def _put(self, followed: _Followed, table: str, rows: Iterable[tuple[int, _Row]]) -> None:
+        """Leaves the table with these rows of the process's, and writes only what has changed."""
+        written, wanted = followed.written[table], dict(rows)
+        for key in written.keys() - wanted.keys():
+            self._writer.rewrite(table, written.pop(key)[0], None)
+        for key, row in wanted.items():
+            rowid, old = written.get(key, (None, None))
+            if row != old:
+                written[key] = self._writer.rewrite(table, rowid, row), row
+
+    def _explain(self, guest: Guest, entry: bytes) -> None:
+        if why := _UNMEASURED.get(int.from_bytes(entry[:4], "little")):
+            why = why.format(path=os.fsdecode(entry[4:4100]))
+            message = f"The program ran unharmed, but its MPI calls were not measured: {why}."
+            self._writer.warn(Notice("mpi-not-measured", message))
