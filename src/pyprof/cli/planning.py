@@ -22,6 +22,7 @@ _NEEDS = {
     "mpi_options": ("mpi",),
 }
 """By a flag's key, the instruments of which it needs one."""
+_NEED_A_TARGET = frozenset({"allocations", "leaks", "mpi", "calls", "coverage"})
 
 
 def plan_of(invocation: Invocation) -> Plan:
@@ -57,6 +58,10 @@ def _check(plan: Plan, invocation: Invocation) -> None:
         if key in given and set(instruments).isdisjoint(plan.instruments):
             needed = " or ".join(f"-{name}" for name in instruments)
             raise UsageError(f"{given[key]} needs {needed}. Add that, or leave {given[key]} out.")
+    if isinstance(plan.target, AllProcesses) and (inside := _NEED_A_TARGET.intersection(plan.instruments)):
+        raise UsageError(
+            f"-{min(inside)} works inside a program and its children. Name an executable, or attach with -a."
+        )
     if plan.window_ns is not None and plan.window_ns < _SHORTEST_WINDOW_NS:
         raise UsageError("-window must be at least 1ms. A bare number is seconds.")
     if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger == "ptrace"):

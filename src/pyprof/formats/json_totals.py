@@ -4,9 +4,10 @@ import json
 from collections.abc import Callable
 from typing import BinaryIO
 
-from pyprof.analysis import tasks, usage, waiting
+from pyprof.analysis import call_counts, tasks, usage, waiting
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.analysis.tracing import STATES, Traced, by_ptrace, counted_events
+from pyprof.bundle.call_tables import CallCost
 from pyprof.bundle.model import Activity, Process, Tallied
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
@@ -158,10 +159,39 @@ def _add_eventprofiler(bundle: Bundle, document: _Fields, rows: dict[Process, _F
         }
 
 
+def _add_calls(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    for process, row in rows.items():
+        cost = bundle.calls.costs.get(process.id, CallCost())
+        functions = call_counts.by_function(call_counts.sites_of(bundle, [process]))
+        row["calls"] = {
+            "calls": sum(totals.calls for totals in functions.values()),
+            "missed_calls": cost.missed_calls,
+            "removed_seconds": _seconds(cost.removed_ns),
+            "functions": [
+                {
+                    "name": function.name,
+                    "file": function.file,
+                    "line": line,
+                    "image": function.image.path if function.image else None,
+                    "calls": totals.calls,
+                    "recursive_calls": totals.recursive_calls,
+                    "resumptions": totals.resumptions,
+                    "open_calls": totals.open_calls,
+                    "own_seconds": _seconds(totals.own_ns),
+                    "seconds": _seconds(totals.total_ns),
+                    "shortest_seconds": _seconds(totals.shortest_ns),
+                    "longest_seconds": _seconds(totals.longest_ns),
+                }
+                for (function, line), totals in functions.items()
+            ],
+        }
+
+
 _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {
     "timeprofiler": _add_timeprofiler,
     "allthreadstates": _add_thread_states,
     "systemtrace": _add_systemtrace,
+    "calls": _add_calls,
     "counters": _add_counters,
     "coverage": json_coverage.add,
     "mpi": json_mpi.add,

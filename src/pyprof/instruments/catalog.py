@@ -29,6 +29,13 @@ INSTRUMENTS = (
         in_bare_launch=True,
     ),
     Entry(
+        "calls",
+        "Exact counts and times of every call, in Python or with -finstrument-functions",
+        "calls.instrument:Calls",
+        in_bare_launch=False,
+        timed=False,
+    ),
+    Entry(
         "counters",
         "Hardware and software event counts of each process over time",
         "pmc.counters:Counters",

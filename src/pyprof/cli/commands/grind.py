@@ -4,13 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pyprof.analysis.call_graph import CallGraphs
 from pyprof.analysis.heat import Heat
 from pyprof.analysis.image_choice import ImageChoice
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.cli import inputs, output
-from pyprof.cli.commands import grind_coverage
+from pyprof.cli.commands import grind_coverage, grind_profile
 from pyprof.cli.filters import Filters
 from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
@@ -46,21 +45,13 @@ def run(invocation: Invocation) -> int:
     if values["mode"] in grind_coverage.MODES:
         image = values.get("image")
         return grind_coverage.run(invocation, filters, image and ImageChoice(image, _build_id(image)))
+    if values["mode"] == "profile":
+        return grind_profile.run(invocation, filters)
     with output.opened(values.get("output")) as out:
         with working() as notes:
-            traces = _traces(invocation, filters, notes)
-            if values["mode"] == "sample":
-                heat = _heat(values, traces, notes)
-            else:
-                graphs = CallGraphs(values.get("thread_parts", False))
-                for trace in traces:
-                    graphs.add(*trace)
-                notes += graphs.notes()
+            heat = _heat(values, _traces(invocation, filters, notes), notes)
         with working(out.isatty()) as notes:
-            if values["mode"] == "sample":
-                notes += _WRITER_OF_LEVEL[values.get("level", _DEFAULT_LEVEL)](heat, out)
-            else:
-                notes += callgrind.write_graphs(graphs, out)
+            notes += _WRITER_OF_LEVEL[values.get("level", _DEFAULT_LEVEL)](heat, out)
     return 0
 
 

@@ -1,16 +1,25 @@
 """Heat by line, and call graphs, in the Callgrind format."""
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from pyprof import __version__
 from pyprof.analysis.builds import Routine, distinct_names
-from pyprof.analysis.call_graph import CallGraphs, Graph
+from pyprof.analysis.call_graph import CallGraphs, CountedGraph, CountedGraphs, Graph
 from pyprof.analysis.heat import Heat
+from pyprof.bundle.call_tables import CallTotals
 from pyprof.text import printable
 
 _HEAD = ("# callgrind format", "version: 1", f"creator: pyprof {__version__}")
+_COUNTED_HEAD = (
+    "positions: line",
+    "event: Nanoseconds : Time (ns)",
+    "event: Shortest : Shortest call (ns)",
+    "event: Longest : Longest call (ns)",
+    "events: Calls Nanoseconds Shortest Longest",
+)
 _UNKNOWN = "???"
 
 
@@ -83,6 +92,48 @@ def write_graphs(graphs: CallGraphs, out: BinaryIO) -> list[str]:
             lines.append(f"{line} {value}")
         _write(lines, out)
     return []
+
+
+def write_counted(graphs: CountedGraphs, out: BinaryIO) -> list[str]:
+    functions = list(graphs.functions)
+    routines = _told_apart(functions)
+    names, labels = _Names(), _labels(routines)
+    _write(_HEAD, out)
+    parts = sorted(graphs.parts.items(), key=lambda part: part[0] or ()) or [(None, CountedGraph())]
+    for number, (ids, graph) in enumerate(parts, 1):
+        names.defined.clear()
+        whole = functools.reduce(CallTotals.plus, graph.own.values(), CallTotals())
+        lines = ["", f"pid: {ids[0]}", f"part: {number}", f"thread: {ids[1]}"] if ids else []
+        lines += [*_COUNTED_HEAD, f"summary: {_costs(whole, whole.own_ns)}"]
+        rows = [(function, -1, -1, totals) for function, totals in graph.own.items()]
+        rows += [(*call, totals) for call, totals in graph.calls.items()]
+        current = None
+        for function, line, callee, totals in sorted(rows, key=lambda row: row[:3]):
+            if function != current:
+                routine = routines[current := function]
+                lines += ["", *names.function(routine, labels[routine])]
+            if callee < 0:
+                lines.append(f"{functions[function][1]} {_costs(totals, totals.own_ns)}")
+                continue
+            lines += names.callee(routines[callee], labels[routines[callee]], routines[function])
+            # Readers take a call site with no calls for the caller's own cost.
+            lines.append(f"calls={max(totals.calls, 1)} {functions[callee][1]}")
+            lines.append(f"{line} {_costs(totals, totals.total_ns)}")
+        _write(lines, out)
+    return []
+
+
+def _costs(totals: CallTotals, time_ns: int) -> str:
+    return f"{totals.calls} {time_ns} {totals.shortest_ns or 0} {totals.longest_ns}"
+
+
+def _told_apart(functions: list[tuple[Routine, int]]) -> list[Routine]:
+    """Namesakes in one file, such as lambdas, get their line."""
+    counts = Counter(routine for routine, _ in functions)
+    return [
+        routine._replace(name=f"{routine.name}:{line}") if counts[routine] > 1 else routine
+        for routine, line in functions
+    ]
 
 
 def _labels(routines: Iterable[Routine]) -> dict[Routine, str]:

@@ -10,6 +10,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.caveats import caveats, process_caveats
 from pyprof.formats.summary import layout
 from pyprof.formats.summary.activitymonitor import ActivityMonitor
+from pyprof.formats.summary.calls import Calls
 from pyprof.formats.summary.counters import Counters
 from pyprof.formats.summary.coverage import CoverageSection
 from pyprof.formats.summary.eventprofiler import EventProfiler
@@ -42,6 +43,7 @@ _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "mpi": Mpi,
     "timeprofiler": TimeProfiler,
     "allthreadstates": ThreadStates,
+    "calls": Calls,
     "systemtrace": SystemTrace,
     "eventprofiler": EventProfiler,
     "counters": Counters,

@@ -1,0 +1,1 @@
+"""-calls: exact call counts and times, from the agent."""

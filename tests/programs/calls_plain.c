@@ -1,0 +1,1 @@
+void through_c(void (*callback)(void)) { callback(); }
