@@ -33,9 +33,8 @@ def agent_sources() -> list[str]:
     """The agent has a memory reader of its own, and looks at no asyncio task."""
     unused = ("walk/memory.c", "walk/python_objects.c", "walk/asyncio_chain.c", "walk/asyncio_list.c")
     features = [f"agent/{entry.name}" for entry in os.scandir(f"{NATIVE}/agent") if entry.name != "arch"]
-    return [
-        path for path in sources("base", "walk", "preload", "agent", *features) if not path.endswith(unused)
-    ]
+    folders = ("base", "walk", "preload", "scan", "agent", *features)
+    return [path for path in sources(*folders) if not path.endswith(unused)]
 
 
 def python_flags() -> list[str]:
@@ -73,7 +72,7 @@ setup(
     ext_modules=[
         Extension(
             "pyprof.native.libsampler",
-            sources("base", "walk", "sampler", "inject"),
+            sources("base", "walk", "scan", "sampler", "inject"),
             extra_compile_args=SHARED,
         ),
         Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),

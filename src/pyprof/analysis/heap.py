@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyprof.analysis.waiting import Blame
-from pyprof.bundle.heap_tables import Measure, Site
+from pyprof.bundle.heap_tables import MEASURES, Measure, Site
 from pyprof.bundle.model import Frame, Process
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS, Period, Scope
@@ -42,6 +42,15 @@ class HeapLine:
 
 def sites_of(bundle: Bundle, processes: Iterable[Process]) -> list[Site]:
     return [site for process in processes for site in bundle.heap.sites.get(process.id, ())]
+
+
+def without_lost(sites: Iterable[Site]) -> list[Site]:
+    """The same sites, holding only what is still reachable."""
+    at, kept = 2 * MEASURES.index("held"), []
+    for site in sites:
+        held = [max(a - b, 0) for a, b in zip(site.amount("held"), site.amount("lost"), strict=True)]
+        kept.append(site._replace(amounts=(*site.amounts[:at], *held, *site.amounts[at + 2 :])))
+    return kept
 
 
 def by_line(sites: Iterable[Site], measure: Measure, blame: Blame) -> list[HeapLine]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.model import Thread
 from pyprof.bundle.reader import Bundle
@@ -72,6 +73,8 @@ class Filters:
     def _threads(self, bundle: Bundle, processes: frozenset[int] | None) -> list[Thread] | None:
         if "threads" not in self._values:
             return None
+        if INSTRUMENT_OF_METRIC.get(self._values.get("metric", "")) in ("allocations", "leaks"):
+            raise UsageError("a heap belongs to its process, not to a thread. Use --process, not --thread.")
         existing = [thread for thread in bundle.threads if processes is None or thread.process in processes]
         chosen = []
         for text in self._values["threads"]:

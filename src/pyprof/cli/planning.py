@@ -18,6 +18,7 @@ _NEEDS = {
     "stacks": ("timeprofiler", "eventprofiler"),
     "all_thread_states": ("timeprofiler",),
     "events": ("counters", "eventprofiler"),
+    "sample_bytes": ("allocations", "leaks"),
     "event_period": ("eventprofiler",),
     "mpi_options": ("mpi",),
 }

@@ -58,6 +58,13 @@ RECORDING_FLAGS = (
     Flag("--live", "live", "Show the hottest functions, the threads and memory while recording"),
     Flag("-legacy", "legacy", "Afterwards, build the HTML report and open it"),
     Flag("--options", "mpi_options", "For -mpi: what else to write; see --list", _MPI_OPTIONS, repeats=True),
+    Flag(
+        "-samplebytes",
+        "sample_bytes",
+        "For -allocations and -leaks: a sample every SIZE bytes (default: 64K)",
+        Value("SIZE", values.size_bytes),
+    ),
+    Flag("-everyallocation", "sample_bytes", "Record every allocation: exact, and much slower", constant=0),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 

@@ -24,6 +24,14 @@ def percent(text: str) -> float:
     return float(text.replace("%", ""))
 
 
+def size_bytes(text: str) -> int:
+    """From 1 byte to 1 GiB. A unit of K, M or G is a power of 1024, however it is spelt."""
+    match = re.fullmatch(r"\s*([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([kmg])i?)?b?\s*", text.lower())
+    if not match or not 1 <= (size := float(match[1]) * (1 << 10 * " kmg".index(match[2] or " "))) <= 2**30:
+        raise ValueError(f"'{text}' is not a size from 1 byte to 1G. Give one such as 4096, 64K or 1.5M.")
+    return round(size)
+
+
 def path(text: str) -> Path:
     return Path(word(text))
 

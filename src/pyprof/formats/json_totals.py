@@ -12,7 +12,7 @@ from pyprof.bundle.model import Activity, Process, Tallied
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.errors import UsageError
-from pyprof.formats import json_coverage, json_mpi
+from pyprof.formats import json_coverage, json_heap, json_mpi
 from pyprof.formats.caveats import caveats
 from pyprof.text import printable
 
@@ -190,6 +190,8 @@ def _add_calls(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) 
 _INSTRUMENTS: dict[str, Callable[[Bundle, _Fields, dict[Process, _Fields]], None]] = {
     "timeprofiler": _add_timeprofiler,
     "allthreadstates": _add_thread_states,
+    "allocations": json_heap.add_allocations,
+    "leaks": json_heap.add_leaks,
     "systemtrace": _add_systemtrace,
     "calls": _add_calls,
     "counters": _add_counters,

@@ -29,6 +29,12 @@ INSTRUMENTS = (
         in_bare_launch=True,
     ),
     Entry(
+        "allocations",
+        "Which lines allocate memory, and what holds it at the peak and at the end",
+        "heap.instrument:Heap",
+        in_bare_launch=False,
+    ),
+    Entry(
         "calls",
         "Exact counts and times of every call, in Python or with -finstrument-functions",
         "calls.instrument:Calls",
@@ -45,6 +51,12 @@ INSTRUMENTS = (
         "eventprofiler",
         "A stack every so many events: which line causes the faults or misses",
         "pmc.eventprofiler:EventProfiler",
+        in_bare_launch=False,
+    ),
+    Entry(
+        "leaks",
+        "The blocks that are lost, and the lines whose memory keeps growing",
+        "heap.instrument:Heap",
         in_bare_launch=False,
     ),
     Entry(

@@ -10,7 +10,7 @@ from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.caveats import caveats
-from pyprof.formats.chrome import counters, mpi, resources, samples, spans, system_calls, waits
+from pyprof.formats.chrome import counters, heap, mpi, resources, samples, spans, system_calls, waits
 from pyprof.formats.chrome.timeline import Timeline
 
 _TRACKS: tuple[tuple[str, Callable[[Bundle, Selection, Timeline], None]], ...] = (
@@ -19,6 +19,7 @@ _TRACKS: tuple[tuple[str, Callable[[Bundle, Selection, Timeline], None]], ...] =
     ("allthreadstates", waits.add),
     ("mpi", mpi.add),
     ("systemtrace", system_calls.add),
+    ("allocations", heap.add),
     ("counters", counters.add),
     ("activitymonitor", resources.add),
 )

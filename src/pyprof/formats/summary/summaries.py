@@ -10,12 +10,14 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.caveats import caveats, process_caveats
 from pyprof.formats.summary import layout
 from pyprof.formats.summary.activitymonitor import ActivityMonitor
+from pyprof.formats.summary.allocations import Allocations
 from pyprof.formats.summary.calls import Calls
 from pyprof.formats.summary.counters import Counters
 from pyprof.formats.summary.coverage import CoverageSection
 from pyprof.formats.summary.eventprofiler import EventProfiler
 from pyprof.formats.summary.header import header
 from pyprof.formats.summary.job import JobSummary
+from pyprof.formats.summary.leaks import Leaks
 from pyprof.formats.summary.mpi import Mpi
 from pyprof.formats.summary.processes import process_table
 from pyprof.formats.summary.spans import Spans
@@ -44,6 +46,8 @@ _SECTIONS: dict[str, Callable[[Bundle], Section]] = {
     "timeprofiler": TimeProfiler,
     "allthreadstates": ThreadStates,
     "calls": Calls,
+    "leaks": Leaks,
+    "allocations": Allocations,
     "systemtrace": SystemTrace,
     "eventprofiler": EventProfiler,
     "counters": Counters,

@@ -163,3 +163,11 @@ EXPORTED void pyprof_pause(struct sampler *sampler, int paused);
 /* Lets go of every process. One more drain gives the rest. */
 EXPORTED void pyprof_stop(struct sampler *sampler);
 EXPORTED void pyprof_free(struct sampler *sampler);
+
+struct scan_outcome;
+struct lost;
+
+/* Scans a running process for lost blocks, after pyprof_stop. It gives an entry for each site, to be freed. */
+EXPORTED void pyprof_scan(pid_t pid, uint64_t ledger_address, struct scan_outcome *outcome, struct lost **lost,
+                          uint64_t *site_count);
+EXPORTED void pyprof_free_lost(struct lost *lost);

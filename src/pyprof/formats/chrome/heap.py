@@ -1,0 +1,33 @@
+"""Each process's heap, as counter tracks: what it holds, and how fast it allocates."""
+
+from itertools import pairwise
+
+from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.chrome.timeline import Timeline
+
+_MOST_LEVELS = 20_000
+"""Of all processes together."""
+_FEWEST_EACH = 10
+
+
+def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
+    processes = selected_processes(bundle, selection)
+    most = max(_MOST_LEVELS // max(len(processes), 1), _FEWEST_EACH)
+    found = bundle.heap.levels(most, selection.scope.period)
+    for process in processes:
+        levels = found.get(process.id, ())
+        for before, after in pairwise(levels):
+            if after.time_ns > before.time_ns:
+                rate = (
+                    (after.allocated_bytes - before.allocated_bytes)
+                    * 10**9
+                    // (after.time_ns - before.time_ns)
+                )
+                timeline.counter(process.id, "Heap allocated", before.time_ns, {"bytes/s": rate})
+                timeline.counter(process.id, "Heap highest", before.time_ns, {"bytes": after.highest_bytes})
+        for level in levels:
+            timeline.counter(process.id, "Heap held", level.time_ns, {"bytes": level.held_bytes})
+        for last in levels[-1:]:
+            timeline.counter(process.id, "Heap allocated", last.time_ns, {"bytes/s": 0})
+            timeline.counter(process.id, "Heap highest", last.time_ns, {"bytes": last.held_bytes})

@@ -1,0 +1,59 @@
+"""The keys that -allocations and -leaks add to the json export."""
+
+from pyprof.analysis.growth import SHORTEST_NS, growing, watched_ns
+from pyprof.analysis.heap import Amount, sites_of
+from pyprof.bundle.heap_tables import Measure
+from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
+from pyprof.formats.summary.heap_lines import blame_of
+
+_Fields = dict[str, object]
+_MEASURES: tuple[Measure, ...] = ("allocated", "short_lived", "peak", "held")
+
+
+def add_allocations(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    for process, row in rows.items():
+        row["allocations"] = None
+        if not (heap := bundle.heap.heaps.get(process.id)):
+            continue
+        fields: _Fields = {"since": heap.beginning, "sample_bytes": heap.step_bytes}
+        for measure in _MEASURES:
+            amount = Amount.of(sites_of(bundle, [process]), measure)
+            fields[f"{measure}_bytes"] = amount.size_bytes
+            fields[f"{measure}_error_bytes"] = amount.error_bytes
+            fields[f"{measure}_blocks"] = amount.blocks
+        peak_ns = heap.peak_at_ns
+        fields["peak_at_seconds"] = None if peak_ns is None else (peak_ns - bundle.recording.start_ns) / 1e9
+        row["allocations"] = fields
+
+
+def add_leaks(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None:
+    blame = blame_of(bundle)
+    for process, row in rows.items():
+        row["leaks"] = None
+        if not (heap := bundle.heap.heaps.get(process.id)):
+            continue
+        sites = sites_of(bundle, [process])
+        lost, indirect = Amount.of(sites, "lost"), Amount.of(sites, "indirect")
+        scanned = {
+            "scan_seconds": (heap.scan_pause_ns or 0) / 1e9,
+            "lost_bytes": lost.size_bytes,
+            "lost_blocks": lost.blocks,
+            "indirect_bytes": indirect.size_bytes,
+            "indirect_blocks": indirect.blocks,
+        }
+        lines = [
+            {
+                "function": each.frame.function.name,
+                "file": each.frame.function.file,
+                "line": each.frame.line,
+                "bytes_per_second": round(each.bytes_per_second),
+                "grown_bytes": each.grown_bytes,
+            }
+            for each in growing(bundle, process, blame)
+        ]
+        row["leaks"] = {
+            "scan": heap.scan,
+            **(scanned if heap.scan else dict.fromkeys(scanned)),
+            "growing": lines if watched_ns(bundle, process) >= SHORTEST_NS else None,
+        }

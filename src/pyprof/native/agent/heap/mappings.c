@@ -1,0 +1,117 @@
+/* Hooks on mmap. Anonymous mappings are few, and can be unmapped in part, so each is recorded, in a sorted
+ * list under the ledger's lock. Those that an allocator makes for itself are not: its blocks are counted. */
+#include <stdarg.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "agent/heap/heap.h"
+
+typedef void *map_function(void *, size_t, int, int, int, off_t);
+
+static void *real_mmap, *real_mmap64, *real_munmap, *real_mremap;
+static VECTOR(struct block) mappings;
+
+static uint64_t start_of(const struct block *mapping) { return ~mapping->hidden; }
+static uint64_t end_of(const struct block *mapping) { return start_of(mapping) + mapping->size; }
+static size_t in_pages(size_t size) { return (size + getpagesize() - 1) & -(size_t)getpagesize(); }
+
+/* The kernel gives out addresses downwards, so the list runs that way too, and grows at its end. */
+static size_t first_below(uint64_t address) {
+    size_t low = 0;
+    for (size_t high = mappings.count; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (start_of(&mappings.items[middle]) < address) high = middle;
+        else low = middle + 1;
+    }
+    return low;
+}
+
+static void insert(struct block mapping) {
+    size_t at = first_below(start_of(&mapping));
+    RESERVE(&mappings, mappings.count + 1);
+    memmove(mappings.items + at + 1, mappings.items + at, (mappings.count++ - at) * sizeof mapping);
+    mappings.items[at] = mapping;
+}
+
+/* What remains at either side stays. Of two halves only the first counts as a block. */
+static bool cut_out(uint64_t start, uint64_t end) {
+    bool any = false;
+    for (size_t at; (at = first_below(end)) < mappings.count && end_of(&mappings.items[at]) > start; any = true) {
+        struct block whole = mappings.items[at], cut = whole, before = whole, after = whole;
+        memmove(mappings.items + at, mappings.items + at + 1, (--mappings.count - at) * sizeof whole);
+        before.size = start - MIN(start_of(&whole), start);
+        after.size = MAX(end_of(&whole), end) - end;
+        after.hidden = ~end;
+        if (before.size) after.allocator = BY_NOBODY;
+        cut.size -= before.size + after.size;
+        ledger_release(&cut, cut.size == whole.size && whole.allocator == BY_MMAP);
+        if (before.size) insert(before);
+        if (after.size) insert(after);
+    }
+    return any;
+}
+
+static bool forget(const void *address, size_t size) {
+    bool was_inside;
+    uint64_t start = (uint64_t)address, end = start + in_pages(size);
+    if (!mappings.count || start % getpagesize() || end <= start || !ledger_enter(&was_inside)) return false;
+    bool any = cut_out(start, end);
+    ledger_leave(was_inside);
+    return any;
+}
+
+static void record(const void *address, size_t size) {
+    struct heap_sample sample = {.recording = heap_is_on() ? agent.recording : 0};
+    struct block mapping = {.hidden = ~(uint64_t)address, .size = in_pages(size), .allocator = BY_MMAP};
+    bool was_inside;
+    heap_trace(&sample);
+    if (!sample.recording || !ledger_enter(&was_inside)) return;
+    cut_out(start_of(&mapping), end_of(&mapping));
+    if (sample.recording == agent.recording && ledger_count(&mapping, sample.stack)) insert(mapping);
+    ledger_leave(was_inside);
+}
+
+static void *after_mmap(void *address, size_t size, int protection, int flags, const void *caller) {
+    if (address == MAP_FAILED || !agent_live()) return address;
+    bool counts = flags & MAP_ANONYMOUS && protection != PROT_NONE;
+    if (counts && !heap_is_in(heap.other_malloc, caller) && !heap_is_python_arena(caller, flags)) record(address, size);
+    else if (flags & MAP_FIXED) forget(address, size);
+    return address;
+}
+
+static void *on_mmap(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
+    return after_mmap(((map_function *)real_mmap)(hint, size, protection, flags, file, offset), size, protection, flags, CALLER);
+}
+
+static void *on_mmap64(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
+    return after_mmap(((map_function *)real_mmap64)(hint, size, protection, flags, file, offset), size, protection, flags, CALLER);
+}
+
+static int on_munmap(void *address, size_t size) {
+    forget(address, size);
+    return ((int (*)(void *, size_t))real_munmap)(address, size);
+}
+
+static void *on_mremap(void *address, size_t old_size, size_t size, int flags, ...) {
+    va_list more;
+    va_start(more, flags);
+    void *wanted = va_arg(more, void *);
+    va_end(more);
+    bool was_known = forget(address, old_size);
+    void *moved = ((void *(*)(void *, size_t, size_t, int, ...))real_mremap)(address, old_size, size, flags, wanted);
+    if (was_known) record(moved == MAP_FAILED ? address : moved, moved == MAP_FAILED ? old_size : size);
+    else if (moved != MAP_FAILED && flags & MREMAP_FIXED) forget(moved, size);
+    return moved;
+}
+
+void heap_hook_mappings(void) {
+    static const struct hook hooks[] = {
+        {"munmap", on_munmap, &real_munmap, HOOK_PUBLISH},
+        {"mremap", on_mremap, &real_mremap, HOOK_PUBLISH},
+        {"mmap", on_mmap, &real_mmap, HOOK_PUBLISH},
+        {"mmap64", on_mmap64, &real_mmap64, HOOK_PUBLISH},
+    };
+    if (agent.beginning != BEGAN_BY_FORK) free(mappings.items);
+    memset(&mappings, 0, sizeof mappings);
+    hooks_bind(hooks, COUNT_OF(hooks));
+}

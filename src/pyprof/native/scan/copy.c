@@ -1,0 +1,155 @@
+/* The part of the scan for which the process stands still: one pass over its memory, in order, that keeps
+ * only the words that could point to a block. */
+#include <stdio.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "scan/scan.h"
+
+#define CHUNK_BYTES (256u << 10)
+#define STRETCH_WORDS 64
+#define STATES_AT_ONCE 4096
+#define MOST_TABLE_BITS 31
+#define PAGE_PRESENT (1ull << 63)
+#define PAGE_SWAPPED (1ull << 62)
+#define PAGE_OF_FILE (1ull << 61)
+#define PAGE_GUARD (1ull << 58)
+
+struct copier {
+    struct scan *scan;
+    int memory_file, states_file;
+    struct room {
+        uint64_t chunk[CHUNK_BYTES / 8], states[STATES_AT_ONCE];
+    } *room;
+};
+
+/* The file is slower, but reads pages that are protected too. */
+static bool fetch(const struct copier *copier, uint64_t address, void *into, size_t size) {
+    struct iovec local = {into, size}, remote = {(void *)address, size};
+    return syscall(SYS_process_vm_readv, copier->scan->tid, &local, 1L, &remote, 1L, 0L) == (long)size ||
+           syscall(SYS_pread64, copier->memory_file, into, size, address) == (long)size;
+}
+
+static enum scan_result copy_table(struct copier *copier, uint64_t table) {
+    struct scan *scan = copier->scan;
+    const struct block *slots = (const void *)copier->room->chunk;
+    if ((table & 63) > MOST_TABLE_BITS) return SCAN_UNREADABLE;
+    scan->lowest = UINT64_MAX;
+    for (size_t at = 0, capacity = 1ull << (table & 63), count; table && at < capacity; at += count) {
+        count = MIN(capacity - at, CHUNK_BYTES / sizeof *slots);
+        if (!fetch(copier, (table & -64) + at * sizeof *slots, copier->room->chunk, count * sizeof *slots))
+            return SCAN_UNREADABLE;
+        struct scanned_block *kept = pile_room(&scan->blocks, count, sizeof *kept);
+        if (!kept) return SCAN_NO_MEMORY;
+        for (const struct block *slot = slots; slot < slots + count; slot++) {
+            if (!slot->hidden || slot->allocator == BY_PYTHON || slot->site >= scan->site_count) continue;
+            uint64_t start = untagged(~slot->hidden);
+            *kept++ = (struct scanned_block){start, slot->size, 0, slot->site, slot->allocator == BY_NOBODY ? FREED : UNREACHED};
+            scan->blocks.count++;
+            scan->lowest = MIN(scan->lowest, start - 8); /* the start itself would be a root */
+            scan->highest = MAX(scan->highest, start + slot->size);
+        }
+    }
+    return SCAN_DONE;
+}
+
+static bool keep_pointers(struct scan *scan, uint64_t address, const uint64_t *words, size_t count) {
+    uint64_t *pointer = pile_room(&scan->pointers, count + 1, sizeof *pointer);
+    struct stretch *stretch = pile_room(&scan->stretches, count / STRETCH_WORDS + 1, sizeof *stretch);
+    if (!pointer || !stretch) return false;
+    uint64_t lowest = scan->lowest, span = scan->highest - lowest;
+    for (size_t first = 0; first < count; first += STRETCH_WORDS) {
+        uint64_t found = 0;
+        for (size_t i = 0, end = MIN(count - first, STRETCH_WORDS); i < end; i++) {
+            uint64_t word = untagged(words[first + i]), is_near = word - lowest <= span;
+            *pointer = word;
+            pointer += is_near;
+            found |= is_near << i;
+        }
+        if (found) *stretch++ = (struct stretch){address + 8 * first, found};
+    }
+    scan->pointers.count = pointer - (uint64_t *)scan->pointers.items;
+    scan->stretches.count = stretch - (struct stretch *)scan->stretches.items;
+    return true;
+}
+
+static enum scan_result copy_range(struct copier *copier, uint64_t start, uint64_t end, bool is_shared) {
+    for (size_t size; start < end; start += size) {
+        size = MIN(end - start, CHUNK_BYTES);
+        if (!fetch(copier, start, copier->room->chunk, size)) {
+            if (!is_shared) return SCAN_UNREADABLE;
+        } else if (!keep_pointers(copier->scan, start, copier->room->chunk, size / 8)) {
+            return SCAN_NO_MEMORY;
+        }
+    }
+    return SCAN_DONE;
+}
+
+/* Below its stack pointer, a thread's stack is stale. But a mapping can hold many stacks, or other data,
+ * so it is taken for one stack only if the kernel or the C library made it so. */
+static uint64_t first_in_use(const struct scan *scan, const struct scanned_mapping *mapping) {
+    uint64_t start = mapping->first_page << 12, size = (mapping->end_page << 12) - start, first = UINT64_MAX;
+    const struct scanned_thread *threads = scan->threads.items;
+    for (const struct scanned_thread *thread = threads; thread < threads + scan->threads.count; thread++) {
+        bool has_sp = thread->sp - start < size, has_tp = thread->tp - start < size;
+        if (!has_sp && !has_tp) continue;
+        if (!has_sp || !(mapping->is_stack || (mapping->is_guarded && has_tp && thread->tp > thread->sp))) return start;
+        first = MIN(first, thread->sp & -8);
+    }
+    return first == UINT64_MAX ? start : first;
+}
+
+static bool was_written(uint64_t state, bool is_shared) {
+    return state & (PAGE_PRESENT | PAGE_SWAPPED) && !(state & PAGE_GUARD) && (is_shared || !(state & PAGE_OF_FILE));
+}
+
+/* Reading a page that was never touched would make the kernel map it. */
+static enum scan_result copy_mapping(struct copier *copier, const struct scanned_mapping *mapping) {
+    uint64_t page_bytes = getpagesize(), *states = copier->room->states;
+    uint64_t first = first_in_use(copier->scan, mapping), end_page = (mapping->end_page << 12) / page_bytes;
+    enum scan_result result = SCAN_DONE;
+    for (uint64_t page = first / page_bytes, count; page < end_page && result == SCAN_DONE; page += count) {
+        count = MIN(end_page - page, STATES_AT_ONCE);
+        if (syscall(SYS_pread64, copier->states_file, states, 8 * count, 8 * page) != (long)(8 * count))
+            for (size_t i = 0; i < count; i++) states[i] = PAGE_PRESENT;
+        for (size_t from = 0, to; from < count && result == SCAN_DONE; from = to + 1) {
+            for (to = from; to < count && was_written(states[to], mapping->is_shared);) to++;
+            result = copy_range(copier, MAX((page + from) * page_bytes, first), (page + to) * page_bytes, mapping->is_shared);
+        }
+    }
+    return result;
+}
+
+static enum scan_result copy_all(struct copier *copier, uint64_t ledger_address, const struct pile *mappings) {
+    struct scan *scan = copier->scan;
+    const struct ledger *ledger = (const void *)copier->room->chunk;
+    uint32_t recording = 0;
+    if (!fetch(copier, ledger_address, copier->room->chunk, sizeof *ledger)) return SCAN_UNREADABLE;
+    /* Once the agent is quiet it misses frees, and a block that was freed would look lost. */
+    if (ledger->magic != LEDGER_MAGIC || !fetch(copier, ledger->recording, &recording, sizeof recording) || !recording)
+        return SCAN_QUIET;
+    scan->site_count = MIN(ledger->site_count, MOST_SITES);
+    enum scan_result result = copy_table(copier, ledger->table);
+    for (size_t i = 0; i < mappings->count && scan->blocks.count && result == SCAN_DONE; i++)
+        result = copy_mapping(copier, (const struct scanned_mapping *)mappings->items + i);
+    return result;
+}
+
+enum scan_result scan_copy(struct scan *scan, uint64_t ledger_address) {
+    struct pile mappings = {0}, room = {0};
+    char name[32];
+    enum scan_result result = scan_list_mappings(scan, &mappings);
+    struct copier copier = {scan, .room = pile_room(&room, 1, sizeof *copier.room)};
+    snprintf(name, sizeof name, "task/%d/mem", scan->tid);
+    copier.memory_file = scan_open(scan, name);
+    snprintf(name, sizeof name, "task/%d/pagemap", scan->tid);
+    copier.states_file = scan_open(scan, name);
+    if (result == SCAN_DONE) result = copier.room ? copy_all(&copier, ledger_address, &mappings) : SCAN_NO_MEMORY;
+    if (result == SCAN_DONE) scan_list_kernel_roots(scan);
+    if (copier.memory_file >= 0) syscall(SYS_close, copier.memory_file);
+    if (copier.states_file >= 0) syscall(SYS_close, copier.states_file);
+    pile_free(&room);
+    pile_free(&mappings);
+    return result;
+}

@@ -1,0 +1,54 @@
+/* What the agent keeps of a heap in shared memory. The scan reads it, and so does instruments/heap/ledger.py:
+ * change them together. */
+#pragma once
+
+#include "base/base.h"
+
+#define LEDGER_MAGIC 0x3170616568707970ull
+#define BLOCK_UNITS 256 /* counts of blocks are estimates, and are kept in fractions */
+#define MOST_SITES (1u << 22)
+
+enum allocator { BY_MALLOC, BY_PYTHON, BY_MMAP, BY_NOBODY /* freed, but held back from the allocator */ };
+
+enum ledger_flags { OWN_MALLOC = 1, OTHER_MALLOC = 2, FOREIGN_PYTHON = 4, KNOWN_PYTHON = 8, PYTHON_HOOKED = 16 };
+
+enum scan_result { SCAN_NONE, SCAN_DONE, SCAN_NO_MEMORY, SCAN_UNREADABLE, SCAN_BUSY, SCAN_REFUSED, SCAN_QUIET };
+
+struct scan_outcome {
+    uint64_t result, pause_ns;
+    uint64_t unread_threads; /* that were left asleep, so that their registers are not known */
+    uint64_t cut_calls;
+};
+
+struct ledger {
+    uint64_t magic, step_bytes, flags;
+    uint64_t held_bytes, highest_bytes /* the recorder clears it */, allocated_bytes;
+    uint64_t peak_bytes, peak_ns, peaks;
+    uint64_t end_ns; /* when Python began to shut down, and `at_end` was filled in; or 0 */
+    uint64_t site_count, missed_blocks;
+    uint64_t table;     /* its address, plus the logarithm of its capacity */
+    uint64_t recording; /* the address of agent.recording */
+    struct scan_outcome scan;
+    char malloc_library[64];
+};
+
+struct amount {
+    uint64_t bytes, blocks;
+};
+
+/* A new peak costs nothing: a site notes what it held only before its first change since. So `at_peak` is
+ * right if `peaks` is the ledger's, and otherwise `held` is. */
+struct site {
+    uint32_t stack;
+    uint16_t allocator, is_sampled;
+    uint64_t peaks;
+    struct amount allocated, short_lived, at_peak, held, at_end;
+};
+
+/* A slot of the table of live blocks. A thread may be stopped halfway through a change, so the address is
+ * written last, and cleared first. A block may then be missing or there twice, and the scan allows both. */
+struct block {
+    uint64_t hidden; /* the address, inverted, so that a copy of it is no pointer; 0 in an empty slot */
+    uint64_t size : 60, allocator : 2, samples : 2; /* with no samples it stands for itself */
+    uint32_t site, born;
+};

@@ -1,0 +1,35 @@
+/* The scan's memory. It comes straight from the kernel, and running out is an answer, not an abort. */
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "scan/scan.h"
+
+#define GRAIN_BYTES (64u << 10)
+
+void *pile_room(struct pile *pile, size_t more, size_t item_size) {
+    size_t needed = (pile->count + more) * item_size;
+    if (needed > pile->size || !pile->items) {
+        size_t size = (MAX(needed, 2 * pile->size) + GRAIN_BYTES) & -(size_t)GRAIN_BYTES;
+        long pages = pile->items ? syscall(SYS_mremap, pile->items, pile->size, size, MREMAP_MAYMOVE)
+                                 : syscall(SYS_mmap, 0L, size, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1L, 0L);
+        if (pages == -1) return NULL;
+        pile->items = (void *)pages;
+        pile->size = size;
+    }
+    return (uint8_t *)pile->items + pile->count * item_size;
+}
+
+void pile_free(struct pile *pile) {
+    if (pile->items) syscall(SYS_munmap, pile->items, pile->size);
+    *pile = (struct pile){0};
+}
+
+void scan_free(struct scan *scan) {
+    pile_free(&scan->threads);
+    pile_free(&scan->blocks);
+    pile_free(&scan->kernel_roots);
+    pile_free(&scan->stretches);
+    pile_free(&scan->pointers);
+}
