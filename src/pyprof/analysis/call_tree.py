@@ -12,6 +12,8 @@ INTERPRETER = Frame(Function(Kind.MARKER, "[interpreter]"))
 NO_FRAMES = Frame(Function(Kind.MARKER, "[no frames]"))
 COLLECTING = Function(Kind.MARKER, Marker.COLLECTING.value)
 
+OWN_WORK = Function(Kind.MARKER, Marker.OWN_WORK.value)
+
 
 class Code(IntEnum):
     """What kind of code was running."""
@@ -21,6 +23,7 @@ class Code(IntEnum):
     NATIVE = auto()
     KERNEL = auto()
     UNKNOWN = auto()
+    PYPROF = auto()
 
 
 _CODE_OF_KIND = {
@@ -95,6 +98,8 @@ class CallTree:
         node = self.tree.child(ROOT if node == self._interpreter else node, label)
         if self.frames[label].function == COLLECTING:
             return node, node, Code.BUILT_IN
+        if code is Code.PYPROF or self.frames[label].function == OWN_WORK:
+            return node, node, Code.PYPROF
         starting = part is Part.START_UP and settled == ROOT and code is not Code.BUILT_IN
         return node, ROOT if starting else node, _CODE_OF_KIND[self.frames[label].function.kind]
 

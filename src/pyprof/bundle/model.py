@@ -31,6 +31,8 @@ class Marker(StrEnum):
     """The whole stack of a wait that was over before it could be read."""
     COLLECTING = "[garbage collection]"
     """Innermost while CPython's collector runs. Only -allthreadstates looks for it."""
+    OWN_WORK = "[pyprof]"
+    """The whole stack while pyprof's library inside the target works for another instrument."""
 
 
 class Role(StrEnum):

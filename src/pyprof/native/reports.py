@@ -18,7 +18,9 @@ TALLIES = {-number: kind for number, kind in enumerate(Tallied)}
 
 DROPS = (Drop.OVERFLOW, Drop.THROTTLED, Drop.LATE, Drop.UNREADABLE)
 MARKERS = dict(
-    enumerate((Marker.TRUNCATED, Marker.MISSING, Marker.USER, Marker.UNREAD, Marker.COLLECTING), 1)
+    enumerate(
+        (Marker.TRUNCATED, Marker.MISSING, Marker.USER, Marker.UNREAD, Marker.COLLECTING, Marker.OWN_WORK), 1
+    )
 )
 REASONS = (
     Reason.NETWORK,

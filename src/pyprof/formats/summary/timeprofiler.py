@@ -27,6 +27,7 @@ _CODE_NAMES = {
     Code.NATIVE: "native",
     Code.KERNEL: "kernel",
     Code.UNKNOWN: "not known",
+    Code.PYPROF: "pyprof's own work",
 }
 _MARKER_MEANINGS = {
     Marker.TRUNCATED.value: "they were too deep, and lack their outermost frames",

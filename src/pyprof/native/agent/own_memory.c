@@ -6,6 +6,15 @@
 
 #include "agent/core.h"
 
+/* So that a build with AddressSanitizer checks these blocks too. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define SET_USABLE(block, bytes) \
+    (__asan_poison_memory_region(block + 1, block->size - sizeof *block), __asan_unpoison_memory_region(block + 1, bytes))
+#else
+#define SET_USABLE(block, bytes) ((void)0)
+#endif
+
 #define SLAB_BYTES (256u << 10)
 #define LARGEST_CLASS 16 /* blocks of up to 64 kB are kept for reuse; larger ones are mappings */
 #define RESERVE_BYTES (16u << 20)
@@ -77,6 +86,7 @@ static void *allocate(size_t wanted, bool zeroed) {
     lock_release(&heap.lock);
     if (!block) return NULL;
     block->size = 1ul << class;
+    SET_USABLE(block, wanted);
     if (used && zeroed) memset(block + 1, 0, wanted);
     return block + 1;
 }
@@ -91,6 +101,7 @@ void __wrap_free(void *memory) {
     if (!memory) return;
     struct block *block = (struct block *)memory - 1;
     unsigned class = __builtin_ctzl(block->size);
+    SET_USABLE(block, class > LARGEST_CLASS ? block->size - sizeof *block : 0);
     if (class > LARGEST_CLASS) {
         if ((uintptr_t)block - (uintptr_t)reserve_start >= RESERVE_BYTES) own_unmap(block, block->size);
         return;
@@ -102,10 +113,13 @@ void __wrap_free(void *memory) {
 }
 
 void *__wrap_realloc(void *memory, size_t size) {
-    size_t had = memory ? ((struct block *)memory - 1)->size - sizeof(struct block) : 0;
-    if (memory && size <= had) return memory;
+    if (!memory) return allocate(size, false);
+    struct block *block = (struct block *)memory - 1;
+    size_t had = block->size - sizeof *block;
+    SET_USABLE(block, MIN(size, had));
+    if (size <= had) return memory;
     void *larger = allocate(size, false);
-    if (larger && memory) {
+    if (larger) {
         memcpy(larger, memory, had);
         __wrap_free(memory);
     }

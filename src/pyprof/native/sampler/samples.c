@@ -90,7 +90,8 @@ uint64_t sample_stack(struct tracker *tracker, struct thread *thread, const stru
     } else if (!build_stack(tracker, thread, sample, why)) {
         return 0;
     }
-    if (sample->collecting) {
+    own_work_remove(stack);
+    if (sample->collecting && !(stack->count && stack->items[0].marker == MARKER_OWN_WORK)) {
         RESERVE(stack, stack->count + 1);
         memmove(stack->items + 1, stack->items, stack->count++ * sizeof *stack->items);
         stack->items[0] = (struct mixed_frame){.marker = MARKER_COLLECTING};

@@ -154,3 +154,6 @@ void trace_tick(struct tracker *tracker, uint64_t horizon_ns);
 void trace_explain(struct thread *thread, uint64_t taken_ns, uint64_t stack, const char *file);
 /* Lets go of every stack id. */
 void trace_restart(struct tracker *tracker);
+
+/* own_work.c: drops the agent's frames, or makes the stack one marker if the agent itself was at work. */
+void own_work_remove(mixed_stack *stack);

@@ -16,12 +16,23 @@ bool image_is_named_python(const char *path) {
     return !strncmp(basename(path), "python", 6) || !strncmp(basename(path), "libpython", 9);
 }
 
+static void identify_agent(struct image *image) {
+    Elf64_Sym symbol;
+    Elf64_Shdr section;
+    if (!(image->agent.is_it = elf_exported(&image->elf, "__pyprof_agent_held", &symbol))) return;
+    /* A copy from memory has no sections. */
+    if (!elf_section(&image->elf, "pyprof_passes_on", &section)) section = (Elf64_Shdr){.sh_size = UINT64_MAX};
+    image->agent.passing_start = section.sh_addr;
+    image->agent.passing_size = section.sh_size;
+}
+
 struct image *image_new(uint32_t id, const char *path, int file) {
     struct image *image = NEW(struct image);
     image->references = 1;
     image->id = id;
     image->path = must(strdup(path));
     if (elf_open(&image->elf, file)) {
+        identify_agent(image);
         python_identify(&image->elf, &image->python);
         if (image->python.kind && !image->python.version) image->python.version = version_in_name(path);
         image->is_interpreter = image->python.kind && image_is_named_python(path);

@@ -13,6 +13,10 @@ struct image {
     struct elf elf; /* elf.file is -1 when the file could not be read */
     struct python_build python;
     bool is_interpreter; /* it is CPython and nothing else, as against a program that has it linked in */
+    struct {
+        bool is_it; /* it is pyprof's agent, in which these are the functions marked PASSES_ON */
+        uint64_t passing_start, passing_size;
+    } agent;
     /* The unwinding thread's alone: */
     struct eh_index unwind_index;
     bool announced;

@@ -4,7 +4,9 @@
 #include "walk/python_walk.h"
 #include "walk/unwind.h"
 
-enum marker { MARKER_NONE, MARKER_TRUNCATED, MARKER_MISSING, MARKER_USER, MARKER_UNREAD, MARKER_COLLECTING };
+enum marker {
+    MARKER_NONE, MARKER_TRUNCATED, MARKER_MISSING, MARKER_USER, MARKER_UNREAD, MARKER_COLLECTING, MARKER_OWN_WORK
+};
 
 /* One of the three is set. */
 struct mixed_frame {
