@@ -12,7 +12,12 @@ from setuptools.errors import PlatformError
 NATIVE = "src/pyprof/native"
 FLAGS = ["-std=gnu11", "-O2", "-D_GNU_SOURCE", "-fvisibility=hidden", "-Wall", "-Wextra"]
 SHARED = ["-shared", "-fPIC", "-pthread", "-Wl,-z,defs"]
-FILE_NAMES = {"libsampler": "libsampler.so", "libagent": "libagent.so", "gate": "pyprof-gate"}
+FILE_NAMES = {
+    "libsampler": "libsampler.so",
+    "libagent": "libagent.so",
+    "gate": "pyprof-gate",
+    "probe": "pyprof-probe.o",
+}
 AGENT_FLAGS = [
     "-fno-plt",
     "-ffunction-sections",
@@ -77,6 +82,7 @@ setup(
         ),
         Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),
         Extension("pyprof.native.gate", sources("gate", "preload")),
+        Extension("pyprof.native.probe", sources("probe"), extra_compile_args=["-fPIC", "-r", "-nostdlib"]),
         Extension(
             "pyprof._spans",
             sources("spans"),

@@ -15,6 +15,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from pyprof.bundle import directory, window
+from pyprof.bundle.coverage_rows import CoverageWriter
 from pyprof.bundle.model import (
     Activity,
     Drop,
@@ -81,6 +82,7 @@ class Writer:
         )
         self._db.commit()
         self.spans = SpanWriter(self._db)
+        self.coverage = CoverageWriter(self._db)
         self.sweeps = 0
         """How often `forget` has been called."""
         self._odd_ids = itertools.count(1, 2)

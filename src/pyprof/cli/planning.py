@@ -21,6 +21,8 @@ _NEEDS = {
     "sample_bytes": ("allocations", "leaks"),
     "event_period": ("eventprofiler",),
     "mpi_options": ("mpi",),
+    "cover_include": ("coverage",),
+    "cover_omit": ("coverage",),
 }
 """By a flag's key, the instruments of which it needs one."""
 _NEED_A_TARGET = frozenset({"allocations", "leaks", "mpi", "calls", "coverage"})

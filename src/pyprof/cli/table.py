@@ -28,6 +28,8 @@ _ID = Value("ID", values.process_id, Offer.RECORDED_PROCESSES)
 _ID_OR_ALL = Value(f"ID|{values.ALL}", values.process_id_or_all, Offer.RECORDED_PROCESSES)
 _SAMPLER = _one_of(*get_args(SamplerChoice))
 _TRIGGER = _one_of(*get_args(TriggerChoice))
+_CODE = Value("PATH|PACKAGE", values.word, Offer.FILES)
+_BUILD_STEP = _one_of("compile", "link", "both", default="both")
 _WHAT_TO_CLEAN = _one_of("files", values.ALL, default="files")
 
 HELP = Flag("-h --help", "help", "Show the help")
@@ -65,6 +67,8 @@ RECORDING_FLAGS = (
         Value("SIZE", values.size_bytes),
     ),
     Flag("-everyallocation", "sample_bytes", "Record every allocation: exact, and much slower", constant=0),
+    Flag("--cover-include", "cover_include", "For -coverage: count this code, or all", _CODE, repeats=True),
+    Flag("--cover-omit", "cover_omit", "For -coverage: do not count this code", _CODE, repeats=True),
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -119,6 +123,13 @@ MODES = (
         "include",
         "--include-dir",
         chosen_by=(Flag("--include-dir", "include", "Print the directory of pyprof.h, for spans in C"),),
+    ),
+    Command(
+        "coverage_flags",
+        "--coverage-flags[=compile|link]",
+        chosen_by=(
+            Flag("--coverage-flags", "step", "Print the flags that build C for -coverage", _BUILD_STEP),
+        ),
     ),
     Command("version", "-v | --version", chosen_by=(Flag("-v --version", "version", "Show the version"),)),
 )

@@ -48,6 +48,13 @@ INSTRUMENTS = (
         in_bare_launch=False,
     ),
     Entry(
+        "coverage",
+        "How often each line, basic block and branch ran, and which never did",
+        "coverage.instrument:Coverage",
+        in_bare_launch=False,
+        timed=False,
+    ),
+    Entry(
         "eventprofiler",
         "A stack every so many events: which line causes the faults or misses",
         "pmc.eventprofiler:EventProfiler",

@@ -65,6 +65,8 @@ class Plan:
     """Names that ``pyprof --list`` prints."""
     sample_bytes: int = 64 * 1024
     """An allocation is sampled once in so many bytes. 0: every one is recorded."""
+    cover_include: tuple[str, ...] = ()
+    cover_omit: tuple[str, ...] = ()
     place: Place | None = None
     """Set when a launcher started pyprof as a rank, so that each rank has a recorder."""
     duration_is_default: bool = False

@@ -40,6 +40,12 @@ class ImageFiles:
     def memory_bytes(self) -> int:
         return sum(table.memory_bytes for table in self._tables.values() if table)
 
+    def is_readable(self) -> bool:
+        """Whether the file is still the one that was mapped."""
+        if not self._is_loaded:
+            self._load()
+        return self._elf is not None
+
     def name_at(self, address: int, function_start: int | None) -> str | None:
         if not self._is_loaded:
             self._load()

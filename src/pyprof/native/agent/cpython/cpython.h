@@ -11,25 +11,34 @@
     X(int, Py_AddPendingCall, int (*)(void *), void *)               \
     X(void *, Py_CompileString, const char *, const char *, int)     \
     X(void, Py_DecRef, void *)                                       \
+    X(void, Py_IncRef, void *)                                       \
     X(int, Py_IsInitialized, void)                                   \
     X(void *, Py_VaBuildValue, const char *, va_list)                \
     X(void *, PyCMethod_New, const void *, void *, void *, void *)   \
+    X(void *, PyCode_GetCode, void *)                                \
     X(void, PyDict_Clear, void *)                                    \
     X(void *, PyDict_GetItemString, void *, const char *)            \
     X(void *, PyDict_New, void)                                      \
+    X(int, PyDict_SetItem, void *, void *, void *)                   \
+    X(void *, PyDict_Values, void *)                                 \
     X(void, PyErr_Clear, void)                                       \
     X(void, PyErr_Fetch, void **, void **, void **)                  \
     X(void, PyErr_Restore, void *, void *, void *)                   \
     X(void *, PyEval_EvalCode, void *, void *, void *)               \
+    X(int, PyGC_Disable, void)                                       \
+    X(int, PyGC_Enable, void)                                        \
     X(void *, PyInterpreterState_Head, void)                         \
     X(void *, PyInterpreterState_Main, void)                         \
     X(void *, PyInterpreterState_Next, void *)                       \
     X(void *, PyInterpreterState_ThreadHead, void *)                 \
+    X(void *, PyIter_Next, void *)                                   \
     X(long, PyLong_AsLong, void *)                                   \
+    X(void *, PyLong_FromVoidPtr, void *)                            \
     X(void *, PyObject_CallNoArgs, void *)                           \
     X(void *, PyObject_CallObject, void *, void *)                   \
     X(void, PyObject_GetArenaAllocator, void *)                      \
     X(void *, PyObject_GetAttrString, void *, const char *)          \
+    X(void *, PyObject_GetIter, void *)                              \
     X(void, PyObject_SetArenaAllocator, void *)                      \
     X(void *, PySys_GetObject, const char *)                         \
     X(void, PyThreadState_EnterTracing, void *)                      \
@@ -37,8 +46,13 @@
     X(uint64_t, PyThreadState_GetID, void *)                         \
     X(void, PyThreadState_LeaveTracing, void *)                      \
     X(void *, PyThreadState_Next, void *)                            \
+    X(void *, PyTuple_GetItem, void *, ssize_t)                      \
     X(unsigned long, PyType_GetFlags, const void *)                  \
-    X(void *, PyType_GetSlot, const void *, int)
+    X(void *, PyType_GetSlot, const void *, int)                     \
+    X(void *, PyUnicode_AsEncodedString, void *, const char *, const char *) \
+    X(int, PyUnicode_CompareWithASCIIString, void *, const char *)   \
+    X(uint32_t, PyUnicode_ReadChar, void *, ssize_t)                 \
+    X(void *, PyWeakref_NewRef, void *, void *)
 
 #define CPYTHON_OBJECTS(X) \
     X(_Py_NoneStruct) X(PyCFunction_Type) X(PyCMethod_Type) X(PyCode_Type) X(PyMethodDescr_Type) X(PyUnicode_Type)

@@ -1,0 +1,21 @@
+"""pyprof --coverage-flags"""
+
+import shlex
+
+from pyprof.cli import output
+from pyprof.cli.parsing import Invocation
+from pyprof.native.files import PROBE
+
+_COMPILE = (
+    "-g",
+    "-fsanitize-coverage=trace-pc",
+    "-fno-optimize-sibling-calls",  # A jump to the probe would not tell it where from.
+    "-fno-jump-tables",  # The cases of a switch are known only if the code names them.
+)
+_LINK = (f"-Wl,{PROBE.absolute()}", "-Wl,--build-id")
+_FLAGS = {"compile": _COMPILE, "link": _LINK, "both": _COMPILE + _LINK}
+
+
+def run(invocation: Invocation) -> int:
+    output.print_texts([shlex.join(_FLAGS[invocation.values["step"]])])
+    return 0

@@ -1,0 +1,1 @@
+"""-coverage: how often each line, basic block and branch ran."""
