@@ -10,6 +10,8 @@ SUFFIX = ".dtps"
 MANIFEST = "manifest.json"
 RECORDER_SUFFIX = ".sqlite"
 MOST_RANKS = 1 << 24
+LINES_BEFORE, LINES_AFTER = 6, 3
+"""How many of a hot line's neighbours the table sources may hold."""
 
 
 class Kind(StrEnum):

@@ -1,7 +1,9 @@
 """Streams the rows that have a time, for a reader that lays a whole recording out on a timeline."""
 
+import json
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
 from operator import add
@@ -12,6 +14,8 @@ from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError
 
 _ROWS_PER_BATCH = 100_000
+_SPARSEST = 8
+_MISSING = -(2**63)
 
 Stretch = tuple[int, int, int, int]
 """A start, an end, a thread or a process, and a stack."""
@@ -19,15 +23,23 @@ Weight = tuple[int, int, int, int]
 """A time, a thread, a stack, and a count."""
 
 
-class _Memo(dict[bytes, int]):
-    """Parses each distinct number once."""
-
+class _Memo(dict[int, int]):
     def __init__(self, convert: Callable[[int], int]) -> None:
         self._convert = convert
 
-    def __missing__(self, digits: bytes) -> int:
-        value = self[digits] = self._convert(int(digits))
+    def __missing__(self, number: int) -> int:
+        value = self[number] = self._convert(number)
         return value
+
+
+def _look_up(keys: Mapping[int, int]) -> Callable[[int], int]:
+    """An array stays in the processor's cache, where a dict of the same size does not."""
+    if (highest := max(keys, default=0)) > _SPARSEST * len(keys):
+        return keys.__getitem__
+    table = array("q", [_MISSING]) * (highest + 1)
+    for number, key in keys.items():
+        table[number] = key
+    return table.__getitem__
 
 
 class TimedTables:
@@ -45,8 +57,8 @@ class TimedTables:
         self,
         slices: range,
         of_slice_and_thread: Callable[[int, int], int],
-        of_stack: Callable[[int], int],
-    ) -> Counter[int]:
+        of_stack: Mapping[int, int],
+    ) -> dict[int, int]:
         """Counts samples under the sum of the two keys, with no step of Python for each sample.
 
         `slices` holds the start of each slice. A sample outside them all counts for the nearest.
@@ -57,27 +69,25 @@ class TimedTables:
             self._require_threads([thread])
             return of_slice_and_thread(number, thread)
 
-        def of_known_stack(stack: int) -> int:
-            self._require_stacks([stack])
-            return of_stack(stack)
-
         number = f"min(max((time_ns - {slices.start:d}) / {slices.step:d}, 0), {len(slices) - 1})"
-        columns = (
-            f"CAST(group_concat(thread * {len(slices)} + {number}) AS BLOB), "
-            "CAST(group_concat(stack) AS BLOB)"
-        )
-        cell_keys, stack_keys = _Memo(of_cell).__getitem__, _Memo(of_known_stack).__getitem__
-        counts: Counter[int] = Counter()
+        columns = f"group_concat(thread * {len(slices)} + {number}), group_concat(stack)"
+        cell_key, stack_key = _Memo(of_cell).__getitem__, _look_up(of_stack)
+        counts: dict[int, int] = {}
         with self._reading():
             [(first,)] = self._file.select("samples", "min(rowid)")
             while first is not None:
                 last = min(first + _ROWS_PER_BATCH, 2**63 - 1)
-                [(cells, stacks)] = self._file.select(
-                    "samples", columns, f"WHERE rowid BETWEEN {first:d} AND {last:d}"
-                )
-                counts.update(
-                    map(add, map(cell_keys, cells.split(b",")), map(stack_keys, stacks.split(b",")))
-                )
+                [texts] = self._file.select("samples", columns, f"WHERE rowid BETWEEN {first:d} AND {last:d}")
+                cells, stacks = (json.loads(f"[{text}]") for text in texts)
+                try:
+                    batch = Counter(map(add, map(cell_key, cells), map(stack_key, stacks)))
+                except LookupError:
+                    batch = Counter([_MISSING])
+                if min(batch) < 0 or "-" in texts[1]:
+                    raise DamageError("a sample has no valid stack")
+                for key in batch.keys() & counts.keys():
+                    batch[key] += counts[key]
+                counts.update(batch)
                 [(first,)] = self._file.select("samples", "min(rowid)", f"WHERE rowid > {last:d}")
         return counts
 

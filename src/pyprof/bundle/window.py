@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Iterable
 
-from pyprof.bundle.model import ACTIVITY_COUNTERS
+from pyprof.bundle.model import ACTIVITY_COUNTERS, LINES_AFTER, LINES_BEFORE
 
 _NONE_KEPT = 2**62
 _LAST_POLL_NS = 200_000_000
@@ -90,8 +90,9 @@ _SWEEP = (
     "DELETE FROM functions WHERE id NOT IN (SELECT function FROM locations)",
     "DELETE FROM images WHERE id NOT IN (SELECT image FROM functions WHERE image IS NOT NULL)",
     "DELETE FROM machine_code WHERE image NOT IN (SELECT id FROM images)",
-    """DELETE FROM sources WHERE (file, line) NOT IN (
-           SELECT file, line FROM locations JOIN functions ON functions.id = function
+    f"""DELETE FROM sources WHERE (file, line) NOT IN (
+           SELECT file, line + value FROM locations JOIN functions ON functions.id = function,
+               json_each('{list(range(-LINES_BEFORE, LINES_AFTER + 1))}')
            WHERE file IS NOT NULL AND line IS NOT NULL)""",
     "DELETE FROM files WHERE id NOT IN (SELECT file FROM functions WHERE file IS NOT NULL)",
     f"DELETE FROM threads WHERE id NOT IN (SELECT value FROM json_each(:threads) UNION {_THREADS})",

@@ -1,25 +1,26 @@
 """What the parts of a page share while it is being made."""
 
-from functools import cached_property
-
 from pyprof.analysis.rankings import Rankings
-from pyprof.analysis.waiting import Blame
 from pyprof.bundle.reader import Bundle
-from pyprof.formats.summary.code_names import is_library
 from pyprof.formats.units import counted
 from pyprof.report.code import CodeTables
+from pyprof.report.findings.finding import Inquiry
 from pyprof.report.grid import Grid
 from pyprof.report.lanes import Lanes
 from pyprof.report.ledger import Ledger
 from pyprof.report.limits import Limits
 from pyprof.report.packing import Json
 
+_LATE_RANKS_SHOWN = 8
+
 
 class Draft:
     def __init__(self, bundle: Bundle, limits: Limits) -> None:
         self.bundle, self.limits = bundle, limits
         self.profiles = Rankings(bundle)
-        self.lanes = Lanes(bundle, limits)
+        self.inquiry = Inquiry(bundle, self.profiles)
+        late = [delay.rank for delay in self.inquiry.job.delays[:_LATE_RANKS_SHOWN]]
+        self.lanes = Lanes(bundle, limits, late)
         self.grid = Grid(bundle, self.lanes, limits)
         self.code = CodeTables()
         self.charts: list[Json] = []
@@ -27,13 +28,9 @@ class Draft:
         self.notes = list(self.lanes.notes)
         """What was merged, as sentences."""
 
-    @cached_property
-    def blame(self) -> Blame:
-        return Blame(self.profiles.call_tree(), is_library)
-
     def blamed(self, stack: int) -> int:
         """The number of the frame of a stack that a person would go and look at."""
-        return self.code.frame(self.blame.frame(stack))
+        return self.code.frame(self.inquiry.blame.frame(stack))
 
     def packed(self, ledger: Ledger, noun: str) -> Json:
         """`noun` says what one of its keys is."""

@@ -8,16 +8,16 @@ from pyprof.bundle.reader import Bundle
 from pyprof.report.lanes import Lanes
 from pyprof.report.limits import Limits
 
-KEY_BITS = 32
-KEY_MASK = 2**KEY_BITS - 1
+KEYS = 2_654_435_761
+"""More than any table has keys. With a power of two, rows of one key would all collide in a dict."""
 
 _SHORTEST_STEP_NS = 100_000
 _FEWEST_SLICES = 100
-_SLICES_OF_LARGE = 500
+_SLICES_OF_LARGE = 400
 
 
 class Grid:
-    """A row is one integer: its slice, then its lane, then a key of `KEY_BITS`. So rows sort by time."""
+    """A row is one integer: its slice, then its lane, then a key below `KEYS`. So rows sort by time."""
 
     def __init__(self, bundle: Bundle, lanes: Lanes, limits: Limits) -> None:
         self.start_ns = bundle.recording.start_ns
@@ -39,7 +39,7 @@ class Grid:
         )
         self.step_ns: int = next(step_ns for step_ns in steps_ns if step_ns * most >= self.duration_ns)
         self.slices = -(-self.duration_ns // self.step_ns)
-        self.stride = self.lanes << KEY_BITS
+        self.stride = self.lanes * KEYS
         """From a row to the same in the next slice."""
 
     @property
@@ -56,7 +56,7 @@ class Grid:
         return number if 0 <= number < self.slices else 0 if number < 0 else self.slices - 1
 
     def row(self, time_ns: int, lane: int, key: int = 0) -> int:
-        return self.slice_at(time_ns) * self.stride + (lane << KEY_BITS) + key
+        return self.slice_at(time_ns) * self.stride + lane * KEYS + key
 
 
 class Spread:
@@ -69,7 +69,7 @@ class Spread:
         """By lane and key, and then by slice: how many more stretches cover it whole than the one before."""
 
     def add(self, start_ns: int, end_ns: int, lane: int, key: int) -> None:
-        grid, within = self._grid, (lane << KEY_BITS) + key
+        grid, within = self._grid, lane * KEYS + key
         first = grid.slice_at(start_ns)
         edge_ns = grid.start_ns + (first + 1) * grid.step_ns
         if end_ns <= edge_ns or (last := grid.slice_at(end_ns - 1)) == first:

@@ -1,6 +1,7 @@
 """Whose a figure is. A lane is a thread, or a process itself for what belongs to none of its threads."""
 
 from collections import Counter, defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pyprof.analysis import usage
@@ -24,13 +25,15 @@ class Lane:
 class Lanes:
     """A process's lane comes straight before those of its threads."""
 
-    def __init__(self, bundle: Bundle, limits: Limits) -> None:
+    def __init__(self, bundle: Bundle, limits: Limits, favoured: Collection[int]) -> None:
+        """The target and the `favoured` processes get a lane before the busiest do."""
         self.all: list[Lane] = []
         self.of_process: dict[int, int] = {}
         self.notes: list[str] = []
         self._of_tid: dict[tuple[int, int], int] = {}
-        first = [process for process in bundle.processes if process.id == 0]
-        ranked = first + [process for process in usage.busiest_first(bundle) if process.id != 0]
+        ranked = sorted(
+            usage.busiest_first(bundle), key=lambda each: each.id != 0 and each.id not in favoured
+        )
         shown, others = ranked[: limits.processes], ranked[limits.processes :]
         names = _thread_names(bundle)
         busiest = _busiest_threads(bundle, shown, names, limits.threads)

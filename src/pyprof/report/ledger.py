@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 
-from pyprof.report.grid import KEY_BITS, KEY_MASK, Grid
+from pyprof.report.grid import KEYS, Grid
 from pyprof.report.packing import Json, column
 
 LONGEST = "longest"
@@ -36,17 +36,17 @@ class Ledger:
         rows = set[int]().union(*self.amounts.values())
         if len(rows) <= most_rows:
             return 0
-        rows_of, sizes = Counter(row & KEY_MASK for row in rows), Counter[int]()
+        rows_of, sizes = Counter(row % KEYS for row in rows), Counter[int]()
         for row, value in next(iter(self.amounts.values())).items():
-            sizes[row & KEY_MASK] += value
-        room, merged = most_rows - len({row >> KEY_BITS for row in rows}), set()
+            sizes[row % KEYS] += value
+        room, merged = most_rows - len({row // KEYS for row in rows}), set()
         for key in sorted(rows_of, key=lambda key: -sizes[key]):
             if (room := room - rows_of[key]) < 0:
                 merged.add(key)
         rest = self.keys[None]
         for name, amounts in self.amounts.items():
-            for row in [row for row in amounts if row & KEY_MASK in merged]:
-                value, into = amounts.pop(row), row & ~KEY_MASK | rest
+            for row in [row for row in amounts if row % KEYS in merged]:
+                value, into = amounts.pop(row), row - row % KEYS + rest
                 before = amounts.get(into, 0)
                 amounts[into] = max(before, value) if name == LONGEST else before + value
         return len(merged)
@@ -63,10 +63,10 @@ def packed_rows(
     """`first` has each slice's first row, and then the end. `keys` gives the keys other numbers."""
     [first, *others] = amounts.values()
     rows = sorted(set(first).union(*others) if others else first)
-    numbers = (row & KEY_MASK for row in rows)
+    numbers = (row % KEYS for row in rows)
     return {
         "first": column(bisect_left(rows, number * grid.stride) for number in range(grid.slices + 1)),
-        "lane": column((row >> KEY_BITS) % grid.lanes for row in rows),
+        "lane": column((row // KEYS) % grid.lanes for row in rows),
         "key": column(numbers if keys is None else map(keys.__getitem__, numbers)),
         "amounts": {name: column([values.get(row, 0) for row in rows]) for name, values in amounts.items()},
     }

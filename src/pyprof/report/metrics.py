@@ -2,17 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
 from pyprof.analysis.selection import Selection
-from pyprof.analysis.units import Unit
 from pyprof.bundle.scope import Scope
 from pyprof.bundle.timed_tables import Stretch, Weight
 from pyprof.report.draft import Draft
-from pyprof.report.grid import KEY_BITS, Spread
+from pyprof.report.grid import KEYS, Spread
 
-_TITLES = {
+_HEAP_TITLES = {
     "allocated": "Bytes allocated",
     "peak": "Bytes held at the peak",
     "held": "Bytes held at the end",
@@ -39,6 +37,8 @@ class Metric:
     """By lane and node of the call tree."""
     timing: Timing | None = None
     """None: it has no time axis."""
+    is_by_process: bool = False
+    """It belongs to no one thread."""
 
 
 def metrics(draft: Draft) -> Iterator[Metric]:
@@ -51,17 +51,18 @@ def metrics(draft: Draft) -> Iterator[Metric]:
             draft, "waiting", "Waiting time", lambda: (row[:4] for row in timed.waits()), lane_of
         )
         end_ns, of_process = bundle.recording.end_ns, draft.lanes.of_process
-        yield _of_stretches(
+        tasks = _of_stretches(
             draft, "tasks", "Suspended asyncio tasks", lambda: timed.task_waits(end_ns), of_process
         )
+        yield replace(tasks, is_by_process=True)
     if bundle.ran("systemtrace"):
-        yield _of_weights(draft, "syscalls", "System calls", timed.call_weights)
+        yield _of_weights(draft, "syscalls", "System calls", timed.call_weights, lane_of)
     if bundle.ran("eventprofiler"):
         for number, event in enumerate(bundle.trace.events.get("eventprofiler", ())):
             yield _of_event(draft, f"events{number or ''}", event)
-    for name, instrument in INSTRUMENT_OF_METRIC.items():
-        if name not in ("cpu", "wall", "tasks", "syscalls", "events") and bundle.ran(instrument):
-            yield _without_time(draft, name)
+    if bundle.ran("allocations"):
+        yield replace(_of_heap(draft, "allocated"), timing=_allocating(draft))
+        yield from (_of_heap(draft, name) for name in ("peak", "held", "lost")[: 2 + bundle.ran("leaks")])
 
 
 def _cpu(draft: Draft) -> Metric:
@@ -70,7 +71,7 @@ def _cpu(draft: Draft) -> Metric:
     processes = {process.id: process for process in bundle.processes}
     values: dict[int, int] = defaultdict(int)
     for thread in bundle.threads:
-        lane = lane_of[thread.id] << KEY_BITS
+        lane = lane_of[thread.id] * KEYS
         for stack, samples in bundle.samples_in(
             processes[thread.process], Scope(frozenset({thread.id}))
         ).items():
@@ -79,8 +80,8 @@ def _cpu(draft: Draft) -> Metric:
     def rows(places: Sequence[int]) -> Mapping[int, int]:
         return bundle.timed.count_samples(
             grid.starts_ns,
-            lambda number, thread: number * grid.stride + (lane_of[thread] << KEY_BITS),
-            lambda stack: places[nodes[stack][0]],
+            lambda number, thread: number * grid.stride + lane_of[thread] * KEYS,
+            {stack: places[node] for stack, (node, _, _) in nodes.items()},
         )
 
     return Metric("cpu", "CPU time", "samples", values, Timing(values, rows, draft.limits.sample_rows))
@@ -94,7 +95,7 @@ def _of_stretches(
     costs: dict[int, int] = defaultdict(int)
     for start_ns, end_ns, owner, stack in read():
         if end_ns > start_ns:
-            key = (lane_of[owner] << KEY_BITS) + nodes[stack][0]
+            key = lane_of[owner] * KEYS + nodes[stack][0]
             values[key] += end_ns - start_ns
             costs[key] += grid.slice_at(end_ns) - grid.slice_at(start_ns) + 1
 
@@ -108,34 +109,45 @@ def _of_stretches(
 
 
 def _of_event(draft: Draft, name: str, event: str) -> Metric:
-    return _of_weights(draft, name, event, lambda: draft.bundle.timed.event_weights(event))
+    return _of_weights(
+        draft, name, event, lambda: draft.bundle.timed.event_weights(event), draft.lanes.of_thread
+    )
 
 
 def _of_weights(
-    draft: Draft, name: str, title: str, read: Callable[[], Iterable[Weight]], unit: str = "count"
+    draft: Draft, name: str, title: str, read: Callable[[], Iterable[Weight]], lane_of: Mapping[int, int]
 ) -> Metric:
-    grid, nodes, lane_of = draft.grid, draft.profiles.call_tree().places, draft.lanes.of_thread
+    grid, nodes = draft.grid, draft.profiles.call_tree().places
     values: dict[int, int] = defaultdict(int)
     costs: dict[int, int] = defaultdict(int)
-    for _, thread, stack, count in read():
-        key = (lane_of[thread] << KEY_BITS) + nodes[stack][0]
+    for _, owner, stack, count in read():
+        key = lane_of[owner] * KEYS + nodes[stack][0]
         values[key] += count
         costs[key] += 1
 
     def rows(places: Sequence[int]) -> Mapping[int, int]:
         found: dict[int, int] = defaultdict(int)
-        for time_ns, thread, stack, count in read():
-            found[grid.row(time_ns, lane_of[thread], places[nodes[stack][0]])] += count
+        for time_ns, owner, stack, count in read():
+            found[grid.row(time_ns, lane_of[owner], places[nodes[stack][0]])] += count
         return found
 
-    return Metric(name, title, unit, values, Timing(costs, rows, draft.limits.rows))
+    return Metric(name, title, "count", values, Timing(costs, rows, draft.limits.rows))
 
 
-def _without_time(draft: Draft, name: str) -> Metric:
-    selection, nodes = Selection(name), draft.profiles.call_tree().places
+def _of_heap(draft: Draft, name: str) -> Metric:
+    nodes = draft.profiles.call_tree().places
     values: dict[int, int] = defaultdict(int)
-    for process, stacks in zip(draft.bundle.processes, draft.profiles.weights(selection), strict=True):
+    for process, stacks in zip(draft.bundle.processes, draft.profiles.weights(Selection(name)), strict=True):
         for stack, value in stacks.items():
-            values[(draft.lanes.of_process[process.id] << KEY_BITS) + nodes[stack][0]] += value
-    unit = Unit(draft.profiles.unit(selection)).value
-    return Metric(name, _TITLES.get(name, name.capitalize()), unit, values)
+            values[draft.lanes.of_process[process.id] * KEYS + nodes[stack][0]] += value
+    return Metric(name, _HEAP_TITLES[name], "bytes", values, is_by_process=True)
+
+
+def _allocating(draft: Draft) -> Timing | None:
+    weights = [
+        (change.time_ns, process, change.stack, change.allocated_bytes)
+        for process, changes in draft.bundle.heap.changes.items()
+        for change in changes
+        if change.allocated_bytes > 0
+    ]
+    return _of_weights(draft, "", "", lambda: weights, draft.lanes.of_process).timing

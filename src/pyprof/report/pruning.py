@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from pyprof.analysis.tree import ROOT, Tree
-from pyprof.report.grid import KEY_BITS, KEY_MASK
+from pyprof.report.grid import KEYS
 
 _LEAST_CUT = 0.7
 
@@ -26,7 +26,7 @@ def places_within(
         return places
     totals = [0] * len(tree)
     for row, value in values.items():
-        totals[row & KEY_MASK] += value
+        totals[row % KEYS] += value
     for node in range(len(tree) - 1, ROOT, -1):
         totals[tree.parents[node]] += totals[node]
     ranked = sorted(filter(None, totals), reverse=True)
@@ -42,13 +42,13 @@ def placed(values: Mapping[int, int], places: Sequence[int]) -> dict[int, int]:
     """From values by lane and node to values by lane and place."""
     found: dict[int, int] = defaultdict(int)
     for row, value in values.items():
-        found[(row >> KEY_BITS << KEY_BITS) + places[row & KEY_MASK]] += value
+        found[row - row % KEYS + places[row % KEYS]] += value
     return found
 
 
 def merged_value(values: Mapping[int, int]) -> int:
     """Of values whose keys are places."""
-    return sum(value for row, value in values.items() if row & 1)
+    return sum(value for row, value in values.items() if row % KEYS % 2)
 
 
 def _places(tree: Tree, totals: Sequence[int], too_small: int) -> list[int]:

@@ -1,12 +1,13 @@
-"""Embeds the text of the source lines that stacks refer to, where it is the text that ran."""
+"""Embeds the text of the source lines that stacks refer to, and of those around them, if it is what ran."""
 
 import io
 import os
+import re
 import tokenize
 from collections import defaultdict
 from typing import BinaryIO, NamedTuple
 
-from pyprof.bundle.model import Notice
+from pyprof.bundle.model import LINES_AFTER, LINES_BEFORE, Notice
 from pyprof.bundle.writer import Writer
 from pyprof.symbols.opening import Stamp
 from pyprof.symbols.view import ProcessView
@@ -16,6 +17,8 @@ MAX_LINE_CHARACTERS = 400
 
 _MAX_WANTED = 20_000
 _REMEMBERED = 20_000
+_INSTALLED = re.compile(r"^/usr/(?:include|lib)|/(?:site|dist)-packages/|/lib(?:64)?/python\d")
+"""A library's lines come without their neighbours, which would be most of a small bundle."""
 _SYSTEM_HEADERS = "/usr/include/"
 """Every update of the C library makes these newer than most programs, which is not worth a warning."""
 
@@ -51,7 +54,8 @@ class Sources:
         """The line is Python's, unless `built_ns` tells when it was compiled into an image."""
         if view is None or line < 1 or (file.startswith("<") and file.endswith(">")):
             return
-        self._wanted[file][_Reader(view, built_ns)].add(line)
+        before, after = (0, 0) if _INSTALLED.search(file) else (LINES_BEFORE, LINES_AFTER)
+        self._wanted[file][_Reader(view, built_ns)].update(range(max(line - before, 1), line + after + 1))
         self._wanted_count += 1
         if self._wanted_count >= _MAX_WANTED:
             self.drain()

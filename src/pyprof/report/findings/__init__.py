@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from pyprof.report.findings import cpu, processes, tracing, waiting
+from pyprof.report.findings import counts, cpu, heap, mpi, processes, tracing, waiting
 from pyprof.report.findings.finding import Finding, Inquiry
 
 RULES: tuple[tuple[str | None, Callable[[Inquiry], Iterable[Finding]]], ...] = (
@@ -21,6 +21,16 @@ RULES: tuple[tuple[str | None, Callable[[Inquiry], Iterable[Finding]]], ...] = (
     ("systemtrace", tracing.slow_files),
     ("eventprofiler", tracing.event_source),
     ("spans", tracing.slow_outlier),
+    ("allocations", heap.growing),
+    ("leaks", heap.lost),
+    ("allocations", heap.peak),
+    ("allocations", heap.churn),
+    ("calls", counts.counted_time),
+    ("calls", counts.many_calls),
+    ("coverage", counts.never_ran),
+    ("mpi", mpi.stopped),
+    ("mpi", mpi.late_rank),
+    ("mpi", mpi.in_mpi),
 )
 """Each with the instrument that it needs."""
 

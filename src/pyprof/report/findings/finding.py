@@ -1,10 +1,17 @@
 """What a rule is given, and what it gives."""
 
 import functools
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from pyprof.analysis import mpi_code
+from pyprof.analysis.coverage import Coverage
+from pyprof.analysis.coverage_files import CoveredFiles
+from pyprof.analysis.growth import Growth, growing
+from pyprof.analysis.mpi import JobAnalysis
+from pyprof.analysis.mpi_waits import Delay
 from pyprof.analysis.rankings import Rankings
 from pyprof.analysis.waiting import Blame
 from pyprof.bundle.model import Frame, Process
@@ -56,6 +63,27 @@ class Inquiry:
     @cached_property
     def processes(self) -> Mapping[int, Process]:
         return {process.id: process for process in self.bundle.processes}
+
+    @cached_property
+    def growths(self) -> Sequence[tuple[int, Growth]]:
+        """Each with its process, the fastest first."""
+        processes = self.bundle.processes if self.bundle.ran("allocations") else ()
+        found = [(each.id, growth) for each in processes for growth in growing(self.bundle, each, self.blame)]
+        return sorted(found, key=lambda pair: -pair[1].bytes_per_second)
+
+    @cached_property
+    def covered(self) -> CoveredFiles:
+        return CoveredFiles(Coverage.of(self.bundle))
+
+    @cached_property
+    def job(self) -> JobAnalysis:
+        return JobAnalysis(self.bundle)
+
+    def meanwhile(self, delay: Delay) -> Frame | None:
+        """Where a rank mostly was while others waited for it, if its stacks cover most of that time."""
+        found = mpi_code.meanwhile(self.bundle, delay, code_names.is_library)
+        times_ns = found.running_ns + found.waiting_ns if found else Counter()
+        return times_ns.most_common(1)[0][0] if times_ns and times_ns.total() >= delay.delay_ns / 4 else None
 
     def source(self, frame: Frame) -> str:
         return self.bundle.sources.get((frame.function.file or "", frame.line or 0), "").strip()

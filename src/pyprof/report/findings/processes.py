@@ -58,12 +58,13 @@ def mostly_waiting(inquiry: Inquiry) -> Iterator[Finding]:
 
 
 def growing_memory(inquiry: Inquiry) -> Iterator[Finding]:
+    """Where the heap was watched and a line is to blame, that is the finding instead."""
     growths = [
         (rise, process, first, time_ns)
         for process, first, rise, time_ns in _steady_rises(inquiry, "rss_bytes")
         if rise >= max(LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE * first)
     ]
-    if growths:
+    if growths and not inquiry.growths:
         rise, process, first, time_ns = max(growths, key=lambda growth: growth[0])
         advice = "" if inquiry.bundle.ran("leaks") else " Record with -leaks to see which line holds it."
         yield Finding(

@@ -53,6 +53,7 @@ def _lane(draft: Draft, lane: Lane) -> Json:
         [process] = lane.processes
         found |= {
             "id": process.id,
+            "rank": process.id if process.id < (draft.bundle.job.size if draft.bundle.job else 0) else None,
             "pid": process.pid,
             "parent": process.parent,
             "command": shlex.join(process.command)[:_LONGEST_COMMAND],

@@ -2,7 +2,7 @@
 
 from pyprof.report.draft import Draft
 from pyprof.report.findings import findings
-from pyprof.report.findings.finding import Code, Evidence, Inquiry
+from pyprof.report.findings.finding import Code, Evidence
 from pyprof.report.packing import Json
 
 
@@ -17,7 +17,7 @@ def gather(draft: Draft) -> Json:
                 "source": finding.source,
                 "link": _link(draft, finding.evidence),
             }
-            for finding in findings(Inquiry(draft.bundle, draft.profiles))
+            for finding in findings(draft.inquiry)
         ]
     }
 

@@ -10,7 +10,7 @@ from pyprof.bundle.span_tables import Named
 from pyprof.report.bars import Bar, packed_bars
 from pyprof.report.charts import Point, add_level, points_each, thinned
 from pyprof.report.draft import Draft
-from pyprof.report.grid import KEY_MASK, Spread
+from pyprof.report.grid import KEYS, Spread
 from pyprof.report.ledger import LONGEST, Ledger
 from pyprof.report.packing import Json
 from pyprof.spans import Event
@@ -26,7 +26,7 @@ def gather(draft: Draft) -> Json | None:
     _add_counters(draft)
     ledger, starts = _ledger(draft), Counter[int]()
     for row, count in ledger.amounts["count"].items():
-        starts[row & ~KEY_MASK] += count
+        starts[row - row % KEYS] += count
     starts.update(
         draft.grid.row(time_ns, draft.lanes.of_tid(*owner)) for time_ns, *owner in bundle.timed.instants()
     )

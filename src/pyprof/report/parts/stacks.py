@@ -6,7 +6,7 @@ from pyprof.analysis.tree import ROOT
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.formats.units import share
 from pyprof.report.draft import Draft
-from pyprof.report.grid import KEY_BITS, KEY_MASK
+from pyprof.report.grid import KEYS
 from pyprof.report.ledger import packed_rows
 from pyprof.report.metrics import Metric, Timing, metrics
 from pyprof.report.packing import Json, column
@@ -19,7 +19,7 @@ def gather(draft: Draft) -> Json | None:
     found = [(metric, *_pruned(draft, metric)) for metric in metrics(draft) if metric.values]
     if not found:
         return None
-    used = {row & KEY_MASK for _, whole, timed in found for rows in (whole, timed or ()) for row in rows}
+    used = {row % KEYS for _, whole, timed in found for rows in (whole, timed or ()) for row in rows}
     numbers, tree = _tree(draft, used)
     return {
         "tree": tree,
@@ -28,8 +28,9 @@ def gather(draft: Draft) -> Json | None:
                 "name": metric.name,
                 "title": metric.title,
                 "unit": metric.unit,
+                "isByProcess": metric.is_by_process,
                 "whole": packed_rows(draft.grid, {"value": whole}, numbers),
-                "timed": timed and packed_rows(draft.grid, {"value": timed}, numbers),
+                "timed": None if timed is None else packed_rows(draft.grid, {"value": timed}, numbers),
             }
             for metric, whole, timed in found
         ],
@@ -63,9 +64,7 @@ def _timed(draft: Draft, metric: Metric, timing: Timing) -> Mapping[int, int]:
     most_slices = [draft.grid.slices_of(lane) for lane in range(len(draft.lanes.all))]
 
     def rows_of(places: Sequence[int]) -> int:
-        return sum(
-            min(cost, most_slices[row >> KEY_BITS]) for row, cost in placed(timing.costs, places).items()
-        )
+        return sum(min(cost, most_slices[row // KEYS]) for row, cost in placed(timing.costs, places).items())
 
     tree = draft.profiles.call_tree().tree
     return timing.rows(places_within(tree, metric.values, draft.limits.stack_rows, timing.most_rows, rows_of))

@@ -24,8 +24,11 @@ function shortPath(file) {
 function placeOf(fn, line, spell = shortPath) {
   const { file, image, line: firstLine } = data.code.functions;
   const number = line || firstLine[fn];
-  if (file[fn]) return spell(file[fn]) + (number ? `:${number}` : "");
-  return image[fn] ? spell(image[fn]) : kindOf(fn).id === "kernel" ? "kernel" : "";
+  const isBriefly = spell === shortPath;
+  // A library's name says more than that of a source file which the reader does not have.
+  if (file[fn] && (!isBriefly || !image[fn] || line || sourceTexts().has(file[fn]))) return spell(file[fn]) + (number ? `:${number}` : "");
+  if (isBriefly && (kindOf(fn).id === "builtin" || nameOf(fn).includes("+0x"))) return "";
+  return image[fn] ? spell(image[fn]).replace(isBriefly ? /\.cpython-[\w-]+/ : "", "") : kindOf(fn).id === "kernel" ? "kernel" : "";
 }
 
 const fullPlaceOf = (fn, line) => placeOf(fn, line, (file) => data.code.paths[file]);
@@ -62,11 +65,14 @@ function functionLabel(fn, line, changes, attributes = {}) {
 }
 
 /** A frame, which leads to its source with some metric. */
-function frameLabel(frame, metric) {
+function frameLabel(frame, metric, withText = false) {
   if (frame == null) return el("span.muted", MERGED_NAME);
   const [fn, line] = [data.code.frames.fn[frame], data.code.frames.line[frame]];
   const changes = sourceLink(fn, line);
-  return functionLabel(fn, line, changes && { ...changes, metric, search: "" });
+  const label = functionLabel(fn, line, changes && { ...changes, metric, search: "" });
+  const text = withText && sourceTexts().get(data.code.functions.file[fn])?.get(line);
+  if (text) label.lastChild.append(el("code.excerpt", text.trim()));
+  return label;
 }
 
 function frameText(frame) {

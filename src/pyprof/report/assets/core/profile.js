@@ -83,12 +83,14 @@ function kindIndexOfNode(node) {
 
 const profileCache = new Map();
 
-function profileOf(metric = chosenMetric(), chosen = selection()) {
+function profileOf(metric = chosenMetric()) {
+  const chosen = selection();
   if (profileCache.get(metric)?.key !== chosen.key) {
     const own = new Float64Array(data.stacks.tree.back.length);
     for (const [part, scale] of metric.parts) {
-      if (chosen.isRange && part.timed) addRows(part.timed, "value", chosen, own, scale);
-      else addRows(part.whole, "value", { ...chosen, first: 0, end: data.about.slices }, own, scale);
+      const widened = part.isByProcess ? byProcess(chosen) : chosen;
+      if (chosen.isRange && part.timed) addRows(part.timed, "value", widened, own, scale);
+      else addRows(part.whole, "value", timeless(widened), own, scale);
     }
     profileCache.set(metric, { key: chosen.key, profile: new Profile(metric, own) });
   }

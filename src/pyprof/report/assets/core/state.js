@@ -73,6 +73,22 @@ function selection() {
   return { first, end, startNs, endNs, isRange, lanes: flags, isAll: !isRange && !flags, key: `${first},${end},${chosen}` };
 }
 
+/** A selection with the whole of each process that it touches, for what belongs to no one thread. */
+function byProcess(chosen) {
+  const groups = new Set(chosenProcesses(chosen));
+  return { ...chosen, lanes: chosen.lanes && data.about.lanes.map((lane) => groups.has(lane.group)) };
+}
+
+/** A selection without its range, for what has no time axis. */
+function timeless(chosen) {
+  return { ...chosen, first: 0, end: data.about.slices };
+}
+
+/** The lanes of the processes that a selection touches. */
+function chosenProcesses(chosen) {
+  return [...new Set(data.about.lanes.filter((_, lane) => !chosen.lanes || chosen.lanes[lane]).map((lane) => lane.group))];
+}
+
 function chosenLanes() {
   return state.lane.split(",").map((text) => indexIn(text, data.about.lanes.length)).filter((lane) => lane >= 0);
 }

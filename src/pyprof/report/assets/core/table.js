@@ -24,7 +24,7 @@ function meter(part, whole) {
 }
 
 /** The state's `sort` is TABLE.COLUMN, and ends in a dash for the opposite of that column's usual order. */
-function table({ id, columns, rows, sortBy, most = PAGE_OF_ROWS, isCurrent = () => false, empty = "Nothing in this selection." }) {
+function table({ id, columns, rows, sortBy, thenBy = () => 0, most = PAGE_OF_ROWS, isCurrent = () => false, empty = "Nothing in this selection." }) {
   if (!rows.length) return emptyNote(state.search ? "Nothing matches the search." : empty);
   columns = columns.filter(Boolean);
   const asked = columns.find((column) => state.sort.replace(/-$/, "") === `${id}.${column.id}`);
@@ -32,7 +32,8 @@ function table({ id, columns, rows, sortBy, most = PAGE_OF_ROWS, isCurrent = () 
   const isReversed = Boolean(asked) && state.sort.endsWith("-");
   const isRising = Boolean(sorting.isText || sorting.rises) !== isReversed;
   const keyOf = (row) => (sorting.isText ? sorting.value(row).toLowerCase() : (sorting.value(row) ?? -1));
-  const sorted = rows.map((row) => [keyOf(row), row]).sort(([a], [b]) => (a < b ? -1 : a > b ? 1 : 0) * (isRising ? 1 : -1));
+  const sorted = rows.map((row) => [keyOf(row), row])
+    .sort(([a, one], [b, other]) => (a < b ? -1 : a > b ? 1 : 0) * (isRising ? 1 : -1) || thenBy(other) - thenBy(one));
 
   const heading = (column) => {
     const sort = `${id}.${column.id}${column === sorting && !isReversed ? "-" : ""}`;

@@ -84,7 +84,8 @@ function processRows(group, threads) {
   const chartRow = (chart) => ({ label: chart.title, level: 1, owner: group, isMinor: chart.minor, tracks: [chartTrack(chart)] });
   const threadRows = (lane) => {
     const { name, tid } = data.about.lanes[lane];
-    const row = { label: name, remark: tid, level: 1, lane, tracks: [cpuTrack([lane], tid == null), statesTrack(lane)].filter(Boolean) };
+    const label = name !== process.name ? name : tid === process.pid ? "main thread" : "thread";
+    const row = { label, remark: tid, level: 1, lane, tracks: [cpuTrack([lane], tid == null), statesTrack(lane)].filter(Boolean) };
     return isSingle ? laneRows(lane, 1) : [row, ...laneRows(lane, 2)];
   };
   const body = once(() =>

@@ -9,7 +9,7 @@ function buildTimeline() {
     if (timeline.withMinor && !processGroups().some((group) => group.isOpen)) processGroups()[0].isOpen = true;
     layOutTimeline();
   };
-  const kinds = findMetric("cpu") ? profileOf(findMetric("cpu"), { ...selection(), isRange: false, lanes: null, key: `0,${data.about.slices},` }).byKind() : [];
+  const kinds = new Set(data.stacks?.tree.frame.subarray(1).map((frame) => data.code.functions.kind[data.code.frames.fn[frame]]));
   const { looks } = statesOverTime();
   Object.assign(timeline, {
     ruler: el("canvas", { id: "ruler" }),
@@ -20,15 +20,16 @@ function buildTimeline() {
   timeline.scroller = el(".scroller", { onscroll: drawTimeline }, timeline.labels, timeline.plot);
   fill(byId("timeline"),
     el(".timeline-bar",
-      legend(KINDS.filter((_, at) => kinds[at])),
+      legend(KINDS.filter((_, at) => kinds.has(at))),
       looks.length > 0 && [el("span.legend-title", data.waiting ? "Waiting for" : "State"), legend(looks)],
       el("span.timeline-buttons",
         el("span.muted", { id: "timeline-hint", "aria-live": "polite" }),
         button("zoom-in", "Zoom to range", () => showStretch(selection().startNs, selection().endNs)),
         button("zoom-out", "Show all", () => showStretch(0, data.about.duration)),
-        data.charts.some((chart) => chart.minor) && button("more-tracks", "More tracks", toggleMinor, "I/O, threads, descriptors and other counters"))),
+        data.charts.some((chart) => chart.minor) && button("more-tracks", "I/O and more", toggleMinor, "I/O, threads, descriptors and other counters"))),
     el(".ruler", timeline.ruler),
-    timeline.scroller);
+    timeline.scroller,
+    el("button.small", { id: "more-below", tabindex: -1, onclick: () => timeline.scroller.scrollBy(0, timeline.scroller.clientHeight * 0.8) }));
   listenToTimeline();
   listenToSplitter();
   layOutTimeline();
@@ -122,6 +123,8 @@ function drawTimeline() {
     for (const x of [left, right]) context.fillRect(x - 1, 0, 1.5, height);
   }
   drawRuler(axis, ticks, edgesNs);
+  const below = rows.filter((row) => row.top + row.height / 2 > scroller.scrollTop + height).length;
+  Object.assign(byId("more-below"), { hidden: !below || !height, textContent: `↓ ${count(below)} more` });
   byId("timeline-hint").textContent = range ? `${duration(edgesNs[1] - edgesNs[0])} selected` : "Drag to select a range";
   byId("zoom-in").hidden = !chosen.isRange || (Math.abs(axis.start - chosen.startNs) < 2 && Math.abs(axis.end - chosen.endNs) < 2);
   byId("zoom-out").hidden = axis.end - axis.start >= data.about.duration;

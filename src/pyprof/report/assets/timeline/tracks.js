@@ -42,7 +42,7 @@ function stackedTrack({ series, looks, height, unitNs = 1, shortestNs = 0, grows
         });
       }
       looks.forEach((look, at) => paintAs(context, look, paths[at]));
-      if (top > 1) writeScale(context, axis, `${top} cores`);
+      if (top > 1) writeScale(context, `${top} cores`);
     },
     tip(axis, x) {
       const bin = binsOf(axis, shortestNs).find((each) => x < each.right);
@@ -53,7 +53,7 @@ function stackedTrack({ series, looks, height, unitNs = 1, shortestNs = 0, grows
   };
 }
 
-function writeScale(context, axis, text) {
+function writeScale(context, text) {
   context.font = font(10);
   const { width } = context.measureText(text);
   context.globalAlpha = 0.8;
@@ -93,7 +93,7 @@ function chartTrack(chart, height = 28) {
       context.globalAlpha = 1;
       context.lineWidth = 1.25;
       context.stroke(line);
-      writeScale(context, axis, chartValue(chart, high));
+      writeScale(context, `max ${chartValue(chart, high)}`);
     },
     tip(axis, x) {
       const time = axis.time(x);

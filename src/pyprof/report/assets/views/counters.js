@@ -8,8 +8,7 @@ VIEWS.push({
   isAvailable: () => Boolean(data.counters),
   render() {
     const chosen = selection();
-    const groups = chosenProcesses(chosen);
-    const rows = ledgerRows(data.counters, { ...chosen, lanes: data.about.lanes.map((_, lane) => groups.includes(lane)) });
+    const rows = ledgerRows(data.counters, byProcess(chosen));
     const isClock = (row) => /^(task|cpu)-clock/.test(row.key);
     const isScaled = (row) => row.running < row.enabled;
     const value = (row) => (!isScaled(row) ? row.count : row.running ? Math.round((row.count * row.enabled) / row.running) : null);

@@ -18,14 +18,14 @@ VIEWS.push({
       shareColumn("total", "Total", spell, profile.total, undefined, "With all that it calls"),
     ];
     return el(".panes",
-      el(".pane", { "data-scroll": "functions" }, table({ id: "functions", rows, columns, sortBy: "own", isCurrent: (row) => row.fn === fn })),
+      el(".pane", { "data-scroll": "functions" }, table({ id: "functions", rows, columns, sortBy: "own", thenBy: (row) => row.total, isCurrent: (row) => row.fn === fn })),
       fn != null && el("aside.pane.details", functionDetails(profile, fn)));
   },
 });
 
 function functionColumn(id) {
-  const cell = (row) => functionLabel(row.fn, 0, { fn: row.fn }, { "data-focus": `${id}-${row.fn}` });
-  return textColumn("name", "Function", (row) => nameOf(row.fn), cell);
+  const cell = ({ fn }) => (fn == null ? MERGED_NAME : functionLabel(fn, 0, { fn }, { "data-focus": `${id}-${fn}` }));
+  return textColumn("name", "Function", ({ fn }) => nameOf(fn) ?? MERGED_NAME, cell);
 }
 
 function functionHeading(fn, ...children) {

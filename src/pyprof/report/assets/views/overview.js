@@ -39,11 +39,6 @@ function peakRss(lane, chosen) {
   return Math.max(highest(polled), chosen.isRange ? 0 : (data.about.lanes[lane].rss ?? 0)) || null;
 }
 
-/** The lanes of the processes that the selection touches. */
-function chosenProcesses(chosen) {
-  return [...new Set(data.about.lanes.filter((_, lane) => !chosen.lanes || chosen.lanes[lane]).map((lane) => lane.group))];
-}
-
 function overviewTiles() {
   const chosen = selection();
   const { lanes, interval } = data.about;

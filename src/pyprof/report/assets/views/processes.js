@@ -10,8 +10,7 @@ VIEWS.push({
     const chosen = selection();
     const { lanes, interval, instruments } = data.about;
     const cpu = findMetric("cpu");
-    const whole = { ...chosen, first: 0, end: data.about.slices };
-    const samples = cpu && (chosen.isRange ? byLane(cpu.timed, "value", chosen) : byLane(cpu.whole, "value", whole));
+    const samples = cpu && byLane(chosen.isRange ? cpu.timed : cpu.whole, "value", chosen);
     const ofGroup = new Float64Array(lanes.length);
     samples?.forEach((value, lane) => (ofGroup[lanes[lane].group] += value));
     const sampled = (values) => cpu && shareColumn("samples", "Sampled CPU", (value) => duration(value * interval), sum(samples), (row) => values[row.lane]);

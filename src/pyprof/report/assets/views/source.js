@@ -24,7 +24,8 @@ VIEWS.push({
     const inFile = lines.filter((row) => row.file === file);
     const ofFunction = inFile.filter((row) => String(row.fn) === state.fn).sort((a, b) => b.total - a.total);
     const line = (asked > 0 && (Number(state.line) || ofFunction[0]?.line)) || (hottest.find((row) => row.file === file) ?? inFile[0])?.line;
-    const label = (row) => functionLabel(row.fn, row.line, { file: row.file, line: row.line }, { "data-focus": `line-${row.file}-${row.line}` });
+    const label = ({ fn, file, line }) => link({ file, line }, { class: "code-label", title: fullPlaceOf(fn, line), "data-focus": `line-${file}-${line}` },
+      badge(fn), el("span.name", placeOf(fn, line)), el("span.place", nameOf(fn)));
     return el(".panes",
       heatListing(profile, file, line, inFile),
       el("aside.pane.details", { "data-scroll": "lines" }, table({
@@ -92,15 +93,14 @@ function heatListing(profile, file, current, rows) {
   const [mostOwn, mostTotal] = [highest(rows, (row) => row.own), highest(rows, (row) => row.total)];
   const figure = (column, value, most) => el("td.heat", { "data-column": column, "data-value": value, title: value ? profile.describe(value) : null,
     style: { "--heat": value ? 0.12 + (0.88 * value) / most : 0 } }, value > 0 && share(value, profile.total));
-  return listing(file, current, costs.keys(), ["Total", "Own"], (line) => {
+  return listing(file, sourceTexts().get(file) ?? new Map(), current, costs.keys(), ["Total", "Own"], (line) => {
     const { own, total } = costs.get(line) ?? { own: 0, total: 0 };
     return { cells: [figure("total", total, mostTotal), figure("own", own, mostOwn)], style: { "--heat": own / (mostOwn || 1) } };
   });
 }
 
 /** A file's text, and those of `wanted` lines that have none. `decorate(line)` gives a row's cells and attributes. */
-function listing(file, current, wanted, headings, decorate) {
-  const texts = sourceTexts().get(file) ?? new Map();
+function listing(file, texts, current, wanted, headings, decorate) {
   const all = [...new Set([...texts.keys(), ...wanted])].sort((a, b) => a - b);
   const from = clamp(all.indexOf(current) - MOST_LISTED_LINES / 2, 0, Math.max(all.length - MOST_LISTED_LINES, 0));
   const lines = all.slice(from, from + MOST_LISTED_LINES);

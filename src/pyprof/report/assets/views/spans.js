@@ -12,7 +12,7 @@ VIEWS.push({
     const longest = highest(rows, (row) => row.time);
     const label = (row) => el("span.code-label", el("span.name", { title: row.name }, row.name),
       el("span.place", [row.key?.[1] === "async" && "async", row.open && `${count(row.open)} open at the end`].filter(Boolean).join(", ")));
-    return el(".page",
+    return el(".page.pair",
       card("By name", !isAll && "A span counts where it starts; its time is the part that is selected.", table({
         id: "spans",
         rows: searched(rows, (row) => row.name),

@@ -18,7 +18,7 @@ VIEWS.push({
         ["Time in calls", duration(timeNs), "of all threads, waiting included"],
         ["Run queue", duration(total("time", "runnable", "preempted")), "waiting for a CPU"],
         ["Page faults", count(total("count", "minor-fault", "major-fault")), `${count(total("count", "major-fault"))} major`]),
-      card("By call", selection().isRange && "A call counts when it returns, to a tenth of a second.", table({
+      el(".pair", card("By call", selection().isRange && "A call counts when it returns, to a tenth of a second.", table({
         id: "syscalls",
         rows: searched(rows, name),
         sortBy: "time",
@@ -32,6 +32,6 @@ VIEWS.push({
           numberColumn("longest", "Longest", duration),
         ],
       })),
-      longestBarsCard(data.systemtrace.bars, "longest-calls", "Call", "syscalls"));
+      longestBarsCard(data.systemtrace.bars, "longest-calls", "Call", "syscalls")));
   },
 });

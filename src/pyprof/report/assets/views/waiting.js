@@ -28,7 +28,7 @@ VIEWS.push({
         sortBy: "time",
         most: 15,
         columns: [
-          textColumn("name", "Where", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "waiting")),
+          textColumn("name", "Where", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "waiting", true)),
           textColumn("reason", "Waits for", reasonOf, reasonCell),
           shareColumn("time", "Time", duration, wallNs),
         ],
@@ -39,7 +39,7 @@ VIEWS.push({
         sortBy: "time",
         most: 10,
         columns: [
-          textColumn("name", "Holder", (row) => frameText(row.key), (row) => frameLabel(row.key, "cpu")),
+          textColumn("name", "Holder", (row) => frameText(row.key), (row) => frameLabel(row.key, "cpu", true)),
           shareColumn("time", "Others waited", duration, waitedFor(WAITS.gil)),
         ],
       })));

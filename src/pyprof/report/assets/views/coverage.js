@@ -1,0 +1,51 @@
+// Which lines ran, and how often.
+
+VIEWS.push({
+  id: "coverage",
+  title: "Coverage",
+  order: 7,
+  tools: ["search"],
+  isAvailable: () => Boolean(data.coverage),
+  render() {
+    const { files, notes } = data.coverage;
+    const current = files.find((each) => String(each.file) === state.file) ?? files[0];
+    const total = (kind) => [0, 1].map((at) => sum(files, (each) => each.ratios[kind][at]));
+    const tile = (label, [ran, all]) => all > 0 && [label, share(ran, all), `${count(ran)} of ${count(all)}`];
+    const label = ({ file }) => link({ file, line: "" }, { class: "code-label", title: data.code.paths[file], "data-focus": `file-${file}` },
+      el("span.name", shortPath(file)), el("span.place", data.code.paths[file].split("/").at(-2)));
+    const ratio = ({ ratios: { lines: [ran, all] } }) => el("span.share", share(ran, all), meter(ran, all));
+    const remarks = [!selection().isAll && "Coverage is of every process, over the whole recording.", ...notes].filter(Boolean);
+    return el(".panes",
+      coverageListing(current),
+      el("aside.pane.details", { "data-scroll": "files" },
+        tiles(tile("Lines", total("lines")), tile("Branches", total("branches")), tile("Functions", total("functions"))),
+        remarks.map((text) => el("p.empty.remark", text)),
+        table({
+          id: "files",
+          rows: searched(files, (each) => data.code.paths[each.file]),
+          sortBy: "missed",
+          isCurrent: (each) => each === current,
+          columns: [
+            textColumn("name", "File", (each) => data.code.paths[each.file], label),
+            numberColumn("missed", "Never ran", count, ({ ratios }) => ratios.lines[1] - ratios.lines[0]),
+            { id: "covered", title: "Lines", value: ({ ratios }) => ratios.lines[0] / ratios.lines[1], cell: ratio },
+          ],
+        })));
+  },
+});
+
+function coverageListing({ file, lines, counts, ways, taken, texts }) {
+  const indexOf = new Map(Array.from(lines, (line, at) => [line, at]));
+  const current = Number(state.line) || lines[counts.indexOf(0)];
+  return listing(file, new Map(texts.map((text, at) => [at + 1, text])), current, lines, ["Count", "Branches"], (line) => {
+    const at = indexOf.get(line);
+    const outcome = at == null ? null : !counts[at] ? "never" : taken[at] < ways[at] ? "partly" : "ran";
+    return {
+      "data-outcome": outcome,
+      cells: [
+        el("td.count", { "data-column": "count", "data-value": counts[at] }, outcome === "never" ? "never" : outcome && count(counts[at])),
+        el("td.count", { "data-column": "branches" }, outcome === "partly" && `${taken[at]} of ${ways[at]}`),
+      ],
+    };
+  });
+}

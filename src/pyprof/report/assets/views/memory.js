@@ -1,0 +1,122 @@
+// Allocations and leaks, by the program's own innermost line.
+
+VIEWS.push({
+  id: "memory",
+  title: "Memory",
+  order: 8,
+  tools: ["search"],
+  isAvailable: () => Boolean(data.heap),
+  render() {
+    const chosen = byProcess(selection());
+    const isChosen = (each) => !chosen.lanes || chosen.lanes[each.lane];
+    const heaps = data.heap.heaps.filter(isChosen);
+    const growths = data.heap.growths.filter(isChosen);
+    const lines = ledgerRows(data.heap.lines, timeless(chosen));
+    const changes = chosen.isRange && ledgerRows(data.heap.changes, chosen);
+    return el(".page",
+      heapTiles(lines, changes, heaps),
+      growths.length > 0 && growthsCard(growths, chosen),
+      changes ? changesCard(changes) : heapLinesCard(lines, heaps),
+      heapRemarks(heaps));
+  },
+});
+
+/** The truth is within this of an estimate, 19 times in 20. */
+function heapError(rows, measure) {
+  return 2 * Math.sqrt(sum(rows, (row) => row[`${measure}Variance`]) * data.heap.varianceUnit);
+}
+
+function heapTiles(lines, changes, heaps) {
+  const tile = (label, measure, rows = lines) => {
+    const error = heapError(rows, measure);
+    const blocks = rows === lines && counted(sum(rows, (row) => row[`${measure}Blocks`]), "block");
+    const remarks = [error > 0 && `± ${size(error)}`, changes && rows === lines ? "whole recording" : blocks];
+    return [label, size(sum(rows, (row) => row[measure])), remarks.filter(Boolean).join(" · ")];
+  };
+  return tiles(
+    tile("Allocated", "allocated", changes || lines),
+    changes ? ["Change in what is held", signedSize(sum(changes, (row) => row.change))] : tile("Short-lived", "short_lived"),
+    tile(heaps.length > 1 ? "Sum of the peaks" : "Held at the peak", "peak"),
+    tile("Held at the end", "held"),
+    data.heap.hasLeaks && (heaps.some((heap) => heap.isScanned) ? tile("Lost", "lost") : ["Lost", "not known", "there was no scan"]));
+}
+
+function signedSize(bytes) {
+  return (bytes < 0 ? "−" : bytes ? "+" : "") + size(Math.abs(bytes));
+}
+
+function heapColumn(rows, measure, title, hint) {
+  const most = highest(rows, (row) => row[measure]);
+  const cell = (row) => {
+    const [error, blocks] = [heapError([row], measure), row[`${measure}Blocks`]];
+    const remark = [error > 0 && `± ${size(error)}`, blocks && counted(blocks, "block")].filter(Boolean).join(", ");
+    return el("span.share", { title: remark }, row[measure] ? (error > row[measure] / 4 ? "~" : "") + size(row[measure]) : el("span.muted", "–"), meter(row[measure], most));
+  };
+  return { id: measure, title, hint, value: (row) => row[measure], cell };
+}
+
+function heapLineColumn(metric) {
+  return textColumn("name", "Line", (row) => frameText(row.key), (row) => frameLabel(row.key, metric, true));
+}
+
+function heapLinesCard(rows, heaps) {
+  return card("By line", "with the library code that it calls", table({
+    id: "heap",
+    rows: searched(rows, (row) => frameText(row.key)),
+    sortBy: rows.some((row) => row.lost) ? "lost" : "peak",
+    thenBy: (row) => row.peak + row.allocated / 2 ** 40,
+    most: 25,
+    columns: [
+      heapLineColumn("allocated"),
+      heapColumn(rows, "allocated", "Allocated"),
+      heapColumn(rows, "short_lived", "Short-lived", "Freed within a tenth of a second"),
+      heapColumn(rows, "peak", "At the peak"),
+      heapColumn(rows, "held", "At the end", "Not freed by the end, whether lost or not"),
+      heaps.some((heap) => heap.isScanned) && heapColumn(rows, "lost", "Lost", "Nothing points to it any more"),
+    ],
+  }));
+}
+
+function changesCard(rows) {
+  return card("By line, in this range", "The heap is read at intervals, so a range's edges are no sharper than those.", table({
+    id: "heap",
+    rows: searched(rows, (row) => frameText(row.key)),
+    sortBy: "allocated",
+    most: 25,
+    columns: [heapLineColumn("allocated"), heapColumn(rows, "allocated", "Allocated"), numberColumn("change", "Change in what is held", signedSize)],
+  }));
+}
+
+function growthsCard(growths, chosen) {
+  return card("Keeps growing", chosen.isRange && "over the whole recording", table({
+    id: "growths",
+    rows: searched(growths, (row) => frameText(row.frame)),
+    sortBy: "rate",
+    most: 5,
+    columns: [
+      textColumn("name", "Line", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "held", true)),
+      data.heap.heaps.length > 1 && textColumn("lane", "Process", (row) => laneTitle(row.lane)),
+      { id: "grown", title: "Grew by", value: (row) => row.grown, cell: (row) => el("span.share", size(row.grown), sparkline(row.points)) },
+      numberColumn("rate", "Rate", (rate) => `${size(rate)}/s`),
+    ],
+  }));
+}
+
+function sparkline(points) {
+  const canvas = el("canvas", { "aria-hidden": true });
+  const context = prepare(canvas, 120, 18);
+  const most = highest(points, ([, value]) => value) || 1;
+  for (const [time, value] of points) context.lineTo(1 + (118 * time) / data.about.duration, 17 - (16 * Math.max(value, 0)) / most);
+  Object.assign(context, { strokeStyle: colour("level"), lineWidth: 1.5 }).stroke();
+  return canvas;
+}
+
+function heapRemarks(heaps) {
+  const step = highest(heaps, (heap) => heap.step);
+  const unscanned = data.heap.hasLeaks ? heaps.filter((heap) => !heap.isScanned).length : 0;
+  return el("p.remark", [
+    step > 0 && `A figure with ± is an estimate, from a sample every ${size(step)}; ~ marks one whose error passes a quarter.`,
+    heaps.some((heap) => heap.beginning !== "launch") && "Blocks from before an attach or a fork are not counted.",
+    unscanned > 0 && `What is lost is not known for ${counted(unscanned, "process", "processes")}.`,
+  ].filter(Boolean).join(" "));
+}

@@ -1,0 +1,61 @@
+"""Exact counts: of calls, and of the lines that ran."""
+
+from collections.abc import Iterator
+
+from pyprof.analysis import call_counts
+from pyprof.formats.summary import code_names
+from pyprof.formats.units import counted, duration
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent, where
+
+MANY_CALLS = 100_000
+CALLS_SHARE = 0.25
+
+
+def counted_time(inquiry: Inquiry) -> Iterator[Finding]:
+    """The function with the most own time, if it has a large share, and how often it was called for that."""
+    sites = call_counts.sites_of(inquiry.bundle, inquiry.bundle.processes)
+    functions = call_counts.by_function(sites)
+    own_ns = sum(totals.own_ns for totals in functions.values())
+    for frame, totals in list(functions.items())[:1]:
+        if own_ns and totals.own_ns >= CALLS_SHARE * own_ns:
+            yield Finding(
+                "counted-time",
+                "Calls",
+                totals.own_ns / own_ns,
+                (f"{percent(totals.own_ns, own_ns)} of the time is ", Code(frame.function.name), " itself"),
+                f"{duration(totals.own_ns)} in {counted(totals.calls, 'call')}, waiting included.",
+                Evidence("calls", frame=frame),
+            )
+
+
+def many_calls(inquiry: Inquiry) -> Iterator[Finding]:
+    calls = call_counts.by_call(call_counts.sites_of(inquiry.bundle, inquiry.bundle.processes))
+    total = sum(totals.calls for totals in calls.values())
+    if not total:
+        return
+    (caller, callee), totals = max(calls.items(), key=lambda item: item[1].calls)
+    if caller and totals.calls >= max(MANY_CALLS, CALLS_SHARE * total):
+        yield Finding(
+            "many-calls",
+            "Calls",
+            totals.calls / total / 2,
+            (Code(callee.function.name), f" is called {totals.calls:,} times from one line"),
+            f"That is {percent(totals.calls, total)} of all calls, from {where(caller)}.",
+            Evidence("calls", frame=callee),
+            inquiry.source(caller),
+        )
+
+
+def never_ran(inquiry: Inquiry) -> Iterator[Finding]:
+    executed, total = inquiry.covered.ratios()["lines"]
+    if executed < total:
+        file = max(inquiry.covered.files, key=lambda file: file.line_ratio.total - file.line_ratio.executed)
+        missed = file.line_ratio.total - file.line_ratio.executed
+        yield Finding(
+            "never-ran",
+            "Coverage",
+            1 - executed / total,
+            (f"{total - executed:,} of {counted(total, 'line')} never ran",),
+            f"{code_names.line_place(file.source.path, None)} has the most: {missed:,}.",
+            Evidence("coverage"),
+        )

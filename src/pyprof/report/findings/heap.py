@@ -1,0 +1,93 @@
+"""What allocates, what is lost, and what keeps growing."""
+
+from collections.abc import Iterator
+
+from pyprof.analysis.heap import Amount, HeapLine, by_line, sites_of
+from pyprof.bundle.heap_tables import Measure
+from pyprof.formats.units import counted, size
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+
+LEAST_LOST_BYTES = 4096
+LEAST_PEAK_BYTES = 16 << 20
+LEAST_CHURN_BYTES = 256 << 20
+LINE_SHARE = 0.3
+
+_MOST_GROWTHS = 2
+
+
+def growing(inquiry: Inquiry) -> Iterator[Finding]:
+    held_bytes = _total(inquiry, "peak").size_bytes
+    for _, growth in inquiry.growths[:_MOST_GROWTHS]:
+        yield Finding(
+            "growing",
+            "Memory",
+            0.5 + growth.grown_bytes / max(held_bytes, growth.grown_bytes, 1) / 2,
+            (Code(growth.frame.function.name), f" grows by {size(round(growth.bytes_per_second))}/s"),
+            f"What {where(growth.frame)} allocates is kept: {size(growth.grown_bytes)} more by the end.",
+            Evidence("memory"),
+            inquiry.source(growth.frame),
+        )
+
+
+def lost(inquiry: Inquiry) -> Iterator[Finding]:
+    if (total := _total(inquiry, "lost")).size_bytes >= LEAST_LOST_BYTES:
+        line = _top_line(inquiry, "lost")
+        yield Finding(
+            "lost",
+            "Leak",
+            0.2 + 0.8 * total.size_bytes / max(_total(inquiry, "peak").size_bytes, total.size_bytes),
+            (*at(line.frame), f"{',' * bool(line.frame.line)} loses {_spelt(line.amount)}"),
+            f"Nothing points to {counted(line.amount.blocks, 'block')} that it allocated. "
+            f"That is {percent(line.amount.size_bytes, total.size_bytes)} of all that is lost.",
+            inquiry.evidence(line.frame, "lost"),
+            inquiry.source(line.frame),
+        )
+
+
+def peak(inquiry: Inquiry) -> Iterator[Finding]:
+    total = _total(inquiry, "peak")
+    if total.size_bytes < LEAST_PEAK_BYTES:
+        return
+    line = _top_line(inquiry, "peak")
+    is_told = any(growth.frame == line.frame for _, growth in inquiry.growths[:_MOST_GROWTHS])
+    if line.amount.size_bytes >= LINE_SHARE * total.size_bytes and not is_told:
+        yield Finding(
+            "peak",
+            "Memory",
+            line.amount.size_bytes / total.size_bytes / 2,
+            (
+                f"{percent(line.amount.size_bytes, total.size_bytes)} of the peak heap is from ",
+                *at(line.frame),
+            ),
+            f"It held {_spelt(line.amount)} of {size(total.size_bytes)}.",
+            inquiry.evidence(line.frame, "peak"),
+            inquiry.source(line.frame),
+        )
+
+
+def churn(inquiry: Inquiry) -> Iterator[Finding]:
+    if _total(inquiry, "short_lived").size_bytes < LEAST_CHURN_BYTES:
+        return
+    line, total = _top_line(inquiry, "short_lived"), _total(inquiry, "allocated")
+    if line.amount.size_bytes >= max(LEAST_CHURN_BYTES, LINE_SHARE * total.size_bytes):
+        yield Finding(
+            "churn",
+            "Memory",
+            line.amount.size_bytes / max(total.size_bytes, line.amount.size_bytes) / 4,
+            (f"{size(line.amount.size_bytes)} of short-lived memory is from ", *at(line.frame)),
+            f"It allocated {_spelt(line.amount)} in {counted(line.amount.blocks, 'block')}, soon freed.",
+            inquiry.evidence(line.frame, "allocated"),
+            inquiry.source(line.frame),
+        )
+
+
+def _total(inquiry: Inquiry, measure: Measure) -> Amount:
+    return Amount.of(sites_of(inquiry.bundle, inquiry.bundle.processes), measure)
+
+
+def _top_line(inquiry: Inquiry, measure: Measure) -> HeapLine:
+    return by_line(sites_of(inquiry.bundle, inquiry.bundle.processes), measure, inquiry.blame)[0]
+
+
+def _spelt(amount: Amount) -> str:
+    return "about " * bool(amount.error_bytes) + size(amount.size_bytes)

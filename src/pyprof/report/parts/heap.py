@@ -1,0 +1,77 @@
+"""-allocations and -leaks: each line's bytes, what keeps growing, and the heap over time."""
+
+import functools
+
+from pyprof.analysis.growth import Growth
+from pyprof.bundle.heap_tables import MEASURES
+from pyprof.report.charts import add_level, add_rate, points_each, thinned
+from pyprof.report.draft import Draft
+from pyprof.report.ledger import Ledger
+from pyprof.report.packing import Json
+
+_VARIANCE_UNIT = 4096
+"""Keeps a variance within 64 bits."""
+_MOST_GROWTHS = 200
+_GROWTH_POINTS = 60
+
+
+def gather(draft: Draft) -> Json | None:
+    bundle, grid, lane_of = draft.bundle, draft.grid, draft.lanes.of_process
+    if not bundle.ran("allocations") or not bundle.heap.heaps:
+        return None
+    _add_charts(draft)
+    blamed = functools.cache(draft.blamed)
+    lines = Ledger(grid, *(f"{measure}{part}" for measure in MEASURES for part in ("", "Blocks", "Variance")))
+    for process, sites in bundle.heap.sites.items():
+        for site in sites:
+            amounts = [
+                amount
+                for size_bytes, blocks in map(site.amount, MEASURES)
+                for amount in (size_bytes, blocks, size_bytes * site.step_bytes // _VARIANCE_UNIT)
+            ]
+            lines.add(grid.start_ns, lane_of[process], blamed(site.stack), *amounts)
+    changes = Ledger(grid, "allocated", "allocatedVariance", "change")
+    for process, some in bundle.heap.changes.items():
+        for time_ns, stack, step_bytes, allocated_bytes, held_bytes in some:
+            variance = allocated_bytes * step_bytes // _VARIANCE_UNIT
+            changes.add(time_ns, lane_of[process], blamed(stack), allocated_bytes, variance, held_bytes)
+    return {
+        "lines": draft.packed(lines, "allocating line"),
+        "changes": draft.packed(changes, "allocating line"),
+        "varianceUnit": _VARIANCE_UNIT,
+        "hasLeaks": bundle.ran("leaks"),
+        "heaps": [
+            {
+                "lane": lane_of[process],
+                "step": heap.step_bytes,
+                "isScanned": bool(heap.scan),
+                "beginning": heap.beginning,
+            }
+            for process, heap in bundle.heap.heaps.items()
+        ],
+        "growths": [
+            _growth(draft, lane_of[process], each) for process, each in draft.inquiry.growths[:_MOST_GROWTHS]
+        ],
+    }
+
+
+def _growth(draft: Draft, lane: int, growth: Growth) -> Json:
+    points = thinned(growth.points, _GROWTH_POINTS)
+    return {
+        "lane": lane,
+        "frame": draft.code.frame(growth.frame),
+        "rate": growth.bytes_per_second,
+        "grown": growth.grown_bytes,
+        "points": [(time_ns - draft.grid.start_ns, held_bytes) for time_ns, held_bytes in points],
+    }
+
+
+def _add_charts(draft: Draft) -> None:
+    heap = draft.bundle.heap
+    for process, levels in heap.levels(
+        points_each(draft, min(len(heap.heaps), draft.limits.processes))
+    ).items():
+        add_level(draft, process, "Heap", "bytes", [(level.time_ns, level.highest_bytes) for level in levels])
+        add_rate(
+            draft, process, "Allocated", "bytes", [(level.time_ns, level.allocated_bytes) for level in levels]
+        )
