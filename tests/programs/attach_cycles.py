@@ -1,0 +1,29 @@
+"""attach_cycles.py PID TIMES [held]: starts and ends -allocations in a process, without a command's start-up.
+
+It prints a line before the first. With `held`, it then waits for one.
+"""
+
+import sys
+import time
+
+from pyprof.instruments.agent.injection import inject
+from pyprof.instruments.agent.region import Region
+from pyprof.instruments.door import Door
+from pyprof.recording import agent_settings
+from pyprof.recording.plan import Attach, Plan
+
+pid, times = map(int, sys.argv[1:3])
+plan = Plan(Attach(str(pid)), ("allocations",))
+door = Door([agent_settings.DOOR], 4096)
+print("ready", flush=True)
+if sys.argv[3:]:
+    input()
+for cycle in range(times):
+    inject(pid, agent_settings.text_of(plan, {"heap": "", "heap.step": "4096", "cycle": str(cycle)}))
+    time.sleep(0.005)
+    offers = [offer for offer in door.offers() if offer.descriptor is not None]
+    assert pid in [offer.pid for offer in offers]
+    for offer in offers:
+        region = Region(offer.descriptor)
+        region.end()
+        region.close()
