@@ -35,6 +35,20 @@ from pyprof.text import storable
 _REMEMBERED = 50_000
 """Entries per table of known rows. A forgotten row is written again, so memory stays flat."""
 _COUNTED_AT_ONCE = 50_000
+_FILE_ERRORS = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_PROTOCOL,
+}
+
+
+def cannot_write(error: Exception) -> bool:
+    """Whether it is the file that failed, as on a full disk, and not one statement."""
+    return isinstance(error, sqlite3.Error) and getattr(error, "sqlite_errorcode", 0) & 0xFF in _FILE_ERRORS
 
 
 def _clock_name() -> str:

@@ -21,6 +21,7 @@ _REMEMBERED = 100_000
 """More locations than the sampler keeps before it numbers them afresh."""
 _NO_DESCRIPTOR = 2**64 - 1
 _GENERATED = "[generated code]"
+_UNNAMED = "[name not read]"
 _MOST_BYTECODE_BYTES = 32 << 20
 
 
@@ -52,6 +53,11 @@ class Locations:
             if len(self._not_native) >= _REMEMBERED:
                 self._not_native.clear()
             self._not_native.add(report.numbers[0])
+
+    def leave_unnamed(self, report: Report) -> None:
+        """In place of a `take` that failed, since stacks will refer to the location."""
+        if report.about not in (About.IMAGE, About.BYTECODE):
+            self._writer.put_location(report.numbers[0], [Frame(Function(Kind.NATIVE, _UNNAMED))], None)
 
     def keep_hot_code(self, new_stacks: Sequence[tuple[int, int, int]]) -> None:
         """A caller's address is inside its call instruction, so it is never one that a sample lands on.

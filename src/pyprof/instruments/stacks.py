@@ -1,9 +1,13 @@
 """Writes the native sampler's threads, stacks and names, for every instrument that takes stacks."""
 
+import contextlib
 import dataclasses
 import os
+from collections.abc import Iterator
 
 from pyprof.bundle.model import Notice, Thread
+from pyprof.bundle.writer import cannot_write
+from pyprof.errors import described
 from pyprof.instruments.locations import Locations
 from pyprof.instruments.spans.finding import thread_name
 from pyprof.native.reports import DROPS, About, Drained, Report
@@ -59,17 +63,23 @@ class Stacks(Instrument):
         elif member and report.about == About.THREAD:
             self._take_thread(report, member)
         else:
-            self._locations.take(report, member)
+            try:
+                self._locations.take(report, member)
+            except Exception as error:
+                self._note_unnamed(error)
+                self._locations.leave_unnamed(report)
 
     def drain(self, drained: Drained) -> None:
         self._writer.add_stacks(stacks := list(drained.stacks()))
-        self._locations.keep_hot_code(stacks)
+        with self._naming():
+            self._locations.keep_hot_code(stacks)
 
     def settle(self) -> None:
         while self._ended:
             number = self._ended.pop()
             del self._threads[number], self.thread_ids[number], self.members[number]
-        self._locations.drain()
+        with self._naming():
+            self._locations.drain()
         if self._forgot:
             last_location, last_stack, _, _ = self._forgot.numbers
             self._writer.forget(last_location, last_stack, self.thread_ids.values())
@@ -80,10 +90,25 @@ class Stacks(Instrument):
             self._forgot = None
 
     def finish(self) -> None:
-        self._locations.finish()
+        with self._naming():
+            self._locations.finish()
 
     def close(self) -> None:
         self._locations.close()
+
+    @contextlib.contextmanager
+    def _naming(self) -> Iterator[None]:
+        """Names come from the target's files. A failure over one must not end all that takes stacks."""
+        try:
+            yield
+        except Exception as error:
+            self._note_unnamed(error)
+
+    def _note_unnamed(self, error: Exception) -> None:
+        if cannot_write(error):
+            raise error
+        message = f"Some frames lack their name, line or source: {described(error)}."
+        self._writer.warn(Notice("naming-failed", message))
 
     def _take_thread(self, report: Report, member: Member) -> None:
         number, tid, _, _ = report.numbers

@@ -23,16 +23,30 @@ class Bench:
     agent_settings: str = ""
     instruments: list["Instrument"] = field(default_factory=list)
     """In the order in which they were made."""
+    _making: list[type["Instrument"]] = field(default_factory=list)
+    _uses: list[tuple[type["Instrument"], type["Instrument"]]] = field(default_factory=list)
 
     def shared(self, kind: type[_Shared]) -> _Shared:
         """The one instrument of a kind, made when it is first asked for."""
+        self._uses.extend((user, kind) for user in self._making[-1:])
         if not (found := next((each for each in self.instruments if isinstance(each, kind)), None)):
-            self.instruments.append(found := kind(self))
+            self._making.append(kind)
+            try:
+                self.instruments.append(found := kind(self))
+            finally:
+                self._making.pop()
         return found
+
+    def with_users(self, kind: type["Instrument"]) -> set[type["Instrument"]]:
+        """A kind, and all that asked for it as they were made, directly or not."""
+        return {kind}.union(*(self.with_users(user) for user, used in self._uses if used is kind))
 
 
 class Instrument:
-    """It is made before a launched program runs. All calls come from the main thread."""
+    """It is made before a launched program runs. All calls come from the main thread.
+
+    After an exception in any call it gets only `close`, and so do the instruments that use it.
+    """
 
     @staticmethod
     def check(plan: Plan) -> None:

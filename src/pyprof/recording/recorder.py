@@ -10,11 +10,12 @@ import pyprof
 from pyprof.bundle import directory
 from pyprof.bundle.joining import Seat
 from pyprof.bundle.model import Manifest, Notice, Setup
-from pyprof.bundle.writer import Writer
-from pyprof.errors import PyprofError
+from pyprof.bundle.writer import Writer, cannot_write
+from pyprof.errors import PyprofError, described
 from pyprof.native.reports import About
 from pyprof.recording import agent_settings, home, signals, triggers, troubles
 from pyprof.recording.attach import Attached
+from pyprof.recording.crew import Crew
 from pyprof.recording.events import Observer, Outcome, Started
 from pyprof.recording.flight_recorder import FlightRecorder
 from pyprof.recording.instrument import Bench, Instrument
@@ -30,15 +31,14 @@ _FIRST_TICK_NS = 15_000_000
 
 def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) -> Outcome:
     with contextlib.ExitStack() as cleanup:
-        for kind in kinds:
-            kind.check(plan)
+        crew = Crew(plan, kinds, observer.say)
+        crew.check()
         trigger = triggers.choose(plan)
-        wanted = {name: value for kind in kinds for name, value in kind.agent_settings(plan).items()}
-        agent_text = agent_settings.text_of(plan, wanted)
+        agent_text = agent_settings.text_of(plan, crew.agent_settings())
         target = cleanup.enter_context(contextlib.closing(_target_of(plan, agent_text)))
         waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
-        sampler, trigger = triggers.follow(plan, trigger, target, origin_ns, [kind.prepare for kind in kinds])
+        sampler, trigger = triggers.follow(plan, trigger, target, origin_ns, crew.prepare)
         cleanup.callback(sampler.close)
         basename, created = plan.basename or target.basename, directory.local_time()
         manifest = Manifest(pyprof.__version__, created, target.mode, plan.instruments, options=plan.options)
@@ -52,14 +52,11 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
             cleanup.callback(writer.close)
             writer.put_setup(Setup(plan.instruments, plan.options))
             tree = ProcessTree(writer, target, plan.place)
-            recorder = Recorder(Bench(plan, writer, tree, sampler, trigger, agent_text), target, seat)
+            recorder = Recorder(Bench(plan, writer, tree, sampler, trigger, agent_text), crew, target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
-            cleanup.callback(recorder.close)
-            for kind in kinds:
-                recorder.bench.shared(kind)
-            for instrument in recorder.instruments:
-                instrument.start()
+            cleanup.callback(crew.close)
+            crew.start(recorder.bench)
             observer.started(
                 Started(
                     target.name,
@@ -90,14 +87,14 @@ def _target_of(plan: Plan, agent_text: str) -> Target:
 
 
 class Recorder:
-    def __init__(self, bench: Bench, target: Target, seat: Seat | None = None) -> None:
+    def __init__(self, bench: Bench, crew: Crew, target: Target, seat: Seat | None = None) -> None:
         self.bench = bench
-        self.instruments = bench.instruments
+        self._crew = crew
         self.flight: FlightRecorder | None = None
         self._target = target
         self._seat = seat
         self._start_ns = 0
-        self._failure: sqlite3.Error | None = None
+        self._has_failed = False
 
     def start(self) -> None:
         writer = self.bench.writer
@@ -118,21 +115,18 @@ class Recorder:
         if self._seat:
             self._seat.finishing()
         with self._writing(observer):
-            for instrument in self.instruments:
-                instrument.stop()
-            for instrument in self.instruments:
-                instrument.let_go()
+            self._crew.stop()
         self._target.close()
         with self._writing(observer):
             self._finish(end_ns, ended_itself, observer)
-        if self._failure:
-            raise PyprofError("the bundle is incomplete, but holds what was written before the failure.")
+        if self._has_failed or self._crew.is_gone:
+            state = "is incomplete, but holds" if self._has_failed else "holds"
+            message = f"the bundle {state} what was written before the failure."
+            if not self._seat:  # A rank's failure would have the launcher end its job.
+                raise PyprofError(message)
+            observer.say(message)
         ending = self._target.ending
         return ending.exit_status if ending and (ended_itself or not timed_out) else 0
-
-    def close(self) -> None:
-        while self.instruments:
-            self.instruments.pop().close()
 
     def _loop(self, waiter: signals.Signals, observer: Observer) -> bool:
         """Returns whether it ended because the duration ran out."""
@@ -145,7 +139,8 @@ class Recorder:
                 if self._take_signal(number, observer):
                     return False
             elapsed_ns = writer.now_ns() - self._start_ns
-            if self._target.has_ended() or (self._failure and self._target.mode != "launch"):
+            is_over = self._has_failed or self._crew.is_gone
+            if self._target.has_ended() or (is_over and self._target.mode != "launch"):
                 return False
             if duration_ns is not None and self._is_a_job_with_no_limit():
                 duration_ns = None
@@ -173,12 +168,11 @@ class Recorder:
         return False
 
     def _tick(self, observer: Observer) -> None:
-        if self._failure:
+        if self._has_failed:
             return
         self._drain()
         if self.flight:
-            lag_ns = max(instrument.lag_ns for instrument in self.instruments)
-            for message in self.flight.tick(self.bench.writer.now_ns() - lag_ns):
+            for message in self.flight.tick(self.bench.writer.now_ns() - self._crew.lag_ns()):
                 observer.say(message)
         self.bench.writer.commit(self.bench.writer.now_ns())
 
@@ -188,15 +182,11 @@ class Recorder:
             member = self.bench.tree.take(report)
             if report.about == About.TROUBLE:
                 self.bench.writer.warn(troubles.notice_of(report, member))
-            for instrument in self.instruments:
-                instrument.take(report, member)
-        for instrument in self.instruments:
-            instrument.drain(drained)
-        for instrument in self.instruments:
-            instrument.settle()
+            self._crew.take(report, member)
+        self._crew.drain(drained)
 
     def _finish(self, end_ns: int, ended_itself: bool, observer: Observer) -> None:
-        if self._failure:
+        if self._has_failed:
             return
         writer, tree = self.bench.writer, self.bench.tree
         self._drain()
@@ -209,19 +199,19 @@ class Recorder:
                 )
                 writer.warn(Notice("outlived", f"{message} To record them further, attach with -a."))
         writer.commit(end_ns)
-        for instrument in reversed(self.instruments):
-            instrument.finish()
+        self._crew.finish()
         for message in self.flight.finish(end_ns) if self.flight else ():
             observer.say(message)
         writer.finish(end_ns)
 
     @contextlib.contextmanager
     def _writing(self, observer: Observer) -> Iterator[None]:
-        """A bundle that cannot be written ends the recording, and leaves a launched program to run on."""
+        """A failure that is not one instrument's ends the recording, and a launched program runs on."""
         try:
             yield
-        except sqlite3.Error as error:
-            self._failure = error
+        except Exception as error:
+            self._has_failed = True
             self.bench.sampler.stop()
-            self.close()
-            observer.say(f"the recording has stopped: {error}. Free some space, or use another -d.")
+            self._crew.close()
+            why = f"{error}. Free some space, or use another -d" if cannot_write(error) else described(error)
+            observer.say(f"the recording has stopped: {why}.")

@@ -4,7 +4,7 @@ import contextlib
 import errno
 import os
 import resource
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from pyprof.bundle.model import Notice
@@ -66,7 +66,7 @@ def follow(
     trigger: Trigger,
     target: Target,
     origin_ns: int,
-    preparations: Sequence[Callable[[Plan, Trigger, Sampler], None]],
+    prepare: Callable[[Plan, Trigger, Sampler], None],
 ) -> tuple[Sampler, Trigger]:
     """A sampler that is ready to start. Where a limit is too low for perf events, ptrace takes over."""
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -87,8 +87,7 @@ def follow(
             sampler.use_perf(trigger.kernel_time)
         else:
             sampler.use_polling(stop_threads=plan.takes_native_stacks)
-        for prepare in preparations:
-            prepare(plan, trigger, sampler)
+        prepare(plan, trigger, sampler)
         target.hand_to(sampler)
         if trigger.perf:
             _check_spare_descriptors()
@@ -103,7 +102,7 @@ def follow(
             raise PyprofError(f"cannot follow {target.title}: {error.strerror}. Run pyprof doctor.") from None
         if not trigger.perf or plan.needs_perf:
             raise PyprofError(f"cannot follow {target.title}: {limits[error.errno]}") from None
-        return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns, preparations)
+        return follow(plan, _without_perf(plan, limits[error.errno]), target, origin_ns, prepare)
     return sampler, trigger
 
 

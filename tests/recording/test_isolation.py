@@ -1,0 +1,92 @@
+"""An instrument that fails ends alone."""
+
+import contextlib
+import re
+import sqlite3
+import subprocess
+import sys
+
+from support.puppets import (
+    BUNDLE,
+    Puppet,
+    attach,
+    await_samples,
+    finish,
+    is_complete,
+    puppet_command,
+    record,
+    rows,
+)
+from support.running import PROGRAMS, count, exported, folded, wait_until
+
+
+def refuse(table, condition="1"):
+    """Makes SQLite reject the rows that a live recorder writes to one table."""
+    with contextlib.closing(sqlite3.connect(BUNDLE / "recorder-0.sqlite", timeout=60)) as database:
+        action = "SELECT RAISE(ABORT, 'no more rows')"
+        database.execute(f"CREATE TRIGGER r BEFORE INSERT ON {table} WHEN {condition} BEGIN {action}; END")
+
+
+def warnings(code):
+    return [row.message for row in rows(f"SELECT message FROM warnings WHERE code = '{code}'")]
+
+
+def test_the_others_and_the_program_go_on(start):
+    puppet = Puppet(record(start, "-T", 0, "-timeprofiler", "-activitymonitor", *puppet_command()))
+    wait_until(lambda: rows("SELECT 1 FROM activity"))
+    refuse("activity")
+    said = next(line for line in puppet.process.stderr if "failed" in line)
+    assert re.match(r"pyprof: warning: -activitymonitor failed after [\d.]+ s.*no more rows", said)
+    puppet.ask("spin(0.1)")
+    puppet.tell("os._exit(7)")
+    finish(puppet.process, 7)
+    recorded = exported(BUNDLE)
+    assert recorded["complete"]
+    assert said.removeprefix("pyprof: warning: ").strip() in recorded["warnings"]
+    assert recorded["processes"][0]["read_bytes"] > 0
+    assert count(folded(BUNDLE), "spin") > 20
+
+
+def test_whichever_call_fails():
+    busy = "n=0; while [ $n -lt 50000 ]; do n=$((n+1)); done; exit 7"
+    command = [sys.executable, PROGRAMS / "failing_instruments.py", "sh", "-c", busy]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 7, done.stderr
+    [calls] = map(str.split, done.stdout.splitlines())
+    assert {"check", "take", "finish"} < set(calls)
+    failed = [message.split()[0] for message in warnings("instrument-failed")]
+    assert sorted(failed) == sorted(f"-{name}" for name in [*calls, "user"] if name != "close")
+    assert done.stderr.count("LookupError: as planned") == len(calls) + 1
+    assert is_complete()
+    assert exported(BUNDLE)["processes"][0]["samples"] > 10
+
+
+def test_a_name_that_cannot_be_written_costs_only_that_name(start):
+    puppet = Puppet(record(start, "-T", 0, "-timeprofiler", *puppet_command()))
+    refuse("functions", "new.name = 'spin'")
+    puppet.ask("spin(0.1)")
+    puppet.process.stdin.close()
+    finish(puppet.process)
+    assert "no more rows" in warnings("naming-failed")[0]
+    assert count(folded(BUNDLE), "<module>", "[name not read]") > 20
+
+
+def test_with_no_instrument_left_an_attach_ends(start):
+    puppet = Puppet(start(*puppet_command("busy")))
+    recorder = attach(start, puppet.pid, "-timeprofiler")
+    await_samples()
+    refuse("samples")
+    assert "-timeprofiler failed" in finish(recorder, 1)
+    assert exported(BUNDLE)["processes"][0]["samples"] > 0
+    assert puppet.ask("figures()")["TracerPid"] == 0
+
+
+def test_a_failure_of_the_recorder_itself_leaves_the_program_running(start):
+    puppet = Puppet(record(start, *puppet_command()))
+    refuse("processes", "new.id = 1")
+    puppet.ask("os.system('sleep 0.2')")
+    assert any("the recording has stopped" in line for line in puppet.process.stderr)
+    assert puppet.ask("6 * 7") == 42
+    puppet.process.stdin.close()
+    assert "incomplete" in finish(puppet.process, 1)
+    assert exported(BUNDLE)["complete"] is False
