@@ -56,10 +56,23 @@ def test_the_root_of_a_broadcast_does_not_wait_for_those_who_come_after_it_has_l
 def test_a_wait_for_several_requests_finds_the_slow_neighbour():
     ranks = [
         [Call("Isend", 1, 2, peer=1)],
-        [Call("Waitall", 10, 511, peer=0)],
+        [Call("Waitall", 10, 511)],
         [Call("Isend", 510, 510.5, peer=1)],
     ]
     assert delays(job_of(ranks, senders=(0, 2))) == {2: (500, 500)}
+
+
+def test_in_a_halo_exchange_the_blame_reaches_past_the_neighbours():
+    ranks = [
+        [Call("Waitall", 20, 514)],
+        [Call("Waitall", 10, 511), Call("Isend", 513, 513.5, peer=0)],
+        [Call("Isend", 510, 510.5, peer=1)],
+    ]
+    assert delays(job_of(ranks, senders=(0, 1, 2))) == {2: (500, 990)}
+
+
+def test_mpi_finalize_waits_too():
+    assert delays(job_of([[Call("Finalize", start, 700)] for start in (100, 600)])) == {1: (500, 500)}
 
 
 def test_the_late_ranks_own_short_barrier_need_not_be_listed():

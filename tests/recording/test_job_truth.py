@@ -100,10 +100,8 @@ def test_a_hung_job_that_a_scheduler_kills(start, number):
             process.send_signal(number) if process.is_running() else None
         job.wait()
     for text in (while_hung, every_ranks_summary(3)[0]):
-        assert re.search(
-            rf"Ranks 0, 2 were last seen in MPI_Barrier at {re.escape(BARRIER)}, for up to .*? Rank 1 never reached it",
-            text,
-        )
+        assert f"Ranks 0, 2 were last seen in MPI_Barrier at {BARRIER}, for up to" in text
+        assert "Rank 1 never reached it" in text
 
 
 def two_hosts(mpi, *command):

@@ -63,6 +63,8 @@ def _stuck(job: JobAnalysis, calls: dict[int, MpiCurrent]) -> Stuck:
         ),
         [],
     )
+    if call.kind == CallKind.FINALIZE:
+        members = list(range(job.size))
     others = [member for member in members if member not in calls]
     absent = [member for member in others if member in job.ranks and _is_behind(job.ranks[member], call)]
     unrecorded = [member for member in others if member not in job.ranks]
@@ -73,6 +75,8 @@ def _stuck(job: JobAnalysis, calls: dict[int, MpiCurrent]) -> Stuck:
 
 
 def _is_behind(use: RankUse, call: MpiCurrent) -> bool:
+    if call.kind == CallKind.FINALIZE:
+        return use.rows.process.finalize_start_ns is None
     counts = [row.entered for row in use.rows.communicators if row.communicator == call.communicator]
     entered = counts[0] if counts else 0
     return entered is not None and entered < (call.sequence or 0)

@@ -12,12 +12,14 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from pyprof.bundle.mpi_ranks import Listed, RankRows
-from pyprof.bundle.mpi_tables import CallKind, member_ranges
+from pyprof.bundle.mpi_tables import WORLD, CallKind, member_ranges
 from pyprof.bundle.snapshot import DamageError
 from pyprof.bundle.span_tables import Stretches
 
 _OWN_WORK = (CallKind.IO, CallKind.INIT)
 """A rank that is in these keeps the others waiting as if it were computing."""
+_FINALIZE = -1
+"""It waits like a collective, but has no number among them."""
 _MOST_CANDIDATES = 32
 _MOST_PIECES = 8
 """Kept per call. In a pipeline of N ranks, the last would otherwise have N."""
@@ -53,7 +55,11 @@ class _Timeline:
 
     def __init__(self, rows: RankRows) -> None:
         self.kinds = {total.call: total.kind for total in rows.totals}
-        self.calls = [call for call in rows.calls if call.end_ns >= call.start_ns]
+        self.calls = [
+            call._replace(communicator=WORLD, sequence=_FINALIZE) if call.call == "MPI_Finalize" else call
+            for call in rows.calls
+            if call.end_ns >= call.start_ns
+        ]
         self.pieces: dict[int, Sequence[_Piece]] = {}
         self.senders = [peer.peer for peer in rows.peers if peer.received_messages and peer.peer is not None]
         self._starts_ns = [call.start_ns for call in self.calls]
@@ -70,11 +76,20 @@ class _Timeline:
         return max(call.end_ns if call.end_ns <= end_ns else call.start_ns, start_ns)
 
     def return_ns(self, waiting: Listed) -> int | None:
-        """When it came back to MPI from a long absence, if that was just before another rank's wait ended."""
-        slack_ns = (waiting.end_ns - waiting.start_ns) * _RELEASE_SHARE
-        first = bisect_left(self._starts_ns, waiting.end_ns - slack_ns)
-        recent = self.calls[first : bisect_right(self._starts_ns, waiting.end_ns)]
-        return max((call.start_ns for call in recent if call.gap_ns > slack_ns), default=None)
+        """When it came back from a long absence or wait, if that was just before another's wait ended."""
+        slack_ns = int((waiting.end_ns - waiting.start_ns) * _RELEASE_SHARE)
+        earliest_ns, moments = waiting.end_ns - slack_ns, []
+        for index in self.overlapping(earliest_ns, waiting.end_ns + 1):
+            call = self.calls[index]
+            if call.start_ns >= earliest_ns and call.gap_ns > slack_ns:
+                moments.append(call.start_ns)
+            if (
+                self.pieces.get(index)
+                and call.end_ns - call.start_ns > slack_ns
+                and call.end_ns >= earliest_ns
+            ):
+                moments.append(call.end_ns)
+        return max(moments, default=None)
 
 
 class _Collective:
@@ -161,10 +176,10 @@ class Delays:
         return last if call.end_ns - last[0] <= (call.end_ns - call.start_ns) * _RELEASE_SHARE else None
 
     def _peer_of(self, timeline: _Timeline, call: Listed) -> tuple[int, int] | None:
-        """A wait for several requests names only one of their peers, which need not be the slow one."""
-        is_for_several = call.call == "MPI_Waitall" and len(timeline.senders) <= _MOST_CANDIDATES
-        if is_for_several and (returns := self._returns(timeline.senders, call)):
-            return max(returns)
+        """MPI does not say which of several requests ended last, so the senders' own calls must."""
+        if call.peer is None and timeline.kinds.get(call.call) == CallKind.WAIT:
+            is_few = len(timeline.senders) <= _MOST_CANDIDATES
+            return max(self._returns(timeline.senders if is_few else (), call), default=None)
         if call.peer is None or call.peer not in self._timelines:
             return None
         return self._timelines[call.peer].last_seen_ns(call.start_ns, call.end_ns), call.peer
