@@ -17,7 +17,7 @@ enum { FORTRAN_WORDS = 3 };
 typedef int few_function(word, word, word, word, word, word);
 typedef int many_function(word, word, word, word, word, word, word, word, word, word, word, word, word, word, word, word);
 
-static inline int invoke(void *function, unsigned count, const word *w) {
+__attribute__((always_inline)) static inline int invoke(void *function, unsigned count, const word *w) {
     if (count <= FEW_WORDS) return ((few_function *)function)(w[0], w[1], w[2], w[3], w[4], w[5]);
     return ((many_function *)function)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9], w[10], w[11], w[12],
                                        w[13], w[14], w[15]);
@@ -144,7 +144,7 @@ static void pass_inner(const struct call *call, const word *words) {
     mpi_unlock();
 }
 
-static int through_fortran(const struct entry *entry, const word *words, const void *return_address) {
+PASSES_ON static int through_fortran(const struct entry *entry, const word *words, const void *return_address) {
     const void *outer = mpi_thread.caller;
     /* One binding may call another. An exception may have left an old value, but it is cleared below. */
     if (!outer) mpi_thread.caller = return_address;
@@ -153,7 +153,7 @@ static int through_fortran(const struct entry *entry, const word *words, const v
     return result;
 }
 
-int mpi_intercept(uint32_t number, word *registers, const word *stack, const void *return_address) {
+PASSES_ON int mpi_intercept(uint32_t number, word *registers, const word *stack, const void *return_address) {
     const struct entry *entry = &mpi_entries[number];
     const struct call *call = entry->call;
     unsigned count = call->words + (entry->fortran ? FORTRAN_WORDS : 0);
