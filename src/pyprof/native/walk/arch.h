@@ -3,13 +3,14 @@
 
 #include <sys/user.h>
 
-#include "base/base.h"
+#include "walk/memory.h"
 
-/* Registers go by their DWARF numbers. */
+/* Registers go by their DWARF numbers. A frame record is the saved frame pointer and return address: where it
+ * does not end its frame, it says nothing of the caller's stack pointer. */
 #if defined(__x86_64__)
-enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_COUNT = 17 };
+enum { REGISTER_FP = 6, REGISTER_SP = 7, REGISTER_COUNT = 17, RECORD_ENDS_FRAME = true };
 #elif defined(__aarch64__)
-enum { REGISTER_FP = 29, REGISTER_SP = 31, REGISTER_COUNT = 32 };
+enum { REGISTER_FP = 29, REGISTER_SP = 31, REGISTER_COUNT = 32, RECORD_ENDS_FRAME = false };
 #else
 #error "pyprof runs on x86-64 and aarch64"
 #endif
@@ -34,6 +35,10 @@ extern const uint16_t arch_elf_machine;
 extern const uint64_t arch_perf_registers;
 void arch_from_perf(struct registers *registers, const uint64_t *values);
 void arch_from_ptrace(struct registers *registers, const struct user_regs_struct *saved);
+
+/* If a handler would return to the kernel with these registers, and no unwind table tells, makes them those that
+ * the signal interrupted. */
+bool arch_leave_signal_frame(const struct window *stack, struct registers *registers);
 
 /* A system call that a stopped thread was on its way out of. */
 struct system_call {

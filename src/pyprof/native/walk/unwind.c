@@ -62,10 +62,21 @@ static void recover_frame_pointer(struct rule *rule, const struct native_frame *
     if (rule->frame_size >= 0) register_set(registers, REGISTER_FP, registers->value[REGISTER_SP] + rule->frame_size);
 }
 
-static bool keeps_frame_record(const struct rule *rule) {
+/* From the caller's stack pointer to where a register is saved, or 0. */
+static int64_t slot_of(const struct rule *rule, unsigned number) {
     for (const struct recipe *recipe = rule->recipes; recipe < rule->recipes + rule->count; recipe++)
-        if (recipe->target == REGISTER_FP) return recipe->kind == AT_OFFSET && recipe->offset == -16;
-    return false;
+        if (recipe->target == number) return recipe->kind == AT_OFFSET ? recipe->offset : 0;
+    return 0;
+}
+
+/* After a step by frame pointer, only a lower bound may be known. The frame's own record gives the rest. */
+static bool recover_stack_pointer(const struct rule *rule, struct registers *registers) {
+    if (RECORD_ENDS_FRAME || rule->frame.source != REGISTER_SP) return true;
+    int64_t slot = slot_of(rule, REGISTER_FP);
+    uint64_t pointer = registers->value[REGISTER_FP] - slot - rule->frame.offset;
+    if (!slot || slot_of(rule, rule->return_register) != slot + 8 || pointer < registers->value[REGISTER_SP]) return false;
+    register_set(registers, REGISTER_SP, pointer);
+    return true;
 }
 
 enum unwound unwind(struct unwinder *unwinder, const address_space *space, struct registers registers,
@@ -80,7 +91,10 @@ enum unwound unwind(struct unwinder *unwinder, const address_space *space, struc
         if (rule) recover_frame_pointer(rule, &frame, interrupted, &registers);
 
         enum step step;
-        if (rule) step = cfi_step(rule, stack, &registers);
+        bool is_signal_frame = rule && rule->is_signal_frame;
+        if ((!rule || is_signal_frame) && arch_leave_signal_frame(stack, &registers)) step = STEP_MADE, is_signal_frame = true;
+        else if (rule && by_frame_pointer && !recover_stack_pointer(rule, &registers)) step = STEP_FAILED;
+        else if (rule) step = cfi_step(rule, stack, &registers);
         else if (is_loader_entry(&frame)) step = STEP_OUTERMOST;
         else step = follow_frame_pointer(stack, &registers, by_frame_pointer);
 
@@ -91,10 +105,9 @@ enum unwound unwind(struct unwinder *unwinder, const address_space *space, struc
             return step == STEP_OUTERMOST ? UNWOUND_WHOLE : step == STEP_OFF_STACK ? UNWOUND_OFF_STACK : UNWOUND_STUCK;
         if (!registers.pc) return (rule ? !rule->is_from_code : by_frame_pointer) ? UNWOUND_WHOLE : UNWOUND_STUCK;
         /* Only an interrupted function can have no stack of its own, and only a signal can change stacks. */
-        bool is_signal_frame = rule && rule->is_signal_frame;
         if (!is_signal_frame && (frame.stack_end < sp || (frame.stack_end == sp && !interrupted))) return UNWOUND_STUCK;
         interrupted = is_signal_frame;
-        by_frame_pointer = !rule || (rule->is_from_code && keeps_frame_record(rule));
+        by_frame_pointer = rule ? rule->is_from_code && slot_of(rule, REGISTER_FP) == -16 : !is_signal_frame;
     }
     return UNWOUND_TOO_DEEP;
 }

@@ -21,6 +21,20 @@ void arch_from_ptrace(struct registers *registers, const struct user_regs_struct
     arch_from_perf(registers, values);
 }
 
+/* The kernel's struct rt_sigframe has x0 to x30, sp and pc, then a record of the vector registers with this magic
+ * number and size. The frame pointer leads to a copy of x29 and x30. */
+bool arch_leave_signal_frame(const struct window *stack, struct registers *registers) {
+    enum { SAVED = 128 + 176 + 8, VECTORS = SAVED + 280 };
+    const uint8_t *frame = window_at(stack, registers->value[REGISTER_SP], VECTORS + 8);
+    const uint8_t *record = window_at(stack, registers->value[REGISTER_FP], 16);
+    if (!frame || !record || load64(frame + VECTORS) != (528ull << 32 | 0x46508001) ||
+        memcmp(record, frame + SAVED + 8 * REGISTER_FP, 16))
+        return false;
+    uint64_t values[33];
+    arch_from_perf(registers, memcpy(values, frame + SAVED, sizeof values));
+    return true;
+}
+
 struct system_call arch_system_call(const struct user_regs_struct *saved, uint32_t code) {
     bool after_svc_instruction = code == 0xd4000001;
     return (struct system_call){after_svc_instruction ? (long)saved->regs[8] : -1, (long)saved->regs[0]};

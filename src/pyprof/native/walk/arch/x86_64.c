@@ -23,6 +23,12 @@ void arch_from_ptrace(struct registers *registers, const struct user_regs_struct
     arch_from_perf(registers, values);
 }
 
+/* libc's trampoline has a table. */
+bool arch_leave_signal_frame(const struct window *stack, struct registers *registers) {
+    (void)stack, (void)registers;
+    return false;
+}
+
 struct system_call arch_system_call(const struct user_regs_struct *saved, uint32_t code) {
     bool after_syscall_instruction = code >> 16 == 0x050f;
     return (struct system_call){after_syscall_instruction ? (long)saved->orig_rax : -1, (long)saved->rax};
