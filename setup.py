@@ -1,7 +1,6 @@
 """Builds pyprof's C. Only the span API uses Python's headers, and it keeps to the stable ABI."""
 
 import os
-import platform
 import sysconfig
 from glob import glob
 
@@ -25,12 +24,13 @@ AGENT_FLAGS = [
     "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=strdup",
     "-Wl,--no-as-needed,-ldl",
 ]
+MACHINE = sysconfig.get_platform().rpartition("-")[2]  # _PYTHON_HOST_PLATFORM sets it, to cross-compile
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
 
 def sources(*folders: str) -> list[str]:
-    """The C files of some folders, with this machine's architecture files."""
-    patterns = ["*.c", f"arch/{platform.machine()}.c"]
+    """The C files of some folders, with the architecture's files."""
+    patterns = ["*.c", f"arch/{MACHINE}.c"]
     return sorted(path for folder in folders for end in patterns for path in glob(f"{NATIVE}/{folder}/{end}"))
 
 
