@@ -26,10 +26,10 @@ _MOST_BYTECODE_BYTES = 32 << 20
 
 
 class Locations:
-    def __init__(self, writer: Writer, sources: Sources) -> None:
+    def __init__(self, writer: Writer, sources: Sources, among_ranks: bool) -> None:
         self._writer = writer
         self._sources = sources
-        self.namer = Namer(writer, sources)
+        self.namer = Namer(writer, sources, among_ranks)
         self._kernel = KernelSymbols()
         self._perf_maps: WeakKeyDictionary[Member, PerfMap] = WeakKeyDictionary()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}

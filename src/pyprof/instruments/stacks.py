@@ -23,7 +23,7 @@ class Stacks(Instrument):
     def __init__(self, bench: Bench) -> None:
         self._writer = bench.writer
         self.sources = Sources(bench.writer)
-        self._locations = Locations(bench.writer, self.sources)
+        self._locations = Locations(bench.writer, self.sources, bench.plan.place is not None)
         self.namer = self._locations.namer
         # These three are by the sampler's number for a thread.
         self.thread_ids: dict[int, int] = {}

@@ -49,7 +49,8 @@ class _Backlog:
 
 
 class Details:
-    def __init__(self, writer: Writer, sources: Sources) -> None:
+    def __init__(self, writer: Writer, sources: Sources, among_ranks: bool) -> None:
+        self._among_ranks = among_ranks
         self._writer = writer
         self._sources = sources
         self._backlogs: dict[ImageFiles, _Backlog] = {}
@@ -110,7 +111,7 @@ class Details:
     def _start(self, backlog: _Backlog, limit_bytes: int, in_background: bool) -> None:
         assert backlog.files.dwarf
         try:
-            backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background)
+            backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background, self._among_ranks)
         except OSError as error:
             self._give_up(backlog, "debug-info-skipped", f"could not be indexed ({error.strerror})")
 
@@ -125,7 +126,11 @@ class Details:
                     self._give_up(backlog, "debug-info-damaged", "could not be understood")
 
     def _check_worker(self, backlog: _Backlog, index: Index) -> None:
-        if (status := index.exit_status()) is None:
+        try:
+            if (status := index.exit_status()) is None:
+                return
+        except OSError as error:
+            self._give_up(backlog, "debug-info-skipped", f"could not be indexed ({error.strerror})")
             return
         if not backlog.files.dwarf_is_intact():
             self._give_up(backlog, "image-changed", "was overwritten while it was read")

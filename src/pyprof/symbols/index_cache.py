@@ -15,18 +15,22 @@ from typing import BinaryIO
 VARIABLE = "PYPROF_INDEX_CACHE"
 
 
+def name_of(file: BinaryIO) -> str:
+    """That of a file's index. It goes by the kernel's facts about the file: a build id can be forged."""
+    indexer = importlib.util.find_spec("symbolic")
+    statuses = [os.fstat(file.fileno()), *([os.stat(indexer.origin)] if indexer and indexer.origin else ())]
+    facts = [
+        (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses
+    ]
+    return f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.index"
+
+
 class Entry:
-    """The place of one file's index, named by the kernel's facts about it: a build id can be forged."""
+    """The place of one file's index."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._folder = os.environ.get(VARIABLE)
-        self._name = ""
-        if self._folder and (indexer := importlib.util.find_spec("symbolic")) and indexer.origin:
-            facts = [
-                (each.st_dev, each.st_ino, each.st_size, each.st_mtime_ns, each.st_ctime_ns)
-                for each in (os.fstat(file.fileno()), os.stat(indexer.origin))
-            ]
-            self._name = f"{hashlib.sha256(repr(facts).encode()).hexdigest()[:32]}.index"
+        self._name = name_of(file) if self._folder else ""
 
     def open(self) -> BinaryIO | None:
         with contextlib.suppress(OSError), self._own_folder() as folder:
@@ -48,7 +52,7 @@ class Entry:
     @contextlib.contextmanager
     def _own_folder(self) -> Iterator[int]:
         """An index is parsed inside pyprof, so nobody else may be able to put one there."""
-        if not (self._folder and self._name):
+        if not self._folder:
             raise FileNotFoundError
         os.makedirs(self._folder, 0o700, exist_ok=True)
         folder = os.open(self._folder, os.O_RDONLY | os.O_DIRECTORY)

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from pyprof.symbols import index_cache, index_worker
 from pyprof.symbols.elf import ElfFile
+from pyprof.symbols.shared_index import SharedIndex
 
 _DEATH_WAIT_S = 0.1
 
@@ -25,11 +26,13 @@ class BadIndexError(Exception):
 
 
 class Index:
-    """Starts to build at once. The result lives in an unlinked temporary file, or comes from the cache."""
+    """Starts to build at once. The result lives in a temporary file, or comes from the cache."""
 
-    def __init__(self, elf: ElfFile, limit_bytes: int, in_background: bool) -> None:
+    def __init__(self, elf: ElfFile, limit_bytes: int, in_background: bool, among_ranks: bool) -> None:
         self.in_background = in_background
+        self._elf, self._limit_bytes = elf, limit_bytes
         self._load_address = elf.load_address
+        self._shared: SharedIndex | None = None
         self._entry = index_cache.Entry(elf.file)
         self._worker: subprocess.Popen[bytes] | None = None
         self._is_kept = False
@@ -41,30 +44,52 @@ class Index:
             self._is_kept = False
             kept.close()
         with contextlib.ExitStack() as on_failure:
-            self._file = on_failure.enter_context(tempfile.TemporaryFile(prefix="pyprof-"))
-            descriptors = (elf.file.fileno(), self._file.fileno())
-            arguments = [*map(str, (*descriptors, limit_bytes, os.getpid())), *filter(None, sys.path)]
-            self._worker = subprocess.Popen(
-                [sys.executable, "-I", "-S", index_worker.__file__, *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                pass_fds=descriptors,
-                process_group=0,  # out of reach of the Ctrl-C that ends a recording
+            if among_ranks:
+                # One that is in a hurry must not wait for a worker at idle priority.
+                pace = "idle" if in_background else "urgent"
+                self._shared = SharedIndex.open(f"{pace}-{index_cache.name_of(elf.file)}")
+            self._file = (
+                self._shared.file
+                if self._shared
+                else on_failure.enter_context(tempfile.TemporaryFile(prefix="pyprof-"))
             )
+            on_failure.callback(self.close)
+            if not self._shared or self._shared.claim():
+                self._start_worker()
             on_failure.pop_all()
-        if in_background:
+
+    def _start_worker(self) -> None:
+        descriptors = (self._elf.file.fileno(), self._file.fileno())
+        arguments = [*map(str, (*descriptors, self._limit_bytes, os.getpid())), *filter(None, sys.path)]
+        self._worker = subprocess.Popen(
+            [sys.executable, "-I", "-S", index_worker.__file__, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=descriptors,
+            process_group=0,  # out of reach of the Ctrl-C that ends a recording
+        )
+        if self.in_background:
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(self._worker.pid, os.SCHED_IDLE, os.sched_param(0))
 
     def exit_status(self) -> int | None:
-        return self._worker.poll() if self._worker else 0
+        """None while it is being built. Takes over from another rank that has given up."""
+        if self._shared and not self._worker:
+            if not self._shared.claim():
+                return 0 if self._shared.is_whole else None
+            self._start_worker()
+        status = self._worker.poll() if self._worker else 0
+        if self._shared and status == 0:
+            self._shared.publish()
+        return status
 
     def hurry(self) -> bool:
-        """Gives the worker an ordinary priority. Few users but root may."""
+        """Gives the worker an ordinary priority. Few users but root may, and only for their own worker."""
+        if not self._worker:
+            return self._shared is None or self._shared.is_whole
         try:
-            if self._worker:
-                os.sched_setscheduler(self._worker.pid, os.SCHED_OTHER, os.sched_param(0))
+            os.sched_setscheduler(self._worker.pid, os.SCHED_OTHER, os.sched_param(0))
         except OSError:
             return False
         return True
@@ -99,4 +124,6 @@ class Index:
             # At idle priority it needs a free CPU even to die. subprocess reaps it later, if need be.
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._worker.wait(_DEATH_WAIT_S)
+        if self._shared:
+            self._shared.leave()
         self._file.close()

@@ -24,10 +24,11 @@ _DESCRIPTORS_PER_IMAGE = 3
 class Namer:
     """Only the writer's thread may use it."""
 
-    def __init__(self, writer: Writer, sources: Sources) -> None:
+    def __init__(self, writer: Writer, sources: Sources, among_ranks: bool = False) -> None:
+        """`among_ranks`: other recorders on this host are likely to want the same indexes."""
         self._writer = writer
         self._sources = sources
-        self._details = Details(writer, sources)
+        self._details = Details(writer, sources, among_ranks)
         self._hot_code = HotCode(writer)
         # Both have the image that was used longest ago first.
         self._images: OrderedDict[int, ImageFiles] = OrderedDict()
