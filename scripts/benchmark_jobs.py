@@ -22,9 +22,18 @@ from pathlib import Path
 import psutil
 
 from pyprof import __version__
+from pyprof.analysis.mpi import JobAnalysis
 from pyprof.bundle import directory
 from pyprof.bundle.model import Frame, Function, Image, Kind, Manifest, Process, Rank, Role, Setup
-from pyprof.bundle.mpi_tables import MpiCall, MpiCommunicator, MpiPeer, MpiProcess, MpiSize, MpiTotal
+from pyprof.bundle.mpi_tables import (
+    CallKind,
+    MpiCall,
+    MpiCommunicator,
+    MpiPeer,
+    MpiProcess,
+    MpiSize,
+    MpiTotal,
+)
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.writer import Writer
 from pyprof.formats.summary import Summaries
@@ -36,6 +45,8 @@ INSTRUMENTS = ("mpi", "timeprofiler")
 SOLVER = Image(1, "/app/solver", "00", Role.PLAIN)
 KINDS = {"MPI_Irecv": "receive", "MPI_Isend": "send", "MPI_Waitall": "wait", "MPI_Allreduce": "collective"}
 SUMMARY_SECONDS = 10
+ALL_REDUCES = 20
+"""In each rank of the real job."""
 WORKLOAD = Path(__file__).with_name("workloads") / "mpi_idle.c"
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -146,33 +157,46 @@ def time_summary(options: argparse.Namespace, folder: Path) -> None:
         sys.exit("The late rank was not named.")
 
 
+def weigh(launcher: int) -> tuple[int, int]:
+    """The PSS of pyprof's processes, so that shared pages count once, and the size of their perf rings."""
+    pss_bytes = rings_bytes = 0
+    for process in psutil.Process(launcher).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "pyprof" in " ".join(process.cmdline()[:4]):
+                parts = process.memory_maps()
+                pss_bytes += sum(part.pss for part in parts if "perf_event" not in part.path)
+                rings_bytes += sum(part.size for part in parts if "perf_event" in part.path)
+    return pss_bytes, rings_bytes
+
+
 def weigh_recorders(options: argparse.Namespace, folder: Path) -> None:
-    """PSS, so that the pages which the recorders share count once. It includes their helper processes."""
-    program = folder / "idle"
+    """With their helper processes. The peak is the highest look, up to the last summary being written."""
+    program, ranks = folder / "idle", options.real_ranks
     subprocess.run([f"mpicc{options.suffix}", "-O1", "-g", WORKLOAD, "-o", program], check=True)
     for instruments in ([], ["-mpi"]):
-        command = [f"mpirun{options.suffix}", "-n", str(options.real_ranks)]
+        command = [f"mpirun{options.suffix}", "-n", str(ranks)]
         command += [sys.executable, "-m", "pyprof", "-d", str(folder), *instruments, str(program)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
         with subprocess.Popen(command, env=os.environ | OPEN_MPI, **pipes) as job:
             job.stdout.readline()
             time.sleep(2)  # Libraries are indexed in the first moments.
-            family = psutil.Process(job.pid).children(recursive=True)
-            ours = [each for each in family if "pyprof" in " ".join(each.cmdline()[:3])]
-            memory = [each.memory_full_info() for each in ours]
-            rings = [part.size for each in ours for part in each.memory_maps() if "perf_event" in part.path]
+            pss_bytes, rings_bytes = weigh(job.pid)
             job.stdin.close()
+            peak_bytes = pss_bytes
+            while job.poll() is None:
+                peak_bytes = max(peak_bytes, weigh(job.pid)[0])
+                time.sleep(0.1)
         with Bundle.open(folder / "idle.dtps") as bundle:
-            if job.returncode or len(bundle.ranks) != options.real_ranks or not bundle.recording.complete:
+            uses = JobAnalysis(bundle).ranks.values()
+            counts = [use.cost(CallKind.COLLECTIVE).calls for use in uses]
+            if job.returncode or counts != [ALL_REDUCES] * ranks or not bundle.recording.complete:
                 sys.exit("The job did not leave a whole bundle.")
-        pss_mb, rss_mb, rings_mb = (
-            sum(sizes) / options.real_ranks / 1e6
-            for sizes in ([each.pss for each in memory], [each.rss for each in memory], rings)
-        )
+        if not all((folder / f"pyprof_{rank}.summary").exists() for rank in range(ranks)):
+            sys.exit("A rank has no summary.")
         print(
-            f"{options.real_ranks} real ranks, {' '.join(instruments) or 'the default instruments'}: "
-            f"per rank, PSS {pss_mb:.1f} MB, RSS {rss_mb:.1f} MB, and "
-            f"{rings_mb:.1f} MB of perf rings on {os.cpu_count()} CPUs"
+            f"{ranks} real ranks, {' '.join(instruments) or 'the default instruments'}: per rank, "
+            f"PSS {pss_bytes / ranks / 1e6:.1f} MB while recording and {peak_bytes / ranks / 1e6:.1f} MB at "
+            f"the peak, and {rings_bytes / ranks / 1e6:.1f} MB of perf rings on {os.cpu_count()} CPUs"
         )
 
 

@@ -57,6 +57,7 @@ def test_the_job_is_at_the_top_of_the_first_ranks_summary_only():
         "(solver.py:30). Meanwhile it ran dawdle (solver.py:44) 100%.",
         "Outside MPI 485 ms rank 0 652 ms 985 ms rank 2 1.51",
         "rank 0 . 4.00 KiB . rank 1 . . 4.00 KiB rank 2 4.00 KiB . .",
+        "98.8% 1.00 s 3 501 ms rank 0 MPI_Barrier solver.py:30 0.9% 9.00 ms 3 12.0 KiB 3.00 ms",
         "Message sizes: 4-8 KiB 100%",
     ):
         assert expected in flat(text)
@@ -107,6 +108,8 @@ def test_a_hung_job():
         "Ranks 1, 4 never reached it. Nothing is known of rank 5.",
         "Rank 4 was last seen in MPI_Recv from rank 1 (tag 7) at solve (solver.py:10), for 600 ms.",
         "Rank 1 was last seen outside MPI",
+        "81.8% 2.70 s 3 900 ms rank 0 MPI_Barrier solver.py:30",
+        "Barriers 1 900 ms 900 ms",
     ):
         assert expected in text
     assert json.loads(exported_text(job, "json"))["mpi_job"]["unfinished_calls"][0] == {
@@ -118,6 +121,15 @@ def test_a_hung_job():
     assert sorted(event["dur"] for event in events if event.get("cat") == "MPI") == [600_000, *[900_000] * 3]
 
 
+def test_with_no_exit_statuses_the_first_rank_to_end_is_named():
+    job = empty_job(("mpi",))
+    for rank, end_ms in enumerate((700, 600, 701)):
+        with building_rank(job, rank, 3) as made:
+            made.process(0, pid=1000 + rank, end_ns=end_ms * MS, exit_status=None)
+            put_calls(made, 3, [], finalized=False)
+    assert "Rank 1 was the first to end, without MPI_Finalize." in flat(summary(job))
+
+
 def test_the_exports():
     job = late_job(2, late=1)
     document = json.loads(exported_text(job, "json"))
@@ -127,6 +139,19 @@ def test_the_exports():
     assert document["mpi_job"]["waited_for"] == [
         {"rank": 1, "seconds": 0.5, "summed_seconds": 0.5, "waiting_ranks": 1, "call": "MPI_Barrier"}
     ]
+    assert document["mpi_job"]["call_sites"][0] == {
+        "call": "MPI_Barrier",
+        "function": "solve",
+        "file": "/app/solver.py",
+        "line": 30,
+        "calls": 2,
+        "bytes": 0,
+        "seconds": 0.502,
+        "longest_seconds": 0.501,
+        "ranks": 2,
+        "slowest_rank": 0,
+        "slowest_seconds": 0.501,
+    }
     events = json.loads(exported_text(job, "chrome"))["traceEvents"]
     names = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
     barriers = [event for event in events if event["name"] == "MPI_Barrier"]

@@ -1,10 +1,12 @@
 #!/bin/sh
 # Runs a command on the host 10.9.0.1, beside a host 10.9.0.2. Start it under `unshare --net --uts --mount`.
-# Each host has a directory of its own, named after it. The file "remote" takes the place of ssh.
+# Each host has a directory of its own, named after it. The file "remote" takes the place of ssh:
+# as with that, what it starts on the far host is no descendant of the command.
 set -e
 mkdir near far
-mkfifo far-ready far-stays
-unshare --net --uts --mount sh -c 'hostname far; mount -t sysfs sysfs /sys; echo > far-ready; read line < far-stays' &
+mkfifo far-ready far-command far-done
+unshare --net --uts --mount sh -c 'hostname far; mount -t sysfs sysfs /sys; echo > far-ready
+    while read -r command < far-command; do sh -c "$command"; echo $? > far-done; done' &
 far=$!
 trap 'kill $far' EXIT
 read line < far-ready
@@ -21,9 +23,12 @@ done
 cat > remote <<END
 #!/bin/sh
 while [ "\${1#-}" != "\$1" ]; do shift; done
-[ "\$1" = 10.9.0.2 ] && enter="nsenter --target $far --net --uts --mount --wd"
+host=\$1
 shift
-exec \$enter sh -c "\$*"
+[ "\$host" = 10.9.0.2 ] || exec sh -c "\$*"
+printf '%s\n' "\$*" > "$PWD/far-command"
+read status < "$PWD/far-done"
+exit \$status
 END
 chmod +x remote
 "$@"

@@ -12,9 +12,9 @@ import pytest
 
 from pyprof.bundle.reader import Bundle
 from pyprof.errors import PyprofError
-from support.mpi import MPICH, OPEN_MPI, each_mpi
+from support.mpi import MPICH, MPICH_5, OPEN_MPI, OPEN_MPI_5, each_mpi, python, recorded
 from support.puppets import needs
-from support.running import PROGRAMS, PYPROF, exported, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, exported, folded, pyprof, wait_until
 
 SOURCE = (PROGRAMS / "job_ring.c").read_text().splitlines()
 BARRIER, ABORT = (
@@ -50,8 +50,29 @@ def test_a_late_rank_is_named_with_what_it_ran(mpi, per_rank):
     text = Path("pyprof_0.summary").read_text()
     assert text == pyprof("--summary=0", BUNDLE).stdout
     assert f"most in MPI_Barrier at {BARRIER}. Meanwhile it ran dawdle (job_ring.c:" in flat(text)
+    if mpi is MPICH:  # It spins while it waits, and that time is the program's.
+        callers = {frame for stack in folded(BUNDLE, "--process", "0") for frame in stack[:-1]}
+        assert any(frame.endswith(BARRIER.partition("(")[2]) for frame in callers)
     assert "Sends 5 5,120" in flat(Path("pyprof_1.summary").read_text())
     assert flat(done.stderr).count("Rank 1 kept rank 0 waiting") == 1
+
+
+@pytest.mark.parametrize(
+    ("mpi", "per_rank"), [(MPICH_5, True), (OPEN_MPI_5, False)], ids=["mpich", "openmpi"]
+)
+def test_a_late_rank_in_python(mpi, per_rank):
+    program = python("job_ring.py")
+    if per_rank:
+        done = mpi.run(2, *RECORD, *program)
+    else:
+        done = pyprof(*RECORD[1:], *mpi.launcher(2), *program, env=mpi.environment(), input="")
+    assert_names_the_late_rank(BUNDLE, done.stdout)
+    line = (PROGRAMS / "job_ring.py").read_text().splitlines().index("    world.Barrier()") + 1
+    text = flat(Path("pyprof_0.summary").read_text())
+    assert f"at main (job_ring.py:{line}). Meanwhile it ran dawdle (job_ring.py:" in text
+    assert f"rank 0 MPI_Barrier job_ring.py:{line}" in text
+    sql = "SELECT process, calls FROM mpi_call_totals WHERE call = 'MPI_Barrier' ORDER BY 1"
+    assert re.findall(r"\d+", pyprof("query", BUNDLE, sql).stdout)[:4] == ["0", "1", "1", "1"]
 
 
 def every_ranks_summary(ranks):
@@ -74,6 +95,15 @@ def test_a_rank_that_crashes(mpi):
     assert crash in every_ranks_summary(2)[0]
     assert flat(done.stderr).count(crash) == 1
     assert Path("pyprof_0.summary").exists() and Path("pyprof_1.summary").exists()
+
+
+def test_a_crash_seen_by_one_recorder_of_the_launcher():
+    with recorded(OPEN_MPI, 2, OPEN_MPI.build("job_ring.c"), "crash", status=139):
+        text = every_ranks_summary(2)[0]
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 15):
+        assert "Rank 1 ended with exit status 139 (128 + SIGSEGV)." in text
+    else:
+        assert re.search("Rank 1 (was the first to end|ended with exit status 139)", text)
 
 
 def ranks_in_barrier():
@@ -104,7 +134,7 @@ def test_a_hung_job_that_a_scheduler_kills(start, number):
         assert "Rank 1 never reached it" in text
 
 
-def two_hosts(mpi, *command):
+def two_hosts(mpi, *command, before=()):
     """Network namespaces, joined by a virtual cable."""
     prefix = [*needs("unshare", "--net", "--uts", "--mount"), "sh", PROGRAMS / "two_hosts.sh"]
     if not shutil.which("ip"):
@@ -116,7 +146,11 @@ def two_hosts(mpi, *command):
         how = ["--mca", "plm_rsh_agent", remote, "--host", hosts]
     environment = mpi.environment(OMPI_MCA_btl="self,tcp")
     done = subprocess.run(
-        [*prefix, *mpi.launcher(2), *how, *command], env=environment, input="", capture_output=True, text=True
+        [*prefix, *before, *mpi.launcher(2), *how, *command],
+        env=environment,
+        input="",
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stderr
     return done
@@ -132,6 +166,12 @@ def test_two_hosts_with_no_shared_disk():
     document = exported(f"near/{BUNDLE}")
     assert [(each["rank"], each["host"]) for each in document["processes"]] == [(0, "near"), (1, "far")]
     assert document["warnings"] == []
+
+
+def test_one_recorder_of_the_launcher_says_that_it_cannot_see_the_other_host():
+    launcher_first = two_hosts(MPICH, MPICH.build("job_ring.c"), before=[*RECORD, "-mpi"])
+    assert "sum 1" in launcher_first.stdout
+    assert "1 rank could not be seen from this pyprof" in flat(launcher_first.stderr)
 
 
 def test_hydras_ranks_on_two_hosts_find_one_bundle():

@@ -1,13 +1,13 @@
 """What each rank did in MPI, and the sums of that over a job."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from pyprof.analysis.mpi_waits import Delay, Delays
-from pyprof.bundle.mpi_ranks import RankRows
+from pyprof.bundle.mpi_ranks import RankRows, SourceLine
 from pyprof.bundle.mpi_tables import CallKind, MpiTotal
 from pyprof.bundle.reader import Bundle
 
@@ -38,6 +38,21 @@ class Cost(NamedTuple):
 class Volume(NamedTuple):
     messages: int
     bytes: int
+
+
+@dataclass(frozen=True)
+class SiteUse:
+    """One call at one line, summed over the ranks."""
+
+    call: str
+    place: SourceLine | None
+    cost: Cost
+    ranks: int
+    slowest: int
+    """The rank that spent most time there."""
+    slowest_ns: int
+    stack: int
+    """The site as a stack of `Bundle.part_with(slowest)`."""
 
 
 def by_call(totals: Iterable[MpiTotal]) -> dict[str, Cost]:
@@ -76,11 +91,20 @@ class RankUse:
         return [total for total in self.rows.totals if total.kind not in _OUTSIDE_THE_RUN]
 
     @cached_property
+    def with_unfinished(self) -> Sequence[MpiTotal]:
+        """The totals, and one for each call that never returned."""
+        totals = list(self.totals)
+        for call in self.rows.current:
+            if call.kind not in _OUTSIDE_THE_RUN:
+                time_ns = max(self.end_ns - call.start_ns, 0)
+                where = call.process, call.call, call.kind, call.stack
+                totals.append(MpiTotal(*where, 1, time_ns, time_ns, 0, 0, 0, 0, 0))
+        return totals
+
+    @cached_property
     def in_mpi_ns(self) -> int:
-        """With the calls that never returned. Several threads can take it past the running time."""
-        unfinished = (call for call in self.rows.current if call.kind not in _OUTSIDE_THE_RUN)
-        returned_ns = sum(total.total_ns for total in self.totals)
-        return returned_ns + sum(max(self.end_ns - call.start_ns, 0) for call in unfinished)
+        """Several threads can take it past the running time."""
+        return sum(total.total_ns for total in self.with_unfinished)
 
     @property
     def outside_ns(self) -> int:
@@ -92,7 +116,8 @@ class RankUse:
         return any(kind not in _SILENT for kind in kinds)
 
     def cost(self, *kinds: CallKind) -> Cost:
-        return Cost.of([total for total in self.rows.totals if total.kind in kinds])
+        totals = self.rows.totals if kinds[0] in _OUTSIDE_THE_RUN else self.with_unfinished
+        return Cost.of([total for total in totals if total.kind in kinds])
 
     @property
     def sent(self) -> Volume:
@@ -130,7 +155,25 @@ class JobAnalysis:
     @cached_property
     def calls(self) -> Mapping[str, Cost]:
         """Within the ranks' runs, the most time first."""
-        return by_call(total for use in self.ranks.values() for total in use.totals)
+        return by_call(total for use in self.ranks.values() for total in use.with_unfinished)
+
+    @cached_property
+    def sites(self) -> Sequence[SiteUse]:
+        """Within the ranks' runs, the most time first."""
+        grouped: dict[tuple[str, SourceLine | None], list[tuple[int, MpiTotal]]] = defaultdict(list)
+        for rank, use in self.ranks.items():
+            for total in use.with_unfinished:
+                grouped[total.call, use.rows.sites.get(total.stack)].append((rank, total))
+        sites = []
+        for (call, place), rows in grouped.items():
+            time_ns: Counter[int] = Counter()
+            for rank, total in rows:
+                time_ns[rank] += total.total_ns
+            [(slowest, slowest_ns)] = time_ns.most_common(1)
+            stack = next(total.stack for rank, total in rows if rank == slowest)
+            cost = Cost.of([total for _, total in rows])
+            sites.append(SiteUse(call, place, cost, len(time_ns), slowest, slowest_ns, stack))
+        return sorted(sites, key=lambda site: -site.cost.total_ns)
 
     @cached_property
     def traffic(self) -> Mapping[tuple[int, int], int]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pyprof.analysis.mpi import RankUse
 from pyprof.analysis.mpi_waits import Delay
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.waiting import Blame
@@ -70,10 +71,12 @@ def by_function(time_ns: Counter[Frame]) -> Counter[Frame]:
     return summed
 
 
-def last_seen(bundle: Bundle, rank: int, end_ns: int, is_library: Callable[[Function], bool]) -> Frame | None:
-    """Where a rank was last sampled, if it was running just before a moment."""
+def last_seen(bundle: Bundle, use: RankUse, is_library: Callable[[Function], bool]) -> Frame | None:
+    """Where a rank was last sampled, if it was running just before its end and after its last MPI call."""
+    rank, end_ns = use.id, use.seen_until_ns
+    start_ns = max([end_ns - _LAST_MOMENTS_NS, *(call.end_ns for call in use.rows.calls)])
     with bundle.part_with(rank) as part:
-        period = Period(end_ns - _LAST_MOMENTS_NS, end_ns)
+        period = Period(start_ns, end_ns)
         rows = [rows[-1] for rows in part.timed_samples(_mpi_threads(part, rank), period).values()]
         return Blame(Profiles(part).call_tree(), is_library).frame(max(rows)[1]) if rows else None
 

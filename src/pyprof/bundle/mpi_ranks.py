@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -37,6 +37,14 @@ class Listed(NamedTuple):
     sequence: int | None
 
 
+class SourceLine(NamedTuple):
+    """A call site, in terms that are the same in every rank's file."""
+
+    function: str
+    file: str | None
+    line: int | None
+
+
 @dataclass(frozen=True)
 class RankRows:
     """Times are on the bundle's clock. Stacks are those of `Bundle.part_with(id)`."""
@@ -50,6 +58,8 @@ class RankRows:
     current: Sequence[MpiCurrent]
     calls: Sequence[Listed]
     """In order."""
+    sites: Mapping[int, SourceLine]
+    """By stack, those of the totals and the current calls that are known."""
 
 
 def read_ranks(recorders: Sequence[Recorder], most_calls: int) -> Iterator[RankRows]:
@@ -72,7 +82,14 @@ def _read(most: int, stride: int, recorder: Recorder) -> list[RankRows]:
         tables = MpiTables(file, nullcontext, lambda stacks: None)
         owners = tables.processes.keys() & recorder.ids.keys()
         calls = _calls(file, recorder.shift_ns, most, stride) if most and owners else {}
-        return [_rows(tables, own, recorder, calls.get(own, [])) for own in owners]
+        sites = _sites(file, tables) if most and owners else {}
+        return [_rows(tables, own, recorder, calls.get(own, []), sites) for own in owners]
+
+
+def _sites(file: RecorderFile, tables: MpiTables) -> dict[int, SourceLine]:
+    stacks = {total.stack for totals in tables.totals.values() for total in totals}
+    stacks.update(call.stack for calls in tables.current.values() for call in calls)
+    return {stack: SourceLine(*place) for stack, place in file.innermost_lines(stacks).items()}
 
 
 def _count_calls(file: RecorderFile) -> int:
@@ -80,7 +97,9 @@ def _count_calls(file: RecorderFile) -> int:
     return int(file.select_unchecked("mpi_calls", query).fetchone()[0]) if file.has("mpi_calls") else 0
 
 
-def _rows(tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed]) -> RankRows:
+def _rows(
+    tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed], sites: Mapping[int, SourceLine]
+) -> RankRows:
     process, shift_ns = tables.processes[own], recorder.shift_ns
     moments = {name: at + shift_ns for name in _MOMENTS if (at := getattr(process, name)) is not None}
     return RankRows(
@@ -92,6 +111,7 @@ def _rows(tables: MpiTables, own: int, recorder: Recorder, calls: list[Listed]) 
         tables.communicators.get(own, ()),
         [call._replace(start_ns=call.start_ns + shift_ns) for call in tables.current.get(own, ())],
         sorted(calls, key=lambda call: call.start_ns),
+        sites,
     )
 
 

@@ -160,6 +160,22 @@ class RecorderFile:
             nodes[stack] = parent, location
         return Stacks(nodes, locations)
 
+    def innermost_lines(self, stacks: Collection[int]) -> dict[int, tuple[str, str | None, int | None]]:
+        """The function, file and line in which each of a few stacks ends, without reading the others."""
+        for table in ("stacks", "locations", "functions", "files"):
+            check_table(self._db, table)
+        query = (
+            "SELECT stacks.id, name, path, nullif(line, 0), max(depth) FROM stacks "
+            "JOIN locations ON locations.id = location JOIN functions ON functions.id = function "
+            f"LEFT JOIN files ON files.id = file WHERE stacks.id IN ({','.join(map(str, stacks))}) GROUP BY 1"
+        )
+        found = {}
+        for stack, name, path, line, _ in self._db.execute(query):
+            if not (isinstance(name, str) and isinstance(path, str | None) and isinstance(line, int | None)):
+                raise DamageError(f"stack {stack} has a value of the wrong type")
+            found[stack] = name, path, line
+        return found
+
     def sources(self) -> dict[tuple[str, int], str]:
         files = self._files()
         rows = self.select("sources", "file, line, text")

@@ -1,9 +1,10 @@
 """The MPI part of the JSON export."""
 
 from pyprof.analysis import mpi
-from pyprof.analysis.mpi import JobAnalysis, RankUse
+from pyprof.analysis.mpi import Cost, JobAnalysis, RankUse
 from pyprof.analysis.mpi_endings import unfinished
 from pyprof.bundle.model import Process
+from pyprof.bundle.mpi_ranks import SourceLine
 from pyprof.bundle.reader import Bundle
 
 _Fields = dict[str, object]
@@ -28,18 +29,19 @@ def add(bundle: Bundle, document: _Fields, rows: dict[Process, _Fields]) -> None
         document["mpi_job"] = _job(job)
 
 
+def _cost(cost: Cost) -> _Fields:
+    return {
+        "calls": cost.calls,
+        "bytes": cost.bytes,
+        "seconds": cost.total_ns / 1e9,
+        "longest_seconds": cost.longest_ns / 1e9,
+    }
+
+
 def _process(use: RankUse) -> _Fields:
     process = use.rows.process
     return {
-        "mpi": {
-            call: {
-                "calls": cost.calls,
-                "bytes": cost.bytes,
-                "seconds": cost.total_ns / 1e9,
-                "longest_seconds": cost.longest_ns / 1e9,
-            }
-            for call, cost in mpi.by_call(use.rows.totals).items()
-        },
+        "mpi": {call: _cost(cost) for call, cost in mpi.by_call(use.rows.totals).items()},
         "mpi_library": process.library,
         "mpi_running_seconds": use.running_ns / 1e9,
         "mpi_seconds": use.in_mpi_ns / 1e9,
@@ -62,6 +64,13 @@ def _job(job: JobAnalysis) -> _Fields:
         "message_sizes": [
             {"least_bytes": least, "messages": volume.messages, "bytes": volume.bytes}
             for least, volume in job.sizes.items()
+        ],
+        "call_sites": [
+            {"call": site.call}
+            | (site.place._asdict() if site.place else dict.fromkeys(SourceLine._fields))
+            | _cost(site.cost)
+            | {"ranks": site.ranks, "slowest_rank": site.slowest, "slowest_seconds": site.slowest_ns / 1e9}
+            for site in job.sites
         ],
         "every_call_compared": job.compares_every_call,
         "waited_for": [

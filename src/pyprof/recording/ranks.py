@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from pyprof.bundle.model import MOST_RANKS, Notice, Rank
 from pyprof.bundle.writer import Writer
 from pyprof.recording import launchers
+from pyprof.recording.exits import Exits
 from pyprof.recording.plan import Place
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ class Ranks:
         self._places: WeakKeyDictionary[Member, Place | None] = WeakKeyDictionary()
         self._ranks: WeakKeyDictionary[Member, int] = WeakKeyDictionary()
         self.any_found = False
+        self.exits = Exits()
 
     def of(self, member: "Member") -> int | None:
         """What MPI said or, before that, what the launcher told the process or its parents."""
@@ -67,3 +69,5 @@ class Ranks:
     def _put(self, member: "Member", place: Place, confirmed: bool) -> None:
         self._writer.add("ranks", [Rank(member.row.id, place.job, place.rank, place.size, confirmed)])
         self.any_found = True
+        if member.row.parent is not None:
+            self.exits.watch(member)

@@ -55,6 +55,7 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
             recorder = Recorder(Bench(plan, writer, tree, sampler, trigger, agent_text), crew, target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(recorder.bench, plan.window_ns, basename, manifest)
+            cleanup.callback(tree.ranks.exits.close)
             cleanup.callback(crew.close)
             crew.start(recorder.bench)
             observer.started(
@@ -183,6 +184,7 @@ class Recorder:
             if report.about == About.TROUBLE:
                 self.bench.writer.warn(troubles.notice_of(report, member))
             self._crew.take(report, member)
+        self.bench.tree.ranks.exits.collect()
         self._crew.drain(drained)
 
     def _finish(self, end_ns: int, ended_itself: bool, observer: Observer) -> None:

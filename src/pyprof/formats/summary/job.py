@@ -6,13 +6,14 @@ from functools import cached_property
 
 from pyprof.analysis import mpi_code
 from pyprof.analysis.mpi import WARNINGS, JobAnalysis, Volume
+from pyprof.analysis.mpi_endings import unfinished
 from pyprof.analysis.mpi_waits import Delay
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import code_names, job_traffic, job_troubles, layout, mpi_words
 from pyprof.formats.units import counted, duration, share, size
 from pyprof.text import printable
 
-_CALLS, _DELAYS, _ACTIVITIES = 3, 2, 2
+_SITES, _DELAYS, _ACTIVITIES = 5, 2, 2
 _NOTABLE_SHARE = 0.1
 _SHORTEST_DELAY_NS = 100_000
 _CLOCK_ERROR_NS = 1_000_000
@@ -22,6 +23,7 @@ class JobSummary:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._job = JobAnalysis(bundle)
+        self._left = unfinished(self._job)
 
     def lines(self) -> list[str]:
         job = self._job
@@ -30,18 +32,20 @@ class JobSummary:
             lines += layout.wrapped(sentence)
         if waits := [line for delay in self._delays for line in layout.wrapped(self._delay(delay))]:
             lines += ["", *waits]
-        for block in (self._balance(), self._calls(), job_traffic.matrix(job) + job_traffic.sizes(job)):
+        for block in (self._balance(), self._sites(), job_traffic.matrix(job) + job_traffic.sizes(job)):
             lines += ["", *block] if block else []
         return lines
 
     def headline(self) -> list[str]:
-        sentences = [*self._troubles, *map(self._delay, self._delays[:1])]
+        # A rank that concludes early, or on a disk of its own, cannot tell that others are missing.
+        unseen = () if self._bundle.manifest.job else self._missing()
+        sentences = [*self._troubles, *unseen, *map(self._delay, self._delays[:1])]
         lines = layout.wrapped(f"MPI job: {self._title()}. {self._totals()}", "")
         return lines + [line for sentence in sentences for line in layout.wrapped(sentence, "")]
 
     @cached_property
     def _troubles(self) -> list[str]:
-        return job_troubles.sentences(self._bundle, self._job)
+        return job_troubles.sentences(self._bundle, self._job, self._left)
 
     def _title(self) -> str:
         bundle, job = self._bundle, self._job
@@ -68,17 +72,25 @@ class JobSummary:
             f"over {calls}.{f' Sent {sent}.' if sent else ''}"
         )
 
-    def _doubts(self) -> Iterator[str]:
+    def _missing(self) -> Iterator[str]:
         bundle, job = self._bundle, self._job
+        if missing := job.size - len(bundle.ranks):
+            why = (
+                "did not run under pyprof, or wrote to another disk: copy their recorder-* files into this "
+                "bundle."
+                if bundle.manifest.job
+                else "could not be seen from this pyprof. To record other hosts too, put pyprof after the "
+                "launcher: mpirun ... pyprof PROGRAM."
+            )
+            yield f"{counted(missing, 'rank')} {why}"
+
+    def _doubts(self) -> Iterator[str]:
+        job = self._job
         rows = [use.rows.process for use in job.ranks.values()]
         warned = [sum(getattr(row, name) for row in rows) for name in WARNINGS]
         if any(warned):
             yield f"Warnings: {mpi_words.warnings(*warned)}."
-        if len(bundle.ranks) < job.size:
-            yield (
-                f"{counted(job.size - len(bundle.ranks), 'rank')} did not run under pyprof, or wrote to "
-                "another disk: copy their recorder-* files into this bundle."
-            )
+        yield from self._missing()
         if dropped := sum(row.dropped_calls for row in rows):
             yield f"{counted(dropped, 'call')} came too fast to be listed, and are only in the totals."
         if job.clock_error_ns >= _CLOCK_ERROR_NS:
@@ -89,7 +101,10 @@ class JobSummary:
 
     @cached_property
     def _delays(self) -> list[Delay]:
-        delays = [delay for delay in self._job.delays[:_DELAYS] if delay.waited_ns >= _SHORTEST_DELAY_NS]
+        """Where ranks are stuck, the far shorter waits before that would point at the wrong one."""
+        stuck_ns = max((group.longest_ns for group in self._left.stuck), default=0) if self._left else 0
+        least_ns = max(_SHORTEST_DELAY_NS, _NOTABLE_SHARE * stuck_ns)
+        delays = [delay for delay in self._job.delays[:_DELAYS] if delay.waited_ns >= least_ns]
         return [delay for delay in delays if delay.waited_ns >= _NOTABLE_SHARE * delays[0].waited_ns]
 
     def _delay(self, delay: Delay) -> str:
@@ -132,24 +147,25 @@ class JobSummary:
         titles = ("Imbalance", "Least", "", "Mean", "Most", "", "Most/mean", "By rank")
         return layout.table("<><>><><", [titles, *rows]) if rows else []
 
-    def _calls(self) -> list[str]:
-        calls = self._job.calls
-        total_ns = sum(cost.total_ns for cost in calls.values())
+    def _sites(self) -> list[str]:
+        sites = self._job.sites
+        total_ns = sum(site.cost.total_ns for site in sites)
         rows = [
             (
-                share(cost.total_ns, total_ns),
-                duration(cost.total_ns),
-                f"{cost.calls:,}",
-                size(cost.bytes) if cost.bytes else "",
-                duration(cost.longest_ns),
-                call,
+                share(site.cost.total_ns, total_ns),
+                duration(site.cost.total_ns),
+                f"{site.cost.calls:,}",
+                size(site.cost.bytes) if site.cost.bytes else "",
+                duration(site.cost.longest_ns),
+                f"rank {site.slowest}",
+                site.call,
+                mpi_words.place(mpi_code.site_in(self._bundle, site.slowest, site.stack)),
             )
-            for call, cost in list(calls.items())[:_CALLS]
+            for site in sites[:_SITES]
             if total_ns > 0
         ]
-        return (
-            layout.table(">>>>><", [("", "Time", "Calls", "Bytes", "Longest", "Call"), *rows]) if rows else []
-        )
+        titles = ("Of MPI", "Time", "Calls", "Bytes", "Longest", "Most in", "Call", "Where")
+        return layout.table(">>>>><<<", [titles, *rows]) if rows else []
 
 
 def _spread(times_ns: Mapping[int, int], most_bars: int = 16) -> tuple[str, ...]:

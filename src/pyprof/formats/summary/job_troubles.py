@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from pyprof.analysis import mpi_code
 from pyprof.analysis.mpi import JobAnalysis
-from pyprof.analysis.mpi_endings import Stuck, Unfinished, unfinished
+from pyprof.analysis.mpi_endings import Stuck, Unfinished
+from pyprof.bundle.model import Process
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import code_names, mpi_words
 from pyprof.formats.summary.header import exit_status
@@ -15,8 +16,7 @@ from pyprof.formats.units import counted, duration
 _STATUSES, _GROUPS, _PAIRS = 3, 3, 4
 
 
-def sentences(bundle: Bundle, job: JobAnalysis) -> list[str]:
-    left = unfinished(job)
+def sentences(bundle: Bundle, job: JobAnalysis, left: Unfinished | None) -> list[str]:
     return [*_endings(bundle), *(_places(bundle, job, left) if left else ())]
 
 
@@ -38,18 +38,31 @@ def _places(bundle: Bundle, job: JobAnalysis, left: Unfinished) -> Iterator[str]
         others = [other for other, _ in left.aborts[1:]]
         also = f" So did {ranks(others)}." if others else ""
         yield f"Rank {rank} called {mpi_words.current(call)}{site}.{also}"
+    if not left.aborts and (ended := _first_to_end(bundle, job)):
+        yield f"Rank {ended.id} was the first to end, without MPI_Finalize. Its exit status is not known."
     for group in left.stuck[:_GROUPS]:
         yield _stuck(bundle, group)
     if rest := [rank for group in left.stuck[_GROUPS:] for rank in group.ranks]:
         yield f"{counted(len(rest), 'more rank')} in other calls: each one's summary has its own."
     if left.outside:
         first, is_one = left.outside[0], len(left.outside) == 1
-        seen = mpi_code.last_seen(bundle, first, job.ranks[first].seen_until_ns, code_names.is_library)
+        seen = mpi_code.last_seen(bundle, job.ranks[first], code_names.is_library)
         running = f", {'' if is_one else f'rank {first} '}running {mpi_words.code(seen)}" if seen else ""
         yield (
             f"{capitalised(ranks(left.outside))} {'was' if is_one else 'were'} last seen outside MPI "
             f"and before MPI_Finalize{running}."
         )
+
+
+def _first_to_end(bundle: Bundle, job: JobAnalysis) -> Process | None:
+    """Where exit statuses are not known, this is the best sign of which rank brought the job down."""
+    ended = [
+        rank
+        for rank in bundle.ranks
+        if rank.end_ns and rank.id in job.ranks and job.ranks[rank.id].rows.process.finalize_end_ns is None
+    ]
+    first = min(ended, key=lambda rank: rank.end_ns or 0, default=None)
+    return first if first and first.exit_status is None else None
 
 
 def _stuck(bundle: Bundle, group: Stuck) -> str:

@@ -58,7 +58,7 @@ class Mpi:
     def _sites(self, use: RankUse) -> list[str]:
         """Calls on one line are one site, however many instructions the compiler made of them."""
         totals: dict[tuple[str, Frame | None], list[MpiTotal]] = defaultdict(list)
-        for total in use.totals:
+        for total in use.with_unfinished:
             totals[total.call, mpi_code.site(self._bundle, total.stack)].append(total)
         costs = sorted(
             ((Cost.of(rows), key) for key, rows in totals.items()), key=lambda row: -row[0].total_ns
@@ -78,7 +78,7 @@ class Mpi:
 
 
 def _running(use: RankUse) -> str:
-    calls = counted(sum(total.calls for total in use.totals), "call")
+    calls = counted(sum(total.calls for total in use.with_unfinished), "call")
     part = f" ({share(use.in_mpi_ns, use.running_ns)})" if use.in_mpi_ns <= use.running_ns != 0 else ""
     text = (
         f"Running time {duration(use.running_ns)}, with {duration(use.in_mpi_ns)}{part} in MPI over {calls}."

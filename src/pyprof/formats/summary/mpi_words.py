@@ -28,6 +28,12 @@ def named(site: Frame | None) -> tuple[str, str]:
     return code_names.named(site) if site else ("not known", "")
 
 
+def place(site: Frame | None) -> str:
+    """Its line, or else its function."""
+    function, where = named(site)
+    return where if site and site.line else function
+
+
 def at(site: Frame | None) -> str:
     return f" at {code(site)}" if site else ""
 
