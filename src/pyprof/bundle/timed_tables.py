@@ -158,6 +158,13 @@ class TimedTables:
         with self._reading():
             yield from self._file.rows("dropped", "time_ns, process, samples", "WHERE samples > 0")
 
+    def trace_losses(self) -> Iterator[tuple[int, int | None, int]]:
+        """Time, process, and the records of the system trace that the kernel dropped."""
+        clauses = "WHERE kind = 'lost' AND count > 0"
+        with self._reading():
+            self._file.check_processes("trace_totals")
+            yield from self._file.select("trace_totals", "time_ns, process, count", clauses)
+
     def _rows(self, table: str, columns: str, clauses: str = "", has_stack: bool = True) -> Iterator[Any]:
         with self._reading():
             self._require_threads(self._distinct(table, "thread"))

@@ -17,10 +17,6 @@ _MOST_CAVEATS = 100
 
 def gather(draft: Draft) -> Json:
     bundle, grid = draft.bundle, draft.grid
-    drops = Ledger(grid, "samples")
-    for time_ns, process, samples in bundle.timed.drops():
-        is_owned = process is not None
-        drops.add(time_ns, 0 if process is None else draft.lanes.of_process[process], is_owned, samples)
     sentences = caveats(bundle)
     if missing := sum(gap.events for gaps in bundle.spans.gaps.values() for gap in gaps):
         sentences.append(f"{missing:,} span events went missing, so the spans' figures are too low.")
@@ -40,8 +36,19 @@ def gather(draft: Draft) -> Json:
         "slices": grid.slices,
         "lanes": [_lane(draft, lane) for lane in draft.lanes.all],
         "caveats": sentences,
-        "drops": drops.packed(),
+        "drops": _drops(draft).packed(),
     }
+
+
+def _drops(draft: Draft) -> Ledger:
+    """A key is what was dropped, and whether it is known whose that was."""
+    drops, timed = Ledger(draft.grid, "count"), draft.bundle.timed
+    losses = timed.trace_losses() if draft.bundle.ran("systemtrace") else ()
+    for noun, rows in ("sample", timed.drops()), ("trace record", losses):
+        for time_ns, process, count in rows:
+            lane = 0 if process is None else draft.lanes.of_process[process]
+            drops.add(time_ns, lane, (noun, process is not None), count)
+    return drops
 
 
 def _lane(draft: Draft, lane: Lane) -> Json:

@@ -6,7 +6,7 @@ const KINDS = [
   { id: "builtin", title: "Built-in", badge: "Blt", texture: "lines" },
   { id: "native", title: "Native", badge: "C", texture: "stripes" },
   { id: "kernel", title: "Kernel", badge: "K", texture: "grid" },
-  { id: "marker", title: "Not code", badge: "–", texture: "dots" },
+  { id: "marker", title: "Other", badge: "–", texture: "dots" },
 ];
 const LIBRARY_PREFIX = /^.*\/(?:site|dist)-packages\/|^.*\/lib(?:64)?\/python\d[\d.t]*\//;
 
@@ -17,6 +17,7 @@ const isPython = (fn) => data.code.functions.kind[fn] < 2;
 /** A library's file goes by its path in the library, and any other by its base name. */
 function shortPath(file) {
   const path = data.code.paths[file];
+  if (/^<frozen .*>$/.test(path)) return path.slice("<frozen ".length, -1);
   if (LIBRARY_PREFIX.test(path)) return path.replace(LIBRARY_PREFIX, "");
   return path.split("/").slice(path.endsWith("/__init__.py") ? -2 : -1).join("/");
 }

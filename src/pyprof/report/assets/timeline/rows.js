@@ -31,7 +31,7 @@ const statesOverTime = once(() => {
   return { looks, series: overTime(ledger, "time", looks.length, (key) => classes[key]) };
 });
 
-const dropsOverTime = once(() => overTime(data.about.drops, "samples", 2, (key) => Number(data.about.drops.keys[key])));
+const dropsOverTime = once(() => overTime(data.about.drops, "count", data.about.drops.keys.length, (key) => key));
 
 /** Whatever else adds a row to a lane: functions from a lane to a row's label and track. */
 const LANE_ROWS = [
@@ -56,11 +56,11 @@ function laneRows(lane, level) {
 }
 
 function lossRow(lane, isOwned) {
-  const { step } = data.about;
+  const { step, drops: { keys } } = data.about;
   const losses = [];
-  dropsOverTime()[lane]?.forEach((samples, at) => {
-    const start = (at >> 1) * step;
-    if (samples && at % 2 === Number(isOwned)) losses.push([start, start + step, `${counted(samples, "sample")} dropped`]);
+  dropsOverTime()[lane]?.forEach((number, at) => {
+    const [start, [noun, hasOwner]] = [Math.floor(at / keys.length) * step, keys[at % keys.length]];
+    if (number && hasOwner === isOwned) losses.push([start, start + step, `${counted(number, noun)} dropped`]);
   });
   for (const [owner, start, end, events] of isOwned ? (data.spans?.gaps ?? []) : []) {
     if (owner === lane) losses.push([start, end, `${counted(events, "span event")} missing`]);
@@ -89,11 +89,11 @@ function processRows(group, threads) {
     return isSingle ? laneRows(lane, 1) : [row, ...laneRows(lane, 2)];
   };
   const body = once(() =>
-    [...charts.filter((chart) => chart !== polled).map(chartRow), ...laneRows(group, 1), ...threads.flatMap(threadRows), lossRow(group, true)].filter(Boolean));
+    [...charts.filter((chart) => chart !== polled).map(chartRow), ...laneRows(group, 1), ...threads.flatMap(threadRows)]);
   // A rank's calls say more than its CPU does, since it spins while it waits: they show even when it is closed.
   const always = process.rank != null ? body().filter((row) => row.label === "MPI").slice(0, 1) : [];
   if (always.length) head.tracks.push(...always[0].tracks);
-  return { head, body: () => body().filter((row) => !always.includes(row)) };
+  return { head, loss: lossRow(group, true), body: () => body().filter((row) => !always.includes(row)) };
 }
 
 const processGroups = once(() => {
@@ -106,6 +106,7 @@ const processGroups = once(() => {
 function timelineRows(withMinor) {
   const rows = processGroups().flatMap((group) => [
     { ...group.head, group },
+    group.loss,
     ...(group.isOpen ? group.body().filter((row) => withMinor || !row.isMinor) : []),
   ]);
   let top = 0;

@@ -24,12 +24,18 @@ function buildTimeline() {
       looks.length > 0 && [el("span.legend-title", data.waiting ? "Waiting for" : "State"), legend(looks)],
       el("span.timeline-buttons",
         el("span.muted", { id: "timeline-hint", "aria-live": "polite" }),
-        button("zoom-in", "Zoom to range", () => showStretch(selection().startNs, selection().endNs)),
-        button("zoom-out", "Show all", () => showStretch(0, data.about.duration)),
         data.charts.some((chart) => chart.minor) && button("more-tracks", "I/O and more", toggleMinor, "I/O, threads, descriptors and other counters"))),
-    el(".ruler", timeline.ruler),
+    el(".ruler",
+      el("span.corner",
+        button("zoom-in", "Zoom in", () => showStretch(selection().startNs, selection().endNs), "Zoom to the selected range"),
+        button("zoom-out", "Show all", () => showStretch(0, data.about.duration))),
+      timeline.ruler),
     timeline.scroller,
     el("button.small", { id: "more-below", tabindex: -1, onclick: () => timeline.scroller.scrollBy(0, timeline.scroller.clientHeight * 0.8) }));
+  // Exact calls and coverage alone have nothing to draw over time.
+  const isDrawn = (row) => row && row.tracks.length > 0;
+  byId("timeline").hidden = byId("splitter").hidden =
+    !lossRow(0, false) && !processGroups().some((group) => isDrawn(group.head) || group.loss || group.body().some(isDrawn));
   listenToTimeline();
   listenToSplitter();
   layOutTimeline();

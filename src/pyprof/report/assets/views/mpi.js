@@ -36,7 +36,8 @@ function mpiTiles(ranks, whole) {
 function delaysCard(delays, whole) {
   const label = (row) => link({ ...rangeAround(...row.longest), lane: row.lane, view: data.stacks ? "flame" : "mpi", zoom: "" },
     { title: "Show what it ran during the longest wait" }, `rank ${row.rank}`);
-  const frameColumn = (id, title) => textColumn(id, title, (row) => (row[id] == null ? "" : frameText(row[id])), (row) => row[id] != null && frameLabel(row[id], "cpu"));
+  const frameColumn = (id, title) => textColumn(id, title, (row) => (row[id] == null ? "" : frameText(row[id])),
+    (row) => (row[id] == null ? el("span.muted", "not known") : frameLabel(row[id], "cpu")));
   return card("Who the others waited for", whole, table({
     id: "delays",
     rows: delays,

@@ -19,7 +19,8 @@ VIEWS.push({
     const lines = lineCosts(profile);
     const hottest = lines.filter((row) => row.own).sort((a, b) => b.own - a.own);
     const asked = indexIn(state.file, data.code.paths.length);
-    const file = asked > 0 ? asked : hottest.find((row) => sourceTexts().has(row.file))?.file;
+    const readable = [...hottest, ...lines].filter((row) => sourceTexts().has(row.file));
+    const file = asked > 0 ? asked : (readable.find((row) => kindOf(row.fn).id !== "library") ?? readable[0])?.file;
     if (file == null) return emptyNote("No line in this selection has its source in the bundle.");
     const inFile = lines.filter((row) => row.file === file);
     const ofFunction = inFile.filter((row) => String(row.fn) === state.fn).sort((a, b) => b.total - a.total);
