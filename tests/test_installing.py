@@ -58,3 +58,11 @@ def test_an_installed_copy_profiles_the_example(repository):
     [process] = json.loads(run(tools / "pyprof", "export", "example.dtps", "--format", "json"))["processes"]
     assert process["sampler"] == "native"
     assert "if word not in seen:" in run(tools / "pyprof", "--summary=0")
+
+    [installed] = tools.parent.glob("lib/*/site-packages/pyprof/report/assets")
+    assets = Path(__file__).parent.parent / "src" / "pyprof" / "report" / "assets"
+    assert {file.relative_to(installed) for file in installed.rglob("*")} == {
+        file.relative_to(assets) for file in assets.rglob("*")
+    }
+    run(tools / "pyprof", "report", "example.dtps")
+    assert "class Flame" in Path("example.html").read_text()

@@ -1,0 +1,308 @@
+"""Each rule, on a recording where it fires and on one that differs only in what should silence it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import pyprof.report.findings
+from pyprof.analysis.call_tree import COLLECTING
+from pyprof.analysis.rankings import Rankings
+from pyprof.bundle.model import Activity, Frame, Reason
+from pyprof.bundle.reader import Bundle
+from pyprof.report.findings import findings
+from pyprof.report.findings.finding import Inquiry
+from support import reports
+from support.bundles import building, native, py
+from support.jobs import MS, Call, job_of
+from support.reports import MIB
+
+MAIN, PARSE = py("main", 3), py("parse", 40)
+LOADS = py("loads", 9, "/usr/lib/python3.12/json/__init__.py")
+IMPORT = py("_find_and_load", 9, "<frozen importlib._bootstrap>")
+WAITING = ("timeprofiler", "allthreadstates")
+
+CASES = []
+
+
+def case(rule, instruments, fires, silent, text):
+    """Its function fills a bundle from one value: `fires`, or each of `silent`."""
+
+    def register(fill):
+        def make(value):
+            if instruments is None:
+                return fill(value)
+            with building(instruments) as made:
+                fill(made, value)
+            return made.path
+
+        CASES.append((rule, make, fires, silent, text))
+        return fill
+
+    return register
+
+
+def spread(made, samples):
+    for number in range(samples):
+        made.sample(1, MAIN, py(f"other{number % 20}"))
+
+
+@case("failed", (), 139, [0, 130], "app ended with exit status 139, as SIGSEGV gives")
+def _(made, status):
+    made.process(0, exit_status=status)
+
+
+@case("hot-spot", ("timeprofiler",), (61, 39), [(14, 86), (49, 0)], "61% of CPU time is parse, line 40")
+def _(made, counts):
+    made.sample(counts[0], MAIN, PARSE, LOADS, native("scan"))
+    spread(made, counts[1])
+
+
+@case("importing", ("timeprofiler",), 30, [24], "30% of CPU time goes to importing modules")
+def _(made, samples):
+    made.sample(samples, MAIN, IMPORT, LOADS, IMPORT, LOADS)
+    spread(made, 100 - samples)
+
+
+@case(
+    "mostly-waiting",
+    (),
+    100 * MS,
+    [260 * MS, None],
+    "The program was off the CPU for at least 90% of the time",
+)
+def _(made, cpu_ns):
+    made.process(0, cpu_ns=cpu_ns)
+
+
+def polls(made, column, level):
+    made.writer.add_activity([Activity(at * MS, 0, **{column: level(at)}) for at in range(0, 1001, 50)])
+
+
+@case(
+    "growing-memory",
+    ("activitymonitor",),
+    lambda at: 10 * MIB + at * 100 * MIB // 1000,
+    [lambda at: (10 + 100 * (at > 500)) * MIB, lambda at: 10 * MIB + at * 1000],
+    "The memory of app grows by 100 MiB/s",
+)
+def _(made, level):
+    polls(made, "rss_bytes", level)
+
+
+@case(
+    "growing-descriptors",
+    ("activitymonitor",),
+    lambda at: at // 5,
+    [lambda at: min(at, 300), lambda at: at // 50],
+    "app keeps opening more descriptors than it closes",
+)
+def _(made, level):
+    polls(made, "descriptors", level)
+
+
+def waiting(made, wait):
+    made.sample(500, MAIN)
+    reports.put_wait(made, 0, *wait, PARSE)
+
+
+case(
+    "gil",
+    WAITING,
+    (310, Reason.GIL),
+    [(90, Reason.GIL), (310, Reason.LOCK)],
+    "Threads waited 310 ms for the GIL",
+)(waiting)
+case(
+    "starved",
+    WAITING,
+    (200, Reason.RUNNABLE),
+    [(120, Reason.RUNNABLE), (200, Reason.SLEEP)],
+    "Threads waited 200 ms for a free CPU",
+)(waiting)
+
+
+@case(
+    "blocked",
+    WAITING,
+    (400, 1),
+    [(290, 1), (400, 2)],
+    "The main thread spent 400 ms waiting for the network in parse, line 40",
+)
+def _(made, wait):
+    made.writer.new_thread(0, 555, "idle worker")
+    reports.put_wait(made, 0, wait[0], Reason.NETWORK, PARSE, thread=wait[1])
+
+
+@case("collecting", WAITING, 200, [90], "20% of CPU time is garbage collection")
+def _(made, samples):
+    made.process(0, python_version="3.12.0")
+    made.sample(samples, MAIN, Frame(COLLECTING))
+    made.sample(1000 - samples, MAIN)
+
+
+@case("call-storm", ("systemtrace",), 50_000, [9_000], "read is called 50,000 times a second")
+def _(made, count):
+    reports.put_syscalls(made, 500, "read", PARSE, count, 50)
+
+
+@case(
+    "failing-calls",
+    ("systemtrace",),
+    ("openat", 3000),
+    [("openat", 1900), ("futex", 3000)],
+    "75% of calls to openat fail",
+)
+def _(made, failures):
+    reports.put_syscalls(made, 500, failures[0], PARSE, 4000, 50, errors=failures[1])
+
+
+@case(
+    "slow-files",
+    ("systemtrace",),
+    ("fsync", 300),
+    [("fsync", 190), ("poll", 300)],
+    "Threads waited 300 ms for the disk in fsync",
+)
+def _(made, calls):
+    reports.put_syscalls(made, 500, calls[0], PARSE, 10, calls[1])
+
+
+@case("event-source", ("eventprofiler",), 9000, [200], "90% of page-faults come from parse, line 40")
+def _(made, count):
+    made.writer.add("events", [("eventprofiler", "page-faults")])
+    for frame, each in [(PARSE, count), *((py(f"other{number}"), 100) for number in range(10))]:
+        made.writer.add("event_samples", [(MS, 1, made.writer.stack([frame]), "page-faults", each)])
+
+
+@case("slow-outlier", ("spans",), 200, [90], "The slowest request took 200 ms; the median is 10.0 ms")
+def _(made, longest):
+    for start in range(0, 300, 10):
+        reports.put_span(made, start, start + 10, "request")
+    reports.put_span(made, 500, 500 + longest, "request")
+
+
+@case(
+    "growing",
+    ("allocations",),
+    [12 * MIB // 50] * 50,
+    [[12 * MIB] + [0] * 49, [MIB, -MIB] * 25],
+    "remember grows by 12.0 MiB/s",
+)
+def _(made, changes):
+    reports.put_heap(made, py("remember"), allocated=25 * MIB, peak=12 * MIB)
+    reports.put_heap_changes(made, py("remember"), changes)
+
+
+@case("lost", ("leaks",), MIB, [0, 4000], "parse, line 40, loses 1.00 MiB")
+def _(made, lost):
+    reports.put_heap(made, PARSE, allocated=MIB, peak=MIB, held=MIB, lost=lost)
+
+
+@case("peak", ("allocations",), 60, [10], "60% of the peak heap is from parse, line 40")
+def _(made, size):
+    for frame, each in [(PARSE, size), *((py(f"other{number}"), 10) for number in range(4))]:
+        reports.put_heap(made, frame, allocated=each * MIB, peak=each * MIB)
+
+
+@case("churn", ("allocations",), 512, [200], "512 MiB of short-lived memory is from parse, line 40")
+def _(made, size):
+    reports.put_heap(made, PARSE, allocated=600 * MIB, short_lived=size * MIB)
+
+
+def counted(made, calls):
+    reports.put_exact_calls(made, MAIN, PARSE, *calls)
+    for number in range(5):
+        reports.put_exact_calls(made, MAIN, py(f"other{number}"), 10, 20)
+
+
+case("counted-time", ("calls",), (10, 300), [(10, 30)], "75% of the time is parse itself")(counted)
+case("many-calls", ("calls",), (200_000, 20), [(90_000, 20)], "parse is called 200,000 times from one line")(
+    counted
+)
+
+
+@case("never-ran", ("coverage",), [1, 0, 0], [[1, 1, 9]], "2 of 3 lines never ran")
+def _(made, counts):
+    reports.put_coverage(made, "/app/pick.py", "a\nb\nc\n", counts)
+
+
+@case(
+    "late-rank",
+    None,
+    [(0, 0, 0, 300)] * 3,
+    [[(0, 0, 0, 20)] * 3, [(300, 0, 0), (0, 300, 0), (0, 0, 300)]],
+    "Rank 3 holds up the others",
+)
+def _(rounds):
+    """Each round has how late each rank comes to a barrier."""
+    return job_of(
+        [
+            [
+                Call("Barrier", 310 * at + late[rank], 310 * at + max(late) + 1, sequence=at + 1)
+                for at, late in enumerate(rounds)
+            ]
+            for rank in range(len(rounds[0]))
+        ]
+    )
+
+
+@case("in-mpi", None, 495, [200], "Ranks spend 50% of their time in MPI")
+def _(end):
+    return job_of([[Call("Allreduce", 0, end, sequence=1)]] * 2)
+
+
+@case("aborted", None, [Call("Abort", 500, None)], [[]], "Rank 1 ended the job with MPI_Abort")
+def _(calls):
+    return job_of([[], calls], finalized=not calls)
+
+
+@case("stuck", None, None, [900], "At the end, 1 rank had not come back from MPI_Barrier")
+def _(end):
+    other = [Call("Barrier", 100, end, sequence=1)] if end else []
+    return job_of([[Call("Barrier", 100, end, sequence=1)], other], finalized=bool(end))
+
+
+def found(path):
+    with Bundle.open(path) as bundle:
+        return findings(Inquiry(bundle, Rankings(bundle)))
+
+
+@pytest.mark.parametrize(
+    ("rule", "make", "value", "text"),
+    [pytest.param(rule, make, fires, text, id=rule) for rule, make, fires, _, text in CASES],
+)
+def test_a_rule_fires(rule, make, value, text):
+    assert [finding.text for finding in found(make(value)) if finding.rule == rule] == [text]
+
+
+@pytest.mark.parametrize(
+    ("rule", "make", "value"),
+    [
+        pytest.param(rule, make, value, id=f"{rule}-{number}")
+        for rule, make, _, silent, _ in CASES
+        for number, value in enumerate(silent)
+    ],
+)
+def test_a_rule_stays_silent(rule, make, value):
+    assert [finding.text for finding in found(make(value)) if finding.rule == rule] == []
+
+
+def test_every_rule_has_its_cases_and_a_row_in_the_manual():
+    source = "".join(file.read_text() for file in Path(pyprof.report.findings.__path__[0]).glob("*.py"))
+    rules = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
+    manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    assert rules == {rule for rule, *_ in CASES}
+    assert {rule for rule in rules if f"`{rule}`" not in manual} == set()
+
+
+def test_the_most_at_stake_comes_first():
+    with building(WAITING) as made:
+        made.sample(200, MAIN, PARSE)
+        made.sample(700, MAIN, py("render"))
+        reports.put_wait(made, 0, 100, Reason.GIL, MAIN)
+    assert [finding.text for finding in found(made.path)] == [
+        "78% of CPU time is render, line 1",
+        "22% of CPU time is parse, line 40",
+        "Threads waited 100 ms for the GIL",
+    ]
