@@ -24,6 +24,8 @@ from pathlib import Path
 from benchmark_reading import generate
 from playwright.sync_api import Page, sync_playwright
 
+from pyprof.report.limits import Limits
+
 STEPS = ("parse", "query", "render", "send")
 PAINTED = "new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
 
@@ -79,9 +81,14 @@ def total(page: Page, selector: str) -> int:
 
 
 def browse(page: Page, path: Path, samples: int, spans: int) -> dict[str, float]:
-    page.goto(path.as_uri())
-    page.wait_for_selector("body[data-ready]")
-    times = {"usable": page.evaluate(PAINTED) / 1000, "flame graph": seconds_to(page, "view=flame")}
+    devtools = page.context.new_cdp_session(page)
+    devtools.send("Performance.enable")
+    page.goto(path.as_uri(), timeout=0)
+    page.wait_for_selector("body[data-ready]", timeout=0)
+    times = {"usable": page.evaluate(PAINTED) / 1000}
+    metrics = {each["name"]: each["value"] for each in devtools.send("Performance.getMetrics")["metrics"]}
+    times["the renderer's CPU by then"] = metrics["ProcessTime"]
+    times["flame graph"] = seconds_to(page, "view=flame")
     whole = total(page, "#flame-status .figures")
     times["a range"] = seconds_to(page, "view=flame&to=10")
     halves = total(page, "#flame-status .figures")
@@ -91,10 +98,10 @@ def browse(page: Page, path: Path, samples: int, spans: int) -> dict[str, float]
     times["functions"] = seconds_to(page, "view=functions")
     times["spans"] = seconds_to(page, "view=spans")
     counted = total(page, "[data-table=spans] td[data-column=count]")
-    if (whole, counted) != (samples, spans) or halves not in (
-        samples,
-        2 * samples,
-    ):  # A short one has no 10 s.
+    if spans > Limits().bars and "detail merged" not in page.inner_text("#head"):
+        sys.exit("the page does not say that detail is merged")
+    # A recording of under 10 s has no second range, and the page then shows all of it again.
+    if (whole, counted) != (samples, spans) or halves not in (samples, 2 * samples):
         sys.exit(f"the page has {whole:,} samples, {halves:,} in two ranges, and {counted:,} spans")
     return times
 

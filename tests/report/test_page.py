@@ -125,7 +125,8 @@ def column(page, table, name, key="name"):
     """By each row's key, in the order shown, the value behind one of its cells."""
     rows = page.eval_on_selector_all(
         f"[data-table={table}] tbody tr",
-        "(rows, ids) => rows.map((row) => ids.map((id) => row.querySelector(`[data-column=${id}]`)?.dataset.value))",
+        "(rows, ids) => rows.map((row) => ids.map("
+        "(id) => row.querySelector(`[data-column=${id}]`)?.dataset.value))",
         [key, name],
     )
     return {key: float(value) for key, value in rows if value is not None}

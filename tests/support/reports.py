@@ -1,4 +1,4 @@
-"""Fills bundles for the report's tests. Times are in milliseconds, and rows are of process 0's first thread."""
+"""Fills bundles for the report's tests. Times are in milliseconds, and rows are of process 0."""
 
 from pyprof.bundle.model import Wait
 from support.bundles import SECOND_NS

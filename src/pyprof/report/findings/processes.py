@@ -51,8 +51,8 @@ def mostly_waiting(inquiry: Inquiry) -> Iterator[Finding]:
             "Waiting",
             1 - cpu_ns / wall_ns,
             (f"The program was off the CPU for at least {percent(wall_ns - cpu_ns, wall_ns)} of the time",),
-            f"It used {duration(cpu_ns)} of CPU in {duration(wall_ns)}, so faster code would gain little. "
-            "Record with -allthreadstates to see what it waits for.",
+            f"It used {duration(cpu_ns)} of CPU in {duration(wall_ns)}. "
+            "Record with -allthreadstates to see whether it waits for I/O, a lock or a free CPU.",
             Evidence("syscalls" if bundle.ran("systemtrace") else "processes"),
         )
 

@@ -78,7 +78,7 @@ def starved(inquiry: Inquiry) -> Iterator[Finding]:
         queued_ns, view = Traced.of(bundle).run_queue_ns, "syscalls"
     else:
         return
-    running_ns = sum(process.cpu_ns or 0 for process in bundle.processes) or _running_ns(inquiry)
+    running_ns = _running_ns(inquiry) or sum(process.cpu_ns or 0 for process in bundle.processes)
     if running_ns and queued_ns >= max(LEAST_NS, STARVED_SHARE * running_ns):
         yield Finding(
             "starved",

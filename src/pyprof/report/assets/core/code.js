@@ -53,6 +53,12 @@ function foundFunctions() {
   return name.map((text, fn) => matches(text) || files[file[fn] || image[fn]]);
 }
 
+/** A Python name's class or outer function, which is the first to go where room is short, and the rest. */
+function nameParts(fn) {
+  const cut = isPython(fn) ? nameOf(fn).lastIndexOf(".") + 1 : 0;
+  return [nameOf(fn).slice(0, cut), nameOf(fn).slice(cut)];
+}
+
 function badge(fn) {
   const kind = kindOf(fn);
   return el(`span.badge.${kind.id}`, { title: kind.title }, kind.badge);
@@ -60,7 +66,9 @@ function badge(fn) {
 
 /** A function's badge, name and place. With `changes`, it is a link. */
 function functionLabel(fn, line, changes, attributes = {}) {
-  const parts = [badge(fn), el("span.name", nameOf(fn)), el("span.place", placeOf(fn, line))];
+  const [outer, inner] = nameParts(fn);
+  const name = outer ? el("span.name.nested", el("span", outer), el("span", inner)) : el("span.name", inner);
+  const parts = [badge(fn), name, el("span.place", placeOf(fn, line))];
   const all = { class: "code-label", title: `${nameOf(fn)}\n${fullPlaceOf(fn, line)}`, ...attributes };
   return changes ? link(changes, all, parts) : el("span", all, parts);
 }

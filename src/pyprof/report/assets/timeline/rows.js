@@ -9,7 +9,9 @@ const WAITS = {
   idle: { id: "idle", title: "Sleep or other", texture: "dots" },
 };
 const BLOCKED = { ...WAITS.idle, title: "Blocked" };
+const RUNNABLE = { ...WAITS.runnable, title: "Ready to run" };
 const IO_REASONS = ["file", "network", "pipe", "terminal"];
+const BAR_LOOKS = ["span-1", "span-2", "span-3", "span-4"];
 const OPEN_PROCESSES = 3;
 
 function lookOfReason(reason) {
@@ -25,8 +27,8 @@ const cpuOverTime = once(() => {
 const statesOverTime = once(() => {
   const ledger = data.waiting?.reasons ?? data.systemtrace?.states;
   if (!ledger) return { series: [], looks: [] };
-  const lookOf = (key) => (key === "blocked" ? BLOCKED : lookOfReason(key));
-  const looks = [...Object.values(WAITS), BLOCKED].filter((look) => ledger.keys.some((key) => lookOf(key) === look));
+  const lookOf = (key) => (data.waiting || key === "running" ? lookOfReason(key) : key === "blocked" ? BLOCKED : RUNNABLE);
+  const looks = [...Object.values(WAITS), RUNNABLE, BLOCKED].filter((look) => ledger.keys.some((key) => lookOf(key) === look));
   const classes = ledger.keys.map((key) => looks.indexOf(lookOf(key)));
   return { looks, series: overTime(ledger, "time", looks.length, (key) => classes[key]) };
 });
@@ -35,10 +37,16 @@ const dropsOverTime = once(() => overTime(data.about.drops, "count", data.about.
 
 /** Whatever else adds a row to a lane: functions from a lane to a row's label and track. */
 const LANE_ROWS = [
-  (lane) => ["Spans", data.spans && barsTrack(data.spans.bars, lane, { noun: "span", looks: ["span-1", "span-2", "span-3", "span-4"] })],
-  (lane) => ["MPI", data.mpi && barsTrack(data.mpi.bars, lane, { noun: "MPI call", looks: ["span-2", "span-4", "span-1", "span-3"], deepest: 2 })],
+  (lane) => ["Spans", data.spans && barsTrack(data.spans.bars, lane, { noun: "span", looks: BAR_LOOKS })],
+  (lane) => ["MPI", data.mpi && barsTrack(data.mpi.bars, lane, { noun: "MPI call", looks: BAR_LOOKS, deepest: 2 })],
   (lane) => ["System calls", data.systemtrace && barsTrack(data.systemtrace.bars, lane, { noun: "call", looks: ["call"], deepest: 1 })],
 ];
+
+/** The colour that a name's bars have, since most are too narrow to carry it. */
+function barSwatch(bars, name) {
+  const number = (bars.numbers ??= new Map(bars.texts.map((text, at) => [text, at]))).get(name);
+  return swatch({ id: BAR_LOOKS[number % BAR_LOOKS.length] ?? "marker" });
+}
 
 function cpuTrack(lanes, grows) {
   const series = addSeries(cpuOverTime(), lanes);

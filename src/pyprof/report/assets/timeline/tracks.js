@@ -56,7 +56,7 @@ function stackedTrack({ series, looks, height, unitNs = 1, shortestNs = 0, grows
 function writeScale(context, text) {
   context.font = font(10);
   const { width } = context.measureText(text);
-  context.globalAlpha = 0.8;
+  context.globalAlpha = 0.92;
   context.fillStyle = colour("surface");
   context.fillRect(2, 0, width + 6, 12);
   context.globalAlpha = 1;

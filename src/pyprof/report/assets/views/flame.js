@@ -91,7 +91,9 @@ class Flame {
     context.font = font(12, isFound ? 700 : 500);
     context.fillStyle = colour(isFaded ? "muted" : "on-box");
     const middle = top + FLAME_ROW / 2;
-    const used = writeWithin(context, branch.parent ? nameOf(branch.fn) : "all", left + 6, middle, inner - 10);
+    const whole = branch.parent ? nameOf(branch.fn) : "all";
+    const name = !branch.parent || context.measureText(whole).width <= inner - 10 ? whole : nameParts(branch.fn)[1];
+    const used = writeWithin(context, name, left + 6, middle, inner - 10);
     const remark = `${share(branch.value, this.profile.total)}  ${branch.parent ? placeOf(branch.fn) : this.profile.amount(branch.value)}`;
     context.font = font(11);
     context.globalAlpha = 0.72;

@@ -101,7 +101,7 @@ function mpiCallsCard(chosen) {
     sortBy: "time",
     most: 12,
     columns: [
-      textColumn("call", "Call", (row) => row.call),
+      textColumn("call", "Call", (row) => row.call, (row) => el("span.code-label", barSwatch(data.mpi.bars, row.call), el("span.name", row.call))),
       textColumn("name", "Called from", siteText, (row) => row.site != null && frameLabel(row.site, "cpu", true)),
       shareColumn("time", "Time", duration, sum(rows, (row) => row.time)),
       numberColumn("count", "Calls", count),

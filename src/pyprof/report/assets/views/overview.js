@@ -9,7 +9,7 @@ VIEWS.push({
   render: () => el(".page",
     el(".columns",
       el(".stack", findingsCard(), notesCard()),
-      el(".stack", overviewTiles(), data.stacks && hottestCard()))),
+      el(".stack", overviewTiles(), data.stacks ? hottestCard() : data.calls && mostTimeCard()))),
 });
 
 function findingsCard() {
@@ -18,7 +18,7 @@ function findingsCard() {
     el("span.topic", finding.topic),
     el("span.finding-body",
       el("strong", finding.words.map((word) => (typeof word === "string" ? word : el("code", word.code)))),
-      el("span.detail", finding.detail),
+      el("span.detail", finding.detail.split(/(?<= )(-[a-z]+)/).map((part, at) => (at % 2 ? el("code.flag", part) : part))),
       finding.source && el("code.quoted", highlighted(finding.source))),
     icon("arrow"));
   return card("Findings", selection().isAll ? null : "of the whole recording",
@@ -50,7 +50,7 @@ function overviewTiles() {
   const processes = sum(groups, (lane) => lanes[lane].processes);
   return tiles(
     ["Wall time", duration(wallNs), chosen.isRange ? `of ${duration(data.about.duration)}` : counted(processes, "process", "processes")],
-    (samples != null || cpuNs > 0) && ["CPU time", duration(cpuNs), samples != null ? counted(samples, "sample") : "as the kernel counted it"],
+    (samples != null || cpuNs > 0) && ["CPU time", duration(cpuNs), samples != null ? counted(samples, "sample") : "from the kernel"],
     cpuNs > 0 && ["Cores busy", (cpuNs / wallNs).toFixed(2), "on average"],
     rss > 0 && ["Peak memory", size(rss), processes > 1 ? "RSS of the largest" : "RSS"]);
 }
@@ -70,4 +70,18 @@ function hottestCard() {
         shareColumn("own", "Own", (value) => profile.amount(value), profile.total),
       ],
     }));
+}
+
+function mostTimeCard() {
+  const rows = ledgerRows(data.calls.functions, timeless(selection()));
+  return card("Wall time", "by function, over the whole recording", table({
+    id: "hottest",
+    rows: rows.filter((row) => row.key != null).sort((a, b) => b.own - a.own).slice(0, 8),
+    sortBy: "own",
+    columns: [
+      textColumn("name", "Function", (row) => nameOf(row.key), (row) => functionLabel(row.key, 0, { view: "calls", fn: row.key, search: "" })),
+      numberColumn("count", "Calls", count),
+      shareColumn("own", "Own", duration, sum(rows, (row) => row.own)),
+    ],
+  }));
 }

@@ -10,7 +10,7 @@ VIEWS.push({
     const { isAll } = selection();
     const rows = ledgerRows(data.spans.names).map((row) => ({ ...row, ...data.spans.whole[row.index], name: row.key?.[0] ?? MERGED_NAME }));
     const longest = highest(rows, (row) => row.time);
-    const label = (row) => el("span.code-label", el("span.name", { title: row.name }, row.name),
+    const label = (row) => el("span.code-label", barSwatch(data.spans.bars, row.name), el("span.name", { title: row.name }, row.name),
       el("span.place", [row.key?.[1] === "async" && "async", row.open && `${count(row.open)} open at the end`].filter(Boolean).join(", ")));
     return el(".page.pair",
       card("By name", !isAll && "A span counts where it starts; its time is the part that is selected.", table({
