@@ -29,6 +29,7 @@ from pyprof.bundle.model import (
     Thread,
     Wait,
 )
+from pyprof.bundle.snapshot import schema_script
 from pyprof.bundle.span_rows import SpanWriter
 from pyprof.text import storable
 
@@ -60,8 +61,21 @@ def _clock_name() -> str:
     return facts.hexdigest()[:16]
 
 
-def _create(path: Path) -> sqlite3.Connection:
-    os.close(directory.create_private(path))
+@functools.cache
+def blank_file() -> bytes:
+    """An incomplete recording of nothing. It takes milliseconds to make, so ask before making a bundle."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as db:
+        db.executescript(f"PRAGMA page_size = 1024; BEGIN; {schema_script()}")
+        db.execute(
+            "INSERT INTO recording VALUES (?, ?, 0, 0, 0, 0, 1, 0)", (platform.node(), platform.machine())
+        )
+        db.commit()
+        return db.serialize()
+
+
+def _create(path: Path, contents: bytes = b"") -> sqlite3.Connection:
+    with open(directory.create_private(path), "wb") as file:
+        file.write(contents)
     db = sqlite3.connect(path)
     # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
     db.execute("PRAGMA synchronous = OFF")
@@ -87,13 +101,10 @@ class Writer:
         self.start_ns = 0
         self.interval_ns = interval_ns
         wall_origin_ns = time.time_ns() - self.now_ns()
-        self._db = _create(self.path)
-        self._db.executescript("PRAGMA page_size = 1024; PRAGMA journal_mode = WAL;")
-        self._db.executescript(f"BEGIN; {Path(__file__).with_name('schema.sql').read_text()}")
-        self.add(
-            "recording",
-            [(platform.node(), platform.machine(), self.origin_ns, wall_origin_ns, 0, 0, interval_ns, 0)],
-        )
+        self._db = _create(self.path, blank_file())
+        self._db.execute("PRAGMA journal_mode = WAL")
+        query = "UPDATE recording SET origin_ns = ?, wall_origin_ns = ?, interval_ns = ?"
+        self._db.execute(query, (self.origin_ns, wall_origin_ns, interval_ns))
         self._db.commit()
         self.spans = SpanWriter(self._db)
         self.coverage = CoverageWriter(self._db)

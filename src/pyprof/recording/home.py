@@ -5,7 +5,7 @@ import dataclasses
 import shutil
 from pathlib import Path
 
-from pyprof.bundle import directory, housekeeping, joining
+from pyprof.bundle import directory, housekeeping, joining, writer
 from pyprof.bundle.model import Manifest
 from pyprof.recording.plan import Plan
 
@@ -15,6 +15,7 @@ def opened(
 ) -> contextlib.AbstractContextManager[directory.NewBundle]:
     """`saving` counts the windows that are saved on demand, each as a bundle with a timestamp."""
     timestamp = plan.timestamp or saving > 0
+    writer.blank_file()
     if plan.place is None:
         return directory.create(plan.directory, basename, timestamp, manifest)
 
