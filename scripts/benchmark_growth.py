@@ -121,7 +121,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--flags", action="append", help="in place of the usual two, as --flags='-leaks -calls'")
+    parser.add_argument(
+        "--flags", action="append", help="in place of the usual two, as --flags='-leaks -calls'"
+    )
     options = parser.parse_args()
     titles = ["Case", "Flags", *(title for name in FIGURES for title in (name, "Growth")), "Warnings"]
     print(f"| {' | '.join(titles)} |\n{'| --- ' * len(titles)}|")

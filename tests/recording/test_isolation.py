@@ -5,6 +5,7 @@ import re
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 from support.puppets import (
     BUNDLE,
@@ -19,12 +20,15 @@ from support.puppets import (
 )
 from support.running import PROGRAMS, count, exported, folded, wait_until
 
+CHILD_HAS_AGENT = "not os.system('grep -q libagent /proc/self/maps')"
+
 
 def refuse(table, condition="1"):
     """Makes SQLite reject the rows that a live recorder writes to one table."""
     with contextlib.closing(sqlite3.connect(BUNDLE / "recorder-0.sqlite", timeout=60)) as database:
         action = "SELECT RAISE(ABORT, 'no more rows')"
-        database.execute(f"CREATE TRIGGER r BEFORE INSERT ON {table} WHEN {condition} BEGIN {action}; END")
+        trigger = f"no_{table} BEFORE INSERT ON {table} WHEN {condition}"
+        database.execute(f"CREATE TRIGGER {trigger} BEGIN {action}; END")
 
 
 def warnings(code):
@@ -47,6 +51,32 @@ def test_the_others_and_the_program_go_on(start):
     assert count(folded(BUNDLE), "spin") > 20
 
 
+def test_the_agents_instruments_fail_one_by_one_and_then_it_goes_quiet(start):
+    Path("app.py").write_text("def allocate():\n    return len(bytes(1 << 20))\n")
+    tables = {"calls": "call_sites", "allocations": "heap_sites", "coverage": "coverage_line_counts"}
+    instruments = [f"-{name}" for name in [*tables, "timeprofiler"]]
+    puppet = Puppet(record(start, "-T", 0, *instruments, *puppet_command()))
+    puppet.ask("sys.path.append('.')")
+
+    def after_work(condition):
+        return wait_until(lambda: puppet.ask("__import__('app').allocate()") and condition())
+
+    for name, table in tables.items():
+        assert puppet.ask(CHILD_HAS_AGENT)
+        before = rows(f"SELECT * FROM {table}")
+        after_work(lambda: rows(f"SELECT * FROM {table}") != before)  # noqa: B023
+        refuse(table)
+        after_work(lambda: any(each.startswith(f"-{name} ") for each in warnings("instrument-failed")))  # noqa: B023
+    after_work(lambda: not puppet.ask(CHILD_HAS_AGENT))
+    puppet.ask("spin(0.1)")
+    puppet.tell("os._exit(7)")
+    finish(puppet.process, 7)
+    assert len(warnings("instrument-failed")) == 3
+    assert is_complete()
+    assert count(folded(BUNDLE), "spin") > 20
+    assert count(folded(BUNDLE, "--metric", "allocated"), "allocate") >= 1 << 20
+
+
 def test_whichever_call_fails():
     busy = "n=0; while [ $n -lt 50000 ]; do n=$((n+1)); done; exit 7"
     command = [sys.executable, PROGRAMS / "failing_instruments.py", "sh", "-c", busy]
@@ -55,8 +85,8 @@ def test_whichever_call_fails():
     [calls] = map(str.split, done.stdout.splitlines())
     assert {"check", "take", "finish"} < set(calls)
     failed = [message.split()[0] for message in warnings("instrument-failed")]
-    assert sorted(failed) == sorted(f"-{name}" for name in [*calls, "user"] if name != "close")
-    assert done.stderr.count("LookupError: as planned") == len(calls) + 1
+    assert sorted(failed) == sorted(f"-{name}" for name in [*calls, "user"] if name not in ("close", "retire"))
+    assert done.stderr.count("LookupError: as planned") == len(calls)
     assert is_complete()
     assert exported(BUNDLE)["processes"][0]["samples"] > 10
 

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import itertools
 import json
-import os
 import platform
 import sqlite3
 import time

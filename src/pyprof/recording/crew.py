@@ -57,6 +57,7 @@ class Crew:
         for kind in self._kinds():
             with self._setting_up(kind):
                 bench.shared(kind)
+        self._retire_unused()
         for instrument in self._each(self._working):
             with self._setting_up(type(instrument)):
                 instrument.start()
@@ -129,6 +130,7 @@ class Crew:
         assert self._bench
         seconds = (self._bench.writer.now_ns() - self._bench.writer.start_ns) / 1e9
         self._fail(type(instrument), error, f"after {seconds:.1f} s, and lacks what came later")
+        self._retire_unused()
         self._list_takers()
         self._tell()
 
@@ -144,6 +146,13 @@ class Crew:
             self._working.remove(instrument)
             with contextlib.suppress(Exception):
                 instrument.close()
+
+    def _retire_unused(self) -> None:
+        for instrument in self._working:
+            assert self._bench
+            if self._bench.with_users(type(instrument)).isdisjoint(self._kinds()):
+                with contextlib.suppress(Exception):
+                    instrument.retire()
 
     def _tell(self) -> None:
         assert self._bench

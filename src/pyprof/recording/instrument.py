@@ -81,6 +81,9 @@ class Instrument:
         """How long after something happens it is sure to have been written."""
         return 0
 
+    def retire(self) -> None:
+        """Every instrument that used it has failed. It may stop what burdens the target; the calls go on."""
+
     def stop(self) -> None:
         """The measurement is over. One more `drain` follows."""
 

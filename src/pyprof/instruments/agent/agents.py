@@ -45,12 +45,13 @@ class Agents(Instrument):
         """The names of processes that ran a program, and have no agent so far; by process id."""
         self._heard: set[int] = set()
         self._unfit: dict[str, int] = {}
+        self._is_retired = False
         if self._flags and bench.tree.root:
             self._unheard[bench.tree.root.row.id] = bench.tree.root.row.name
 
     def start(self) -> None:
         plan, root = self._bench.plan, self._bench.tree.root
-        if not root or not isinstance(plan.target, Attach):
+        if not root or not isinstance(plan.target, Attach) or self._is_retired:
             return
         outcomes = dict(attach_tree(root.row.pid, self._bench.agent_settings, self._doors))
         refusals = [why for why in outcomes.values() if why]
@@ -83,6 +84,11 @@ class Agents(Instrument):
                 guest.region.end()
                 guest.region.close()
         self.guests = [guest for guest in self.guests if not guest.ended]
+
+    def retire(self) -> None:
+        self._flags, self._is_retired = "", True
+        self._unheard.clear()
+        self.close()
 
     def stop(self) -> None:
         self._take_offers()
