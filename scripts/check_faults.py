@@ -65,6 +65,7 @@ ROUNDS = {
     "spans": "SELECT count(*) FROM spans WHERE name = 'step'",
     "systemtrace": f"SELECT count(*) FROM syscalls WHERE name = 'getppid' AND {_OF_TARGET}",
 }
+IS_SURVEYED = "SELECT count(*) FROM coverage_routines WHERE name = 'main'"
 
 
 class BrokenPromiseError(Exception):
@@ -206,6 +207,7 @@ class Trial:
 
     def has_begun(self) -> bool:
         require(self.pyprof.poll() is None, "pyprof ended by itself")
+        self.note_waits()
         if "pyprof: recording" in self.read("said") and self.rounds_ns():
             return self.ask("SELECT end_ns > start_ns FROM recording") == 1
         return False
@@ -239,6 +241,9 @@ class Trial:
     def kill_pyprof(self) -> None:
         self.pyprof.kill()
         self.kill_ns = self.kill_ns or time.monotonic_ns()
+        if self.pyprof.returncode is None:  # The kernel counts a wait only once it is over.
+            os.waitid(os.P_PID, self.pyprof.pid, os.WEXITED | os.WNOWAIT)
+            self.note_waits()
         require(self.pyprof.wait() == -signal.SIGKILL or self.was_ending, "pyprof ended by itself")
         if not self.fed.stdin.closed:
             # One trial in eight lasts until the agent has noticed that it is alone.
@@ -306,6 +311,10 @@ class Trial:
         since_ns = self.begun_ns if self.case.mode == "attach" else 0
         rounds_ns = [each for each in self.rounds_ns() if each > since_ns][bool(since_ns) :]
         for name in self.case.instruments:
+            if (name, self.case.language) == ("coverage", "c") and not self.ask(IS_SURVEYED):
+                self.result.bundle += ", with native coverage still to be surveyed"
+                require(self.case.victim == "pyprof", "it has no coverage")
+                continue
             if name in LAST_TIMES:
                 last_ns = max(origin_ns + self.ask(LAST_TIMES[name]), self.begun_ns)
             elif name in ROUNDS and (name, self.case.language) != ("spans", "c"):

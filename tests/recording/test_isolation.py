@@ -85,7 +85,9 @@ def test_whichever_call_fails():
     [calls] = map(str.split, done.stdout.splitlines())
     assert {"check", "take", "finish"} < set(calls)
     failed = [message.split()[0] for message in warnings("instrument-failed")]
-    assert sorted(failed) == sorted(f"-{name}" for name in [*calls, "user"] if name not in ("close", "retire"))
+    assert sorted(failed) == sorted(
+        f"-{name}" for name in [*calls, "user"] if name not in ("close", "retire")
+    )
     assert done.stderr.count("LookupError: as planned") == len(calls)
     assert is_complete()
     assert exported(BUNDLE)["processes"][0]["samples"] > 10

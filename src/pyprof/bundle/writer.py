@@ -28,7 +28,6 @@ from pyprof.bundle.model import (
     Thread,
     Wait,
 )
-from pyprof.bundle.snapshot import schema_script
 from pyprof.bundle.span_rows import SpanWriter
 from pyprof.text import storable
 
@@ -64,7 +63,9 @@ def _clock_name() -> str:
 def blank_file() -> bytes:
     """An incomplete recording of nothing. It takes milliseconds to make, so ask before making a bundle."""
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
-        db.executescript(f"PRAGMA page_size = 1024; BEGIN; {schema_script()}")
+        db.executescript(
+            f"PRAGMA page_size = 1024; BEGIN; {Path(__file__).with_name('schema.sql').read_text()}"
+        )
         db.execute(
             "INSERT INTO recording VALUES (?, ?, 0, 0, 0, 0, 1, 0)", (platform.node(), platform.machine())
         )
