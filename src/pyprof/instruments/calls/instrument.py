@@ -2,18 +2,16 @@
 
 import time
 from collections import defaultdict
-from pathlib import Path
 
 from pyprof.bundle.model import Notice
 from pyprof.instruments.agent.agents import Agents
+from pyprof.instruments.agent.counter import counter_is_steady
 from pyprof.instruments.agent.guest import Beginning, Guest
 from pyprof.instruments.calls.tables import Tables, Trouble
 from pyprof.native.reports import Drained
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.plan import Plan
 
-_CLOCK_SOURCE = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-_STEADY_COUNTERS = ("tsc", "arch_sys_counter")
 _LEAST_PAUSE_NS = 800_000_000
 _PAUSE_PER_CPU_NS = 30
 _NEWS_NS = 2_000_000_000
@@ -49,12 +47,7 @@ _WARNINGS = {
 class Calls(Instrument):
     @staticmethod
     def agent_settings(plan: Plan) -> dict[str, str]:
-        """The CPU's counter is quicker to read than the clock, but right only where the kernel trusts it."""
-        try:
-            is_steady = _CLOCK_SOURCE.read_text().strip() in _STEADY_COUNTERS
-        except OSError:
-            is_steady = False
-        return {"calls": "", "calls.counter": str(int(is_steady))}
+        return {"calls": "", "calls.counter": str(int(counter_is_steady()))}
 
     def __init__(self, bench: Bench) -> None:
         self._writer = bench.writer

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 
 from pyprof.bundle.model import Notice
 from pyprof.instruments.agent.agents import Agents
+from pyprof.instruments.agent.counter import counter_is_steady
 from pyprof.instruments.agent.guest import Guest
 from pyprof.instruments.mpi import layout
 from pyprof.instruments.mpi.journal import Journal
+from pyprof.instruments.mpi.linked import RankPrograms
 from pyprof.instruments.mpi.source import Source
 from pyprof.native.reports import Drained
 from pyprof.recording.instrument import Bench, Instrument
@@ -25,10 +27,11 @@ _LEAST_LINES = 256
 _THRIFT = 200
 """Totals are rewritten after this many times the time that it last took, or a second."""
 _LEAST_THRIFT = 30
+_LINKED_IN = 1
 _UNMEASURED = {
     0: "pyprof does not recognise the MPI library {path}. It knows Open MPI, MPICH and its relatives, and "
     "the standard ABI of MPI 5",
-    1: "MPI is linked into the program. Link it to the shared library",
+    _LINKED_IN: "MPI is linked into the program. Link it to the shared library",
     2: "{path} was loaded after another MPI library, and only the first is measured. Load only one",
 }
 
@@ -47,14 +50,17 @@ class _Followed:
 class Mpi(Instrument):
     @staticmethod
     def agent_settings(plan: Plan) -> dict[str, str]:
-        return {"mpi": "", **{f"mpi.{option}": "" for option in plan.mpi_options}}
+        options = {f"mpi.{option}": "" for option in plan.mpi_options}
+        return {"mpi": "", "mpi.counter": str(int(counter_is_steady())), **options}
 
     def __init__(self, bench: Bench) -> None:
-        self._writer, self._ranks = bench.writer, bench.tree.ranks
+        self._writer, self._tree, self._ranks = bench.writer, bench.tree, bench.tree.ranks
         self._agents = bench.shared(Agents)
         self._journal = Journal(bench.writer, bench.plan)
         self._followed: dict[Guest, _Followed] = {}
         self._unmeasured: dict[Guest, bytes] = {}
+        self._programs = RankPrograms()
+        self._has_seen_mpi = False
 
     def drain(self, drained: Drained) -> None:
         for guest in self._agents.guests:
@@ -62,18 +68,28 @@ class Mpi(Instrument):
                 self._followed[guest] = _Followed(Source(self._writer, guest))
             for entry in guest.entries(layout.LOG_LIBRARY):
                 self._unmeasured.setdefault(guest, entry)
+            self._has_seen_mpi |= guest in self._followed or guest in self._unmeasured
             if followed := self._followed.get(guest):
                 self._store(followed)
             if guest.ended:
                 self._followed.pop(guest, None)
                 if (reason := self._unmeasured.pop(guest, None)) and not followed:
-                    self._explain(guest, reason)
+                    self._explain(int.from_bytes(reason[:4], "little"), os.fsdecode(reason[4:4100]))
+        if self._ranks.any_found and not self._has_seen_mpi:
+            for member in self._tree:
+                if self._ranks.of(member) is not None:
+                    self._programs.note(member.row.pid)
+
+    def finish(self) -> None:
+        if not self._has_seen_mpi and self._programs.have_mpi_inside():
+            self._explain(_LINKED_IN)
 
     def close(self) -> None:
         """Only now do the call sites have their source lines."""
         with contextlib.suppress(sqlite3.Error):
             self._journal.name_sites()
         self._journal.close()
+        self._programs.close()
 
     def _store(self, followed: _Followed) -> None:
         source, member = followed.source, followed.source.guest.member
@@ -116,8 +132,8 @@ class Mpi(Instrument):
             if row != old:
                 written[key] = self._writer.rewrite(table, rowid, row), row
 
-    def _explain(self, guest: Guest, entry: bytes) -> None:
-        if why := _UNMEASURED.get(int.from_bytes(entry[:4], "little")):
-            why = why.format(path=os.fsdecode(entry[4:4100]))
+    def _explain(self, reason: int, path: str = "") -> None:
+        if why := _UNMEASURED.get(reason):
+            why = why.format(path=path)
             message = f"The program ran unharmed, but its MPI calls were not measured: {why}."
             self._writer.warn(Notice("mpi-not-measured", message))

@@ -202,6 +202,8 @@ uint32_t place_caller(const void *return_address); /* the call before it */
 uint32_t place_in_code(const void *code, int32_t offset);
 /* The innermost Python frame of this thread, which need not have the GIL. */
 uint32_t place_python(void);
+/* A hash that stands for that place and takes a tenth of the time, as a key to remember it by. 0 if there is none. */
+uint64_t python_position(void);
 /* The id of a library in the log, which the recorder turns into an image. */
 uint32_t library_id(const struct library *library);
 

@@ -9,6 +9,7 @@
 #include "agent/core.h"
 
 #define FIRST_SAFE_3_11 0x030b01f0 /* 3.11.0 keeps a frame in the chain while it takes it apart */
+#define SMALLEST_STRING_BYTES 32 /* after the header, in a str that keeps its characters elsewhere */
 
 static struct interpreter {
     struct python python;
@@ -84,6 +85,28 @@ bool python_state_here(uint64_t *state, bool *is_safe) {
     /* Finalizing frees the other threads' frames, and the main thread is the one that does it. */
     *is_safe = (has_gil || thread_is_main()) && !interpreter->is_finalizing() && build->version >= FIRST_SAFE_3_11;
     return true;
+}
+
+static uint64_t stir(uint64_t hash, const uint8_t *bytes) { return (hash << 23 | hash >> 41) + load64(bytes) * 0x9e3779b97f4a7c15; }
+
+/* It covers what code_matches compares. 3.11's code has no serial number, so there it has the name's start too. */
+uint64_t python_position(void) {
+    uint64_t state;
+    bool is_safe;
+    if (!python_state_here(&state, &is_safe) || !is_safe || !state) return 0;
+    const struct python_layout *layout = &chosen->python.build.layout;
+    const uint8_t *frame = (const uint8_t *)load64((const uint8_t *)state + layout->thread_frame);
+    if (frame && layout->cframe_previous) frame = (const uint8_t *)load64(frame + layout->cframe_frame);
+    if (!frame || (!layout->frame_is_entry && frame[layout->frame_owner] >= FIRST_ENTRY_OWNER)) return 0;
+    const uint8_t *code = (const uint8_t *)(load64(frame + layout->frame_code) & -8ull);
+    uint64_t hash = load64(frame + layout->frame_instruction);
+    for (uint32_t at = layout->code_lines; at + 8 > layout->code_first_line; at -= 8) hash = stir(hash, code + at);
+    if (layout->minor == 11) {
+        const uint8_t *name = (const uint8_t *)load64(code + layout->code_name);
+        for (uint64_t at = 0; at < MIN(load64(name + layout->string_length), SMALLEST_STRING_BYTES); at += 8)
+            hash = stir(hash, name + layout->string_ascii_data + at);
+    }
+    return hash_mix(hash);
 }
 
 static int tell_features(void *unused) {

@@ -11,23 +11,29 @@ static struct table entries_by_name;
 enum spelling { AS_IT_IS, LOWER, UPPER };
 
 struct form {
-    char prefix[6], suffix[14];
+    char prefix[7], suffix[14];
     uint8_t spelling;
     bool large;
+    uint8_t needs; /* flags that the call must have */
 };
 
 /* Open MPI's Fortran bindings call the profiling names, and so do other tools. */
 static const struct form c_forms[] = {
-    {"MPI_", "", AS_IT_IS, false},
-    {"PMPI_", "", AS_IT_IS, false},
-    {"MPI_", "_c", AS_IT_IS, true},
-    {"PMPI_", "_c", AS_IT_IS, true},
+    {"MPI_", "", AS_IT_IS, false, 0},
+    {"PMPI_", "", AS_IT_IS, false, 0},
+    {"MPI_", "_c", AS_IT_IS, true, 0},
+    {"PMPI_", "_c", AS_IT_IS, true, 0},
+    /* Open MPI 4's names for the persistent collectives. */
+    {"MPIX_", "", AS_IT_IS, false, TOGETHER | PERSISTENT},
+    {"PMPIX_", "", AS_IT_IS, false, TOGETHER | PERSISTENT},
 };
 
+#define FORTRAN(suffix) {"mpi_", suffix, LOWER, false, 0}
+
 static const struct form fortran_forms[] = {
-    {"mpi_", "", LOWER, false},        {"mpi_", "_", LOWER, false},           {"mpi_", "__", LOWER, false},
-    {"MPI_", "", UPPER, false},        {"mpi_", "_f08_", LOWER, false},       {"mpi_", "_f08ts_", LOWER, false},
-    {"mpi_", "_cptr_", LOWER, false},  {"mpi_", "_f08_large_", LOWER, false}, {"mpi_", "_f08ts_large_", LOWER, false},
+    FORTRAN(""),       FORTRAN("_"),           FORTRAN("__"),            FORTRAN("_f08_"), FORTRAN("_f08ts_"),
+    FORTRAN("_cptr_"), FORTRAN("_f08_large_"), FORTRAN("_f08ts_large_"), {"MPI_", "", UPPER, false, 0},
+    {"mpix_", "_", LOWER, false, TOGETHER | PERSISTENT}, {"mpix_", "_f08_", LOWER, false, TOGETHER | PERSISTENT},
 };
 
 static void spell(char *name, const struct form *form, const struct call *call) {
@@ -58,6 +64,7 @@ static void hook_forms(const struct library *library, const struct form *forms, 
     for (const struct call *call = calls; call < calls + count; call++) {
         for (const struct form *form = forms; form < forms + form_count; form++) {
             char name[64];
+            if (form->needs & ~call->flags) continue;
             spell(name, form, call);
             void *original = library_symbol(library, name);
             if (original) add(name, original, call, form->large, forms == fortran_forms);
@@ -90,7 +97,7 @@ static void unloaded(const struct library *library) {
     if (library == mpi_library.library) mpi_library.library = NULL;
     if (!mpi.process) return;
     mpi_lock();
-    table_clear(&mpi.sites, NULL); /* Other code may come to these addresses. */
+    mpi_forget_addresses(); /* Other code may come to these addresses. */
     mpi_unlock();
 }
 

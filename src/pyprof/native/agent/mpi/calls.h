@@ -28,6 +28,7 @@ enum {
     PERSISTENT = 2,  /* it only prepares what MPI_Start will do */
     NEIGHBOURS = 4,  /* a collective along the communicator's topology */
     SYNCHRONOUS = 8, /* a send that waits for its receiver, however small it is */
+    EXCLUSIVE = 16,  /* a scan that gives the first member nothing */
 };
 
 /* What an argument is. Those with an R in front are of the data that is received. */

@@ -4,13 +4,14 @@
 #include <errno.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <unwind.h>
 
-#include "agent/mpi/state.h"
+#include "agent/mpi/clock.h"
 
 /* A launcher kills every process when one aborts. Their recorders commit ten times a second. */
 #define ABORT_PAUSE_NS (300 * MS)
 
-enum { FEW_WORDS = 6 };
+enum { FEW_WORDS = 6, THROWN = -1 };
 /* The error code and the lengths of up to two strings, which follow a Fortran call's arguments. */
 enum { FORTRAN_WORDS = 3 };
 
@@ -79,8 +80,9 @@ static bool enter(struct visit *visit, const void *return_address) {
             WORD(visit, status) = (word)memset(visit->room, 0, LARGEST_STATUS);
     }
     mpi_unlock();
-    uint64_t start_ns = visit->header.start_ns = now_ns();
+    /* Setting the clock may take it back a little. */
     struct thread_row *thread = mpi_thread.row;
+    uint64_t now = mpi_now_ns(), start_ns = visit->header.start_ns = MAX(now, thread->last_end_ns);
     thread->current = visit->header;
     atomic_store_explicit(&thread->in_call, true, memory_order_release);
     if (UNLIKELY(mpi.journal) && (mpi.verbose || (mpi.notes_barriers && call->kind == KIND_BARRIER))) mpi_note_entry(visit);
@@ -119,7 +121,7 @@ static void finish_other(struct visit *visit, uint64_t end_ns) {
 }
 
 static void leave(struct visit *visit, int error) {
-    uint64_t end_ns = now_ns();
+    uint64_t now = mpi_now_ns(), end_ns = MAX(now, visit->header.start_ns);
     atomic_store_explicit(&mpi_thread.row->in_call, false, memory_order_release);
     enum action action = visit->call->action;
     bool moves = !error && (action == MESSAGE || (action >= REMOTE && action <= WRITE) || action >= SYNCHRONISE);
@@ -153,6 +155,50 @@ PASSES_ON static int through_fortran(const struct entry *entry, const word *word
     return result;
 }
 
+/* This and `end` stay out of line: what they ask of MPI is pyprof's work, not the program's. */
+__attribute__((noinline)) static bool begin(struct visit *visit, const void *return_address) {
+    if (UNLIKELY(!agent_enter())) return false;
+    int *error_number = &errno, kept = *error_number;
+    const struct call *call = visit->call;
+    visit->recording = agent.recording;
+    bool measured = LIKELY(mpi_thread.recording == visit->recording) || mpi_prepare();
+    /* A longjmp may have left the outer call: then it is not above this one on the stack. */
+    if (UNLIKELY(measured && mpi_thread.outer > visit && call->kind != KIND_ABORT)) {
+        pass_inner(call, visit->words);
+        measured = false;
+    }
+    measured = measured && enter(visit, mpi_thread.caller ? mpi_thread.caller : return_address);
+    agent_leave();
+    if (UNLIKELY(measured && call->kind == KIND_ABORT))
+        for (struct timespec left = to_timespec(ABORT_PAUSE_NS); syscall(SYS_nanosleep, &left, &left) && errno == EINTR;) {}
+    *error_number = kept;
+    return measured;
+}
+
+__attribute__((noinline)) static void end(struct visit *visit, int error) {
+    mpi_thread.outer = NULL;
+    if (UNLIKELY(!agent_enter())) return;
+    int *error_number = &errno, kept = *error_number;
+    if (LIKELY(agent.recording == visit->recording)) leave(visit, error);
+    *error_number = kept;
+    agent_leave();
+}
+
+/* An error handler may throw. The unwinder calls this for the frame of `pass_measured`, while that is still whole. */
+__attribute__((used)) static _Unwind_Reason_Code thrown_through(int version, _Unwind_Action actions) {
+    (void)version;
+    if (actions & _UA_CLEANUP_PHASE && mpi_thread.outer) end(mpi_thread.outer, THROWN);
+    return _URC_CONTINUE_UNWIND;
+}
+
+PASSES_ON __attribute__((noinline)) static int pass_measured(void *original, struct visit *visit) {
+    __asm__(".cfi_personality 0x1b, thrown_through"); /* 0x1b: four bytes, relative to their own address */
+    mpi_thread.outer = visit;
+    int error = invoke(original, visit->call->words, visit->words);
+    end(visit, error);
+    return error;
+}
+
 PASSES_ON int mpi_intercept(uint32_t number, word *registers, const word *stack, const void *return_address) {
     const struct entry *entry = &mpi_entries[number];
     const struct call *call = entry->call;
@@ -167,32 +213,8 @@ PASSES_ON int mpi_intercept(uint32_t number, word *registers, const word *stack,
 
     const struct library *library = mpi_library.library;
     bool is_known = library && (uint64_t)entry->original - library->start < library->end - library->start;
-    if (UNLIKELY(!is_known || !agent_enter())) return invoke(entry->original, count, words);
-    int *error_number = &errno, kept = *error_number;
-    uint32_t recording = agent.recording;
     struct visit visit;
     visit.call = call, visit.words = words, visit.large = entry->large;
-    bool measured = LIKELY(mpi_thread.recording == recording) || mpi_prepare();
-    /* An exception or longjmp may have left the outer call: then it is not above this one on the stack. */
-    if (UNLIKELY(measured && mpi_thread.outer > (void *)&visit && call->kind != KIND_ABORT)) {
-        pass_inner(call, words);
-        measured = false;
-    }
-    measured = measured && enter(&visit, mpi_thread.caller ? mpi_thread.caller : return_address);
-    agent_leave();
-    if (UNLIKELY(measured && call->kind == KIND_ABORT))
-        for (struct timespec left = to_timespec(ABORT_PAUSE_NS); syscall(SYS_nanosleep, &left, &left) && errno == EINTR;) {}
-    *error_number = kept;
-    if (UNLIKELY(!measured)) return invoke(entry->original, count, words);
-
-    mpi_thread.outer = &visit;
-    int error = invoke(entry->original, count, words);
-    mpi_thread.outer = NULL;
-    if (LIKELY(agent_enter())) {
-        kept = *error_number;
-        if (LIKELY(agent.recording == recording)) leave(&visit, error);
-        *error_number = kept;
-        agent_leave();
-    }
-    return error;
+    if (UNLIKELY(!is_known || !begin(&visit, return_address))) return invoke(entry->original, count, words);
+    return pass_measured(entry->original, &visit);
 }

@@ -10,10 +10,6 @@ enum { TIMELINE_EVENTS = 1 << 12, JOURNAL_EVENTS = 1 << 18 };
 /* A send of more than this may wait for its receiver. It is the smallest eager limit in common use. */
 enum { EAGER_BYTES = 4096 };
 
-/* In place of a row, in the table of return addresses. */
-#define IN_PYTHON ((struct site_row *)1)
-#define IN_LIBRARY ((struct site_row *)2)
-
 void mpi_reset(void) {
     if (!mpi.phase && !mpi.lock.state) return;
     /* In a fork's child another thread may have been halfway through a change. */
@@ -29,6 +25,7 @@ void mpi_reset(void) {
 static bool open_pieces(void) {
     char name[sizeof mpi.process->library];
     if (!mpi_learn(name, sizeof name)) return mpi_report_unmeasured(mpi_library.library, UNRECOGNISED), false;
+    mpi.counts_ticks = agent_number("mpi.counter", 0);
     mpi.verbose = agent_setting("mpi.verbose");
     mpi.notes_barriers = agent_setting("mpi.barrier");
     mpi.notes_warnings = agent_setting("mpi.profile");
@@ -84,43 +81,6 @@ void mpi_thread_ended(void) {
     lock_take(&mpi.lock);
     mpi_thread.row->in_call = mpi_thread.row->tid = 0;
     lock_release(&mpi.lock);
-}
-
-static struct site_row *site_at(const struct call *call, uint32_t place) {
-    struct site_row *row = table_find(&mpi.site_rows, call->number, place);
-    if (LIKELY(row)) return row;
-    size_t used = mpi.site_rows.count;
-    if (place && used >= MOST_SITES - MOST_CALLS) return site_at(call, 0);
-    if (!(mpi.described[call->number / 64] >> call->number % 64 & 1)) {
-        mpi.described[call->number / 64] |= 1ull << call->number % 64;
-        log_write(LOG_CALL, (uint32_t[]){call->number, call->kind}, 8, call->name, strlen(call->name));
-    }
-    row = &mpi.site_piece[used];
-    row->call = call->number, row->place = place;
-    table_keep(&mpi.site_rows, call->number, place, row);
-    mpi.process->sites = used + 1;
-    return row;
-}
-
-/* A call from one of these stands for the line of Python that led to it. */
-static bool serves_python(const char *path) {
-    return strstr(path, "/mpi4py/MPI.") || strstr(path, "/libffi") || strstr(path, "/_cffi_backend.") ||
-           strstr(path, "/_ctypes.");
-}
-
-static struct site_row *new_site(const struct call *call, const void *return_address) {
-    const struct library *library = library_at(return_address);
-    if (library == mpi_library.library || (library && strstr(library->path, "/mca_"))) return IN_LIBRARY;
-    if (library && serves_python(library->path)) return IN_PYTHON;
-    return site_at(call, place_caller(return_address));
-}
-
-struct site_row *mpi_site(const struct call *call, const void *return_address) {
-    struct site_row *row = table_find(&mpi.sites, (word)return_address, call->number);
-    if (UNLIKELY(!row)) table_keep(&mpi.sites, (word)return_address, call->number, row = new_site(call, return_address));
-    if (row != IN_PYTHON) return row == IN_LIBRARY ? NULL : row;
-    uint32_t place = place_python();
-    return site_at(call, place ? place : place_caller(return_address));
 }
 
 static struct peer_row *peer_row(int32_t peer) {

@@ -60,11 +60,22 @@ struct header {
     uint64_t key, sequence; /* the sequence is 0 unless it is a collective */
 };
 
+struct moment {
+    uint64_t ns, tick;
+};
+
+struct thread_clock {
+    struct moment set, measured;
+    uint64_t tick_ns; /* times 2 to the 32 */
+    uint64_t good_for_ticks;
+};
+
 struct thread_row {
     _Alignas(64) _Atomic uint32_t in_call;
     uint32_t tid; /* 0: the row is free */
     struct header current;
     uint64_t last_end_ns, last_send_end;
+    struct thread_clock clock;
 };
 
 struct timeline_event {

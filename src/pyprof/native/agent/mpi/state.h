@@ -30,7 +30,7 @@ extern struct mpi_library {
         int (*Graph_neighbors_count)(word, int, int *), (*Dist_graph_neighbors_count)(word, int *, int *, int *);
         int (*Get_elements_x)(const void *, word, int64_t *), (*Test_cancelled)(const void *, int *);
     } ask;
-} mpi_library;
+} mpi_library __attribute__((visibility("hidden")));
 
 enum { LARGEST_STATUS = 32 };
 
@@ -87,18 +87,25 @@ struct transfer {
     struct site_row *site;
 };
 
+enum { RECENT_SITES = 256 };
+
 struct request;
+struct visit;
 
 extern struct mpi_state {
     _Atomic uint32_t phase;
     _Atomic bool shared; /* several threads may be in MPI, so the lock is needed */
     struct lock lock;
-    bool verbose, notes_barriers, notes_warnings;
+    bool counts_ticks, verbose, notes_barriers, notes_warnings;
     word session;
     uint32_t world_size, communicator_count;
     uint32_t status_wanted; /* how many requests there are whose statuses are needed */
     uint64_t requests_made;
     struct request *spare_requests;
+    struct recent_site {
+        uint64_t key;
+        struct site_row *row;
+    } recent_sites[RECENT_SITES]; /* in front of `sites`, and of the search for a Python line */
     struct table sites, site_rows, handles, groups, births, messages, requests;
     size_t group_bytes;
     VECTOR(struct communicator_row *) spare_rows;
@@ -113,15 +120,15 @@ extern struct mpi_state {
     struct communicator_row *communicators;
     struct thread_row *threads;
     struct ring *timeline, *journal;
-} mpi;
+} mpi __attribute__((visibility("hidden")));
 
 extern PER_THREAD struct mpi_thread {
     uint32_t recording; /* to which the row belongs */
     bool locked;
     struct thread_row *row;
-    const void *outer;  /* the frame of the measured call that this thread is in */
-    const void *caller; /* where the Fortran binding that it is in returns to */
-} mpi_thread;
+    struct visit *outer; /* the measured call that this thread is in */
+    const void *caller;  /* where the Fortran binding that it is in returns to */
+} mpi_thread __attribute__((visibility("hidden")));
 
 static inline void mpi_lock(void) {
     if ((mpi_thread.locked = atomic_load_explicit(&mpi.shared, memory_order_relaxed))) lock_take(&mpi.lock);
@@ -138,6 +145,7 @@ struct visit {
     const struct call *call;
     word *words;
     bool large;
+    uint32_t recording;
     struct site_row *site;
     struct comm comm; /* a copy, as another thread may free it */
     struct header header;
@@ -165,12 +173,17 @@ void mpi_reset(void);
 /* Whether this recording has its pieces, and this thread its row. */
 bool mpi_prepare(void);
 void mpi_thread_ended(void);
-/* NULL for a call that the library makes itself. */
-struct site_row *mpi_site(const struct call *call, const void *return_address);
 void mpi_count_start(const struct transfer *transfer, struct visit *visit);
 /* The status may be NULL. It may let go of the lock for a moment. */
 void mpi_count_end(const struct transfer *transfer, const void *status, struct visit *visit);
 void mpi_count_call(struct visit *visit, uint64_t end_ns);
+
+/* sites.c. With the lock. */
+
+/* NULL for a call that the library makes itself. */
+struct site_row *mpi_site(const struct call *call, const void *return_address);
+/* The rows stay. */
+void mpi_forget_addresses(void);
 
 /* timeline.c */
 

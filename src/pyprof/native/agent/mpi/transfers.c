@@ -53,7 +53,10 @@ static void measure_collective(const struct visit *visit, struct transfer *it) {
         if (takes_part) it->sent = block(visit, SENDING, 0);
         if (is_root) it->received = block(visit, SENDING, 0);
         break;
-    case ALLREDUCE: it->sent = it->received = block(visit, SENDING, 0); break;
+    case ALLREDUCE:
+        it->sent = block(visit, SENDING, 0);
+        if (comm->rank || !(visit->call->flags & EXCLUSIVE)) it->received = it->sent;
+        break;
     case GATHER:
         if (takes_part) it->sent = block(visit, is_root && in_place ? RECEIVING : SENDING, comm->rank);
         if (is_root) it->received = blocks(visit, RECEIVING, sources, 0);

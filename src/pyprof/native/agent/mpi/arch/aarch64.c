@@ -3,7 +3,7 @@
 
 const unsigned mpi_register_words = 8;
 
-__asm__(".pushsection .text\n"
+__asm__(".pushsection pyprof_passes_on, \"ax\", %progbits\n"
         ".balign 16\n"
         ".globl mpi_stubs\n"
         ".hidden mpi_stubs\n"

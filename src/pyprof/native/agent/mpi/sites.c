@@ -1,0 +1,66 @@
+/* Finds the row of totals for a call and the place that it was made from. */
+#include "agent/mpi/state.h"
+
+/* In place of a row, in the table of return addresses. */
+#define IN_PYTHON ((struct site_row *)1)
+#define IN_LIBRARY ((struct site_row *)2)
+
+static struct site_row *site_at(const struct call *call, uint32_t place) {
+    struct site_row *row = table_find(&mpi.site_rows, call->number, place);
+    if (LIKELY(row)) return row;
+    size_t used = mpi.site_rows.count;
+    if (place && used >= MOST_SITES - MOST_CALLS) return site_at(call, 0);
+    if (!(mpi.described[call->number / 64] >> call->number % 64 & 1)) {
+        mpi.described[call->number / 64] |= 1ull << call->number % 64;
+        log_write(LOG_CALL, (uint32_t[]){call->number, call->kind}, 8, call->name, strlen(call->name));
+    }
+    row = &mpi.site_piece[used];
+    row->call = call->number, row->place = place;
+    table_keep(&mpi.site_rows, call->number, place, row);
+    mpi.process->sites = used + 1;
+    return row;
+}
+
+/* A call from one of these stands for the line of Python that led to it. */
+static bool serves_python(const char *path) {
+    return strstr(path, "/mpi4py/MPI.") || strstr(path, "/libffi") || strstr(path, "/_cffi_backend.") ||
+           strstr(path, "/_ctypes.");
+}
+
+static struct site_row *new_site(const struct call *call, const void *return_address) {
+    const struct library *library = library_at(return_address);
+    if (library == mpi_library.library || (library && strstr(library->path, "/mca_"))) return IN_LIBRARY;
+    if (library && serves_python(library->path)) return IN_PYTHON;
+    return site_at(call, place_caller(return_address));
+}
+
+static struct site_row *native_site(const struct call *call, const void *return_address) {
+    struct site_row *row = table_find(&mpi.sites, (word)return_address, call->number);
+    if (!row) table_keep(&mpi.sites, (word)return_address, call->number, row = new_site(call, return_address));
+    return row;
+}
+
+static struct recent_site *recent_site(uint64_t key) { return &mpi.recent_sites[(key * 0x9e3779b97f4a7c15 >> 40) % RECENT_SITES]; }
+
+static struct site_row *python_site(const struct call *call, const void *return_address) {
+    uint64_t position = python_position(), key = position ^ call->number;
+    struct recent_site *recent = recent_site(key);
+    if (LIKELY(position && recent->key == key)) return recent->row;
+    uint32_t place = place_python();
+    struct site_row *row = site_at(call, place ? place : place_caller(return_address));
+    if (position && place) *recent = (struct recent_site){key, row};
+    return row;
+}
+
+struct site_row *mpi_site(const struct call *call, const void *return_address) {
+    uint64_t key = (word)return_address * MOST_CALLS + call->number;
+    struct recent_site *recent = recent_site(key);
+    if (UNLIKELY(recent->key != key)) *recent = (struct recent_site){key, native_site(call, return_address)};
+    if (recent->row == IN_PYTHON) return python_site(call, return_address);
+    return recent->row == IN_LIBRARY ? NULL : recent->row;
+}
+
+void mpi_forget_addresses(void) {
+    table_clear(&mpi.sites, NULL);
+    memset(mpi.recent_sites, 0, sizeof mpi.recent_sites);
+}
