@@ -1,4 +1,4 @@
-! The calls of mpi_patterns.c. Compile with -cpp, and with -DF08 for the module mpi_f08.
+! The calls of mpi_patterns.c. Compile with -cpp, and with -DF08 for the module mpi_f08 or -DHEADER for mpif.h.
 program patterns
 #ifdef F08
     use mpi_f08
@@ -7,8 +7,13 @@ program patterns
     type(MPI_Datatype) :: column
     type(MPI_Request) :: requests(4)
 #else
+#ifndef HEADER
     use mpi
+#endif
     implicit none
+#ifdef HEADER
+    include 'mpif.h'
+#endif
     integer :: line, column, requests(4)
 #endif
     integer, parameter :: laps = 20, length = 25, steps = 10, edge = 16, rounds = 30

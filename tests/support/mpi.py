@@ -8,6 +8,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,9 +59,12 @@ class Mpi:
     def launcher(self, ranks):
         return [self.tool("mpirun"), "-n", str(ranks)]
 
+    def library_path(self):
+        return Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), self.library)
+
     def environment(self, **more):
         """It also makes mpi4py load this MPI."""
-        library = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), self.library)
+        library = self.library_path()
         own = _OPEN_MPI if self.name == "openmpi" else {"LD_LIBRARY_PATH": _with_usual_name(library)}
         return {**os.environ, **_QUICK_START, **own, "MPI4PY_LIBMPI": str(library), **more}
 
@@ -87,10 +91,12 @@ class Wheel(Mpi):
         path = Path(os.environ.get("PYPROF_TEST_MPIS", "/nowhere"), self.name, "bin", name)
         return str(path) if path.exists() else pytest.skip(f"PYPROF_TEST_MPIS has no {self.name} wheel")
 
+    def library_path(self):
+        return Path(self.tool("mpirun")).parent.parent / "lib" / self.library
+
     def environment(self, **more):
-        library = Path(self.tool("mpirun")).parent.parent / "lib" / self.library
         own = {"PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe", "OMPI_MCA_btl": "self,sm"}
-        return super().environment(**{**own, "MPI4PY_LIBMPI": str(library), "LD_LIBRARY_PATH": "", **more})
+        return super().environment(**{**own, "LD_LIBRARY_PATH": "", **more})
 
 
 @functools.cache
@@ -121,6 +127,15 @@ def recorded(mpi, ranks, *command, options=(), status=0, env=None):
     assert "pyprof/cli/main.py" not in done.stderr, done.stderr
     with Bundle(Path("job.dtps")) as bundle:
         yield bundle, done
+
+
+def by_call(bundle, rank):
+    """Calls, bytes sent and bytes received."""
+    found = defaultdict(lambda: (0, 0, 0))
+    for row in bundle.mpi.totals[rank]:
+        calls, sent, received = found[row.call]
+        found[row.call] = calls + row.calls, sent + row.sent_bytes, received + row.received_bytes
+    return dict(found)
 
 
 OPEN_MPI = Mpi("openmpi", "libmpi.so.40")
