@@ -342,11 +342,9 @@ def test_it_follows_the_systems_theme(show, shop):
 def test_dropped_data_is_marked(show, shop):
     page = show(shop)
     assert "7 samples (0.6%) were dropped" in page.inner_text("#notes")
-    tracks, tips = page.locator("#tracks").bounding_box(), []
-    for label, ms in zip(page.locator(".label.loss").all(), (750, 250), strict=True):
-        page.mouse.move(tracks["x"] + tracks["width"] * ms / 1000, label.bounding_box()["y"] + 10)
-        tips.append(page.inner_text("#tooltip"))
-    assert tips == ["9 trace records dropped", "7 samples dropped"]
+    for ms, tip in (250, "7 samples dropped"), (750, "9 trace records dropped"):
+        page.mouse.move(*on_track(page, "Dropped data", ms))
+        assert page.inner_text("#tooltip") == tip
 
 
 def test_only_instruments_that_ran_are_shown(show):

@@ -31,13 +31,14 @@ def page(comparison: Comparison, names: Sequence[str], verdict: Sequence[str], n
         *_table(tables.totals(comparison)),
     ]
     for difference in comparison.differences.values():
-        for table in tables.by_function(difference):
-            parts += _table(table)
         whole = next(total.change for total in comparison.totals if total.name == difference.metric)
         parts += [
             _graph(difference, whole, 1),
             "<details><summary>The same with the widths as they were before, which shows what is gone",
             f"</summary>{_graph(difference, whole, 0)}</details>",
+            '<div class="pair">',
+            *(f"<div>{''.join(_table(table))}</div>" for table in tables.by_function(difference)),
+            "</div>",
         ]
     return "\n".join([*parts, "</html>\n"])
 

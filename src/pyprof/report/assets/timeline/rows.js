@@ -33,8 +33,6 @@ const statesOverTime = once(() => {
   return { looks, series: overTime(ledger, "time", looks.length, (key) => classes[key]) };
 });
 
-const dropsOverTime = once(() => overTime(data.about.drops, "count", data.about.drops.keys.length, (key) => key));
-
 /** Whatever else adds a row to a lane: functions from a lane to a row's label and track. */
 const LANE_ROWS = [
   (lane) => ["Spans", data.spans && barsTrack(data.spans.bars, lane, { noun: "span", looks: BAR_LOOKS })],
@@ -63,18 +61,18 @@ function laneRows(lane, level) {
   return LANE_ROWS.map((make) => make(lane)).filter(([, track]) => track).map(([label, track]) => ({ label, level, owner: lane, tracks: [track] }));
 }
 
-function lossRow(lane, isOwned) {
-  const { step, drops: { keys } } = data.about;
-  const losses = [];
-  dropsOverTime()[lane]?.forEach((number, at) => {
-    const [start, [noun, hasOwner]] = [Math.floor(at / keys.length) * step, keys[at % keys.length]];
-    if (number && hasOwner === isOwned) losses.push([start, start + step, `${counted(number, noun)} dropped`]);
-  });
-  for (const [owner, start, end, events] of isOwned ? (data.spans?.gaps ?? []) : []) {
-    if (owner === lane) losses.push([start, end, `${counted(events, "span event")} missing`]);
+/** One row for the whole recording, so that it is in sight however many processes there are. */
+const lossRow = once(() => {
+  const { step, lanes, drops } = data.about;
+  const whose = (lane) => (lanes.at(-1).group ? ` in ${laneTitle(lane)}` : "");
+  const losses = (data.spans?.gaps ?? []).map(([lane, start, end, events]) => [start, end, `${counted(events, "span event")} missing${whose(lane)}`]);
+  for (let slice = 0, row = 0; row < drops.key.length; row++) {
+    while (drops.first[slice + 1] <= row) slice++;
+    const [noun, isOwned] = drops.keys[drops.key[row]];
+    losses.push([slice * step, (slice + 1) * step, `${counted(drops.amounts.count[row], noun)} dropped${isOwned ? whose(drops.lane[row]) : ""}`]);
   }
-  return losses.length > 0 && { label: "Dropped data", level: isOwned ? 1 : 0, owner: isOwned ? lane : null, isLoss: true, tracks: [lossTrack(losses)] };
-}
+  return losses.length > 0 && { label: "Dropped data", level: 0, isLoss: true, tracks: [lossTrack(losses)] };
+});
 
 function processRows(group, threads) {
   const process = data.about.lanes[group];
@@ -101,7 +99,7 @@ function processRows(group, threads) {
   // A rank's calls say more than its CPU does, since it spins while it waits: they show even when it is closed.
   const always = process.rank != null ? body().filter((row) => row.label === "MPI").slice(0, 1) : [];
   if (always.length) head.tracks.push(...always[0].tracks);
-  return { head, loss: lossRow(group, true), body: () => body().filter((row) => !always.includes(row)) };
+  return { head, body: () => body().filter((row) => !always.includes(row)) };
 }
 
 const processGroups = once(() => {
@@ -114,11 +112,10 @@ const processGroups = once(() => {
 function timelineRows(withMinor) {
   const rows = processGroups().flatMap((group) => [
     { ...group.head, group },
-    group.loss,
     ...(group.isOpen ? group.body().filter((row) => withMinor || !row.isMinor) : []),
   ]);
   let top = 0;
-  return [lossRow(0, false), ...rows].filter(Boolean).map((row) => {
+  return [lossRow(), ...rows].filter(Boolean).map((row) => {
     const inner = sum(row.tracks, (track) => track.height + 1) - 1;
     const height = Math.max(inner + 5, row.lane == null ? 20 : 26);
     top += height;

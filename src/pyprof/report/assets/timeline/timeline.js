@@ -33,9 +33,9 @@ function buildTimeline() {
     timeline.scroller,
     el("button.small", { id: "more-below", tabindex: -1, onclick: () => timeline.scroller.scrollBy(0, timeline.scroller.clientHeight * 0.8) }));
   // Exact calls and coverage alone have nothing to draw over time.
-  const isDrawn = (row) => row && row.tracks.length > 0;
-  byId("timeline").hidden = byId("splitter").hidden =
-    !lossRow(0, false) && !processGroups().some((group) => isDrawn(group.head) || group.loss || group.body().some(isDrawn));
+  const isDrawn = (row) => row.tracks.length > 0;
+  const isEmpty = !lossRow() && !processGroups().some((group) => isDrawn(group.head) || group.body().some(isDrawn));
+  byId("timeline").hidden = byId("splitter").hidden = isEmpty;
   listenToTimeline();
   listenToSplitter();
   layOutTimeline();

@@ -14,7 +14,7 @@ VIEWS.push({
     const value = (row) => (!isScaled(row) ? row.count : row.running ? Math.round((row.count * row.enabled) / row.running) : null);
     const spell = (row) => (value(row) == null ? "not counted" : (isScaled(row) ? "~" : "") + (isClock(row) ? duration : count)(value(row)));
     const seconds = (chosen.endNs - chosen.startNs) / 1e9;
-    return el(".page", card("Events", !chosen.isAll && "Counters are of whole processes, and are read ten times a second.", table({
+    return el(".page.narrow", card("Events", !chosen.isAll && "Counters are of whole processes, and are read ten times a second.", table({
       id: "counters",
       rows,
       sortBy: "name",

@@ -52,7 +52,7 @@ function overviewTiles() {
     ["Wall time", duration(wallNs), chosen.isRange ? `of ${duration(data.about.duration)}` : counted(processes, "process", "processes")],
     (samples != null || cpuNs > 0) && ["CPU time", duration(cpuNs), samples != null ? counted(samples, "sample") : "from the kernel"],
     cpuNs > 0 && ["Cores busy", (cpuNs / wallNs).toFixed(2), "on average"],
-    rss > 0 && ["Peak memory", size(rss), processes > 1 ? "RSS of the largest" : "RSS"]);
+    rss > 0 && ["Peak memory", size(rss), processes > 1 ? "largest RSS" : "RSS"]);
 }
 
 function hottestCard() {
