@@ -3,7 +3,6 @@
 import os
 import re
 import stat
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from support.puppets import (
     puppet_command,
     record,
 )
-from support.running import PYPROF, exported, pyprof
+from support.running import exported, pyprof
 
 STAMPED = r"\.\d{8}-\d{6}(-\d)?\.dtps"
 NOBODY = 65534
@@ -126,39 +125,3 @@ def test_an_ordinary_user_can_record(start, way):
     [target] = exported("out.dtps")["processes"]
     assert target["samples"] > 20
     assert target["read_bytes"] > 0
-
-
-def on_small_disk(script):
-    """A prefix that runs a shell script with 1 MiB mounted on "small", and the command in $@."""
-    os.mkdir("small")
-    mount = [
-        *needs("unshare", "--mount"),
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=1m small small && exec "$@"',
-        "sh",
-    ]
-    return [*needs(*mount), "sh", "-c", script, "sh"]
-
-
-def test_a_full_disk_is_found_before_the_program_starts():
-    prefix = on_small_disk('head -c 1016k /dev/zero > small/filler; "$@"; echo $?; ls small')
-    done = subprocess.run([*prefix, PYPROF, "-d", "small", "echo", "ran"], capture_output=True, text=True)
-    assert done.stdout.split() == ["1", "filler"]
-    [line] = done.stderr.splitlines()
-    assert "-d" in line
-
-
-@pytest.mark.parametrize("way", [*TRIGGERS, "py-spy"])
-def test_a_disk_that_fills_spares_the_program_and_what_was_written(start, way):
-    prefix = on_small_disk('"$@"; status=$?; cp -r small/out.dtps .; exit $status')
-    puppet = Puppet(record(start, "-d", "small", *flags(way), *puppet_command("busy"), prefix=prefix))
-    puppet.ask("spin(1.2)")
-    puppet.ask("os.system('cat /dev/zero > small/filler 2> /dev/null')")
-    assert any("disk is full" in line for line in puppet.process.stderr)
-    assert puppet.ask("spin(0.05) and figures()")["TracerPid"] == 0
-    puppet.process.stdin.close()
-    assert "incomplete" in finish(puppet.process, 1)
-    recorded = exported("out.dtps")
-    assert recorded["complete"] is False
-    assert recorded["processes"][0]["samples"] > 0

@@ -23,7 +23,7 @@ from support.puppets import (
     rows,
     state,
 )
-from support.running import PROGRAMS, count, folded, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, count, folded, pyprof, wait_until
 
 
 @pytest.mark.parametrize("way", TRIGGERS)
@@ -61,13 +61,22 @@ def test_the_duration_spares_children_that_pyprof_had_before(start):
         ["env", "A=1"],
         ["sh", "-c", '"$@"; exit', "sh"],
         [
+            Path(PYPROF).with_name("uv"),
+            "run",
+            "--offline",
+            "--no-project",
+            "--no-cache",
+            "-p",
+            sys.executable,
+        ],
+        [
             sys.executable,
             "-S",
             "-c",
             "import os, sys; sum(range(10**7)); os.execv(sys.argv[1], sys.argv[1:])",
         ],
     ],
-    ids=["env", "sh", "python"],
+    ids=["env", "sh", "uv", "python"],
 )
 def test_the_real_program_is_sampled_behind_a_wrapper(start, way, wrapper):
     puppet = Puppet(record(start, *flags(way), *wrapper, *puppet_command()))
@@ -76,7 +85,11 @@ def test_the_real_program_is_sampled_behind_a_wrapper(start, way, wrapper):
     finish(puppet.process)
     real = processes()[puppet.pid]
     assert "puppet.py" in real.command
-    assert (real.id, real.parent) == ((1, 0) if wrapper[0] == "sh" else (0, None))
+    if wrapper[0] in ("env", sys.executable):
+        assert (real.id, real.parent) == (0, None)
+    else:  # uv first asks the interpreter about itself, in another child.
+        assert real.parent == 0
+        assert real.id == 1 or wrapper[0] != "sh"
     assert count(folded("out.dtps", "--process", real.id), "spin") > 20
 
 

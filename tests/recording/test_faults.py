@@ -1,0 +1,94 @@
+"""A short run of scripts/check_faults.py, and a full disk."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support.puppets import (
+    BUNDLE,
+    TRIGGERS,
+    Puppet,
+    finish,
+    flags,
+    needs,
+    puppet_command,
+    record,
+)
+from support.running import PYPROF, count, exported, folded, pyprof, wait_until
+
+CHECK = Path(__file__).parents[2] / "scripts" / "check_faults.py"
+EVERY = "-activitymonitor -allocations -calls -coverage -leaks -mpi -spans -systemtrace -timeprofiler"
+HOLDS_A_MEBIBYTE = """import sqlite3
+database = sqlite3.connect("file:small/out.dtps/recorder-0.sqlite?mode=ro", uri=True)
+raise SystemExit(not database.execute("SELECT 1 FROM heap_sites WHERE held_bytes >> 20").fetchone())"""
+
+
+def test_kills_at_random_moments_break_no_promise():
+    """Both victims, modes, triggers and languages, and every instrument."""
+    flags("perf"), flags("ptrace")
+    done = subprocess.run([sys.executable, CHECK, *map(str, range(8, 16))], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "8 of 8 kept every promise" in done.stdout
+
+
+def on_small_disk(script, size="1m"):
+    """A prefix that runs a shell script with a tmpfs mounted on "small", and the command in $@."""
+    os.mkdir("small")
+    mount = [
+        *needs("unshare", "--mount"),
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size={size} small small && exec "$@"',
+        "sh",
+    ]
+    return [*needs(*mount), "sh", "-c", script, "sh"]
+
+
+def test_a_full_disk_is_found_before_the_program_starts():
+    prefix = on_small_disk('head -c 1016k /dev/zero > small/filler; "$@"; echo $?; ls small')
+    done = subprocess.run([*prefix, PYPROF, "-d", "small", "echo", "ran"], capture_output=True, text=True)
+    assert done.stdout.split() == ["1", "filler"]
+    [line] = done.stderr.splitlines()
+    assert "-d" in line
+
+
+@pytest.mark.parametrize("way", [*TRIGGERS, "py-spy"])
+def test_a_disk_that_fills_spares_the_program_and_what_was_written(start, way):
+    prefix = on_small_disk('"$@"; status=$?; cp -r small/out.dtps .; exit $status')
+    puppet = Puppet(record(start, "-d", "small", *flags(way), *puppet_command("busy"), prefix=prefix))
+    puppet.ask("spin(1.2)")
+    puppet.ask("os.system('cat /dev/zero > small/filler 2> /dev/null')")
+    assert any("disk is full" in line for line in puppet.process.stderr)
+    assert puppet.ask("spin(0.05) and figures()")["TracerPid"] == 0
+    puppet.process.stdin.close()
+    assert "incomplete" in finish(puppet.process, 1)
+    recorded = exported("out.dtps")
+    assert recorded["complete"] is False
+    assert recorded["processes"][0]["samples"] > 0
+
+
+@pytest.mark.parametrize(("way", "mode"), [("ptrace", "launch"), ("perf", "attach")])
+def test_a_disk_that_fills_ends_every_instrument(start, way, mode):
+    prefix = on_small_disk('"$@"; status=$?; cp -r small/out.dtps .; exit $status', "16m")
+    options = ["-d", "small", "-T", 0, *flags(way), *EVERY.split()]
+    if mode == "launch":
+        puppet = Puppet(recorder := record(start, *options, *puppet_command(), prefix=prefix))
+    else:
+        puppet = Puppet(start(*puppet_command()))
+        recorder = record(start, *options, "-a", puppet.pid, prefix=prefix)
+        assert "recording" in recorder.stderr.readline()
+    inside = ["nsenter", "--mount", "--wd", "--target", str(recorder.pid)]
+    query = [*inside, sys.executable, "-S", "-c", HOLDS_A_MEBIBYTE]
+    wait_until(lambda: puppet.ask("hold(1), spin(0.02)") and not subprocess.run(query).returncode)
+    subprocess.run([*inside, "dd", "if=/dev/zero", "of=small/filler", "bs=1M"], capture_output=True)
+    assert any("disk is full" in line for line in recorder.stderr)
+    wait_until(lambda: puppet.ask("figures()")["TracerPid"] == 0)
+    assert puppet.ask("hold(1), os.system('exit 7')") == [None, 7 << 8]
+    if mode == "launch":
+        puppet.process.stdin.close()
+    assert "incomplete" in finish(recorder, 1)
+    assert count(folded(BUNDLE, "--metric", "held"), "hold") >= 1 << 20
+    assert "ncomplete" in pyprof("--summary=0", BUNDLE).stdout
