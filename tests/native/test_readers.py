@@ -9,24 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from support.fuzz import walker
 from support.interpreters import WALKED, python
-from support.once import once
 from support.running import PROGRAMS
-
-NATIVE = PROGRAMS.parent.parent / "src/pyprof/native"
 
 
 @pytest.fixture(scope="module")
 def harness():
-    sources = [
-        *NATIVE.glob("base/*.c"),
-        *NATIVE.glob("walk/*.c"),
-        NATIVE / f"walk/arch/{platform.machine()}.c",
-    ]
-    # Without -no-pie, older sanitizers crash at random where the kernel spreads addresses widely.
-    flags = ["-g", "-no-pie", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    command = ["gcc", *flags, f"-I{NATIVE}", *sources, PROGRAMS / "walk_harness.c", "-o", "harness"]
-    return once("walk harness", lambda folder: subprocess.run(command, check=True, cwd=folder)) / "harness"
+    return walker.harness("walk_harness")
 
 
 def assert_survives(harness, file, rounds):
@@ -43,6 +33,13 @@ def test_a_damaged_program(harness, build, flag):
 @pytest.mark.parametrize("version", ["system", "3.14t"])
 def test_a_damaged_interpreter(harness, version):
     assert_survives(harness, python(version), 200)
+
+
+@pytest.mark.parametrize("version", WALKED)
+def test_damaged_memory_of_an_interpreter(version):
+    names, changed = walker.read_spoilt_memory(python(version), 1, 150)
+    assert {"générateur", "rest"} <= {name.rpartition(".")[2] for name in names}
+    assert changed > 10
 
 
 @pytest.mark.parametrize("version", WALKED)

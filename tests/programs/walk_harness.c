@@ -2,7 +2,7 @@
  *
  *   walk_harness lines           reads "FIRST_LINE BYTECODE_SIZE TABLE_SIZE\nTABLE"; prints each unit's line
  *   walk_harness code FILE       reads "ADDRESS AFTER_CALL"; compares x86_rule with the unwind table there
- *   walk_harness mutate FILE N   reads N damaged copies of an ELF file, and N random line tables */
+ *   walk_harness mutate FILE N   reads N damaged copies of an ELF file, and N random line tables; a seed may follow */
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -13,10 +13,9 @@
 #include "walk/unwind.h"
 #include "walk/x86.h"
 
-static uint64_t draw(uint64_t below) {
-    static uint64_t seed;
-    return hash_mix(++seed) % below;
-}
+static uint64_t seed;
+
+static uint64_t draw(uint64_t below) { return hash_mix(++seed) % below; }
 
 static struct python_code *new_code(int32_t first_line, uint32_t table_size) {
     struct python_code *code = must(calloc(1, offsetof(struct python_code, text) + MAX(table_size, 8)));
@@ -127,5 +126,6 @@ static int compare_rules(const char *path) {
 }
 
 int main(int count, char **words) {
-    return count == 4 ? mutate(words[2], atoi(words[3])) : count == 3 ? compare_rules(words[2]) : print_lines();
+    if (count > 4) seed = strtoull(words[4], NULL, 10) << 32;
+    return count >= 4 ? mutate(words[2], atoi(words[3])) : count == 3 ? compare_rules(words[2]) : print_lines();
 }

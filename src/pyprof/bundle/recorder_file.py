@@ -190,7 +190,8 @@ class RecorderFile:
             "lives AS (SELECT process, min(time_ns) AS first_ns, max(time_ns) - min(time_ns) + 1.0 "
             "AS span_ns FROM polls GROUP BY process) "
             f"SELECT {highest} FROM polls CROSS JOIN lives USING (process) "
-            "GROUP BY process, CAST((time_ns - first_ns) / span_ns * ? AS INTEGER) ORDER BY 2, 1"
+            "GROUP BY process, min(CAST((time_ns - first_ns) / span_ns * ?3 AS INTEGER), ?3 - 1) "
+            "ORDER BY 2, 1"
         )
         polls = defaultdict(list)
         for poll in map(Activity._make, self._db.execute(query, (*period, most_polls))):

@@ -68,7 +68,7 @@ def _box(box: Box, look: Look, total: int) -> str:
     return (
         f'<svg class="box {look.classes}" x="{left:.4%}" y="{box.depth * _ROW_PX}" width="{width:.4%}" '
         f'height="{_ROW_PX}" data-start="{box.start}" data-value="{box.value}">'
-        f"<title>{_text(look.name)}\n{look.figures}\n{_text(look.place)}</title>"
+        f"<title>{_text(look.name)}\n{_text(look.figures)}\n{_text(look.place)}</title>"
         '<rect width="100%" height="100%" rx="3"/>'
         f'<text x="5" y="14">{_text(look.name) if width >= _NARROWEST_NAMED else ""}</text></svg>'
     )

@@ -1,0 +1,131 @@
+"""Hands spoilt memory to the recorder's instruments, through their sockets, and reads the bundle.
+
+This process is both the recorder and its target. Times and addresses differ from run to run.
+"""
+
+import contextlib
+import copy
+import mmap
+import os
+import socket
+import time
+from pathlib import Path
+
+from pyprof.bundle import directory
+from pyprof.bundle.model import Manifest
+from pyprof.bundle.writer import Writer
+from pyprof.instruments import catalog
+from pyprof.native.reports import Drained
+from pyprof.recording import agent_settings
+from pyprof.recording.instrument import Bench
+from pyprof.recording.plan import Launch, Plan
+from pyprof.recording.target import Target
+from pyprof.recording.tree import ProcessTree
+from pyprof.recording.triggers import Trigger
+from support.fuzz import commands
+from support.fuzz.memories import captured
+from support.fuzz.values import HOSTILE, WORDS
+
+INSTRUMENTS = ("leaks", "calls", "coverage", "mpi", "spans")
+_NOTHING = Drained(b"", b"", b"", b"", ())
+
+
+class Recording:
+    """The instruments with no sampler, and with nothing to catch their errors."""
+
+    def __init__(self, bench):
+        self.bench = bench
+        for kind in catalog.load(bench.plan.instruments):
+            bench.shared(kind)
+
+    def call(self, *names):
+        for name in names:
+            for instrument in self.bench.instruments[:: -1 if name in ("finish", "close") else 1]:
+                getattr(instrument, name)(*[_NOTHING] * (name == "drain"))
+
+    def tick(self):
+        self.call("drain", "settle")
+
+
+@contextlib.contextmanager
+def recording(name="out", instruments=INSTRUMENTS):
+    plan = Plan(Launch(("self",)), instruments, mpi_options=("verbose", "profile"), nonblocking=True)
+    manifest, target = Manifest("0", directory.local_time(), "launch", instruments), Target()
+    target.pid = os.getpid()
+    # The clock starts early, so that the times in copied memory are inside the recording.
+    with (
+        directory.create(Path(), name, False, manifest) as bundle,
+        contextlib.closing(Writer(bundle.path, 10**6, max(time.monotonic_ns() - 3600 * 10**9, 0))) as writer,
+    ):
+        made = Recording(Bench(plan, writer, ProcessTree(writer, target), None, Trigger(perf=True)))
+        try:
+            yield made
+            made.call("stop", "let_go", "drain", "settle", "finish")
+            writer.finish(writer.now_ns())
+        finally:
+            made.call("close")
+
+
+def door(is_agents):
+    spans = f"pyprof-spans-{os.stat('/proc/self/ns/pid').st_ino}-{os.getpid()}-0"
+    return f"\0{agent_settings.DOOR if is_agents else spans}"
+
+
+def offer(address, descriptor):
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(address)
+        socket.send_fds(line, [b"\0"], [descriptor])
+
+
+def prepare(folder):
+    memories = captured(folder)
+    for number, memory in enumerate(memories):  # It also loads the modules, for all trials.
+        read(copy.deepcopy(memory), f"sound-{number}", lambda memory, descriptor: None)
+    return memories
+
+
+def trial(dice, memories):
+    print("memory", number := dice.randrange(len(memories)))
+    memory = copy.deepcopy(memories[number])
+    for part in memory.parts[memory.is_agents :]:
+        if dice.randrange(3) == 0:
+            part.size = dice.choice([mmap.PAGESIZE, 1 << 30, 4 << 30])
+            print(f"piece {part.kind:#x} has {part.size} bytes")
+    read(memory, "out", lambda memory, descriptor: _spoil(dice, memory, descriptor), dice.randrange(2))
+
+
+def read(memory, name, spoil, spoil_late=False):
+    memory.lay_out()
+    with recording(name) as made, open(memory.file(), "rb") as file, mmap.mmap(file.fileno(), 1) as alive:
+        if not spoil_late:
+            spoil(memory, file.fileno())
+        offer(door(memory.is_agents), file.fileno())
+        before = os.fstat(file.fileno()).st_blocks
+        made.tick()
+        spoil(memory, file.fileno())
+        made.tick()
+        alive.close()
+        made.tick()
+        # Reading a hole through a mapping fills it, at the reader's expense.
+        assert (os.fstat(file.fileno()).st_blocks - before) * 512 < 64 << 20
+    for command in commands.WHOLE[:4]:
+        status, said = commands.check(command, f"{name}.dtps")
+        assert status == 0, said
+
+
+def _spoil(dice, memory, descriptor):
+    starts = [sum(part.size for part in memory.parts[:at]) for at in range(len(memory.parts))]
+    for start, part in dice.choices(list(zip(starts, memory.parts, strict=True)), k=dice.choice([1, 2, 6])):
+        pages = [(at, page) for at, page in sorted(part.pages.items()) if at < part.size] or [(0, b"")]
+        for _ in range(dice.choice([1, 3, 10, 40])):
+            at, page = pages[0] if dice.randrange(3) == 0 else dice.choice(pages)
+            used = len(page.rstrip(b"\0")) + 16
+            # Counts and sizes come first. The first eight bytes of all would only be refused.
+            within = dice.randrange(min(used, dice.choice([64, 256, 4000])))
+            size = dice.choice([1, 4, 4, 8, 8, 8])
+            data = (dice.choice(WORDS) % 256**size).to_bytes(size, "little")
+            if dice.randrange(12) == 0:
+                data = dice.choice([HOSTILE.encode(), b"\xff" * 64, dice.randbytes(64), page[:96]])
+            at = start + at + within - within % size
+            if at >= 8:
+                os.pwrite(descriptor, data, at)
