@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import errno
 import functools
 import hashlib
 import itertools
 import json
+import os
 import platform
 import sqlite3
 import time
@@ -76,7 +78,15 @@ def blank_file() -> bytes:
 def _create(path: Path, contents: bytes = b"") -> sqlite3.Connection:
     with open(directory.create_private(path), "wb") as file:
         file.write(contents)
-    db = sqlite3.connect(path)
+        made = os.fstat(file.fileno())
+    # SQLite follows links, and whoever may write in a directory above can have put one there by now.
+    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+    db.text_factory = bytes
+    [(_, _, opened)] = db.execute("PRAGMA database_list")
+    db.text_factory = str
+    if not os.path.samestat(made, os.lstat(opened)):
+        db.close()
+        raise OSError(errno.ELOOP, f"{path.name} was replaced as it was made")
     # A killed process loses nothing that it wrote, so there is no need to wait for the disk.
     db.execute("PRAGMA synchronous = OFF")
     return db

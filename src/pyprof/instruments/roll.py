@@ -1,7 +1,9 @@
 """Tells which process made an offer. The offer may come before the sampler's news of it, or after its end."""
 
 import os
+from collections.abc import Sequence
 from enum import Enum
+from typing import Protocol
 
 from pyprof.instruments.door import Offer
 from pyprof.native.reports import About, Report
@@ -12,6 +14,15 @@ _NEWS_LAG_NS = 10**9
 """How long an offer may wait for the sampler to tell of the process."""
 _MEMORY_NS = 5 * 10**9
 """How long an ended process is remembered, for an offer that is read after its end."""
+_MOST_WAITING = 4096
+_MOST_WAITING_OF_A_STRANGER = 128
+MOST_MEMORIES = 16
+"""Of one kind, that one process may share at once."""
+
+
+class _Waiting(Protocol):
+    @property
+    def offer(self) -> Offer: ...
 
 
 class Unknown(Enum):
@@ -35,6 +46,14 @@ class Roll(Instrument):
         for pid, member in list(self.members.items()):
             if member.row.end_ns is not None and member.row.end_ns < forgotten_ns:
                 del self.members[pid]
+
+    def may_wait(self, offer: Offer, waiting: Sequence[_Waiting]) -> bool:
+        """Anyone can make offers. A stranger's must not use up the room, or pyprof's descriptors."""
+        if offer.pid in self.members:
+            return True
+        if offer.uid in self._trusted_uids:
+            return len(waiting) < _MOST_WAITING
+        return sum(each.offer.uid == offer.uid for each in waiting) < _MOST_WAITING_OF_A_STRANGER
 
     def maker_of(self, offer: Offer, made_ns: int, heard_ns: int, end_ns: int | None) -> Member | Unknown:
         """`end_ns` is that of the recording, once it is over."""

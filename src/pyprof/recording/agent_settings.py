@@ -27,7 +27,13 @@ def text_of(plan: Plan, wanted: Mapping[str, str]) -> str:
     """Empty when no instrument wants the agent."""
     if not wanted:
         return ""
-    settings = {"door": DOOR, **_preloading(), **({"asked": ""} if asked_for(plan) else {}), **wanted}
+    settings = {
+        "door": DOOR,
+        "door.uid": str(os.geteuid()),
+        **_preloading(),
+        **({"asked": ""} if asked_for(plan) else {}),
+        **wanted,
+    }
     text = ";".join(f"{name}={quote(os.fsencode(value))}" for name, value in settings.items())
     if len(text) > _MAX_BYTES:
         raise UsageError(f"the options for pyprof's library take over {_MAX_BYTES:,} bytes. Shorten them.")

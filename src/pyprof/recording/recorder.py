@@ -179,6 +179,7 @@ class Recorder:
 
     def _drain(self) -> None:
         drained = self.bench.sampler.drain()
+        self.bench.tree.watch_rights()
         for report in drained.reports():
             member = self.bench.tree.take(report)
             if report.about == About.TROUBLE:

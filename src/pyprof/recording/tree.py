@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -76,6 +77,12 @@ class ProcessTree:
                 member.update(end_ns=report.time_ns)
                 del self._live[report.pid]
         return member
+
+    def watch_rights(self) -> None:
+        now_ns = time.monotonic_ns()
+        for member in self:
+            if member.view:
+                member.view.rights.look_if_due(now_ns)
 
     def take_ending(self, ending: Ending, end_ns: int, within_recording: bool) -> None:
         """A launched program's figures are exact, if it did not run on after the recording."""

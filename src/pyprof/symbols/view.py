@@ -1,5 +1,6 @@
 """The file system as one process sees it, usable after that process has gone."""
 
+import contextlib
 import os
 import time
 import weakref
@@ -26,11 +27,33 @@ class _Root:
 _roots: weakref.WeakValueDictionary[tuple[bytes, int, int], _Root] = weakref.WeakValueDictionary()
 
 
+class Rights:
+    """A server's workers give up root after they start, and from then on must not borrow it."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self.user = _user_of(pid)
+        self._since_ns = self._due_ns = time.monotonic_ns()
+
+    def look(self) -> User:
+        """Rights are only ever lowered here, so a pid that is used again grants nothing."""
+        if self.user.uid == 0:
+            with contextlib.suppress(OSError):
+                self.user = _user_of(self._pid)
+        return self.user
+
+    def look_if_due(self, now_ns: int) -> None:
+        """The process may be gone when its files are wanted. Most change early, so looks grow rarer."""
+        if now_ns >= self._due_ns:
+            self.look()
+            self._due_ns = now_ns + (now_ns - self._since_ns) // 2
+
+
 @dataclass(frozen=True)
 class ProcessView:
     root: _Root
     cwd: str
-    user: User
+    rights: Rights
     started_ns: int
     """The wall-clock time from which the process can have read files, rounded up to a clock tick."""
 
@@ -38,13 +61,17 @@ class ProcessView:
     def of(cls, pid: int) -> "ProcessView | None":
         """None if the process is gone, or is not ours to look at."""
         try:
-            return cls(_root_of(pid), _cwd_of(pid), _user_of(pid), _start_of(pid))
+            return cls(_root_of(pid), _cwd_of(pid), Rights(pid), _start_of(pid))
         except OSError:
             return None
 
+    @property
+    def user(self) -> User:
+        return self.rights.user
+
     def open(self, path: str) -> BinaryIO | None:
         """A regular file that the process's user may read. No link leads out of the process's root."""
-        return open_as(self.user, self.root.descriptor, os.path.join(self.cwd, path))
+        return open_as(self.rights.look(), self.root.descriptor, os.path.join(self.cwd, path))
 
 
 def _root_of(pid: int) -> _Root:

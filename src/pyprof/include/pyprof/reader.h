@@ -158,13 +158,24 @@ static inline void pyprof_read_chunk_(const pyprof_chunk_ *chunk, pyprof_cursor_
     }
 }
 
+/* Each thread can have one chunk that has a ticket and is still blank. With more, the count of tickets is false.
+ * Going on would give every page of the file memory, at the reader's expense. */
+static inline int pyprof_is_past_use_(const pyprof_region_ *region, uint64_t index, uint64_t *blanks) {
+    return !PYPROF_LOAD_(&pyprof_chunk_at_(region, index)->state) && ++*blanks > PYPROF_LANES_;
+}
+
 /* Reads what is new, until it has about `most_bytes`. The next call goes on from there. */
 static inline void pyprof_read_finished_(pyprof_reader_ *reader, pyprof_reading_ *out, int64_t since_ns,
                                          size_t most_bytes, int64_t now_ns) {
     const pyprof_region_ *region = reader->region;
     uint64_t used = pyprof_least_(PYPROF_LOAD_(&region->tickets), reader->chunks), left = used;
-    for (; left && out->size_bytes < most_bytes; left--) {
+    for (uint64_t blanks = 0; left && out->size_bytes < most_bytes; left--) {
         uint64_t index = reader->next_chunk % used;
+        if (pyprof_is_past_use_(region, index, &blanks)) {
+            out->damaged = 1;
+            left = reader->next_chunk = 0;
+            break;
+        }
         pyprof_read_chunk_(pyprof_chunk_at_(region, index), &reader->cursors[index], out, since_ns);
         reader->next_chunk = index + 1;
     }

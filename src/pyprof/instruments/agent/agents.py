@@ -11,7 +11,7 @@ from pyprof.instruments.agent.guest import Guest
 from pyprof.instruments.agent.places import Names
 from pyprof.instruments.agent.region import Region
 from pyprof.instruments.door import Door, Offer
-from pyprof.instruments.roll import Roll, Unknown
+from pyprof.instruments.roll import MOST_MEMORIES, Roll, Unknown
 from pyprof.instruments.stacks import Stacks
 from pyprof.native.reports import About, Drained, Report
 from pyprof.recording import agent_settings
@@ -20,7 +20,7 @@ from pyprof.recording.plan import Attach
 from pyprof.recording.tree import Member
 
 _BACKLOG = 4096
-_MOST_WAITING = 4096
+_MOST_UNFIT = 4096
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,9 @@ class Agents(Instrument):
             self._unheard[member.row.id] = member.row.name
 
     def drain(self, drained: Drained) -> None:
-        while self._take_offers() and self._end_ns is not None:
-            pass
+        for _ in next(iter(self._doors)).last_rounds():
+            if not self._take_offers() or self._end_ns is None:
+                break
         count = next(self._beats)
         for guest in self.guests:
             guest.region.beat(count)
@@ -123,7 +124,7 @@ class Agents(Instrument):
             except ValueError:
                 continue
             is_late = self._end_ns is not None and region.start_ns - self._writer.origin_ns > self._end_ns
-            if is_late or len(self._waiting) >= _MOST_WAITING:
+            if is_late or not self._roll.may_wait(offer, self._waiting):
                 region.end()
                 region.close()
             else:
@@ -136,12 +137,17 @@ class Agents(Instrument):
         """Returns whether the offer has been dealt with."""
         made_ns = each.region.start_ns - self._writer.origin_ns
         member = self._roll.maker_of(each.offer, made_ns, each.heard_ns, self._end_ns)
-        if member is Unknown.STRANGER:
+        if member is Unknown.STRANGER or (member is not Unknown.NOT_YET and self._is_full(member)):
             each.region.close()
         elif member is not Unknown.NOT_YET:
             self.guests.append(Guest(self._names, each.region, member))
             self._note_heard(member)
         return member is not Unknown.NOT_YET
+
+    def _is_full(self, member: Member) -> bool:
+        """Programs that have been replaced by an exec do not count."""
+        regions = [guest.region for guest in self.guests if guest.member is member]
+        return len(regions) >= MOST_MEMORIES and sum(map(Region.is_mapped, regions)) >= MOST_MEMORIES
 
     def _note_heard(self, member: Member) -> None:
         if self._flags:
@@ -153,7 +159,8 @@ class Agents(Instrument):
         path, caller = os.fsdecode(offer.message[1:]), self._roll.members.get(offer.pid)
         if not path or path in self._unfit or not (caller or offer.uid in (0, os.geteuid())):
             return
-        self._unfit[path] = offer.message[0]
+        if len(self._unfit) < _MOST_UNFIT:
+            self._unfit[path] = offer.message[0]
         notice = absences.unfit(offer.message[0], path, self._flags, None)
         if notice and len(self._unfit) <= absences.MOST_TOLD:
             self._writer.warn(notice, again=True)

@@ -169,7 +169,9 @@ class Places:
 
 def _open_deleted(pid: int, mapping: str, spelled: str) -> BinaryIO | None:
     for link in (f"/proc/{pid}/exe", f"/proc/{pid}/{mapping}"):
-        with contextlib.suppress(OSError):
-            if os.readlink(link) == spelled and os.path.isfile(link):
-                return os.fdopen(os.open(link, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
+        with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
+            # The process may map a device there at any moment, which must not be opened: hold it, and look.
+            cleanup.callback(os.close, held := os.open(link, os.O_PATH))
+            if os.readlink(path := f"/proc/self/fd/{held}") == spelled and os.path.isfile(path):
+                return os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0)
     return None

@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import mmap
 import os
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import IntEnum, IntFlag
+from typing import Any
 
 _HEADER = struct.Struct("8s6Q")
 _MAGIC = b"pyprof\0\1"
@@ -63,6 +65,19 @@ class Piece:
                 if at == end:
                     return
 
+    def filled_bytes(self) -> int:
+        """How far it has been touched without a gap. A count that says more must cost no memory here."""
+        offset, size = next(self.extents(), (0, 0))
+        return 0 if offset else size
+
+    def rows(self, shape: struct.Struct, count: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
+        """Of a table's first rows, those that have been touched, with their numbers."""
+        count = min(count, self.size // shape.size)
+        for offset, size in self.extents():
+            first, end = offset // shape.size, min(-(-(offset + size) // shape.size), count)
+            packed = self.read(first * shape.size, (end - first) * shape.size)
+            yield from enumerate(shape.iter_unpack(packed), first)
+
     def store(self, offset: int, word: int) -> None:
         """Through a mapping, as a write could be seen half done. It is void once the process has gone."""
         page, within = divmod(self._offset + offset, mmap.PAGESIZE)
@@ -114,6 +129,13 @@ class Ring:
         return head + self._piece.read(_RING.size, (count - before_end) * size)
 
 
+@functools.cache
+def _plain_memory_device() -> int:
+    """A memfd of huge pages has another. A store into that can fault, when the pool is empty."""
+    with open(os.memfd_create("pyprof"), "rb") as file:
+        return os.fstat(file.fileno()).st_dev
+
+
 class Region:
     """It takes over the descriptor, and raises ValueError if that is not an agent's memory."""
 
@@ -122,8 +144,9 @@ class Region:
         try:
             # Only a memfd has seals, so no read of it can block; and this one keeps mappings from faulting.
             is_fixed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
-            self._size = min(os.fstat(descriptor).st_size, _MAX_FILE_BYTES)
-            if not is_fixed or self._size < _HEADER_BYTES:
+            status = os.fstat(descriptor)
+            self._size = min(status.st_size, _MAX_FILE_BYTES)
+            if not is_fixed or status.st_dev != _plain_memory_device() or self._size < _HEADER_BYTES:
                 raise ValueError("it is not an agent's")
             self._header = Piece(descriptor, 0, _HEADER_BYTES, 0)
             magic, beginning, self.start_ns, *_ = _HEADER.unpack(self._header.read(0, _HEADER.size))
@@ -142,7 +165,7 @@ class Region:
 
     def beat(self, count: int) -> None:
         """Shows that the recorder lives, and finds out whether the process still has the memory."""
-        if self._is_mapped():
+        if self.is_mapped():
             with contextlib.suppress(OSError):
                 os.pwrite(self._descriptor, _WORD.pack(count), _HEARTBEAT)
 
@@ -180,8 +203,7 @@ class Region:
     def _read_log(self, piece: Piece) -> None:
         if (used := piece.word(0)) <= self._log_offset:
             return
-        written = next(piece.extents(), (0, 0))[1]  # So that a false count costs no memory here.
-        log = piece.read(_WORD.size + self._log_offset, min(used, written) - self._log_offset)
+        log = piece.read(_WORD.size + self._log_offset, min(used, piece.filled_bytes()) - self._log_offset)
         at = 0
         while at + _ENTRY.size <= len(log):
             kind, size = _ENTRY.unpack_from(log, at)
@@ -191,7 +213,7 @@ class Region:
             self._entries[kind].append(log[at - size : at])
         self._log_offset += at
 
-    def _is_mapped(self) -> bool:
+    def is_mapped(self) -> bool:
         """The kernel refuses this seal for as long as anyone has the memory mapped."""
         try:
             fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)

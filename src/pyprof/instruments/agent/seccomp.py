@@ -9,7 +9,7 @@ _CALLS = {
     "mremap": 25, "madvise": 28, "getpid": 39, "socket": 41, "connect": 42, "sendmsg": 46, "fcntl": 72,
     "ftruncate": 77, "readlink": 89, "rt_sigpending": 127, "gettid": 186, "futex": 202, "tgkill": 234,
     "openat": 257, "newfstatat": 262, "ppoll": 271, "prlimit64": 302, "process_vm_readv": 310,
-    "memfd_create": 319, "clone3": 435,
+    "memfd_create": 319, "clone3": 435, "getsockopt": 55, "geteuid": 107,
 }  # fmt: skip
 """On x86-64, the only architecture that the agent is injected on."""
 _ARCHITECTURE = 0xC000003E

@@ -98,7 +98,8 @@ class Ledger:
             return None
         lost: dict[int, Lost] = {}
         for piece in self._guest.pieces(_LOST)[:1]:
-            lost = lost_by_site(piece.read(0, min(self.totals.site_count, _MOST_SITES) * 32))
+            filled = sum(each.filled_bytes() // _SITE.size + 1 for each in self._guest.pieces(_SITES))
+            lost = lost_by_site(piece.read(0, min(self.totals.site_count, filled, _MOST_SITES) * 32))
         return Scan("exit", self._scan, lost)
 
     def changed_sites(self) -> Iterator[tuple[int, Site]]:
@@ -123,6 +124,7 @@ class Ledger:
         for index, piece in enumerate(self._guest.pieces(_SITES)[:16]):
             first = (_FIRST_SITES << index) - _FIRST_SITES
             most = min(count - first, _FIRST_SITES << index, piece.size // _SITE.size)
+            most = min(most, -(-piece.filled_bytes() // _SITE.size))
             before, now = self._seen.get(index, b""), piece.read(0, most * _SITE.size)
             self._seen[index] = now
             for start in range(0, len(now) if now != before else 0, _COMPARED_BYTES):

@@ -24,6 +24,8 @@ from pyprof.text import storable
 _KINDS = list(CallKind)
 _MOST_ROWS = 1 << 20
 _MOST_GROUPS = 1 << 15
+_MOST_LISTED_RANKS = 1 << 23
+"""In all the distinct groups of a process's communicators. A row of 24 bytes can name a million."""
 _LARGEST = 2**56
 """Of any amount, so that a reader's sums fit SQLite's integers."""
 
@@ -37,6 +39,7 @@ class Source:
         self._calls: dict[int, tuple[str, CallKind]] = {}
         self._groups: dict[int, memoryview] = {}
         self._members: dict[tuple[int, int], tuple[int, str]] = {}
+        self._listed_ranks = 0
         self.state = self.look()
 
     def look(self) -> layout.State:
@@ -156,11 +159,14 @@ class Source:
                     ranks = memoryview(entry)[layout.LOG_HEAD.size :].cast("i")
                     self._groups[layout.LOG_HEAD.unpack_from(entry)[0] % _MOST_GROUPS] = ranks[:_MOST_ROWS]
             world = range(min(self.state.size, _MOST_ROWS))
+            if self._listed_ranks > _MOST_LISTED_RANKS:
+                return None
             members = [
                 rank
                 for group in (local, remote)
                 for rank in (world if group == layout.WORLD_GROUP else self._groups.get(group, ()))
             ]
+            self._listed_ranks += len(members)
             if not members or len(self._members) >= _MOST_GROUPS:
                 return None
             inside = (rank for rank in members if 0 <= rank < _MOST_ROWS)
@@ -168,9 +174,8 @@ class Source:
         return self._members[local, remote]
 
     def _rows(self, kind: int, shape: struct.Struct, count: int) -> Iterator[tuple[int, tuple[Any, ...]]]:
-        pieces = self.guest.pieces(kind)
-        rows = pieces[0].read(0, min(count, _MOST_ROWS) * shape.size) if pieces else b""
-        return enumerate(unpacked(shape, rows))
+        for piece in self.guest.pieces(kind)[:1]:
+            yield from piece.rows(shape, min(count, _MOST_ROWS))
 
 
 def unpacked(shape: struct.Struct, rows: bytes) -> Iterator[tuple[Any, ...]]:

@@ -1,5 +1,6 @@
 """Finds each process's spans, and has them written. It only ever reads the processes' memory."""
 
+import itertools
 import os
 import time
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pyprof import _spans
 from pyprof.bundle.model import Notice
 from pyprof.instruments.door import Offer
-from pyprof.instruments.roll import Roll, Unknown
+from pyprof.instruments.roll import MOST_MEMORIES, Roll, Unknown
 from pyprof.instruments.spans import finding
 from pyprof.instruments.spans.source import EVERYTHING, Source
 from pyprof.native.reports import About, Drained, Report
@@ -22,7 +23,6 @@ _SEARCH_NS = 10**9
 _SEARCH_THRIFT = 200
 _BACKLOG_NS = 5 * 10**9
 """About how long it takes to store a full ring."""
-_MOST_WAITING = 4096
 _INIT = 1
 
 
@@ -80,7 +80,7 @@ class Spans(Instrument):
             source.read(EVERYTHING)
 
     def finish(self) -> None:
-        for _ in range(_MOST_WAITING):
+        for _ in self._door.last_rounds():
             if not self._take_offers():
                 break
         self._store(EVERYTHING)
@@ -121,7 +121,7 @@ class Spans(Instrument):
             if offer.descriptor is None:
                 continue
             opened = self._open(offer.descriptor, self._roll.members.get(offer.pid))
-            if opened and len(self._waiting) < _MOST_WAITING:
+            if opened and self._roll.may_wait(offer, self._waiting):
                 self._waiting.append(_Waiting(offer, *opened, now_ns))
         waiting, self._waiting = self._waiting, []
         for each in waiting:
@@ -130,14 +130,12 @@ class Spans(Instrument):
             if member is Unknown.NOT_YET:
                 self._waiting.append(each)
             elif member is not Unknown.STRANGER and each.inode not in self._sources:
-                for earlier in self._sources.values():  # Only an exec gives a process new memory.
-                    if (
-                        earlier.member is member
-                        and earlier.end_ns is None
-                        and earlier.created_ns < created_ns
-                    ):
-                        earlier.end_ns = min(created_ns, now_ns)
-                self._sources[each.inode] = self._source(each.reader, member)
+                others = [other for other in self._sources.values() if other.member is member]
+                for other in others:  # Only an exec gives a process new memory.
+                    if other.end_ns is None and other.created_ns < created_ns:
+                        other.end_ns = min(max(created_ns, 0), now_ns)
+                if sum(other.end_ns is None for other in others) < MOST_MEMORIES:
+                    self._sources[each.inode] = self._source(each.reader, member)
         return bool(offers)
 
     def _search(self) -> None:
@@ -155,7 +153,7 @@ class Spans(Instrument):
         has_memory = is_first_look and finding.has_memory(pid)
         if is_first_look:
             self._looked_at.add(number)
-        descriptors = list(finding.held_by(pid))
+        descriptors = list(itertools.islice(finding.held_by(pid), MOST_MEMORIES))
         for descriptor in descriptors:
             opened = self._open(descriptor, member if has_memory else None)
             # A child has its parent's descriptor for a moment after a fork.

@@ -1,11 +1,22 @@
 /* The other end is instruments/door.py. These are bare system calls, as libc's are points of cancellation. */
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "preload/preload.h"
+
+/* Once the recorder has gone, anyone may listen under its name. A user namespace shows an outsider's uid as another,
+ * and the owner of /proc tells which one root has there. */
+static bool is_recorder(const struct settings *settings, long line) {
+    struct ucred peer;
+    struct stat proc;
+    if (syscall(SYS_getsockopt, line, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer})) return false;
+    return !peer.uid || peer.uid == settings_number(settings, "door.uid", 0) || peer.uid == geteuid() ||
+           (!stat("/proc", &proc) && peer.uid == proc.st_uid) || (errno = ECONNREFUSED, false);
+}
 
 int door_knock(const struct settings *settings, const void *bytes, size_t size, int descriptor) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -25,7 +36,7 @@ int door_knock(const struct settings *settings, const void *bytes, size_t size, 
     long line = syscall(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (line < 0) return errno;
     bool failed = syscall(SYS_connect, line, &address, offsetof(struct sockaddr_un, sun_path) + 1 + strlen(name)) ||
-                  syscall(SYS_sendmsg, line, &message, MSG_NOSIGNAL) < 0;
+                  !is_recorder(settings, line) || syscall(SYS_sendmsg, line, &message, MSG_NOSIGNAL) < 0;
     int error = failed ? errno : 0;
     syscall(SYS_close, line);
     return error;

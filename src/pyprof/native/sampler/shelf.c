@@ -49,7 +49,15 @@ static bool links_to(const char *link, const char *path) {
     return size == (ssize_t)strlen(path) && !memcmp(target, path, size);
 }
 
-/* Returns an O_PATH descriptor. Device numbers are not compared: overlayfs and btrfs report two. */
+/* overlayfs and btrfs report two device numbers. But an inode's number alone would let a link that the process put
+ * at the path lead to any file with that number, so the file must then be at that very path. */
+static bool is_mapped_file(int found, const struct stat *status, const struct region *region) {
+    char link[64];
+    snprintf(link, sizeof link, "/proc/self/fd/%d", found);
+    return status->st_ino == region->inode && (status->st_dev == region->device || links_to(link, region->path));
+}
+
+/* Returns an O_PATH descriptor. */
 static int locate(pid_t tid, const struct region *region, struct stat *status) {
     char ways[4][PATH_MAX + 64];
     snprintf(ways[0], sizeof *ways, "/proc/%d/map_files/%" PRIx64 "-%" PRIx64, tid, region->start, region->end);
@@ -60,7 +68,8 @@ static int locate(pid_t tid, const struct region *region, struct stat *status) {
         int found = open(ways[i], O_PATH | O_CLOEXEC);
         if (found < 0) continue;
         if (!fstat(found, status) && S_ISREG(status->st_mode) &&
-            (status->st_ino == region->inode || (i == 0 && links_to(ways[0], region->path))))
+            (i == 0 || i == 2 ? status->st_ino == region->inode || (i == 0 && links_to(ways[0], region->path))
+                              : is_mapped_file(found, status, region)))
             return found;
         close(found);
     }

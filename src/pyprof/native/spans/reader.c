@@ -97,7 +97,7 @@ static PyObject *reader_forgive(PyObject *object, PyObject *Py_UNUSED(unused)) {
     pyprof_reader_ *reader = &((Reader *)object)->reader;
     const pyprof_region_ *region = reader->region;
     uint64_t used = pyprof_least_(PYPROF_LOAD_(&region->tickets), reader->chunks);
-    for (uint64_t index = 0; index < used; index++)
+    for (uint64_t index = 0, blanks = 0; index < used && !pyprof_is_past_use_(region, index, &blanks); index++)
         reader->cursors[index].records = PYPROF_LOAD_(&pyprof_chunk_at_(region, index)->earlier);
     reader->dropped = PYPROF_LOAD_(&region->dropped);
     reader->unmatched_stops = PYPROF_LOAD_(&region->unmatched_stops);
