@@ -8,6 +8,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import Summaries
 from support.bundles import building, exported_text, py
 from support.jobs import MS, Call, building_rank, empty_job, job_of, put_calls
+from support.running import pyprof
 
 
 def summary(path, process=0):
@@ -128,6 +129,14 @@ def test_with_no_exit_statuses_the_first_rank_to_end_is_named():
             made.process(0, pid=1000 + rank, end_ns=end_ms * MS, exit_status=None)
             put_calls(made, 3, [], finalized=False)
     assert "Rank 1 was the first to end, without MPI_Finalize." in flat(summary(job))
+
+
+def test_a_comparison_has_the_time_in_mpi():
+    before = job_of([[Call("Barrier", 100, 300, sequence=1)]] * 2, ("mpi", "timeprofiler")).rename(
+        "before.dtps"
+    )
+    after = job_of([[Call("Barrier", 100, 400, sequence=1)]] * 2, ("mpi", "timeprofiler"))
+    assert "Time in MPI 400 ms 600 ms +200 ms +50.0%" in flat(pyprof("compare", before, after).stdout)
 
 
 def test_the_exports():

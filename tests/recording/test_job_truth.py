@@ -84,7 +84,10 @@ def every_ranks_summary(ranks):
 @each_mpi
 def test_a_rank_that_aborts(mpi):
     assert mpi.run(2, *RECORD, "-mpi", mpi.build("job_ring.c"), "abort", status=None).returncode == 9
-    assert f"Rank 1 called MPI_Abort with error code 9 at {ABORT}." in every_ranks_summary(2)[0]
+    text = every_ranks_summary(2)[0]
+    # Hydra kills the recorders at once, on a busy machine before they have read the program's lines.
+    sites = [ABORT, "main (job_ring)"] if mpi is MPICH else [ABORT]
+    assert any(f"Rank 1 called MPI_Abort with error code 9 at {site}." in text for site in sites)
 
 
 @each_mpi
@@ -123,6 +126,7 @@ def test_a_hung_job_that_a_scheduler_kills(start, number):
     try:
         wait_until(lambda: ranks_in_barrier() == {0, 2}, 120)
         wait_until(lambda: "Allreduce" in pyprof("--summary=1", BUNDLE).stdout)
+        wait_until(lambda: BARRIER in flat(pyprof("--summary=0", BUNDLE).stdout), 120)
         while_hung = flat(pyprof("--summary=0", BUNDLE).stdout)
     finally:
         family = psutil.Process(job.pid).children(recursive=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from pyprof.analysis import mpi
 from pyprof.analysis.functions import outermost_nodes
 from pyprof.analysis.heap import sites_of
 from pyprof.analysis.matching import match
@@ -93,7 +94,7 @@ class Difference:
 @dataclass(frozen=True)
 class Total:
     name: str
-    """A metric's, or elapsed, or rss."""
+    """A metric's, or elapsed, mpi or rss."""
     unit: Unit
     change: Change
     judged: bool = True
@@ -145,6 +146,10 @@ class Side:
         samples += sum(drop.samples for drop in self.bundle.dropped if drop.process in unknown)
         return counted_ns, samples * self.bundle.recording.interval_ns
 
+    def in_mpi_ns(self) -> int:
+        found = mpi.uses(self.bundle) if self.bundle.ran("mpi") else {}
+        return sum(found[process.id].in_mpi_ns for process in self.processes if process.id in found)
+
     def peak_rss_bytes(self) -> int:
         return max((process.peak_rss_bytes or 0 for process in self.processes), default=0)
 
@@ -177,6 +182,8 @@ def _whole_run(sides: tuple[Side, Side]) -> Iterator[Total]:
         yield Total("cpu", Unit.SAMPLES, Change(sum(old), sum(new), noise_ns))
     if all(peaks := [side.peak_rss_bytes() for side in sides]):
         yield Total("rss", Unit.BYTES, Change(peaks[0], peaks[1], _LEAST_RSS_BYTES))
+    if all(in_mpi_ns := [side.in_mpi_ns() for side in sides]):
+        yield Total("mpi", Unit.SAMPLES, Change(in_mpi_ns[0], in_mpi_ns[1], math.inf), judged=False)
     elapsed_ns = [side.bundle.recording.duration_ns for side in sides]
     yield Total("elapsed", Unit.SAMPLES, Change(elapsed_ns[0], elapsed_ns[1], math.inf), judged=False)
 

@@ -19,6 +19,9 @@ from pyprof.symbols.sources import Sources
 BACKGROUND_MEMORY_BYTES = 75 << 20
 BACKGROUND_DWARF_BYTES = 32 << 20
 """More DWARF than this does not fit the memory above, so it is not tried."""
+PROMPT_DWARF_BYTES = 512 << 10
+"""Ranks spin, which starves a worker at idle priority, and a failing job leaves no time at the end.
+So in a job, this much is indexed at once, at ordinary priority."""
 FINISH_LIMIT_S = 60
 
 _DRAIN_LIMIT_S = 0.02
@@ -76,6 +79,11 @@ class Details:
 
     def drain(self) -> None:
         self._collect(time.monotonic() + _DRAIN_LIMIT_S)
+        if self._among_ranks and all(each.index and each.index.in_background for each in self._building()):
+            small = [each for each in self._unstarted() if each.files.dwarf_bytes <= PROMPT_DWARF_BYTES]
+            if small:
+                first = min(small, key=lambda backlog: backlog.files.dwarf_bytes)
+                self._start(first, BACKGROUND_MEMORY_BYTES, in_background=False)
         if not self._building():
             waiting = [backlog for backlog in self._unstarted() if backlog.fits_background]
             if waiting:

@@ -20,6 +20,7 @@ _TITLES = {
     "held": "Held at the end",
     "lost": "Lost",
     "rss": "Highest peak RSS",
+    "mpi": "Time in MPI",
     "elapsed": "Elapsed",
 }
 _CHANGE_COLUMNS = ("Before", "After", "Change", "")
