@@ -89,7 +89,7 @@ class Allocations:
             ("At the peak", f"{in_words(Amount.of(sites, 'peak'))}{when}"),
             ("At the end", in_words(Amount.of(sites, "held"))),
         ]
-        if trend := _trend(self._levels.get(heap.process, ())):
+        if trend := _trend(self._levels.get(heap.process, ()), heap.end_ns):
             facts.append(("Over time", trend))
         return facts
 
@@ -133,8 +133,9 @@ def _nothing(heap: Heap) -> str:
     )
 
 
-def _trend(levels: Sequence[Level]) -> str:
-    """The most that was held in each of some equal steps of time."""
+def _trend(levels: Sequence[Level], end_ns: int) -> str:
+    """The most that was held in each of some equal steps of time, without Python's tearing down."""
+    levels = levels[: sum(level.time_ns < end_ns for level in levels) + 1]
     if len(levels) < _SHORTEST_SPARKLINE or not (top := max(level.highest_bytes for level in levels)):
         return ""
     first_ns, span_ns = levels[0].time_ns, levels[-1].time_ns - levels[0].time_ns + 1

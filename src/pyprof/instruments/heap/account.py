@@ -1,6 +1,5 @@
 """Writes one process's heap to the bundle, through all the programs that it runs."""
 
-import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,13 +11,15 @@ from pyprof.native.leak_scan import Lost, Result, Scan
 _SITES_EVERY_NS = 10**9
 _CHANGES_IN_ALL = 50
 """Changes are written this many times in the time so far, so a long recording's grow with its logarithm."""
-_REST_PER_WORK = 20
+_REST_PER_SITE_NS, _REST_PER_REWRITE_NS = 500, 100_000
+"""Ten times the work of comparing a site, and of writing it again."""
 _NOTHING = (0, 0)
 
 
 class _Entry(NamedTuple):
     id: int
     stack: int
+    """0 until it is named."""
     step_bytes: int
     site: Site
 
@@ -42,6 +43,9 @@ class Account:
         self._entries: dict[int, _Entry] = {}
         self._unwritten: dict[int, tuple[int, int]] = {}
         """By site, its allocated and held bytes as of its last row of changes, if they have moved since."""
+        self._unnamed: dict[int, list[tuple[int, int, int]]] = {}
+        """By site, the times and sizes of its changes. Naming the stacks of a large import takes seconds, in
+        which readings must go on, so it is spread over many polls."""
         self._has_peak = not self._earlier_peak_bytes
         self._level = (0, 0)
         self._sites_due_ns = self._changes_due_ns = 0
@@ -61,7 +65,7 @@ class Account:
         self._earlier_allocated_bytes += self.ledger.totals.allocated_bytes
         self._begin(guest, ledger)
 
-    def poll(self, is_last: bool = False) -> None:
+    def poll(self, is_last: bool = False, name_until_ns: int = 0) -> None:
         totals, now_ns = self.ledger.refresh(), self._writer.now_ns()
         if is_last:
             self.is_over = True
@@ -76,14 +80,14 @@ class Account:
             )
             self._level = totals.held_bytes, totals.allocated_bytes
         if is_last or now_ns >= self._sites_due_ns:
-            began_ns = time.thread_time_ns()
-            self._copy_sites(now_ns)
+            rewritten = self._copy_sites(now_ns)
             gap_ns = min(now_ns - self.start_ns, self._window_ns or now_ns) // _CHANGES_IN_ALL
             if is_last or now_ns >= self._changes_due_ns:
                 self._put_changes(now_ns)
                 self._changes_due_ns = now_ns + gap_ns
-            rest_ns = _REST_PER_WORK * (time.thread_time_ns() - began_ns)
+            rest_ns = _REST_PER_SITE_NS * len(self._entries) + _REST_PER_REWRITE_NS * rewritten
             self._sites_due_ns = now_ns + max(min(gap_ns, _SITES_EVERY_NS), rest_ns)
+        self._name_sites(None if is_last else name_until_ns)
 
     @property
     def _process(self) -> int:
@@ -96,20 +100,27 @@ class Account:
     def _on_clock(self, agent_ns: int, now_ns: int) -> int:
         return min(max(agent_ns - self._writer.origin_ns, self.guest.start_ns), now_ns)
 
-    def _copy_sites(self, now_ns: int) -> None:
+    def _copy_sites(self, now_ns: int) -> int:
+        """Returns how many it wrote."""
         totals, scan = self.ledger.totals, self._whole_scan
         changed = set(scan.lost.keys() if scan else ())
         for number, site in self.ledger.changed_sites():
             known = self._entries.get(number)
-            row_id = known.id if known else self._writer.new_id()
+            row_id, stack = (known.id, known.stack) if known else (self._writer.new_id(), 0)
+            if not known:
+                self._unnamed[number] = []
             step_bytes = totals.step_bytes * site.is_sampled
-            self._update(number, _Entry(row_id, self.guest.stack(site.stack), step_bytes, site))
+            self._update(number, _Entry(row_id, stack, step_bytes, site))
             changed.add(number)
         if not self._has_peak and totals.peak_bytes > self._earlier_peak_bytes:
             self._has_peak = True
             self._put_sites(dict(enumerate(self._earlier_peak)), has_peak=False, lost={})
             changed.update(self._entries)
-        entries = {number: self._entries[number] for number in changed if number in self._entries}
+        entries = {
+            number: self._entries[number]
+            for number in changed & self._entries.keys()
+            if number not in self._unnamed
+        }
         self._put_sites(entries, self._has_peak, scan.lost if scan else {})
         if self._has_peak and totals.peak_bytes:
             self._peak_at_ns = self._on_clock(totals.peak_ns, now_ns)
@@ -118,6 +129,22 @@ class Account:
         how = self.beginning.name.lower(), totals.step_bytes
         scanned = (scan.moment, scan.outcome.pause_ns) if scan else (None, None)
         self._writer.add("heaps", [(self._process, self.start_ns, end_ns, *how, self._peak_at_ns, *scanned)])
+        return len(entries)
+
+    def _name_sites(self, until_ns: int | None) -> None:
+        named, changes, scan = {}, [], self._whole_scan
+        while self._unnamed and (until_ns is None or self._writer.now_ns() < until_ns):
+            number, waiting = self._unnamed.popitem()
+            entry = self._entries[number]
+            entry = self._entries[number] = named[number] = entry._replace(
+                stack=self.guest.stack(entry.site.stack)
+            )
+            changes += [
+                (time_ns, self._process, entry.stack, entry.step_bytes, *change)
+                for time_ns, *change in waiting
+            ]
+        self._put_sites(named, self._has_peak, scan.lost if scan else {})
+        self._writer.add("heap_changes", changes)
 
     def _update(self, number: int, entry: _Entry) -> None:
         known = self._entries.get(number)
@@ -144,7 +171,11 @@ class Account:
         rows = []
         for number, (allocated_bytes, held_bytes) in self._unwritten.items():
             _, stack, step_bytes, site = self._entries[number]
-            if any(change := (site.allocated[0] - allocated_bytes, site.held[0] - held_bytes)):
+            if not any(change := (site.allocated[0] - allocated_bytes, site.held[0] - held_bytes)):
+                continue
+            if number in self._unnamed:
+                self._unnamed[number].append((time_ns, *change))
+            else:
                 rows.append((time_ns, self._process, stack, step_bytes, *change))
         self._writer.add("heap_changes", rows)
         self._unwritten.clear()

@@ -12,6 +12,8 @@ from pyprof.recording.plan import Plan
 
 _LINGER_NS = 2 * 10**9
 """The last program of a process that has ended may still be on its way to being heard of."""
+_NAMING_NS = 100_000_000
+"""The most of one drain that goes on naming new stacks."""
 
 
 class Heap(Instrument):
@@ -30,10 +32,11 @@ class Heap(Instrument):
 
     def drain(self, drained: Drained) -> None:
         self._admit()
+        name_until_ns = self._writer.now_ns() + _NAMING_NS
         for process, account in list(self._accounts.items()):
             end_ns = account.member.row.end_ns
             if not account.is_over:
-                account.poll(is_last=account.guest.ended)
+                account.poll(account.guest.ended, name_until_ns)
             elif end_ns is not None and self._writer.now_ns() > end_ns + _LINGER_NS:
                 self._close(self._accounts.pop(process))
 

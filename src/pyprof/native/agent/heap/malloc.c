@@ -23,7 +23,7 @@ static uint64_t flags;
 static const struct library *defining_library;
 
 /* Never a jump, so that an allocator that jumps on to another of its hooked functions can be told. */
-static __attribute__((noipa)) void *call(void *function, size_t a, size_t b, size_t c) {
+PASSES_ON static __attribute__((noipa)) void *call(void *function, size_t a, size_t b, size_t c) {
     void *result = ((any_function *)function)(a, b, c);
     __asm__ volatile("");
     return result;
@@ -89,7 +89,7 @@ static SLOW void release(void *function, void *block, size_t b, size_t c, bool m
     call(function, (size_t)block, b, c);
 }
 
-static void on_free(void *block) {
+PASSES_ON static void on_free(void *block) {
     if (LIKELY(!heap_may_know(block))) return ((void (*)(void *))real.free)(block);
     release(real.free, block, 0, 0, true);
 }
@@ -99,7 +99,7 @@ static SLOW void *malloc_slowly(size_t size, const void *caller) {
     return end(&request, call(real.malloc, request.padded_size, 0, 0));
 }
 
-static void *on_malloc(size_t size) {
+PASSES_ON static void *on_malloc(size_t size) {
     if (LIKELY(heap_passes(BY_MALLOC, size))) return ((void *(*)(size_t))real.malloc)(size);
     return malloc_slowly(size, CALLER);
 }
@@ -110,7 +110,7 @@ static SLOW void *calloc_slowly(size_t count, size_t each, const void *caller) {
     return end_with_contents(&request, call(real.calloc, count, each, 0));
 }
 
-static void *on_calloc(size_t count, size_t each) {
+PASSES_ON static void *on_calloc(size_t count, size_t each) {
     size_t size;
     if (__builtin_mul_overflow(count, each, &size) || LIKELY(heap_passes(BY_MALLOC, size)))
         return ((void *(*)(size_t, size_t))real.calloc)(count, each);
@@ -148,7 +148,7 @@ static SLOW void *resize(void *function, void *block, size_t size, size_t c, con
     return block ? end_with_contents(&request, resized) : end(&request, resized);
 }
 
-static void *on_realloc(void *block, size_t size) {
+PASSES_ON static void *on_realloc(void *block, size_t size) {
     if (LIKELY(!heap_may_know(block) && heap_passes(BY_MALLOC, size))) return ((void *(*)(void *, size_t))real.realloc)(block, size);
     return resize(real.realloc, block, size, 0, CALLER);
 }
@@ -203,7 +203,7 @@ static const struct hook standard[] = {
     static void *on_##name(void *block, size_t size, size_t c) { return resize(real_##name, block, size, c, CALLER); }
 #define RELEASES(name, may_wait)                                                  \
     static void *real_##name;                                                     \
-    static void on_##name(void *block, size_t b, size_t c) {                      \
+    PASSES_ON static void on_##name(void *block, size_t b, size_t c) {            \
         if (heap_may_know(block)) release(real_##name, block, b, c, may_wait);    \
         else ((any_function *)real_##name)((size_t)block, b, c);                  \
     }

@@ -79,20 +79,20 @@ static void *after_mmap(void *address, size_t size, int protection, int flags, c
     return address;
 }
 
-static void *on_mmap(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
+PASSES_ON static void *on_mmap(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
     return after_mmap(((map_function *)real_mmap)(hint, size, protection, flags, file, offset), size, protection, flags, CALLER);
 }
 
-static void *on_mmap64(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
+PASSES_ON static void *on_mmap64(void *hint, size_t size, int protection, int flags, int file, off_t offset) {
     return after_mmap(((map_function *)real_mmap64)(hint, size, protection, flags, file, offset), size, protection, flags, CALLER);
 }
 
-static int on_munmap(void *address, size_t size) {
+PASSES_ON static int on_munmap(void *address, size_t size) {
     forget(address, size);
     return ((int (*)(void *, size_t))real_munmap)(address, size);
 }
 
-static void *on_mremap(void *address, size_t old_size, size_t size, int flags, ...) {
+PASSES_ON static void *on_mremap(void *address, size_t old_size, size_t size, int flags, ...) {
     va_list more;
     va_start(more, flags);
     void *wanted = va_arg(more, void *);

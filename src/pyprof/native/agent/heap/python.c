@@ -39,21 +39,21 @@ static void *finish(struct heap_watch *watch, struct heap_sample *sample, void *
     return block;
 }
 
-static SLOW void *malloc_slowly(void *context, size_t size, int domain) {
+PASSES_ON static SLOW void *malloc_slowly(void *context, size_t size, int domain) {
     struct heap_sample sample = heap_draw(BY_PYTHON, size);
     struct heap_watch watch;
     watch_malloc(&watch, &sample);
     return finish(&watch, &sample, (inner[domain].malloc)(context, size));
 }
 
-static SLOW void *calloc_slowly(void *context, size_t count, size_t each, int domain) {
+PASSES_ON static SLOW void *calloc_slowly(void *context, size_t count, size_t each, int domain) {
     struct heap_sample sample = heap_draw(BY_PYTHON, count * each);
     struct heap_watch watch;
     watch_malloc(&watch, &sample);
     return finish(&watch, &sample, (inner[domain].calloc)(context, count, each));
 }
 
-static SLOW void *realloc_slowly(void *context, void *block, size_t size, int domain) {
+PASSES_ON static SLOW void *realloc_slowly(void *context, void *block, size_t size, int domain) {
     uint32_t recording = agent.recording;
     struct heap_sample sample = heap_draw(BY_PYTHON, size);
     struct block old = ledger_take(block, BY_PYTHON);
@@ -64,27 +64,27 @@ static SLOW void *realloc_slowly(void *context, void *block, size_t size, int do
     return finish(&watch, &sample, resized);
 }
 
-static SLOW void free_slowly(void *context, void *block, int domain) {
+PASSES_ON static SLOW void free_slowly(void *context, void *block, int domain) {
     ledger_take(block, BY_PYTHON);
     (inner[domain].free)(context, block);
 }
 
 /* Python has checked that a count times a size does not overflow. */
 #define HOOKS(name, domain)                                                                           \
-    static void *name##_malloc(void *context, size_t size) {                                          \
+    PASSES_ON static void *name##_malloc(void *context, size_t size) {                                \
         if (LIKELY(heap_passes(BY_PYTHON, size))) return (inner[domain].malloc)(context, size);       \
         return malloc_slowly(context, size, domain);                                                  \
     }                                                                                                 \
-    static void *name##_calloc(void *context, size_t count, size_t each) {                            \
+    PASSES_ON static void *name##_calloc(void *context, size_t count, size_t each) {                  \
         if (LIKELY(heap_passes(BY_PYTHON, count * each))) return (inner[domain].calloc)(context, count, each); \
         return calloc_slowly(context, count, each, domain);                                           \
     }                                                                                                 \
-    static void *name##_realloc(void *context, void *block, size_t size) {                            \
+    PASSES_ON static void *name##_realloc(void *context, void *block, size_t size) {                  \
         if (LIKELY(!heap_may_know(block) && heap_passes(BY_PYTHON, size)))                            \
             return (inner[domain].realloc)(context, block, size);                                     \
         return realloc_slowly(context, block, size, domain);                                          \
     }                                                                                                 \
-    static void name##_free(void *context, void *block) {                                             \
+    PASSES_ON static void name##_free(void *context, void *block) {                                   \
         if (LIKELY(!heap_may_know(block))) return (inner[domain].free)(context, block);               \
         free_slowly(context, block, domain);                                                          \
     }
