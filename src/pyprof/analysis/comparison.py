@@ -250,6 +250,8 @@ def _by_function(difference: Difference, charged: tuple[Counter[int], Counter[in
             own[side][label] += difference.own[side].get(node, 0)
             if is_outermost:
                 total[side][label] += difference.below[side][node]
+    if difference.metric in _MEMORY:  # Or nearly all would be operator new's own.
+        own = charged
     return [
         FunctionChange(
             difference.functions[label],

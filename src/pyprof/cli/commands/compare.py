@@ -12,7 +12,7 @@ from pyprof.cli.parsing import Invocation
 from pyprof.cli.working import working
 from pyprof.errors import PyprofError
 from pyprof.formats.comparison import page, tables, text
-from pyprof.formats.summary.code_names import is_library
+from pyprof.formats.summary.heap_lines import is_library
 
 
 def run(invocation: Invocation) -> int:
