@@ -64,7 +64,7 @@ def compare(
 
 
 def pause_seconds(heap_bytes: int, block_bytes: int, folder: str) -> float:
-    """The recording is ended while the program runs on, which two SIGINTs do. It inherits their being ignored."""
+    """Two SIGINTs end the recording while the program, which ignores them, runs on."""
     program = [
         "sh",
         "-c",

@@ -1,6 +1,7 @@
 /* Every function named loses_* loses all that it allocates, and every keeps_* keeps it in some other way.
  * With a second argument it runs on, and checks that the scan did its threads no harm. */
 #define _GNU_SOURCE
+#include <alloca.h>
 #include <dlfcn.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -101,6 +102,21 @@ APART void *keeps_in_register(void *unused) {
     return unused;
 }
 
+#ifdef __x86_64__
+/* No call is made that could save the register, and until then the pointer is inverted. */
+APART uintptr_t keeps_only_in_register(void) { return ~(uintptr_t)malloc(1013); }
+
+APART void *holds_register(void *unused) {
+    uintptr_t inverted = keeps_only_in_register();
+    explicit_bzero(alloca(8192), 8192);
+    sem_post(&started);
+    __asm__ volatile("mov %0, %%r13; not %%r13; 1: mov $34, %%eax; syscall; jmp 1b" : : "r"(inverted) : "r13", "rax", "rcx", "r11");
+    return unused;
+}
+#else
+#define holds_register keeps_in_register
+#endif
+
 APART void *keeps_on_stack(void *unused) {
     void *volatile blocks[] = {malloc(1007), malloc(1007)};
     int events = epoll_create1(0);
@@ -179,7 +195,7 @@ int main(int count, char **words) {
     ((void (*)(void))dlsym(dlopen(words[1], RTLD_NOW), "keeps_in_dynamic_tls"))();
     if (!getenv("PLAIN")) keeps_by_tag(), keeps_in_kernel(), keeps_in_mapping(PROT_NONE), reads_after_free();
     sem_init(&started, 0, 0);
-    run(keeps_in_register), run(keeps_on_stack), run(keeps_while_busy), run(loses_in_thread);
+    run(keeps_in_register), run(holds_register), run(keeps_on_stack), run(keeps_while_busy), run(loses_in_thread);
     earlier[3] = malloc(1012);
     if (count > 2) wait_for_line(), wait_for_line();
     seen(earlier);

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 #define APART __attribute__((noipa))
@@ -113,12 +114,24 @@ static void serve(void) {
     for (int i = 0; write(1, "ready\n", 6) && read(0, line, sizeof line) > 0; i++) large(), to_the_end(i);
 }
 
+/* Nearly all its time is the allocator's: calloc clears what free gave back. */
+APART void clears(void) { free(seen(calloc(1, 100000))); }
+
+APART void busy(void) {
+    void *above = seen(malloc(100000)), *wall = seen(malloc(100000));
+    free(above);
+    while (clock() < CLOCKS_PER_SEC / 2)
+        for (int i = 0; i < 1000; i++) clears();
+    free(wall);
+}
+
 int main(int count, char **words) {
     const char *task = count > 1 ? words[1] : "";
     if (!strcmp(task, "kinds")) every_kind();
     else if (!strcmp(task, "volume")) volume();
     else if (!strcmp(task, "family")) family(words[0]);
     else if (!strcmp(task, "serve")) serve();
+    else if (!strcmp(task, "busy")) busy();
     else after_peak();
     if (!strcmp(task, "_exit")) _exit(0);
     if (!strcmp(task, "abort")) abort();

@@ -1,13 +1,10 @@
-"""Allocates amounts that it prints, as sys.getsizeof gives them. The first argument names what it does."""
+"""Allocates amounts that it prints, as sys.getsizeof gives them. The first argument names what it does.
 
-import collections
-import ctypes
+It imports little, and late: an import is thousands of stacks when every allocation is recorded.
+"""
+
 import itertools
-import json
-import mmap
-import os
 import sys
-import threading
 import time
 
 kept, remembered = [], []
@@ -40,23 +37,30 @@ def keep(text=b"x", length=200):
     return text * length
 
 
-def mapped():
-    mmap.mmap(-1, 4 << 20).close()
+def tell(sizes):
+    print(repr(sizes).replace("'", '"'))
 
 
 def amounts(total_bytes):
+    import threading
+
     sizes = {make.__name__: churn(make, total_bytes) for make in (small, medium, large)}
     thread = threading.Thread(target=lambda: sizes.update(threaded=churn(threaded, total_bytes)))
     thread.start()
     thread.join()
-    mapped()
     size = sys.getsizeof(keep())
     kept.extend(keep() for _ in range(total_bytes // size))
-    print(json.dumps(dict(sizes, keep=len(kept) * size)))
+    tell(dict(sizes, keep=len(kept) * size))
+
+
+def exactly():
+    sizes = {make.__name__: churn(make, 1 << 20) for make in (small, medium, large)}
+    kept.extend(keep() for _ in range(1000))
+    tell(dict(sizes, keep=1000 * sys.getsizeof(kept[0])))
 
 
 def traced():
-    import tracemalloc
+    import _tracemalloc as tracemalloc
 
     if not tracemalloc.is_tracing():
         tracemalloc.start()
@@ -66,7 +70,7 @@ def traced():
     tracemalloc.stop()
     del blocks
     kept.extend(keep() for _ in range(1000))
-    print(json.dumps({"small": 1000 * sys.getsizeof(b"x" * 300), "keep": 1000 * sys.getsizeof(kept[0])}))
+    tell({"small": 1000 * sys.getsizeof(b"x" * 300), "keep": 1000 * sys.getsizeof(kept[0])})
 
 
 def remember(text=b"x", length=467):
@@ -81,16 +85,10 @@ def batched(text=b"x", length=467):
     return text * length
 
 
-def forget(malloc):
-    for _ in range(100):
-        malloc(10000)
-
-
 def grow(seconds):
     """10 MB a second are remembered for good, by the clock, so that a busy machine changes nothing."""
-    malloc = ctypes.CDLL(None).malloc
-    malloc.restype = None
-    forget(malloc)
+    import collections
+
     cache, batch, began = collections.deque(maxlen=2000), [], time.monotonic()
     kept.append(cache)
     while (now := time.monotonic() - began) < seconds:
@@ -110,6 +108,8 @@ def serve():
 
 
 if sys.argv[1] == "_exit":
+    import os
+
     kept.append(large())
     os._exit(0)
 globals()[sys.argv[1]](*map(int, sys.argv[2:]))

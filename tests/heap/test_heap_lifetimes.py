@@ -1,0 +1,68 @@
+"""Death, fork, exec and attach."""
+
+import signal
+import sys
+
+import pytest
+
+from support.heap import MB, WORKLOAD, ask, attached, recorded
+from support.interpreters import python
+from support.running import count
+
+
+@pytest.mark.parametrize(
+    ("death", "status"), [("_exit", 0), ("abort", 128 + signal.SIGABRT), ("kill", 128 + signal.SIGKILL)]
+)
+def test_a_sudden_death_keeps_the_data_and_says_there_was_no_scan(build, death, status):
+    heap = recorded("-allocations", "-leaks", build("heap_native.c"), death, status=status)
+    assert heap.bytes("held", "main", "after_peak") == heap.bytes("peak", "after_peak") == MB
+    assert heap.process["leaks"]["scan"] is heap.process["leaks"]["lost_bytes"] is None
+    assert "no-leak-scan" in heap.warnings
+    assert "no scan for lost blocks" in heap.run.stderr
+
+
+def test_python_data_survives_os_exit():
+    heap = recorded("-allocations", sys.executable, WORKLOAD, "_exit")
+    assert heap.bytes("held", "<module>", "large") == sys.getsizeof(b"x" * 1_000_000)
+
+
+def test_a_fork_starts_from_nothing_and_an_exec_drops_what_was_held(build):
+    heap = recorded("-leaks", build("heap_native.c"), "family")
+    parent, child = heap.document["processes"]
+    assert [each["allocations"]["since"] for each in (parent, child)] == ["launch", "fork"]
+    figures = ("allocated_bytes", "peak_bytes", "held_bytes")
+    assert [child["allocations"][key] for key in figures] == [2 * MB] * 3
+    assert [parent["allocations"][key] for key in figures] == [31 * MB + 5000, 30 * MB + 5000, MB]
+    assert [each["leaks"]["lost_bytes"] for each in (parent, child)] == [0, 0]
+    assert count(heap.stacks("held", "--process", 1), "main", "family", "in_child") == 2 * MB
+
+
+def test_each_attach_sees_only_its_own_time(build, start):
+    target = start(build("heap_native.c"), "serve", ready=True)
+    for rounds, options in enumerate([("-allocations", "-everyallocation"), ("-leaks", "-allocations")], 1):
+        with attached(target, *options, output=f"heap{rounds}") as heap:
+            for _ in range(rounds):
+                ask(target)
+        assert heap.bytes("allocated", "main", "large") == rounds * 100 * MB
+        assert heap.stacks("held").total() == heap.bytes("held", "to_the_end") == rounds * 5000
+        assert heap.process["allocations"]["since"] == "attach"
+        assert "Earlier allocations were not seen" in heap.summary
+        ask(target)
+    assert heap.process["leaks"]["lost_bytes"] == 0
+    target.stdin.close()
+    assert target.wait() == 0
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.14t"])
+def test_python_is_attached_to_again_after_pyprof_is_killed(start, version):
+    target = start(python(version), WORKLOAD, "serve", ready=True)
+    with attached(target, "-leaks", output="killed") as heap:
+        ask(target)
+        heap.run.kill()
+    ask(target)
+    with attached(target, "-allocations") as heap:
+        size = int(ask(target))
+    assert heap.bytes("allocated", "serve", "churn", "small") == pytest.approx(size, rel=0.1)
+    assert heap.warnings == {"earlier-allocations"}
+    target.stdin.close()
+    assert target.wait() == 0
