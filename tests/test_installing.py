@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -66,3 +67,8 @@ def test_an_installed_copy_profiles_the_example(repository):
     }
     run(tools / "pyprof", "report", "example.dtps")
     assert "class Flame" in Path("example.html").read_text()
+
+    Path("app.c").write_text("int main(void) { return 0; }\n")
+    run("gcc", *shlex.split(run(tools / "pyprof", "--coverage-flags")), "app.c", "-o", "app")
+    run(tools / "pyprof", "-coverage", "./app")
+    assert "\nDA:1,1\n" in run(tools / "pyprof", "grind", "app.dtps", "--mode=coverage")

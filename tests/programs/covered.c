@@ -1,4 +1,4 @@
-/* Every kind of control flow, for -coverage. With an argument it also starts threads and children, or crashes. */
+/* Every kind of control flow, for -coverage. With an argument it starts threads and children, serves, or crashes. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -79,6 +79,34 @@ static int with_array(int n) {
     return total;
 }
 
+static int left;
+
+static void loop_first(void) {
+    while (left > 0)
+        left -= 2;
+}
+
+static void endless(int n) {
+    for (;;) {
+        left++;
+        if (left > n)
+            return;
+    }
+}
+
+static int nested(int n) {
+    int total = 0;
+    for (int i = 0; i < n; i++) if (i % 3 == 0)
+        total++;
+    if (n) {
+        if (total)
+            total++;
+    } else {
+        total--;
+    }
+    return total;
+}
+
 static void leap(int n) {
     if (n % 2)
         longjmp(escape, 1);
@@ -112,6 +140,12 @@ int main(int count, char **words) {
         spread(words[0]);
         return 0;
     }
+    if (count > 1 && !strcmp(words[1], "serve")) {
+        for (int times = 0; printf("ready\n") && !fflush(stdout) && scanf("%d", &times) == 1;)
+            while (times--)
+                alternating(times); /* on request */
+        return 0;
+    }
     if (count > 1) {
         work(NULL);
         raise(SIGKILL);
@@ -119,6 +153,7 @@ int main(int count, char **words) {
     printf("%d %d %d\n", choices(0), choices(5), choices(30));
     for (volatile int i = 0; i < 7; i++) {
         printf("%d\n", cases(i) + alternating(i));
+        endless(i), loop_first(), nested(i);
         if (!setjmp(escape))
             leap(i);
     }

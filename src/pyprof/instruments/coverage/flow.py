@@ -78,16 +78,28 @@ class Flow:
             self._code[address] = _Instruction(address + size, kind, int(target[1], 16) if target else None)
         self._numbers = {at: sites[each.end] for at, each in self._code.items() if each.end in sites}
         self._sites = sites
+        self._choosing = {table.at(at)[1] for at, each in self._code.items() if each.kind == "choice"}
+        self._returning: set[int] = set()
 
-    def blocks(self) -> dict[int, Block]:
-        """One that comes after an unknown instruction has no lines, and is known by its return address."""
+    def blocks(self) -> tuple[list[Block], int, Block | None]:
+        """The blocks, the entry and the prologue, as in Function.
+
+        A block that comes after an unknown instruction has no lines, and is known by its return address.
+        """
         blocks = {number: Block(address, (), {}, None) for address, number in self._sites.items()}
         blocks.update({number: self._block(address) for address, number in self._numbers.items()})
-        first = min(blocks)
-        prologue = (self._table.at(at)[1] for at in self._code if at < blocks[first].address)
-        lines = tuple(dict.fromkeys(filter(None, (*prologue, *blocks[first].lines))))
-        blocks[first] = blocks[first]._replace(address=self._start, lines=lines)
-        return blocks
+        entry, lines = min(blocks), frozenset[Line]()
+        if self._start in self._code and self._start not in self._numbers:
+            exits, lines, _ = self._explore(self._start)
+            entry = min((self._numbers[address] for address in exits if address != _OUT), default=entry)
+        # A block that can also return leaves no sign of whether it came back here or the function began anew.
+        loops = (entry in block.ways and number not in self._returning for number, block in blocks.items())
+        if blocks[entry].address != self._start and (entry != min(blocks) or any(loops)):
+            own = lines - {self._table.at(blocks[entry].address)[1]} if blocks[entry].lines else lines
+            return list(blocks.values()), entry, Block(self._start, tuple(sorted(own)), {}, None)
+        joined = tuple(sorted(lines.union(blocks[entry].lines)))
+        blocks[entry] = blocks[entry]._replace(address=self._start, lines=joined)
+        return list(blocks.values()), entry, None
 
     def _inherited(self, site: int) -> Line | None:
         """A block whose first statement has no line lies in the row of whatever comes before it."""
@@ -97,14 +109,18 @@ class Flow:
     def _block(self, site: int) -> Block:
         exits, sure, choice_line = self._explore(site)
         if _OUT in exits:  # No edge counts that way out.
+            self._returning.add(self._numbers[site])
             sure |= frozenset.intersection(*(trail.lines for trail in exits.values()))
         ignored = {self._inherited(site)}
         ways = {}
         for address, trail in exits.items():
             if address != _OUT:
-                is_same = trail.last == self._table.at(address)[1] and not self._inherited(address)
-                lines = tuple(sorted(trail.lines - sure - ignored))
-                ways[self._numbers[address]] = Way(lines, trail.last if is_same else None)
+                line = self._table.at(address)[1]
+                ways[self._numbers[address]] = Way(
+                    tuple(sorted(trail.lines - sure - ignored)),
+                    line if trail.last == line and not self._inherited(address) else None,
+                    line if trail.lines == {line} else None,
+                )
         return Block(site, tuple(sorted(sure - ignored)), ways, choice_line)
 
     def _explore(self, site: int) -> tuple[dict[int, _Trail], frozenset[Line], Line | None]:
@@ -119,23 +135,25 @@ class Flow:
         until_call, choice_line, steps = None, None, 0
         while waiting and steps < _MAX_STEPS:
             at, (lines, last) = waiting.pop()
-            following: list[tuple[int | None, Line | None]] = []
+            following: list[int | None] = []
             while not following:
                 steps += 1
                 end, kind, target = self._code[at]
-                if (line := self._table.at(at)[1] or last) and line != last:
+                line = self._table.at(at)[1]
+                # The jump over an `else` has the line of its `if`, which does not run again for that.
+                if line and line != last and not (kind == "jump" and line in self._choosing):
                     lines, last = lines | {line}, line
                 if kind == "call" and at != site and sure is None:
                     until_call = lines
                 if kind in ("jump", "choice", "end"):
-                    following.append((target, last if (target or 0) > at else None))
+                    following.append(target)
                 if kind == "choice" or (not following and (end in self._numbers or end not in self._code)):
-                    following.append((end, last))
+                    following.append(end)
                 choice_line = choice_line or (last if kind == "choice" else None)
                 at = end
             sure = (until_call or lines) if sure is None else sure
-            for address, current in following:
-                trail = _Trail(lines, current)
+            for address in following:
+                trail = _Trail(lines, last)
                 if address is None or address in self._numbers or address not in self._code:
                     key = address if address in self._numbers else _OUT
                     exits[key] = trail.meet(exits.get(key))

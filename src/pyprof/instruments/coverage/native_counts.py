@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pyprof.bundle.writer import Writer
 from pyprof.instruments.agent.guest import Guest
 from pyprof.instruments.coverage.counters import BLOCK, LIMIT, Counters
-from pyprof.instruments.coverage.native_image import Edges, NativeImage
+from pyprof.instruments.coverage.native_image import NativeImage
+from pyprof.instruments.coverage.tally import Edges
 
 _IMAGE = struct.Struct("2Q3I4x")
-_TOTALS = struct.Struct("2Q")
+_TOTALS = struct.Struct("Q")
 _EDGE = struct.Struct("2IQ")
 
 
@@ -73,7 +74,7 @@ class NativeCounts:
             before = self._written.get(routine, (b"", {}))
             if own != before[0] and own.count(0) < len(own):
                 now = self._written[routine] = own, {each: edges[each] for each in numbers if each in edges}
-                writer.coverage.add_counts(
-                    process, routine, image.counts(function, *now), image.counts(function, *before)
-                )
-        self.strays, self.unlinked = _TOTALS.unpack(counters.at(start, _TOTALS.size) or bytes(_TOTALS.size))
+                new, old = image.tally(function, *now), image.tally(function, *before)
+                writer.coverage.add_counts(process, routine, new.counts, old.counts)
+                self.unlinked += new.unlinked - old.unlinked
+        [self.strays] = _TOTALS.unpack(counters.at(start, _TOTALS.size) or bytes(_TOTALS.size))

@@ -7,26 +7,22 @@ import subprocess
 import sys
 import tempfile
 from array import array
-from collections import Counter
 from collections.abc import Generator, Iterator
 from typing import BinaryIO
 
-from pyprof.bundle.coverage_rows import Counts, Routine
+from pyprof.bundle.coverage_rows import Routine
 from pyprof.bundle.model import Notice
 from pyprof.bundle.writer import Writer
 from pyprof.instruments.agent.guest import Library
 from pyprof.instruments.coverage.choice import FileChoice
-from pyprof.instruments.coverage.counters import blocks_in
 from pyprof.instruments.coverage.listings import Listings
 from pyprof.instruments.coverage.shapes import Function, Line, Survey
+from pyprof.instruments.coverage.tally import Edges, Tally, tally
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.sources import MAX_FILE_BYTES
 from pyprof.symbols.view import ProcessView
 
 _POLL_S = 0.005
-
-Edges = dict[int, dict[int, int]]
-"""Counts, by the blocks that they lead from and to."""
 
 
 class NativeImage:
@@ -73,28 +69,8 @@ class NativeImage:
     def close(self) -> None:
         self._cleanup.close()
 
-    def counts(self, function: Function, data: bytes, edges: Edges) -> Counts:
-        counts, lines = Counts({}, {}, {}), Counter[Line]()
-        rows = zip(function.blocks, blocks_in(data), strict=False)
-        for number, (block, (entries, fell, jumped, target, row)) in enumerate(rows, function.first_block):
-            counts.blocks[block.address] = row
-            for line in block.lines:
-                lines[line] += entries
-            taken = {**edges.get(number, {}), target - 1: jumped, number + 1: fell}
-            for other, way in block.ways.items():
-                count = taken.get(other, 0)
-                for line in way.lines:
-                    lines[line] += count
-                if way.continues:
-                    lines[way.continues] -= count
-                if len(block.ways) > 1:
-                    counts.branches[block.address, function.blocks[other - function.first_block].address] = (
-                        count
-                    )
-        for (path, number), count in lines.items():
-            if listing := self._listings.get(path):
-                counts.lines[listing, number] = max(count, 0)
-        return counts
+    def tally(self, function: Function, data: bytes, edges: Edges) -> Tally:
+        return tally(function, data, edges, self._listings)
 
     def _survey(self) -> Generator[float, None, Survey | None]:
         if not self._code or not self._files.is_readable():
@@ -127,7 +103,8 @@ class NativeImage:
             return (listing, line[1]) if line and (listing := self._listings[line[0]]) else (None, None)
 
         blocks = function.blocks
-        lines = {line for block in blocks for line in block.lines}
+        listed = [*filter(None, [function.prologue]), *blocks]
+        lines = {line for block in listed for line in block.lines}
         lines.update(line for block in blocks for way in block.ways.values() for line in way.lines)
         listing, first_line = placed(function.line)
         routine = self._writer.coverage.add_routine(
@@ -137,11 +114,11 @@ class NativeImage:
                 function.is_whole,
                 listing,
                 first_line,
-                blocks[0].address,
+                listed[0].address,
                 function.size_bytes,
             ),
             [(listing, line) for listing, line in map(placed, sorted(lines)) if listing and line],
-            [block.address for block in blocks],
+            [block.address for block in listed],
             [
                 (block.address, blocks[other - function.first_block].address, *placed(block.choice_line))
                 for block in blocks

@@ -21,6 +21,7 @@ _TROUBLES = (
         "The program set a trace function or a sys.monitoring callback. Counting went on, but Python does "
         "not report code that runs inside one, or at a debugger's prompt.",
     ),
+    Notice("coverage-subinterpreters", "The program has subinterpreters, whose Python code is not counted."),
 )
 """In the order of the agent's enum coverage_trouble."""
 

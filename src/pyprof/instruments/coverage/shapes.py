@@ -12,6 +12,8 @@ class Way(NamedTuple):
     lines: tuple[Line, ...]
     continues: Line | None
     """The other block's first line, if control is on that already, so that its entry counts one too many."""
+    inside: Line | None
+    """The line of both blocks, if control does not leave it on the way."""
 
 
 class Block(NamedTuple):
@@ -31,6 +33,10 @@ class Function(NamedTuple):
     size_bytes: int
     first_block: int
     blocks: list[Block]
+    entry: int
+    """The number of the block that a call reaches first."""
+    prologue: Block | None = None
+    """The code before that, if it is a block of its own: the compiler gives it no probe before a loop."""
 
 
 class Survey(NamedTuple):

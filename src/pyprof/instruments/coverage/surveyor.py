@@ -65,7 +65,9 @@ def _functions(
         table = next((each for each in tables if each.extent_at(inside)), None)
         extent = table.extent_at(inside) if table else unwind_extent_at(elf, inside)
         if not extent:
-            yield Function(f"{inside + 1:#x}", False, None, 0, first, [Block(inside + 1, (), {}, None)])
+            yield Function(
+                f"{inside + 1:#x}", False, None, 0, first, [Block(inside + 1, (), {}, None)], first
+            )
             first += 1
             continue
         end = bisect.bisect_right(sites, extent.stop, first + 1)
@@ -74,9 +76,7 @@ def _functions(
         blocks = Flow(elf.machine, extent.start, code, numbers, lines).blocks()
         symbol = (table and table.symbol_at(inside, None)) or f"{extent.start:#x}"
         line = lines.at(extent.start)[1]
-        yield Function(
-            readable(symbol), ".cold" not in symbol, line, len(extent), first, list(blocks.values())
-        )
+        yield Function(readable(symbol), ".cold" not in symbol, line, len(extent), first, *blocks)
         first = end
 
 

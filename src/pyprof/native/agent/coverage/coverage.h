@@ -1,4 +1,4 @@
-/* What the files of -coverage share. instruments/coverage/layout.py reads the structures that are logged.
+/* What the files of -coverage share. instruments/coverage/ reads the structures that are logged.
  *
  * Code is described once in each recording, in the log, and counted in place. Counting takes no lock. */
 #pragma once
@@ -19,6 +19,7 @@ enum coverage_trouble {
     COVERAGE_OTHER_PYTHON, /* one that cannot be counted */
     COVERAGE_DISPLACED,    /* the program took the hook that counts Python */
     COVERAGE_OWN_HOOK,     /* it has a trace function or a monitoring callback */
+    COVERAGE_SUBINTERPRETER,
 };
 
 struct block_counts {

@@ -26,8 +26,7 @@ struct edge {
 };
 
 struct image_counts {
-    uint64_t strays;   /* calls of the probe from no known site */
-    uint64_t unlinked; /* times that it is not known which block came before */
+    uint64_t strays; /* calls of the probe from no known site */
     struct block_counts blocks[];
     /* and then the edges */
 };
@@ -76,7 +75,7 @@ static void publish(struct probed *probed, bool with_sites) {
     lock_release(&lock);
 }
 
-static bool count_edge(const struct probed *probed, struct image_counts *counts, uint64_t from, uint64_t to, bool contended) {
+static void count_edge(const struct probed *probed, struct image_counts *counts, uint64_t from, uint64_t to, bool contended) {
     struct edge *edges = (struct edge *)(counts->blocks + probed->site_count);
     uint64_t sites = (from + 1) | (to + 1) << 32, hash = hash_mix(sites);
     for (size_t i = 0; i < MAX_PROBES; i++) {
@@ -84,19 +83,19 @@ static bool count_edge(const struct probed *probed, struct image_counts *counts,
         uint64_t found = __atomic_load_n(&edge->sites, __ATOMIC_RELAXED);
         if (!found && __atomic_compare_exchange_n(&edge->sites, &found, sites, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
             found = sites;
-        if (found == sites) return coverage_add(&edge->count, contended);
+        if (found == sites) return (void)coverage_add(&edge->count, contended);
     }
-    return false;
 }
 
-static inline bool follow(const struct probed *probed, struct image_counts *counts, uint32_t from, uint32_t to, bool contended) {
+static inline void follow(const struct probed *probed, struct image_counts *counts, uint32_t from, uint32_t to, bool contended) {
     struct block_counts *block = &counts->blocks[from];
     coverage_predict(block, to != from + 1, contended);
-    if (to == from + 1) return coverage_add(&block->fell, contended);
+    if (to == from + 1) return (void)coverage_add(&block->fell, contended);
     uint32_t target = __atomic_load_n(&block->target, __ATOMIC_RELAXED);
     if (!target && __atomic_compare_exchange_n(&block->target, &target, to + 1, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))
         target = to + 1;
-    return target == to + 1 ? coverage_add(&block->jumped, contended) : count_edge(probed, counts, from, to, contended);
+    if (target == to + 1) coverage_add(&block->jumped, contended);
+    else count_edge(probed, counts, from, to, contended);
 }
 
 static void visit(struct probe_listener *listener, void *returns_to, void *stack, void *frame) {
@@ -122,12 +121,11 @@ static void visit(struct probe_listener *listener, void *returns_to, void *stack
     uint64_t before = __atomic_load_n(slot, __ATOMIC_RELAXED);
     __atomic_store_n(slot, (uint64_t)megabyte << 32 | (probed->first_number + to), __ATOMIC_RELAXED);
 
+    /* A new call may seem to come from the last block of an old one. The recorder knows that edge for none. */
+    uint32_t from = (uint32_t)before - probed->first_number;
+    if (before >> 32 == megabyte && from < probed->site_count && probed->sites[from].first == site.first)
+        follow(probed, counts, from, to, contended);
     uint64_t entries = coverage_add(&counts->blocks[to].entries, contended);
-    if (to != site.first) {
-        uint32_t from = (uint32_t)before - probed->first_number;
-        bool is_known = before >> 32 == megabyte && from < probed->site_count && probed->sites[from].first == site.first;
-        if (UNLIKELY(!is_known || !follow(probed, counts, from, to, contended))) coverage_add(&counts->unlinked, contended);
-    }
     if (UNLIKELY(entries % CHECK_EVERY == 0) && agent_enter()) {
         agent_check();
         agent_leave();

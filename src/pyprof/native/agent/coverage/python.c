@@ -225,14 +225,14 @@ static void note_own_hook(void *function) {
     if (function && function != py._Py_NoneStruct && !cpython_is_builtin(function)) coverage_trouble_anywhere(COVERAGE_OWN_HOOK);
 }
 
-static void *settrace(void *module, void *function, void *unused) {
+PASSES_ON static void *settrace(void *module, void *function, void *unused) {
     void *result = original_settrace(module, function, unused);
     note_own_hook(result ? function : NULL);
     if (py.layout.minor == 11) coverage_trace_resume();
     return result;
 }
 
-static void *register_callback(void *module, void *arguments, void *count) {
+PASSES_ON static void *register_callback(void *module, void *arguments, void *count) {
     note_own_hook((size_t)count == 3 ? ((void **)arguments)[2] : NULL);
     return original_register(module, arguments, count);
 }

@@ -12,7 +12,7 @@ static PER_THREAD struct {
 } here;
 
 static struct tool tool;
-static void *disable;
+static void *disable, *main_interpreter;
 static void *watched; /* a dict of weak references to the code that has local events, by its address */
 static long local_events;
 
@@ -174,6 +174,7 @@ static inline void *handle(bool (*event)(struct routine *, void *const *), void 
     if (!agent_enter()) return py._Py_NoneStruct;
     struct routine *routine = event == at_entry ? coverage_meet(arguments[0]) : coverage_known(arguments[0]);
     bool goes_on = routine && event(routine, arguments);
+    if (event == at_entry && UNLIKELY(py.PyInterpreterState_Head() != main_interpreter)) coverage_trouble(COVERAGE_SUBINTERPRETER);
     agent_leave();
     if (goes_on || !is_at_place) return py._Py_NoneStruct;
     py.Py_IncRef(disable);
@@ -240,6 +241,7 @@ static void watch_running_frames(void) {
 
 void coverage_monitoring_begin(void) {
     tool_release(&tool);
+    main_interpreter = py.PyInterpreterState_Main();
     if (!watched) {
         bool has_sides = py.layout.minor >= 14;
         tool = (struct tool){3, events + has_sides, COUNT_OF(events) - 2 + has_sides, leaving, moved, 0};

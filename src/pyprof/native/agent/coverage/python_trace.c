@@ -84,7 +84,8 @@ static cpython_hook *const chains[] = {EACH_CHAIN(NAME)};
 static cpython_hook *others[COUNT_OF(chains)]; /* the first stays NULL */
 
 static void take_over(void *state) {
-    if (pointer_at(state, py.layout.thread_interpreter) != py.PyInterpreterState_Main()) return;
+    if (pointer_at(state, py.layout.thread_interpreter) != py.PyInterpreterState_Main())
+        return coverage_trouble_anywhere(COVERAGE_SUBINTERPRETER);
     cpython_hook *hook = cpython_get_hook(state, CPYTHON_TRACE);
     for (size_t i = 0; i < COUNT_OF(chains); i++)
         if (hook == chains[i]) return;
@@ -112,7 +113,7 @@ static void withdraw(size_t chain) {
     }
 }
 
-static __attribute__((noinline)) int forward(size_t chain, void *object, char *frame, int what, void *argument) {
+PASSES_ON static __attribute__((noinline)) int forward(size_t chain, void *object, char *frame, int what, void *argument) {
     const void *outer = forwarded;
     bool is_counted = current.routine;
     forwarded = frame;
@@ -149,12 +150,12 @@ EACH_CHAIN(DEFINE)
 static void (*original_set_trace)(cpython_hook *hook, void *object);
 static int (*original_set_trace_of)(void *state, cpython_hook *hook, void *object);
 
-static void set_trace(cpython_hook *hook, void *object) {
+PASSES_ON static void set_trace(cpython_hook *hook, void *object) {
     original_set_trace(hook, object);
     coverage_trace_resume();
 }
 
-static int set_trace_of(void *state, cpython_hook *hook, void *object) {
+PASSES_ON static int set_trace_of(void *state, cpython_hook *hook, void *object) {
     int result = original_set_trace_of(state, hook, object);
     visit(state);
     return result;
