@@ -71,7 +71,7 @@ def python_table(python: str, runs: int, size: int) -> None:
 
 def native_table(runs: int, size: int) -> None:
     flags = shlex.split(run([PYPROF, "--coverage-flags"]))
-    print(f"\n| Build | Plain | Built, without pyprof | With gcov | With `-coverage` | Of gcov's |")
+    print("\n| Build | Plain | Built, without pyprof | With gcov | With `-coverage` | Of gcov's |")
     print("| --- " * 6 + "|")
     for level in "-O0", "-O2":
         for name, more in ("plain", []), ("built", flags), ("gcov", ["--coverage"]):

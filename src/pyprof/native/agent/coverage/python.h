@@ -22,6 +22,10 @@ struct source {
 
 enum ending { FALLS, JUMPS, CHOOSES, SENDS, RETURNS, RAISES };
 
+/* From 3.12. A block that is reached only by falling into it, and has a line event, shows that the choice
+ * before it was not taken. Which blocks have one is learnt from the events. */
+enum arrival { BY_FALLING, BY_JUMPING, ANNOUNCED };
+
 struct block {
     uint32_t start, last;
     uint32_t target; /* a block, or NOWHERE */
@@ -29,7 +33,7 @@ struct block {
     uint8_t ending;
     bool is_handler;
     bool is_plumbing; /* its choice is the one that every `with` makes on an exception */
-    uint8_t unused;
+    uint8_t arrival; /* enum arrival, which only the agent reads */
 };
 
 struct unit {

@@ -48,7 +48,7 @@ static struct instruction decode(const uint8_t *code, uint32_t count, uint32_t a
     return found;
 }
 
-enum { STARTS = 1, HANDLES = 2 };
+enum { STARTS = 1, HANDLES = 2, JUMPED_TO = 4 };
 
 /* An entry is four numbers, of which the third is the handler. They have six bits a byte, highest first. */
 static void mark_handlers(uint8_t *marks, uint32_t count, const uint8_t *table, size_t size) {
@@ -67,13 +67,14 @@ static void find_blocks(struct routine *routine, const uint8_t *code, const uint
     for (struct instruction each = {0}; each.end < count;) {
         each = decode(code, count, each.end);
         if (each.ending != FALLS) marks[each.end] |= STARTS;
-        if (each.target != NOWHERE) marks[each.target] |= STARTS;
+        if (each.target != NOWHERE) marks[each.target] |= STARTS | JUMPED_TO;
     }
     for (uint32_t at = 0; at < count; at++) routine->units[at].block = (blocks += marks[at] & STARTS) - 1;
     routine->blocks = must(calloc(routine->entry.block_count = blocks, sizeof *routine->blocks));
     for (uint32_t at = 0; at < count; at++) {
         struct block *block = &routine->blocks[routine->units[at].block];
         if (marks[at]) *block = (struct block){.start = at, .last = at, .target = NOWHERE, .is_handler = marks[at] & HANDLES};
+        if (marks[at] & (HANDLES | JUMPED_TO)) block->arrival = BY_JUMPING;
         block->is_plumbing |= roles[code[2 * at]] == WITH_EXCEPT_START;
     }
     for (struct instruction each = {0}; each.end < count;) {

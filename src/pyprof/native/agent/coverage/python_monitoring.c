@@ -1,14 +1,17 @@
 /* Counts Python from 3.12 on, through sys.monitoring. Each thread keeps its own frames' positions.
  *
- * Events come at lines, choices, calls and exceptions, and between two there is only one way that control can
- * have gone. The blocks on that way are counted at the later one, so none is counted before it has run. */
+ * Events come at lines, calls, exceptions and some choices, and between two there is only one way that control can
+ * have gone. The blocks on that way are counted at the later one, so none is counted before it has run.
+ *
+ * A choice needs no event if the block after it is ANNOUNCED. From 3.14 the others need one only when taken. */
 #include "agent/coverage/python.h"
 #include "base/table.h"
 
 static PER_THREAD struct {
     const void *frame; /* of the last event */
-    uint32_t position;
-    struct table *others; /* by frame, its position plus one */
+    uint32_t position, epoch;
+    struct routine *routine; /* of that frame, in that epoch */
+    struct table *others;    /* by frame, its position plus one */
 } here;
 
 static struct tool tool;
@@ -25,11 +28,7 @@ static void switch_to(const void *frame, bool begins) {
     here.position = begins ? NOWHERE : (uint32_t)table_remove(here.others, (uint64_t)frame, 0) - 1;
 }
 
-static inline const void *follow_frame(bool begins) {
-    const void *frame = cpython_frame_of(py.PyThreadState_Get());
-    if (frame != here.frame) switch_to(frame, begins);
-    return frame;
-}
+static inline uint32_t frame_position(void) { return cpython_frame_offset(here.frame) / 2; }
 
 void coverage_python_thread_ended(void) {
     if (here.others) table_clear(here.others, NULL);
@@ -40,6 +39,7 @@ void coverage_python_thread_ended(void) {
 /* After a SEND comes the block that yields, which always has an event. */
 static inline uint32_t successor(const struct routine *routine, uint32_t from, uint32_t goal) {
     const struct block *block = &routine->blocks[from];
+    if (block->ending == CHOOSES) return goal == from + 1 || block[1].arrival != ANNOUNCED ? from + 1 : block->target;
     if (block->ending == FALLS || (block->ending == SENDS && goal == from + 1)) return from + 1;
     return block->ending == JUMPS || block->ending == SENDS ? block->target : NOWHERE;
 }
@@ -51,8 +51,7 @@ static void walk(struct routine *routine, uint32_t from, uint32_t goal, uint32_t
     if (at == NOWHERE && routine->blocks[goal].start == position) coverage_enter(routine, goal);
     for (; at != NOWHERE && steps--; from = at) {
         at = successor(routine, from, goal);
-        enum ending ending = routine->blocks[from].ending;
-        coverage_cross(routine, from, at, ending == JUMPS || (ending == SENDS && at != from + 1));
+        coverage_cross(routine, from, at, at != from + 1 || routine->blocks[from].ending == JUMPS);
     }
 }
 
@@ -60,7 +59,8 @@ static inline bool advance(struct routine *routine, uint32_t to) {
     uint32_t from = here.position, count = routine->entry.unit_count;
     if (UNLIKELY(to >= count)) return false;
     uint32_t block = from < count ? routine->units[from].block : NOWHERE, goal = routine->units[to].block;
-    if (block != goal || to < from) walk(routine, block, goal, to);
+    if (block != NOWHERE && goal == block + 1 && routine->blocks[block].ending == CHOOSES) coverage_cross(routine, block, goal, false);
+    else if (block != goal || to < from) walk(routine, block, goal, to);
     here.position = to;
     return true;
 }
@@ -75,25 +75,27 @@ static inline void leave_block(struct routine *routine, uint32_t from, bool take
 
 static bool at_line(struct routine *routine, void *const *arguments) {
     (void)arguments;
-    uint32_t position = cpython_frame_offset(follow_frame(false)) / 2;
-    if (advance(routine, position)) coverage_count_line(routine, position);
+    uint32_t position = frame_position();
+    if (!advance(routine, position)) return true;
+    coverage_count_line(routine, position);
+    struct block *block = &routine->blocks[routine->units[position].block];
+    if (UNLIKELY(block->arrival == BY_FALLING)) block->arrival = ANNOUNCED;
     return true;
 }
 
 static bool at_offset(struct routine *routine, void *const *arguments) {
-    follow_frame(false);
     return advance(routine, position_in(arguments[1]));
 }
 
 /* From 3.13 this event's own offset is one too low for an exception from a call. */
 static bool at_raise(struct routine *routine, void *const *arguments) {
     (void)arguments;
-    return advance(routine, cpython_frame_offset(follow_frame(false)) / 2);
+    return advance(routine, frame_position());
 }
 
 static bool at_throw(struct routine *routine, void *const *arguments) {
     (void)routine, (void)arguments;
-    here.position = cpython_frame_offset(follow_frame(true)) / 2;
+    here.position = frame_position();
     return true;
 }
 
@@ -116,22 +118,19 @@ static bool at_jump(struct routine *routine, void *const *arguments) {
 }
 
 /* `async for` has these events too, for a choice that is an exception in the bytecode. */
-static inline bool choose(struct routine *routine, void *const *arguments, int side) {
+static inline bool choose(struct routine *routine, void *const *arguments, bool is_taken) {
     uint32_t from = position_in(arguments[1]), number = from < routine->entry.unit_count ? routine->units[from].block : 0;
     const struct block *block = &routine->blocks[number];
     if (block->last != from || block->ending != CHOOSES) return true;
-    follow_frame(false);
     advance(routine, from);
-    leave_block(routine, number, side < 0 ? position_in(arguments[2]) != block[1].start : side);
-    return true;
+    leave_block(routine, number, is_taken || position_in(arguments[2]) != block[1].start);
+    return block[1].arrival != ANNOUNCED;
 }
 
-static bool at_branch(struct routine *routine, void *const *arguments) { return choose(routine, arguments, -1); }
-static bool at_left(struct routine *routine, void *const *arguments) { return choose(routine, arguments, false); }
+static bool at_branch(struct routine *routine, void *const *arguments) { return choose(routine, arguments, false); }
 static bool at_right(struct routine *routine, void *const *arguments) { return choose(routine, arguments, true); }
 
 static void abandon_block(struct routine *routine) {
-    follow_frame(false);
     if (here.position < routine->entry.unit_count)
         coverage_predict(&routine->counts[routine->units[here.position].block], true, coverage_is_contended);
     here.position = NOWHERE;
@@ -162,17 +161,22 @@ static void watch(void *code, struct routine *routine) {
 
 static bool at_entry(struct routine *routine, void *const *arguments) {
     watch(arguments[0], routine);
-    follow_frame(true);
     here.position = position_in(arguments[1]);
     if (here.position == routine->first_resume) coverage_enter(routine, 0);
     return true;
 }
 
 /* Only an event at a place in the code can be disabled. */
-static inline void *handle(bool (*event)(struct routine *, void *const *), void *const *arguments, bool is_at_place) {
+static inline __attribute__((always_inline)) void *handle(bool (*event)(struct routine *, void *const *), void *const *arguments, bool is_at_place) {
     if (UNLIKELY(!coverage_is_on())) return tool_release(&tool), py._Py_NoneStruct;
     if (!agent_enter()) return py._Py_NoneStruct;
-    struct routine *routine = event == at_entry ? coverage_meet(arguments[0]) : coverage_known(arguments[0]);
+    const void *frame = cpython_frame_of(py.PyThreadState_Get());
+    struct routine *routine = here.routine;
+    if (event == at_entry || !is_at_place || frame != here.frame || here.epoch != coverage_epoch) {
+        routine = event == at_entry ? coverage_meet(arguments[0]) : coverage_known(arguments[0]);
+        if (routine && frame != here.frame) switch_to(frame, event == at_entry || event == at_throw);
+        if (routine) here.routine = routine, here.epoch = coverage_epoch;
+    }
     bool goes_on = routine && event(routine, arguments);
     if (event == at_entry && UNLIKELY(py.PyInterpreterState_Head() != main_interpreter)) coverage_trouble(COVERAGE_SUBINTERPRETER);
     agent_leave();
@@ -187,16 +191,16 @@ static inline void *handle(bool (*event)(struct routine *, void *const *), void 
         return handle(at_##name, arguments, is_at_place);                                   \
     }
 CALLBACK(entry, true) CALLBACK(leave, true) CALLBACK(line, true) CALLBACK(jump, true)
-CALLBACK(branch, true) CALLBACK(left, true) CALLBACK(right, true)
+CALLBACK(branch, true) CALLBACK(right, true)
 CALLBACK(offset, false) CALLBACK(raise, false) CALLBACK(throw, false) CALLBACK(handler, false) CALLBACK(unwind, false)
 
-/* Before 3.14 the first is used, and from then on the last two. */
+/* Before 3.14 the first is used, and from then on the last. */
 static const struct tool_event events[] = {
     {"BRANCH", on_branch, true},
     {"PY_START", on_entry, false}, {"PY_RESUME", on_entry, false}, {"PY_RETURN", on_leave, true}, {"PY_YIELD", on_leave, true},
     {"LINE", on_line, true}, {"JUMP", on_jump, true}, {"RAISE", on_raise, false}, {"RERAISE", on_offset, false},
     {"EXCEPTION_HANDLED", on_handler, false}, {"PY_UNWIND", on_unwind, false}, {"PY_THROW", on_throw, false},
-    {"BRANCH_LEFT", on_left, true}, {"BRANCH_RIGHT", on_right, true},
+    {"BRANCH_RIGHT", on_right, true},
 };
 
 static void set_all_local_events(int id, long bits) {
@@ -244,7 +248,7 @@ void coverage_monitoring_begin(void) {
     main_interpreter = py.PyInterpreterState_Main();
     if (!watched) {
         bool has_sides = py.layout.minor >= 14;
-        tool = (struct tool){3, events + has_sides, COUNT_OF(events) - 2 + has_sides, leaving, moved, 0};
+        tool = (struct tool){3, events + has_sides, COUNT_OF(events) - 1, leaving, moved, 0};
         void *monitoring = py.PySys_GetObject("monitoring"), *bits = coverage_attribute(monitoring, "events");
         for (const struct tool_event *event = tool.events; event < tool.events + tool.event_count; event++) {
             void *bit = event->is_local ? coverage_attribute(bits, event->name) : NULL;

@@ -30,7 +30,11 @@ static void switch_to(const void *frame, void *code, bool begins) {
     if (current.block >= current.routine->entry.block_count) current.block = NOWHERE;
 }
 
-static void arrive(struct routine *routine, uint32_t position) {
+static inline uint32_t position_in(const void *frame, const char *code) {
+    return (uint32_t)((const char *)pointer_at(frame, py.layout.frame_instruction) - (code + py.layout.code_bytecode)) / 2;
+}
+
+static inline void arrive(struct routine *routine, uint32_t position) {
     uint32_t from = current.block, to = routine->units[position].block;
     current.block = to;
     if (routine->blocks[to].start != position) return;
@@ -50,7 +54,7 @@ static inline bool count(char *frame_object, int what, void *argument) {
         switch_to(frame, code, what == TRACE_CALL);
     struct routine *routine = current.routine;
     if (!routine) return false;
-    uint32_t position = ((char *)pointer_at(frame, py.layout.frame_instruction) - ((char *)code + py.layout.code_bytecode)) / 2;
+    uint32_t position = position_in(frame, code);
     if (position >= routine->entry.unit_count) position = 0;
     bool is_watched = routine->units[position].is_watched;
     switch (what) {
@@ -124,7 +128,7 @@ PASSES_ON static __attribute__((noinline)) int forward(size_t chain, void *objec
     return result;
 }
 
-static inline int trace(size_t chain, void *object, char *frame, int what, void *argument) {
+static __attribute__((noinline)) int trace(size_t chain, void *object, char *frame, int what, void *argument) {
     bool is_asked_for = what != TRACE_OPCODE || frame[WANTS_OPCODES] == 1, is_watched = false;
     if (UNLIKELY(!coverage_is_on())) {
         withdraw(chain);
@@ -141,8 +145,20 @@ static inline int trace(size_t chain, void *object, char *frame, int what, void 
     return result;
 }
 
+/* Most events are of an instruction in the middle of a watched block, or of a line that is not counted. */
+static inline bool changes_nothing(const char *frame_object, int what) {
+    const void *frame = cpython_frame_in(frame_object);
+    if (frame != current.frame || cpython_frame_code(frame) != current.code) return false;
+    const struct routine *routine = current.routine;
+    if (!routine) return what == TRACE_LINE && current.epoch == coverage_epoch && agent_live();
+    uint32_t position = position_in(frame, current.code);
+    return what == TRACE_OPCODE && position < routine->entry.unit_count && routine->units[position].is_watched &&
+           routine->units[position].block == current.block && routine->blocks[current.block].start != position;
+}
+
 #define DEFINE(number)                                                               \
     static int chain_##number(void *object, void *frame, int what, void *argument) { \
+        if (!number && changes_nothing(frame, what)) return 0;                       \
         return trace(number, object, frame, what, argument);                         \
     }
 EACH_CHAIN(DEFINE)
