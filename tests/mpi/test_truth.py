@@ -1,5 +1,6 @@
 """Counts, bytes, peers and call sites, against what the programs do by construction."""
 
+import itertools
 import re
 import subprocess
 import sys
@@ -8,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-import pyprof
+from pyprof import native
 from pyprof.bundle.reader import Bundle
 from support.mpi import MPICH, MPICH_5, OPEN_MPI, OPEN_MPI_5, STANDARD, by_call, each_mpi, python, recorded
-from support.running import PYPROF
+from support.running import PYPROF, pyprof
 
 COLUMN = 16 * 8
 
@@ -94,7 +95,7 @@ def test_ring_halo_and_all_reduce_are_exact(mpi, abi, language):
 @pytest.fixture
 def table(build):
     """Each call of the agent's table, with the roles of its arguments."""
-    program = build("mpi_table.c", "-D_GNU_SOURCE", f"-I{pyprof.__path__[0]}/native")
+    program = build("mpi_table.c", "-D_GNU_SOURCE", f"-I{native.__path__[0]}")
     return {
         name: roles
         for name, *roles in map(str.split, subprocess.check_output([program], text=True).splitlines())
@@ -236,3 +237,28 @@ def test_python_code_that_is_made_where_other_code_was():
             for row in bundle.mpi.totals[0]
             if row.call == "MPI_Barrier"
         } == {f"step_{number:02}": number + 1 for number in range(50)}
+
+
+BUSY = """
+import os, time
+from mpi4py import MPI
+calls, until = 0, time.monotonic() + 3
+while time.monotonic() < until:
+    for _ in range(100):
+        MPI.COMM_WORLD.Barrier()
+    calls += 100
+    time.sleep(0.005)
+print(calls, flush=True)
+os.kill(os.getpid(), 9)
+"""
+
+
+def test_a_busy_rank_that_is_killed_has_exact_totals_and_a_bounded_timeline():
+    done = pyprof("-mpi", "-o", "job", sys.executable, "-c", BUSY, status=137, env=MPICH.environment())
+    with Bundle(Path("job.dtps")) as bundle:
+        [total] = [row for row in bundle.mpi.totals[0] if row.call == "MPI_Barrier"]
+        listed = [row for row in bundle.mpi.calls("ORDER BY start_ns") if row.call == "MPI_Barrier"]
+        assert total.calls == int(done.stdout) == len(listed) + total.unlisted_calls
+        assert total.total_ns == sum(row.end_ns - row.start_ns for row in listed) + total.unlisted_ns
+        assert len(listed) <= 3200 + 300 * bundle.recording.duration_ns / 1e9
+        assert all(one.end_ns <= other.start_ns for one, other in itertools.pairwise(listed))

@@ -27,6 +27,10 @@ _LEAST_LINES = 256
 _THRIFT = 200
 """Totals are rewritten after this many times the time that it last took, or a second."""
 _LEAST_THRIFT = 30
+_BUSY_NS, _BUSY_PAUSE_NS, _SETTLING_NS = 20_000_000, 400_000_000, 2_000_000_000
+"""A process whose last call is so recent is busy. Once it has settled, it is written with such pauses."""
+_MOST_BUSY_THREADS = 16
+"""More could fill the timeline's ring in such a pause."""
 _LINKED_IN = 1
 _UNMEASURED = {
     0: "pyprof does not recognise the MPI library {path}. It knows Open MPI, MPICH and its relatives, and "
@@ -41,6 +45,8 @@ _Row = Sequence[object]
 @dataclass
 class _Followed:
     source: Source
+    began_ns: int
+    stored_ns: int = 0
     due_ns: int = 0
     is_confirmed: bool = False
     written: dict[str, dict[int, tuple[int | None, _Row]]] = field(default_factory=lambda: defaultdict(dict))
@@ -61,11 +67,12 @@ class Mpi(Instrument):
         self._unmeasured: dict[Guest, bytes] = {}
         self._programs = RankPrograms()
         self._has_seen_mpi = False
+        self._is_windowed = bench.plan.window_ns is not None
 
     def drain(self, drained: Drained) -> None:
         for guest in self._agents.guests:
             if guest not in self._followed and guest.pieces(layout.PIECE_PROCESS):
-                self._followed[guest] = _Followed(Source(self._writer, guest))
+                self._followed[guest] = _Followed(Source(self._writer, guest), self._writer.now_ns())
             for entry in guest.entries(layout.LOG_LIBRARY):
                 self._unmeasured.setdefault(guest, entry)
             self._has_seen_mpi |= guest in self._followed or guest in self._unmeasured
@@ -104,13 +111,25 @@ class Mpi(Instrument):
                 self._writer.warn(
                     Notice("mpi-attached", f"{message} Launch the job under pyprof to see all.")
                 )
-        self._writer.add("mpi_calls", source.new_calls(_CALLS_AT_ONCE))
         self._put(followed, "mpi_current", source.current())
-        self._put(followed, "mpi_processes", [(0, source.process())])
-        if ended or self._writer.now_ns() >= followed.due_ns:
-            self._store_totals(followed)
+        if ended or not self._can_wait(followed):
+            followed.stored_ns = self._writer.now_ns()
+            self._writer.add("mpi_calls", source.new_calls(_CALLS_AT_ONCE))
+            self._put(followed, "mpi_processes", [(0, source.process())])
+            if ended or followed.stored_ns >= followed.due_ns:
+                self._store_totals(followed)
         if (rank := self._ranks.of(member)) is not None or ended:
             self._journal.drain(source, rank or 0, max(_LINES_PER_TICK // len(self._followed), _LEAST_LINES))
+
+    def _can_wait(self, followed: _Followed) -> bool:
+        """Where every core has a rank, the recorder takes its time from the job."""
+        source, now_ns = followed.source, self._writer.now_ns()
+        return (
+            not self._is_windowed
+            and followed.began_ns + _SETTLING_NS < now_ns < followed.stored_ns + _BUSY_PAUSE_NS
+            and source.state.threads <= _MOST_BUSY_THREADS
+            and now_ns - source.last_end_ns() < _BUSY_NS
+        )
 
     def _store_totals(self, followed: _Followed) -> None:
         source, began_ns = followed.source, time.thread_time_ns()

@@ -120,6 +120,12 @@ class Source:
                     MpiCurrent(self._process, thread, *call, *where, *whom, *self._numbered(*collective)),
                 )
 
+    def last_end_ns(self) -> int:
+        """Of any thread's calls."""
+        count = min(self.state.threads, layout.MOST_THREADS)
+        rows = self._rows(layout.PIECE_THREADS, layout.THREAD_LAST_END, count)
+        return self.time_ns(max((end_ns for _, (end_ns,) in rows), default=0))
+
     def new_calls(self, most: int) -> list[MpiCall]:
         calls = []
         threads: dict[int, int] = {}

@@ -80,10 +80,11 @@ static bool enter(struct visit *visit, const void *return_address) {
             WORD(visit, status) = (word)memset(visit->room, 0, LARGEST_STATUS);
     }
     mpi_unlock();
-    /* Setting the clock may take it back a little. */
     struct thread_row *thread = mpi_thread.row;
-    uint64_t now = mpi_now_ns(), start_ns = visit->header.start_ns = MAX(now, thread->last_end_ns);
     thread->current = visit->header;
+    /* Setting the clock may take it back a little. */
+    uint64_t now = mpi_now_ns(), start_ns = MAX(now, thread->last_end_ns);
+    thread->current.start_ns = visit->header.start_ns = start_ns;
     atomic_store_explicit(&thread->in_call, true, memory_order_release);
     if (UNLIKELY(mpi.journal) && (mpi.verbose || (mpi.notes_barriers && call->kind == KIND_BARRIER))) mpi_note_entry(visit);
     if (UNLIKELY(call->kind <= KIND_FINALIZE)) {
