@@ -6,6 +6,15 @@
 
 #include "agent/calls/counter.h"
 
+extern _Atomic uint32_t calls_recording __attribute__((visibility("hidden")));
+bool calls_are_wanted(uint32_t recording);
+
+/* The hooks outlast a recording, and the next attach may be for another instrument. */
+static inline bool calls_live(void) {
+    uint32_t recording = atomic_load_explicit(&agent.recording, memory_order_acquire);
+    return recording && (LIKELY(recording == calls_recording) || calls_are_wanted(recording));
+}
+
 /* agent_enter and agent_leave, with signals held back in between. */
 bool calls_enter_agent(sigset_t *signals);
 void calls_leave_agent(const sigset_t *signals);

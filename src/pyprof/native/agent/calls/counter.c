@@ -16,10 +16,8 @@ struct call_cost call_costs[CALL_KINDS];
 _Atomic uint32_t token_ages[4096];
 PER_THREAD struct counter *this_counter;
 
-static _Atomic uint32_t latest_recording;
-
 bool calls_enter_agent(sigset_t *signals) {
-    if (!agent_live() || agent_thread.inside) return false;
+    if (!calls_live() || agent_thread.inside) return false;
     sigset_t all;
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, signals);
@@ -98,7 +96,8 @@ struct counter *counter_find(bool may_make) {
     struct counter **link = &this_counter;
     while (*link && (*link)->busy) link = &(*link)->in_handler;
     struct counter *old = *link;
-    if (!agent_live() || (old && old->recording == agent.recording)) return agent_live() ? old : NULL;
+    if (!calls_live()) return NULL;
+    if (old && old->recording == agent.recording) return old;
     bool is_forked = old && old->is_forked && agent.beginning == BEGAN_BY_FORK;
     sigset_t signals;
     if (!may_make && !is_forked) return NULL;
@@ -108,7 +107,6 @@ struct counter *counter_find(bool may_make) {
         struct thread_row *row = tables_new_thread(&index);
         if ((*link = row ? counter_new(row) : NULL)) {
             (*link)->index = index;
-            latest_recording = (*link)->recording;
             agent_watch_thread();
             if (is_forked) inherit(*link, old);
         } else if (may_make) {
@@ -121,7 +119,7 @@ struct counter *counter_find(bool may_make) {
 }
 
 void counter_forked(void) {
-    if (this_counter) this_counter->is_forked = this_counter->recording == latest_recording;
+    if (this_counter) this_counter->is_forked = this_counter->recording == calls_recording;
 }
 
 void counter_thread_ended(void) {
@@ -139,10 +137,9 @@ void counter_thread_ended(void) {
 void counter_check(struct counter *counter) {
     counter->next_check_tick = counter->row->last_tick + CHECK_TICKS;
     tables_time_ticks(counter->row->last_tick);
-    sigset_t signals;
-    if (calls_enter_agent(&signals)) {
+    if (agent_enter()) {
         agent_check();
-        calls_leave_agent(&signals);
+        agent_leave();
     }
     counter_skip(counter);
 }

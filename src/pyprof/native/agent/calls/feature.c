@@ -1,5 +1,15 @@
-/* Ties -calls to the agent's core, which calls all of this inside agent_enter. */
+/* Ties -calls to the agent's core, which calls the callbacks inside agent_enter. */
 #include "agent/calls/calls.h"
+
+_Atomic uint32_t calls_recording;
+
+bool calls_are_wanted(uint32_t recording) {
+    static _Atomic uint32_t unwanted;
+    if (recording == unwanted) return false;
+    bool is_wanted = agent_setting("calls");
+    *(is_wanted ? &calls_recording : &unwanted) = recording;
+    return is_wanted;
+}
 
 static void start(void) {
     if (agent.beginning == BEGAN_BY_FORK) counter_forked();

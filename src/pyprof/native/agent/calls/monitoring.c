@@ -15,7 +15,7 @@ static void *missing;
 static inline const void *this_frame(void) { return cpython_frame_of(py.PyThreadState_Get()); }
 
 static inline void enter(const void *code, bool is_resumed) {
-    if (UNLIKELY(!agent_live())) tool_release(&tool);
+    if (UNLIKELY(!calls_live())) tool_release(&tool);
     else if (LIKELY(cpython_type(code) == py.PyCode_Type)) calls_enter_python(code, this_frame(), is_resumed);
 }
 
@@ -44,7 +44,7 @@ static inline const void *method_called(void *const *arguments) {
 
 CALLBACK(on_call) {
     const void *method = method_called(arguments);
-    if (UNLIKELY(!agent_live())) tool_release(&tool);
+    if (UNLIKELY(!calls_live())) tool_release(&tool);
     else if (method) calls_enter_builtin(arguments[CALLABLE], method, this_frame());
     DONE;
 }

@@ -26,7 +26,7 @@ static bool is_hooked(const void *state) {
 }
 
 static void take_place(void *state) {
-    if (!agent_live() || !agent_setting("calls") || is_hooked(state)) return;
+    if (!calls_live() || is_hooked(state)) return;
     cpython_hook *theirs = cpython_get_hook(state, CPYTHON_PROFILE);
     if (theirs) {
         bool entered = agent_enter();
@@ -64,7 +64,7 @@ static inline bool record(const void *frame_object, int what, const void *builti
 static int count(void *object, void *frame, int what, void *argument) {
     (void)object;
     if (UNLIKELY(frame == passing_frame)) return 0; /* the program's hook calls the one that it replaced */
-    if (LIKELY(agent_live())) record(frame, what, argument, false);
+    if (LIKELY(calls_live())) record(frame, what, argument, false);
     else if (is_hooked(py.PyThreadState_Get())) cpython_set_hook(py.PyThreadState_Get(), CPYTHON_PROFILE, NULL);
     return 0;
 }
@@ -73,7 +73,7 @@ static int count_and_pass(void *object, void *frame, int what, void *argument) {
     void *state = py.PyThreadState_Get();
     cpython_hook *theirs = programs_hook(state);
     if (frame == passing_frame) return 0;
-    if (!agent_live() && is_hooked(state)) cpython_set_hook(state, CPYTHON_PROFILE, theirs);
+    if (!calls_live() && is_hooked(state)) cpython_set_hook(state, CPYTHON_PROFILE, theirs);
     if (!record(frame, what, argument, true) || !theirs) return 0;
     const void *outer = passing_frame;
     passing_frame = frame;
@@ -122,7 +122,7 @@ void calls_notice_builtin(const char *name, void *definition) {
 }
 
 static void visit(void *state) {
-    if (!agent_live() || !agent_setting("calls") || is_hooked(state)) return;
+    if (!calls_live() || is_hooked(state)) return;
     if (!is_hooking && !passing_frame && this_counter && this_counter->recording == agent.recording &&
         cpython_frame_of(state))
         tables_note(TROUBLE_DISPLACED);

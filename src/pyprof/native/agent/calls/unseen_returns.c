@@ -10,7 +10,7 @@
 static cpython_hook *_Atomic trampoline; /* the C behind every function that sys.setprofile is given */
 
 static struct counter *live_counter(void) {
-    return this_counter && agent_live() && this_counter->recording == agent.recording ? this_counter : NULL;
+    return this_counter && calls_live() && this_counter->recording == agent.recording ? this_counter : NULL;
 }
 
 /* Python tells it before it tells the hook, so the call is still the top one. */
