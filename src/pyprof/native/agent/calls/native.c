@@ -40,18 +40,18 @@ static inline void enter(const void *function, const void *return_address, const
     counter_put(counter);
 }
 
-static void on_enter(void *function, void *return_address) {
+PASSES_ON static void on_enter(void *function, void *return_address) {
     enter(function, return_address, __builtin_return_address(0), (uintptr_t)__builtin_dwarf_cfa());
     original_enter(function, return_address);
 }
 
-static void on_exit_(void *function, void *return_address) {
+PASSES_ON static void on_exit_(void *function, void *return_address) {
     counter_leave(CALL_NATIVE, function, return_address);
     original_exit(function, return_address);
 }
 
 /* gcc reports the returns that an exception causes. clang does not, nor does C without -fexceptions. */
-static void *on_begin_catch(void *exception) {
+PASSES_ON static void *on_begin_catch(void *exception) {
     counter_unwind((uintptr_t)__builtin_dwarf_cfa(), false);
     return original_begin_catch(exception);
 }
@@ -59,7 +59,7 @@ static void *on_begin_catch(void *exception) {
 #define JUMPS(X) X(longjmp) X(_longjmp) X(siglongjmp) X(__longjmp_chk)
 #define DEFINE(name)                                                      \
     static jump *original_##name;                                         \
-    static void on_##name(struct __jmp_buf_tag *buffer, int value) {      \
+    PASSES_ON static void on_##name(struct __jmp_buf_tag *buffer, int value) { \
         counter_unwind(hidden_stack_pointer(buffer) ^ jump_secret, true); \
         original_##name(buffer, value);                                   \
     }

@@ -69,7 +69,7 @@ static int count(void *object, void *frame, int what, void *argument) {
     return 0;
 }
 
-static int count_and_pass(void *object, void *frame, int what, void *argument) {
+PASSES_ON static int count_and_pass(void *object, void *frame, int what, void *argument) {
     void *state = py.PyThreadState_Get();
     cpython_hook *theirs = programs_hook(state);
     if (frame == passing_frame) return 0;
@@ -89,7 +89,7 @@ static int count_and_pass(void *object, void *frame, int what, void *argument) {
 
 #define WRAPPER(name)                                                    \
     static cpython_function *original_##name;                            \
-    static void *on_##name(void *self, void *second, void *third) {      \
+    PASSES_ON static void *on_##name(void *self, void *second, void *third) { \
         void *result = original_##name(self, second, third);             \
         take_place(py.PyThreadState_Get());                              \
         return result;                                                   \
@@ -101,12 +101,12 @@ WRAPPER(disable)
 static void (*original_set)(cpython_hook *hook, void *object);
 static int (*original_set_for)(void *state, cpython_hook *hook, void *object);
 
-static void on_set(cpython_hook *hook, void *object) {
+PASSES_ON static void on_set(cpython_hook *hook, void *object) {
     original_set(hook, object);
     take_place(py.PyThreadState_Get());
 }
 
-static int on_set_for(void *state, cpython_hook *hook, void *object) {
+PASSES_ON static int on_set_for(void *state, cpython_hook *hook, void *object) {
     int failed = original_set_for(state, hook, object);
     take_place(state);
     return failed;

@@ -7,7 +7,7 @@
 
 static void (*original_code_dealloc)(void *code);
 
-static void on_code_dealloc(void *code) {
+PASSES_ON static void on_code_dealloc(void *code) {
     atomic_fetch_add_explicit(token_age(code), 1, memory_order_relaxed);
     original_code_dealloc(code);
 }

@@ -14,7 +14,7 @@ static struct counter *live_counter(void) {
 }
 
 /* Python tells it before it tells the hook, so the call is still the top one. */
-static int filter(void *object, void *frame, int what, void *builtin) {
+PASSES_ON static int filter(void *object, void *frame, int what, void *builtin) {
     const struct counter *counter = what == TRACE_C_RETURN || what == TRACE_C_EXCEPTION ? live_counter() : NULL;
     if (counter && counter->top->sight == SIGHT_UNSEEN && cpython_is_builtin(builtin) &&
         counter->top->token == cpython_fields(builtin)[BUILTIN_METHOD])
@@ -34,7 +34,7 @@ static void put_filter(void *state, const void *object) {
         }
 }
 
-static void *set(cpython_function *original, void *module, void *function) {
+PASSES_ON static void *set(cpython_function *original, void *module, void *function) {
     enum sight sight = calls_python_has("getprofile") ? SIGHT_SEEN : SIGHT_UNSEEN;
     void *result = original(module, function, NULL);
     struct counter *counter = live_counter();
