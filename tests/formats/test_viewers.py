@@ -149,6 +149,13 @@ def test_svg_keeps_the_widest_boxes(monkeypatch):
     assert "6 boxes are not drawn" in "".join(root.itertext())
 
 
+def test_svg_with_a_share_too_small_to_print():
+    with building() as builder:
+        builder.sample(5000, py("wide"))
+        builder.sample(1, py("narrow"))
+    assert "<0.1%" in "".join(ElementTree.parse(export(builder.path, "svg")).getroot().itertext())
+
+
 def test_an_empty_recording(browser):
     with building() as builder:
         pass

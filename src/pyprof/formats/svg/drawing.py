@@ -79,7 +79,7 @@ def _legend(labels: Mapping[str, str]) -> Iterator[str]:
     for kind, label in labels.items():
         yield (
             f'<g class="key {kind}"><rect x="{left_px}" y="70" width="12" height="12" rx="3"/>'
-            f'<text x="{left_px + 17}" y="80">{label}</text></g>'
+            f'<text x="{left_px + 17}" y="80">{_text(label)}</text></g>'
         )
         left_px += 36 + 7 * len(label)
 
