@@ -63,7 +63,7 @@ def annotated(text, *options):
     """By function, the four events as callgrind_annotate finds them."""
     Path("callgrind.out").write_text(text)
     done = output_of("callgrind_annotate", "--auto=no", "--threshold=100", *options, "callgrind.out")
-    assert done.stderr == ""
+    assert re.sub(r"WARNING: .*\n +line: '(pid|part|thread|positions|events?): .*\n", "", done.stderr) == ""
     plain = re.sub(r"\( *[\d.]+%\)|,| \[.*\]", "", done.stdout)
     rows = re.findall(r"^ *(\d+) +(\d+) +(\d+) +(\d+) +(?:\S*:)?(.*)$", plain, re.MULTILINE)
     return {name: tuple(map(int, values)) for *values, name in rows}
@@ -85,9 +85,14 @@ def test_the_call_graph_in_callgrind_annotate():
 
 def test_thread_parts():
     bundle = recorded("-O2") / "app.dtps"
-    head, *parts = re.split(
-        "(?m)^(?=pid:)", pyprof("grind", bundle, "--mode=profile", "--thread-parts").stdout
-    )
+    text = pyprof("grind", bundle, "--mode=profile", "--thread-parts").stdout
+    merged = pyprof("grind", bundle, "--mode=profile").stdout
+    for option in "--inclusive=no", "--inclusive=yes":
+        added_up, whole = annotated(text, option), annotated(merged, option)
+        assert {name: row[:2] for name, row in added_up.items()} == {
+            name: row[:2] for name, row in whole.items()
+        }
+    head, *parts = re.split("(?m)^(?=pid:)", text)
     costs = [annotated(head + part) for part in parts]
     assert sorted(each.get("threaded", [0])[0] for each in costs) == [0, 0, 100_000, 100_000, 100_000]
     assert len({re.match(r"pid: (\d+)", part)[1] for part in parts}) == 2

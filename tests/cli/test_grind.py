@@ -77,13 +77,14 @@ def test_the_call_graph_counts_recursion_once():
 
 
 def test_thread_parts():
-    """callgrind_annotate reads one part at a time."""
+    """callgrind_annotate tells parts apart only if it gets one at a time."""
     text = pyprof("grind", shop(), "--mode=profile", "--thread-parts").stdout
     head, *parts = re.split("(?m)^(?=pid:)", text)
     found = {
         re.match(r"pid: (\d+)\n.*\nthread: (\d+)", part).groups(): annotated(head + part) for part in parts
     }
-    assert {ids: costs["PROGRAM TOTALS"] for ids, costs in found.items()} == {
+    assert {costs.pop("PROGRAM TOTALS") for costs in found.values()} == {100}
+    assert {ids: sum(costs.values()) for ids, costs in found.items()} == {
         ("100", "100"): 70,
         ("100", "200"): 25,
         ("101", "101"): 5,

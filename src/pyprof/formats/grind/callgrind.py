@@ -1,4 +1,8 @@
-"""Heat by line, and call graphs, in the Callgrind format."""
+"""Heat by line, and call graphs, in the Callgrind format.
+
+Every part's summary is of all the parts. The format lets it exceed the part's own costs, and
+callgrind_annotate, which adds the parts up, takes the last summary for the total.
+"""
 
 import functools
 from collections import Counter, defaultdict
@@ -70,6 +74,7 @@ def write_graphs(graphs: CallGraphs, out: BinaryIO) -> list[str]:
     names, labels, routines = _Names(), _labels(graphs.routines), list(graphs.routines)
     _write(_HEAD, out)
     parts = sorted(graphs.parts.items(), key=lambda part: part[0] or ()) or [(None, Graph())]
+    total = sum(graph.own.total() for _, graph in parts)
     for number, (ids, graph) in enumerate(parts, 1):
         names.defined.clear()
         lines = ["", f"pid: {ids[0]}", f"part: {number}", f"thread: {ids[1]}"] if ids else []
@@ -77,7 +82,7 @@ def write_graphs(graphs: CallGraphs, out: BinaryIO) -> list[str]:
             "desc: Calls: not counted by sampling, so every call site says 1",
             "positions: line",
             "events: Samples",
-            f"summary: {graph.own.total()}",
+            f"summary: {total}",
         ]
         rows: list[tuple[int, int, int, int]] = [(*place, -1, value) for place, value in graph.own.items()]
         rows += [(*call, value) for call, value in graph.calls.items()]
@@ -100,9 +105,11 @@ def write_counted(graphs: CountedGraphs, out: BinaryIO) -> list[str]:
     names, labels = _Names(), _labels(routines)
     _write(_HEAD, out)
     parts = sorted(graphs.parts.items(), key=lambda part: part[0] or ()) or [(None, CountedGraph())]
+    whole = functools.reduce(
+        CallTotals.plus, (own for _, graph in parts for own in graph.own.values()), CallTotals()
+    )
     for number, (ids, graph) in enumerate(parts, 1):
         names.defined.clear()
-        whole = functools.reduce(CallTotals.plus, graph.own.values(), CallTotals())
         lines = ["", f"pid: {ids[0]}", f"part: {number}", f"thread: {ids[1]}"] if ids else []
         lines += [*_COUNTED_HEAD, f"summary: {_costs(whole, whole.own_ns)}"]
         rows = [(function, -1, -1, totals) for function, totals in graph.own.items()]
