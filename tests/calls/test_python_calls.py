@@ -11,7 +11,7 @@ import pytest
 
 from support.calls import Counted, line_of
 from support.interpreters import WALKED, python
-from support.running import PROGRAMS, PYPROF, exported, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, count, exported, folded, names, pyprof, wait_until
 
 WORKLOAD = PROGRAMS / "calls_workload.py"
 BOTH_HOOKS = ["3.11", "3.14"]
@@ -113,12 +113,78 @@ def test_summary_and_json():
     assert "Most own time" in headline
 
 
+@pytest.mark.parametrize("version", BOTH_HOOKS)
+def test_what_is_reported_and_what_is_taken_out_add_up_to_the_programs_own_clock(version):
+    taken_ns = int(record(version, "timed").stdout)
+    counted = Counted("out.dtps")
+    reported_ns, removed_ns = counted.totals["tiny_calls"].total_ns, counted.cost.removed_ns
+    assert removed_ns > 200_000 * 5  # No machine reads its clock twice in 5 ns.
+    assert reported_ns < taken_ns - 200_000 * 5
+    assert taken_ns * 0.99 < reported_ns + removed_ns < counted.duration_ns
+
+
+@pytest.mark.parametrize("version", BOTH_HOOKS)
+def test_the_time_profiler_keeps_the_hook_out_of_the_programs_stacks(version):
+    record(version, "sampled", "-timeprofiler", "-T", "0")
+    stacks = folded("out.dtps")
+    assert Counted("out.dtps").callers("leaf") == {"tiny_calls": 200_000, "sampled": 1}
+    # Each is 100 ms by the thread's own clock. A loaded machine may drop some samples.
+    in_hook = count(stacks, "sampled", "leaf", "slow_hook", "spin")
+    assert in_hook == pytest.approx(100, abs=35)
+    assert count(stacks, "sampled", "spin") - in_hook == pytest.approx(100, abs=35)
+    assert stacks["[pyprof]",] > 0
+    assert not [frame for stack in stacks for frame in stack if "native/agent" in frame]
+    assert {tuple(names(stack)[:3]) for stack in stacks if "tiny_calls" in names(stack)} == {
+        ("<module>", "sampled", "tiny_calls")
+    }
+
+
+def test_an_instrumented_library_is_in_the_same_graph(build):
+    build("calls_plain.c", "-shared", "-fPIC", "-finstrument-functions", output="library.so")
+    record("system", "extended")
+    counted = Counted("out.dtps")
+    assert (counted.callers("through_c"), counted.callers("leaf")) == ({"extended": 3}, {"through_c": 3})
+
+
+def served(target, calls):
+    print(calls, file=target.stdin, flush=True)
+    assert target.stdout.readline() == "None\n"
+
+
+@pytest.mark.parametrize("version", [*BOTH_HOOKS, "3.14t"])
+def test_attaching_twice_and_what_query_and_compare_make_of_it(start, version):
+    target = start(python(version), "-S", WORKLOAD, "serve", ready=True)
+    for name, calls in ("before", 25), ("after", 40):
+        served(target, 1000)
+        recorder = start(PYPROF, "-calls", "-o", name, "-a", target.pid, stderr=subprocess.PIPE)
+        assert "recording" in recorder.stderr.readline()
+
+        def is_counting(name=name):
+            served(target, 0)
+            return "serve" in Counted(f"{name}.dtps").totals
+
+        wait_until(is_counting)
+        served(target, calls)
+        recorder.send_signal(signal.SIGINT)
+        assert recorder.wait() == 0
+        counted = Counted(f"{name}.dtps")
+        assert (counted.callers("leaf"), counted.warnings) == ({"serve": calls}, {"calls-attached"})
+        assert counted.callers("serve") == {"<module>": 0}
+    served(target, 1)
+
+    if version == "3.11":
+        sql = "SELECT caller, calls FROM call_edges WHERE callee = 'leaf'"
+        assert pyprof("query", "after.dtps", sql, "--format=csv").stdout == "caller,calls\nserve,40\n"
+        compared = pyprof("compare", "before.dtps", "after.dtps", "-o", "page.html").stdout
+        assert re.search(r"Counted calls\n(.+\n)* +25 +40 +\+15 +\+60.0% +leaf +calls_workload.py:", compared)
+        assert "+60.0%" in Path("page.html").read_text()
+        assert "grind --mode=profile" in pyprof("export", "after.dtps", "--format=svg", status=1).stderr
+
+
 def test_the_counts_survive_the_recorder_and_the_hook_goes(start):
     recorder = start(PYPROF, "-calls", "-o", "out", python("system"), "-S", WORKLOAD, "serve", ready=True)
-    print(25, file=recorder.stdin, flush=True)
-    assert recorder.stdout.readline() == "None\n"
+    served(recorder, 25)
     wait_until(lambda: Counted("out.dtps").callers("leaf") == {"serve": 25})
     recorder.kill()
-    print(25, file=recorder.stdin, flush=True)
-    assert recorder.stdout.readline() == "None\n"
+    served(recorder, 25)
     assert Counted("out.dtps").totals["serve"].open_calls == 1

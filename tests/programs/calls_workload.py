@@ -261,4 +261,44 @@ def serve():
         print(sys.getprofile(), flush=True)
 
 
+def spin(seconds):
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(1000))
+
+
+def tiny_calls():
+    for _ in range(200_000):
+        leaf()
+
+
+def slow_hook(frame, event, argument):
+    spin(0.05)
+
+
+def sampled():
+    """Spins for 0.1 s by itself, and for as long in its own profile function."""
+    tiny_calls()
+    spin(0.1)
+    sys.setprofile(lambda frame, event, _: frame.f_code is leaf.__code__ and slow_hook(frame, event, _))
+    leaf()
+    sys.setprofile(None)
+
+
+def timed():
+    began = time.monotonic_ns()
+    tiny_calls()
+    print(time.monotonic_ns() - began)
+
+
+def extended():
+    """Calls a library that reports its own calls, and calls back."""
+    import ctypes
+
+    callback = ctypes.CFUNCTYPE(None)(leaf)
+    through_c = ctypes.CDLL("./library.so").through_c
+    for _ in range(3):
+        through_c(callback)
+
+
 globals()[sys.argv[1]]()

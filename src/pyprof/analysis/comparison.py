@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pyprof.analysis import mpi
+from pyprof.analysis.call_changes import CallChange, call_changes
+from pyprof.analysis.call_counts import sites_of as counted_sites
 from pyprof.analysis.functions import outermost_nodes
 from pyprof.analysis.heap import sites_of
 from pyprof.analysis.matching import match
@@ -16,6 +18,7 @@ from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.analysis.tree import ROOT, Tree
 from pyprof.analysis.units import Unit
 from pyprof.analysis.waiting import Blame
+from pyprof.bundle.call_tables import CallSite
 from pyprof.bundle.model import Function
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
@@ -105,6 +108,7 @@ class Comparison:
     totals: Sequence[Total]
     differences: Mapping[str, Difference]
     """By metric."""
+    calls: Sequence[CallChange] = ()
 
     def failures(self, percent: float) -> list[Total]:
         return [total for total in self.totals if total.judged and total.change.exceeds(percent)]
@@ -131,6 +135,10 @@ class Side:
             return False
         heaps = filter(None, (self.bundle.heap.heaps.get(process.id) for process in self.processes))
         return not any(metric != "lost" or heap.scan for heap in heaps)
+
+    def counted_calls(self) -> list[CallSite]:
+        """They have no time axis, so they count only if all of the recording is wanted."""
+        return counted_sites(self.bundle, self.processes) if self.selection.scope == EVERYTHING else []
 
     def step_bytes(self) -> int:
         """The most that one sampled allocation stands for. 0 if all were counted."""
@@ -172,7 +180,9 @@ def compare(
         if events := differences.get("events"):  # Samples place the events, but their sum is a count.
             change = totals["events"].change._replace(noise=_DEVIATIONS * max(events.noise.grains))
             totals["events"] = replace(totals["events"], change=change)
-    return Comparison(sorted(totals.values(), key=lambda total: total.name != "cpu"), differences)
+    old, new = (side.counted_calls() if metric is None else [] for side in sides)
+    calls = call_changes(old, new, is_library) if old and new else []
+    return Comparison(sorted(totals.values(), key=lambda total: total.name != "cpu"), differences, calls)
 
 
 def _whole_run(sides: tuple[Side, Side]) -> Iterator[Total]:

@@ -40,6 +40,8 @@ def page(comparison: Comparison, names: Sequence[str], verdict: Sequence[str], n
             *(f"<div>{''.join(_table(table))}</div>" for table in tables.by_function(difference)),
             "</div>",
         ]
+    for table in tables.counted_calls(comparison):
+        parts += _table(table)
     return "\n".join([*parts, "</html>\n"])
 
 

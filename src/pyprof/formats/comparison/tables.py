@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from pyprof.analysis.call_changes import CallChange
 from pyprof.analysis.comparison import Change, Comparison, Difference, FunctionChange, Total
 from pyprof.analysis.units import Unit
 from pyprof.formats.summary import code_names
@@ -87,6 +88,35 @@ def by_function(difference: Difference) -> Iterator[Table]:
         yield _table(
             f"{name}: with callees", callers[:_MOST_CALLERS], lambda each: each.total, difference.unit, note
         )
+
+
+def counted_calls(comparison: Comparison) -> Iterator[Table]:
+    """A count is exact. Wall time has no known noise, so a change in it is listed only if it is large."""
+    if not (rows := comparison.calls):
+        return
+    counts = [Change(row.before.calls, row.after.calls, 0) for row in rows]
+    before, after = sum(each.before for each in counts), sum(each.after for each in counts)
+    yield _calls_table(
+        "Counted calls", rows, counts, Unit.COUNT, f"In all, {before:,} calls before and {after:,} after."
+    )
+    least_ns = max(sum(row.before.own_ns for row in rows), sum(row.after.own_ns for row in rows)) / 100
+    times = [Change(row.before.own_ns, row.after.own_ns, least_ns) for row in rows]
+    note = "Changes under 1% of all the time are left out. Wall time depends on the machine's load."
+    yield _calls_table("Counted calls: own wall time", rows, times, Unit.SAMPLES, note)
+
+
+def _calls_table(
+    heading: str, calls: Sequence[CallChange], changes: list[Change], unit: Unit, note: str
+) -> Table:
+    changed = [(change, call.function) for call, change in zip(calls, changes, strict=True) if change.is_real]
+    changed.sort(key=lambda pair: -abs(pair[0].growth))
+    if len(changed) > _MOST_ROWS:
+        note += f" Not listed: {counted(len(changed) - _MOST_ROWS, 'smaller change')}."
+    rows = [
+        (change, (*_cells(change, unit), function.name, code_names.place(function)))
+        for change, function in sorted(changed[:_MOST_ROWS], key=lambda pair: -pair[0].growth)
+    ]
+    return Table(heading, ">>>><<", (*_CHANGE_COLUMNS, "Function", "Where"), rows, note)
 
 
 def verdict(comparison: Comparison, limit_percent: float) -> list[str]:

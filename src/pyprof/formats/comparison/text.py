@@ -13,6 +13,7 @@ def paragraphs(comparison: Comparison, names: Sequence[str], verdict: Sequence[s
     yield _table(tables.totals(comparison))
     for difference in comparison.differences.values():
         yield from map(_table, tables.by_function(difference))
+    yield from map(_table, tables.counted_calls(comparison))
     if verdict:
         yield "\n".join(map(printable, verdict))
 
