@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from support.bundles import building, py
 from support.running import PYPROF, folded, pyprof
 
 FOLDED = ("--format", "folded")
@@ -57,6 +58,22 @@ def test_a_fifo(make_bundle, start):
     reader = start("cat", "fifo")
     pyprof("export", make_bundle(), *FOLDED, "-o", "fifo")
     assert "work_0" in reader.stdout.read()
+
+
+@pytest.mark.parametrize("format", ["folded", "speedscope", "chrome"])
+def test_a_terminal_shows_how_much_is_written(on_terminal, format):
+    """The pipe holds a part of the output, so the export stands still until that is read."""
+    with building() as builder:
+        for number in range(3000):
+            builder.sample(1, *[py(f"level{depth}") for depth in range(60)], py(f"leaf{number}"))
+    whole = pyprof("export", builder.path, "--format", format).stdout.encode()
+    os.mkfifo("pipe")
+    terminal = on_terminal(PYPROF, "export", builder.path, "--format", format, "-o", "pipe")
+    with open("pipe", "rb") as pipe:
+        half = pipe.read(len(whole) // 2)
+        terminal.read_until(r"writing +[2-9]\d%")
+        assert half + pipe.read() == whole
+    terminal.read_until(r"\r\x1b\[K")
 
 
 def test_a_closed_pipe_ends_quietly(make_bundle):

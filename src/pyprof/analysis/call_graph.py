@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from pyprof import progress
 from pyprof.analysis.builds import Builds, Routine
 from pyprof.analysis.profile import Profile, Profiles
 from pyprof.analysis.selection import Selection, selected_processes
@@ -62,7 +63,7 @@ class CallGraphs:
 def _add(graph: Graph, profile: Profile, places: list[tuple[int, int]]) -> None:
     tree, totals = profile.calls.tree, Counter(profile.own)
     children = defaultdict(list)
-    for node in reversed(tree.with_ancestors(profile.own)):
+    for node in progress.each("adding up calls", tree.with_ancestors(profile.own)[::-1]):
         totals[tree.parents[node]] += totals[node]
         children[tree.parents[node]].append(node)
     for node, value in profile.own.items():

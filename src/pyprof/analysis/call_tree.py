@@ -2,6 +2,7 @@
 
 from enum import IntEnum, auto
 
+from pyprof import progress
 from pyprof.analysis.plumbing import Part, part_of
 from pyprof.analysis.tree import ROOT, Tree
 from pyprof.bundle.contents import NO_STACK, Stacks
@@ -79,7 +80,7 @@ class CallTree:
         places = {NO_STACK: (ROOT, ROOT, Code.UNKNOWN)}
         parts, child = self._parts, self.tree.child
         python, plumbing, in_python = Part.PYTHON, Part.PLUMBING, Code.PYTHON
-        for stack, (parent, location) in stacks.nodes.items():
+        for stack, (parent, location) in progress.each("folding stacks", stacks.nodes.items()):
             place = places[parent]
             for label in labels_at[location]:
                 if parts[label] is python:

@@ -2,12 +2,14 @@
 
 import codecs
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyprof import progress
 from pyprof.errors import PyprofError
 from pyprof.text import printable
 
@@ -45,7 +47,10 @@ def read_hprof(path: Path) -> HprofSamples:
                     raise PyprofError(f"{name} is a binary HPROF heap dump, not text. {_REMEDY}")
                 raise _foreign(name)
             parser = _Parser(name)
-            parser.read(io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "backslashreplace"))
+            size_bytes = os.fstat(file.fileno()).st_size if file.seekable() else 0
+            text = io.TextIOWrapper(file, "utf-16" if wide else "utf-8-sig", "backslashreplace")
+            with progress.step("reading", size_bytes, file.raw.tell):
+                parser.read(text)
     except OSError as error:
         raise PyprofError(f"cannot read {name}: {error.strerror}. Check the path.") from error
     return parser.result()

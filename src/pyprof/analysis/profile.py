@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
 
+from pyprof import progress
 from pyprof.analysis.call_tree import CallTree, Code
 from pyprof.analysis.metrics import INSTRUMENT_OF_METRIC
 from pyprof.analysis.selection import Selection, selected_processes, selected_threads
@@ -48,7 +49,7 @@ class Profiles:
         """Leaves out the threads that have no value."""
         weigh = self._metric(selection.metric).weigh
         processes = {process.id: process for process in self._bundle.processes}
-        for thread in selected_threads(self._bundle, selection):
+        for thread in progress.each("adding up threads", selected_threads(self._bundle, selection)):
             process, scope = (
                 processes[thread.process],
                 replace(selection.scope, threads=frozenset({thread.id})),
@@ -69,7 +70,7 @@ class Profiles:
         own: dict[int, int] = {}
         native: dict[int, int] = {}
         by_code, in_native = dict.fromkeys(Code, 0), Code.NATIVE
-        for stacks in weights:
+        for stacks in progress.each("adding up", weights):
             for stack, value in stacks.items():
                 node, _, code = calls.places[stack]
                 own[node] = own.get(node, 0) + value
@@ -84,8 +85,11 @@ class Profiles:
             known = ", ".join(INSTRUMENT_OF_METRIC)
             raise UsageError(f"there is no metric '{printable(metric)}'. Choose from: {known}.")
         if not bundle.ran(instrument := INSTRUMENT_OF_METRIC[metric]):
+            has_counts = metric == "cpu" and bundle.ran("calls")
             raise PyprofError(
                 f"{printable(str(bundle.path))} has no data for the {metric} metric. "
                 f"Record again with -{instrument}."
+                + " Its counted calls have no stacks: pyprof grind --mode=profile gives their graph."
+                * has_counts
             )
         return importlib.import_module(f"pyprof.analysis.metrics.{metric}")

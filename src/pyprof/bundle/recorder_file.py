@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from typing import TypeVar
 
+from pyprof import progress
 from pyprof.bundle.contents import (
     NO_STACK,
     Clock,
@@ -152,12 +153,14 @@ class RecorderFile:
     def stacks(self) -> Stacks:
         locations = self._locations()
         nodes: dict[int, tuple[int, int]] = {}
-        for stack, parent, location in self.select("stacks", "id, parent, location", "ORDER BY id"):
-            if stack <= NO_STACK or stack in nodes or (parent != NO_STACK and parent not in nodes):
-                raise DamageError(f"stack {stack} does not come after its parent, {parent}")
-            if location not in locations:
-                raise DamageError(f"location {location} is missing")
-            nodes[stack] = parent, location
+        [(total,)] = self.select("stacks", "count(*)")
+        with progress.step("reading stacks", total, lambda: len(nodes)):
+            for stack, parent, location in self.select("stacks", "id, parent, location", "ORDER BY id"):
+                if stack <= NO_STACK or stack in nodes or (parent != NO_STACK and parent not in nodes):
+                    raise DamageError(f"stack {stack} does not come after its parent, {parent}")
+                if location not in locations:
+                    raise DamageError(f"location {location} is missing")
+                nodes[stack] = parent, location
         return Stacks(nodes, locations)
 
     def innermost_lines(self, stacks: Collection[int]) -> dict[int, tuple[str, str | None, int | None]]:

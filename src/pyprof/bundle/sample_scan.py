@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
+from pyprof import progress
 from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError
 
@@ -26,7 +27,8 @@ def count_samples(
     when = "1" if period == ALWAYS else f"time_ns >= {period.start_ns:d} AND time_ns < {period.end_ns:d}"
     [(uncounted,)] = db.execute(f"SELECT count(*) FROM samples WHERE rowid > ? AND {when}", (after_rowid,))
     batches = _batches(db, thread_ids, after_rowid, when)
-    with ThreadPoolExecutor(1) as worker:
+    total = uncounted
+    with progress.step("counting samples", total, lambda: total - uncounted), ThreadPoolExecutor(1) as worker:
         coming = worker.submit(next, batches, None)
         while (batch := coming.result()) is not None:
             coming = worker.submit(next, batches, None)

@@ -4,6 +4,7 @@ import sqlite3
 from collections import defaultdict
 from collections.abc import Collection
 
+from pyprof import progress
 from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError
 
@@ -21,12 +22,15 @@ def timed_samples(
 ) -> TimedSamples:
     """The samples of one interval in every `stride`: a busy thread has one in each, so they stay even."""
     within = _within(threads, period)
-    query = f"SELECT thread, time_ns, stack FROM samples WHERE time_ns / ? % ? = 0 AND {within}"
+    query = f"SELECT rowid, thread, time_ns, stack FROM samples WHERE time_ns / ? % ? = 0 AND {within}"
     samples = defaultdict(list)
-    for thread, time_ns, stack in db.execute(query, (interval_ns, stride)):
-        if not isinstance(time_ns, int):
-            raise DamageError("a sample has no valid time")
-        samples[thread].append((time_ns, stack))
+    [(last,)], reached = db.execute("SELECT coalesce(max(rowid), 0) FROM samples"), 0
+    with progress.step("reading samples", last, lambda: reached):
+        for rowid, thread, time_ns, stack in db.execute(query, (interval_ns, stride)):
+            if not isinstance(time_ns, int):
+                raise DamageError("a sample has no valid time")
+            reached = rowid
+            samples[thread].append((time_ns, stack))
     for rows in samples.values():
         rows.sort(key=lambda row: row[0])
     return dict(samples)

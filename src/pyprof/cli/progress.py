@@ -11,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from pyprof.cli import messages, times
+from pyprof.progress import Reached
 
 _ERASE_TO_END = "\x1b[K"
 _WIDEST_COLUMNS = 72
@@ -22,19 +23,22 @@ class Bar:
         self._console = Console(file=io.StringIO(), force_terminal=True)
         self._visible = False
 
-    def draw(self, elapsed_ns: int) -> None:
+    def draw(self, elapsed_ns: int, reached: Reached | None = None) -> None:
         columns = columns_if_in_foreground()
         if columns is None:
             self._visible = False
             return
-        if self._duration_ns is None:
+        bar = ProgressBar(1, reached.share) if reached else ProgressBar(self._duration_ns, elapsed_ns)
+        if reached:
+            label = f"{reached.title:>19} {int(100 * reached.share):3}%  {elapsed_ns / 1e9:.1f} s"
+        elif self._duration_ns is None:
             label = f"{elapsed_ns / 1e9:.1f} s"
         else:
             label = f"{min(elapsed_ns, self._duration_ns) / 1e9:.1f} s of {times.describe(self._duration_ns)}"
         row = Table.grid(padding=(0, 1), expand=True)
         row.add_column(ratio=1)
         row.add_column(no_wrap=True)
-        row.add_row(ProgressBar(self._duration_ns, elapsed_ns), label)
+        row.add_row(bar, label)
         # Writing in the last column makes some terminals start a new line.
         self._console.size = (min(columns - 1, _WIDEST_COLUMNS), 1)
         with self._console.capture() as capture:

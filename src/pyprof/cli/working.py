@@ -1,4 +1,4 @@
-"""Shows that a long reading is under way, and says its notes once the terminal is free again."""
+"""Shows how far a long reading has come, and says its notes once the terminal is free again."""
 
 import contextlib
 import os
@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+from pyprof import progress
 from pyprof.cli import messages
 
 _QUIET_S = 0.5
@@ -18,7 +19,7 @@ def working(writes_to_terminal: bool = False) -> Iterator[list[str]]:
     notes: list[str] = []
     done = threading.Event()
     painter = threading.Thread(target=_paint, args=(done, time.monotonic_ns()), daemon=True)
-    if os.isatty(2) and not writes_to_terminal:
+    if os.isatty(2) and not writes_to_terminal and os.environ.get("TERM") != "dumb":
         painter.start()
     try:
         yield notes
@@ -46,5 +47,5 @@ def _paint(done: threading.Event, start_ns: int) -> None:
 
     bar = Bar(None)
     while not done.wait(_REDRAW_S):
-        bar.draw(time.monotonic_ns() - start_ns)
+        bar.draw(time.monotonic_ns() - start_ns, progress.reached())
     bar.erase()

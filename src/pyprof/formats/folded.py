@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from typing import BinaryIO
 
+from pyprof import progress
 from pyprof.analysis.profile import Profile, Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.analysis.tree import ROOT, Tree
@@ -23,20 +24,22 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
         children[tree.parents[node]].append(node)
     line = bytearray()
     waiting = [(node, 0) for node in children[ROOT]]
-    while waiting:
-        node, callers_length = waiting.pop()
-        line[callers_length:] = in_order[tree.labels[node]]
-        if node in values:
-            out.write(line + b" %d\n" % values[node])
-        line += b";"
-        waiting += [(child, len(line)) for child in children.get(node, ())]
+    total = len(values)
+    with progress.step("writing", total, lambda: total - len(values)):
+        while waiting:
+            node, callers_length = waiting.pop()
+            line[callers_length:] = in_order[tree.labels[node]]
+            if node in values:
+                out.write(line + b" %d\n" % values.pop(node))
+            line += b";"
+            waiting += [(child, len(line)) for child in children.get(node, ())]
 
 
 def _relabelled(profile: Profile, new_labels: list[int]) -> tuple[Tree, Counter[int]]:
     """Merges the stacks that differ only in what this format does not show."""
     old, tree = profile.calls.tree, Tree()
     moved = {ROOT: ROOT}
-    for node in old.with_ancestors(profile.own):
+    for node in progress.each("merging stacks", old.with_ancestors(profile.own)):
         moved[node] = tree.child(moved[old.parents[node]], new_labels[old.labels[node]])
     values: Counter[int] = Counter()
     for node, value in profile.own.items():

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import BinaryIO
 
+from pyprof import progress
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.analysis.units import Unit
@@ -44,13 +45,19 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
     # pprof wants the innermost frame first: each id is reversed, so that reversing a stack restores them.
     codes = [_varint(label + 1)[::-1] for label in range(len(calls.frames))]
     scales = (1, bundle.recording.interval_ns) if unit is Unit.SAMPLES else (1,)
-    with gzip.GzipFile("", "wb", 4, out, mtime=0) as zipped, io.BufferedWriter(zipped, 1 << 18) as file:
+    written = 0
+    with (
+        progress.step("writing", sum(len(profile.own) for *_, profile in threads), lambda: written),
+        gzip.GzipFile("", "wb", 4, out, mtime=0) as zipped,
+        io.BufferedWriter(zipped, 1 << 18) as file,
+    ):
         file.write(head)
         for process, thread, profile in threads:
             labels = _labels(process, thread, strings)
             for node, stack in encoded_stacks(calls.tree, profile.own, codes):
                 values = b"".join([_varint(profile.own[node] * scale) for scale in scales])
                 file.write(_field(_SAMPLE, _field(1, bytes(stack[::-1])) + _field(2, values) + labels))
+                written += 1
         file.writelines(_places(frames, threads[0][0].name if threads else "", strings))
         file.writelines(_field(_STRING, printable(text).encode()) for text in strings)
 

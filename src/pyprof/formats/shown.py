@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+from pyprof import progress
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.profile import Profile
 from pyprof.analysis.tree import ROOT, Tree
@@ -23,8 +24,9 @@ class ShownTree:
         self.tree = Tree()
         self.nodes = nodes = [ROOT]
         """By node of the call tree."""
-        for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
-            nodes.append(self.tree.child(nodes[parent], labels[label]))
+        with progress.step("merging stacks", len(calls.tree), nodes.__len__):
+            for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
+                nodes.append(self.tree.child(nodes[parent], labels[label]))
 
     def node_of(self, stack: int) -> int:
         return self.nodes[self._places[stack][0]]

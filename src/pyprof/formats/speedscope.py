@@ -3,7 +3,7 @@
 import json
 from typing import BinaryIO
 
-from pyprof import __version__
+from pyprof import __version__, progress
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.analysis.units import Unit
@@ -39,21 +39,24 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
         "shared": {"frames": [_frame(shown.frames[label]) for label in sorted(used)]},
     }
     out.write(_left_open(head) + b',"profiles":[')
-    # speedscope opens no file that has no profile.
-    for position, (title, own) in enumerate(threads or [("no samples", {})]):
-        fields = {
-            "type": "sampled",
-            "name": title,
-            "unit": unit,
-            "startValue": 0,
-            "endValue": sum(own.values()),
-        }
-        out.write(b"," * (position > 0) + b"\n" + _left_open(fields) + b',"samples":[')
-        weights: list[int] = []
-        for node, stack in encoded_stacks(shown.tree, own, codes):
-            out.write(b"%b[%b]" % (b"," if weights else b"", bytes(stack[1:])))
-            weights.append(own[node])
-        out.write(b'],"weights":%b}' % json.dumps(weights, separators=(",", ":")).encode())
+    written = 0
+    with progress.step("writing", sum(len(own) for _, own in threads), lambda: written):
+        # speedscope opens no file that has no profile.
+        for position, (title, own) in enumerate(threads or [("no samples", {})]):
+            fields = {
+                "type": "sampled",
+                "name": title,
+                "unit": unit,
+                "startValue": 0,
+                "endValue": sum(own.values()),
+            }
+            out.write(b"," * (position > 0) + b"\n" + _left_open(fields) + b',"samples":[')
+            weights: list[int] = []
+            for node, stack in encoded_stacks(shown.tree, own, codes):
+                out.write(b"%b[%b]" % (b"," if weights else b"", bytes(stack[1:])))
+                weights.append(own[node])
+                written += 1
+            out.write(b'],"weights":%b}' % json.dumps(weights, separators=(",", ":")).encode())
     out.write(b"]}\n")
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from pyprof import progress
 from pyprof.analysis.tree import ROOT, Tree
 from pyprof.bundle.model import Thread
 from pyprof.formats.chrome.timeline import Timeline
@@ -44,6 +45,6 @@ def chart(tree: Tree, spans: Iterable[tuple[int, int, int]], room: int) -> tuple
 def draw(timeline: Timeline, lane: str, charts: Mapping[Thread, list[Slice]]) -> None:
     frames, labels = timeline.shown.frames, timeline.shown.tree.labels
     captions = [timeline.caption(frame_name(frame), at=place_text(frame)) for frame in frames]
-    for thread, slices in charts.items():
+    for thread, slices in progress.each("drawing", charts.items()):
         if slices:
             timeline.slices(thread, lane, ((captions[labels[node]], at, end) for node, at, end in slices))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from pyprof import progress
 from pyprof.analysis.selection import Selection, selected_threads
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.chrome.chart import Slice, chart, draw
@@ -28,7 +29,7 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
         width_ns = recording.interval_ns * stride
         charts: dict[int, list[Slice]] = {}
         room, drawn = MOST_SLICES, 0
-        for thread, rows in samples.items():
+        for thread, rows in progress.each("laying out", samples.items()):
             starts = _starts([time_ns for time_ns, _ in rows], width_ns, earliest_ns)
             spans = ((at, at + width_ns, shown.node_of(row[1])) for at, row in zip(starts, rows, strict=True))
             charts[thread], fitted = chart(shown.tree, spans, room)

@@ -1,5 +1,6 @@
 """A slice for each system call."""
 
+from pyprof import progress
 from pyprof.analysis.selection import Selection, selected_threads
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.chrome.timeline import Timeline
@@ -15,7 +16,7 @@ def add(bundle: Bundle, selection: Selection, timeline: Timeline) -> None:
             f"Only the {MOST_SLICES:,} longest system calls are on the timeline. For all, narrow it "
             "with --from, --to, --process or --thread."
         )
-    for call in sorted(calls[:MOST_SLICES], key=lambda call: call.start_ns):
+    for call in progress.each("drawing", sorted(calls[:MOST_SLICES], key=lambda call: call.start_ns)):
         thread, end_ns, span = threads[call.thread], call.start_ns + call.duration_ns, selection.scope.span
         if span is not None and not any(bundle.spans.around(thread, span).parts_of(call.start_ns, end_ns)):
             continue

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 
+from pyprof import progress
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Thread
@@ -82,7 +83,7 @@ class Timeline:
         for (pid, tid), name in self._lanes.items():
             yield _event("M", "thread_name", pid, tid, {"name": printable(name)})
             yield _event("M", "thread_sort_index", pid, tid, {"sort_index": tid % _LANE_STEP})
-        yield from self._events
+        yield from progress.each("writing", self._events)
 
 
 def _distinct_pids(bundle: Bundle) -> dict[int, int]:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pyprof import progress
 from pyprof.analysis.tree import ROOT, Tree
 
 MOST_BOXES = 20_000
@@ -29,7 +30,7 @@ def lay_out(
     """
     nodes = tree.with_ancestors(node for node, value in own.items() if value > 0)
     totals = [0] * len(tree)
-    for node in reversed(nodes):
+    for node in progress.each("laying out", nodes[::-1]):
         totals[node] += own.get(node, 0)
         totals[tree.parents[node]] += totals[node]
     children = defaultdict(list)
