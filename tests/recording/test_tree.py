@@ -157,3 +157,12 @@ def test_attaching_follows_children_old_and_new_until_the_target_ends(start, way
     assert recorded[later].samples > 20
     assert recorded[puppet.pid].end_ns is not None
     assert puppet.process.wait() == 7
+
+
+def test_no_process_is_lost_while_threads_exit_on_two_cpus_at_once(build):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("this machine has one CPU")
+    done = pyprof("-T", 0, "-o", "out", "-activitymonitor", *flags("perf"), build("exit_storm.c"), 15000)
+    recorded = rows("SELECT * FROM processes ORDER BY id")
+    assert [each.pid for each in recorded if each.name == "true"] == list(map(int, done.stdout.split()))
+    assert [each.end_ns is not None for each in recorded] == [True] * 5

@@ -164,7 +164,7 @@ def process(pid: int) -> Refusal | None:
 
 
 def descriptors(for_perf: bool = True) -> Refusal:
-    need = ": perf events need two for each thread on each CPU" if for_perf else ""
+    need = ": perf events need three for each thread on each CPU" if for_perf else ""
     return Refusal(
         f"the limit on open files, {resource.getrlimit(resource.RLIMIT_NOFILE)[1]}, is too low{need}",
         "Raise it with ulimit -Hn" + (", or use --trigger ptrace" if for_perf else ""),

@@ -46,11 +46,12 @@ static int open_rings(struct sampler *sampler, size_t usual_size, const cpu_set_
         size_t size = !usual || CPU_ISSET(collector->cpu, usual) ? usual_size : SPARE_RING_BYTES;
         collector->stack_bytes = MIN(size / 16, MAX_STACK_BYTES);
         error = ring_open(&collector->news, collector->cpu, MIN(size / 2, 256u << 10), true);
+        if (!error) error = ring_open(&collector->totals, collector->cpu, MIN(size / 8, 128u << 10), false);
         if (!error && sampler->options.stacks) error = ring_open(&collector->samples, collector->cpu, size, false);
     }
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct collector *collector = perf->collectors.items[i];
-        if (error) ring_close(&collector->news), ring_close(&collector->samples);
+        if (error) ring_close(&collector->news), ring_close(&collector->totals), ring_close(&collector->samples);
         else epoll_ctl(perf->news_poll, EPOLL_CTL_ADD, collector->news.file, &(struct epoll_event){.events = EPOLLIN});
     }
     return error;
@@ -77,8 +78,13 @@ int perf_new(struct sampler *sampler, bool kernel_time) {
     return error;
 }
 
-static const struct ring *ring_for(const struct collector *collector, enum source kind) {
-    return kind >= SOURCE_TIMER ? &collector->samples : kind >= SOURCE_ENTER ? &collector->trace : &collector->news;
+static struct ring *ring_for(struct collector *collector, const struct wish *wish) {
+    switch (wish->kind) {
+    case SOURCE_NEWS: return &collector->news;
+    case SOURCE_TOTAL: return &collector->totals;
+    case SOURCE_COUNTER: return &collector->counted[wish->index];
+    default: return wish->kind >= SOURCE_TIMER ? &collector->samples : &collector->trace;
+    }
 }
 
 static void ask_for_stacks(const struct collector *collector, struct perf_event_attr *attributes) {
@@ -95,14 +101,20 @@ static void ask_for_stacks(const struct collector *collector, struct perf_event_
     }
 }
 
-static int open_wish(struct sampler *sampler, size_t index, pid_t tid, const struct collector *collector,
-                     bool at_exec) {
+static int open_wish(struct sampler *sampler, size_t index, pid_t tid, struct collector *collector, bool at_exec) {
     struct perf *perf = sampler->perf;
     const struct wish *wish = &perf->wishes.items[index];
+    struct ring *ring = ring_for(collector, wish);
+    if (wish->kind == SOURCE_COUNTER && !ring->page) {
+        pthread_mutex_lock(&perf->news_lock);
+        int error = ring_open(ring, collector->cpu, collector->totals.size, false);
+        pthread_mutex_unlock(&perf->news_lock);
+        if (error) return error;
+    }
     struct perf_event_attr attributes = wish->attributes;
     attributes.sample_type |= RECORD_IDENTITY;
     attributes.inherit = attributes.sample_id_all = 1;
-    attributes.disabled = at_exec || (wish->kind != SOURCE_NEWS && !perf->started);
+    attributes.disabled = at_exec || (wish->kind > SOURCE_TOTAL && !perf->started);
     attributes.enable_on_exec = at_exec;
     if (wish->kind >= SOURCE_TIMER) ask_for_stacks(collector, &attributes);
     uint64_t id = 0;
@@ -114,7 +126,7 @@ static int open_wish(struct sampler *sampler, size_t index, pid_t tid, const str
     table_put(&perf->sources, id, 0, index + 1);
     pthread_mutex_unlock(&perf->events_lock);
     if (attributes.disabled && !at_exec) PUSH(&perf->waiting_events, event);
-    return ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring_for(collector, wish->kind)->file) ? errno : 0;
+    return ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring->file) ? errno : 0;
 }
 
 /* Without -timeprofiler, the timer is there for its records of context switches, and to catch a thread that
@@ -123,9 +135,11 @@ static void add_own_wishes(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
     struct perf_event_attr clock = {
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_TASK_CLOCK, .exclude_kernel = !perf->kernel_time};
-    struct wish news = {clock, SOURCE_NEWS, 0}, timer = {clock, SOURCE_TIMER, 0};
+    struct wish news = {clock, SOURCE_NEWS, 0}, total = {clock, SOURCE_TOTAL, 0}, timer = {clock, SOURCE_TIMER, 0};
     /* With inherit_stat, each thread that exits leaves a record of the CPU time that it used. */
-    news.attributes.inherit_stat = news.attributes.task = news.attributes.comm = news.attributes.comm_exec = 1;
+    total.attributes.inherit_stat = 1;
+    news.attributes.config = PERF_COUNT_SW_DUMMY;
+    news.attributes.task = news.attributes.comm = news.attributes.comm_exec = 1;
     news.attributes.mmap = news.attributes.mmap2 = 1;
     timer.attributes.context_switch = 1;
     if (sampler->options.cpu_time) {
@@ -135,6 +149,7 @@ static void add_own_wishes(struct sampler *sampler) {
         timer.attributes.exclude_user = 1;
     }
     PUSH(&perf->wishes, news);
+    PUSH(&perf->wishes, total);
     if (sampler->options.stacks) PUSH(&perf->wishes, timer);
 }
 
@@ -198,6 +213,8 @@ static void release(struct sampler *sampler) {
         ring_close(&collector->news);
         ring_close(&collector->samples);
         ring_close(&collector->trace);
+        ring_close(&collector->totals);
+        for (size_t counter = 0; counter < MAX_EVENTS; counter++) ring_close(&collector->counted[counter]);
         walker_free(collector->walker);
         free(collector->events.items);
         free(collector);

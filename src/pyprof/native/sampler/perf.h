@@ -1,10 +1,15 @@
-/* The perf-event trigger. Each watched thread has two events per CPU, which its children inherit:
+/* The perf-event trigger. Each watched thread has three events per CPU, which its children inherit:
  *
  *   news     forks, execs, mappings and exits. Each record wakes the tracker, so the roster is up to date
+ *   totals   the CPU time of each thread that exits
  *   samples  a task-clock timer that copies the registers and the top of the stack; context switches
  *
- * They write to two rings per CPU. The rings belong to idle events on pyprof itself, and so outlive any
- * one thread of the target. */
+ * Each kind writes to a ring per CPU. The rings belong to idle events on pyprof itself, and so outlive any
+ * one thread of the target.
+ *
+ * The kernel takes no lock to write to a ring, since only that CPU should. But a thread that exits writes its
+ * totals to the rings of all CPUs, and a ring that two CPUs write to at once can stall for good. Threads that
+ * inherited one event do take turns, so each event with totals has rings of its own. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -16,6 +21,7 @@ struct ring {
     struct perf_event_mmap_page *page;
     size_t size;
     byte_vector joined; /* for a record that wraps around the end */
+    bool is_damaged;    /* records were skipped; for the reader to clear */
 };
 
 /* perf_ring.c. The caller sees to it that one thread reads a ring at a time. */
@@ -41,7 +47,7 @@ static inline const struct record_identity *identity_of(const struct perf_event_
 
 /* What an event is for, which decides its ring. */
 enum source {
-    SOURCE_NEWS, SOURCE_COUNTER,
+    SOURCE_NEWS, SOURCE_TOTAL, SOURCE_COUNTER,
     SOURCE_ENTER, SOURCE_LEAVE, SOURCE_WAKE, SOURCE_MINOR_FAULT, SOURCE_MAJOR_FAULT,
     SOURCE_TIMER, SOURCE_EVENT, /* and one more for each further sampled event */
     MAX_SOURCES = SOURCE_EVENT + MAX_EVENTS,
@@ -58,6 +64,7 @@ struct collector {
     struct sampler *sampler;
     int cpu;
     struct ring news, samples, trace;
+    struct ring totals, counted[MAX_EVENTS];
     uint32_t stack_bytes; /* copied by the kernel with each sample */
     pthread_t thread;
     bool pinned, real_time;

@@ -86,6 +86,17 @@ static int by_time(const void *a, const void *b) {
     return left->at < right->at ? -1 : 1;
 }
 
+static void gather(struct sampler *sampler, struct ring *ring, uint64_t now) {
+    struct perf *perf = sampler->perf;
+    for (const struct perf_event_header *record; (record = ring_peek(ring)) && identity_of(record)->time_ns <= now;) {
+        PUSH(&perf->news_order, (struct news){identity_of(record)->time_ns, perf->news_records.count});
+        APPEND(&perf->news_records, record, record->size);
+        ring_consume(ring, record);
+    }
+    if (ring->is_damaged) announce(sampler, (struct event){now, .type = EVENT_TROUBLE, .trouble = {TROUBLE_LOST_NEWS, 0}});
+    ring->is_damaged = false;
+}
+
 void news_drain(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
     pthread_mutex_lock(&perf->news_lock);
@@ -93,13 +104,11 @@ void news_drain(struct sampler *sampler) {
     uint64_t now = now_ns();
     perf->news_order.count = perf->news_records.count = 0;
     for (size_t i = 0; i < perf->collectors.count; i++) {
-        struct ring *ring = &perf->collectors.items[i]->news;
-        for (const struct perf_event_header *record;
-             (record = ring_peek(ring)) && identity_of(record)->time_ns <= now;) {
-            PUSH(&perf->news_order, (struct news){identity_of(record)->time_ns, perf->news_records.count});
-            APPEND(&perf->news_records, record, record->size);
-            ring_consume(ring, record);
-        }
+        struct collector *collector = perf->collectors.items[i];
+        gather(sampler, &collector->news, now);
+        gather(sampler, &collector->totals, now);
+        for (size_t counter = 0; counter < perf->counters.specs.count; counter++)
+            gather(sampler, &collector->counted[counter], now);
     }
     if (perf->news_order.count) qsort(perf->news_order.items, perf->news_order.count, sizeof(struct news), by_time);
     for (size_t i = 0; i < perf->news_order.count; i++)

@@ -30,11 +30,18 @@ int ring_open(struct ring *ring, int cpu, size_t size, bool wake_on_any_record) 
 
 uint64_t ring_written(const struct ring *ring) { return __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE); }
 
+/* Where two CPUs have written at once, the head can go back, and cover bytes that are no record. */
 const struct perf_event_header *ring_peek(struct ring *ring) {
-    if (!ring->page || ring->page->data_tail == ring_written(ring)) return NULL;
+    int64_t unread = ring->page ? (int64_t)(ring_written(ring) - ring->page->data_tail) : 0;
+    if (unread <= 0) return NULL;
     const uint8_t *data = (const uint8_t *)ring->page + ring->page->data_offset;
     size_t at = ring->page->data_tail & (ring->size - 1), before_end = ring->size - at;
     const struct perf_event_header *record = (const void *)(data + at);
+    if (record->size < sizeof *record + sizeof(struct record_identity) || record->size % 8 || record->size > unread) {
+        ring->is_damaged = true;
+        __atomic_store_n(&ring->page->data_tail, ring->page->data_tail + unread, __ATOMIC_RELEASE);
+        return NULL;
+    }
     if (record->size <= before_end) return record;
     ring->joined.count = 0;
     APPEND(&ring->joined, data + at, before_end);
