@@ -10,6 +10,7 @@ from pyprof.analysis.mpi_waits import Delay, Delays
 from pyprof.bundle.mpi_ranks import RankRows, SourceLine
 from pyprof.bundle.mpi_tables import CallKind, MpiTotal
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.spreading import no_collections
 
 MOST_CALLS = 200_000
 """How many single calls are compared between the ranks of a job."""
@@ -221,4 +222,5 @@ class JobAnalysis:
 
     @cached_property
     def _delays(self) -> Delays:
-        return Delays({rank: use.rows for rank, use in self.ranks.items()}, self.size)
+        with no_collections():
+            return Delays({rank: use.rows for rank, use in self.ranks.items()}, self.size)

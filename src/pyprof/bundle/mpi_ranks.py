@@ -18,7 +18,7 @@ from pyprof.bundle.mpi_tables import (
     MpiTotal,
 )
 from pyprof.bundle.recorder_file import RecorderFile
-from pyprof.bundle.snapshot import DamageError, has_wrong_type, open_snapshot
+from pyprof.bundle.snapshot import check_rows, open_snapshot
 from pyprof.bundle.spreading import read_each
 
 _MOMENTS = ("init_start_ns", "init_end_ns", "finalize_start_ns", "finalize_end_ns")
@@ -93,7 +93,8 @@ def _sites(file: RecorderFile, tables: MpiTables) -> dict[int, SourceLine]:
 
 
 def _count_calls(file: RecorderFile) -> int:
-    query = "SELECT count(*) FROM mpi_calls"
+    """Rows are added at the end and removed from the start, so this is their number, or a little over."""
+    query = "SELECT coalesce((SELECT max(rowid) FROM mpi_calls) - (SELECT min(rowid) FROM mpi_calls) + 1, 0)"
     return int(file.select_unchecked("mpi_calls", query).fetchone()[0]) if file.has("mpi_calls") else 0
 
 
@@ -124,11 +125,11 @@ def _calls(file: RecorderFile, shift_ns: int, most: int, stride: int) -> dict[in
         )
         regular = f"SELECT rowid FROM mpi_calls WHERE sequence % {stride} = 0 LIMIT {most // 2}"
         chosen = f"rowid IN (SELECT * FROM ({longest}) UNION ALL SELECT * FROM ({regular}))"
-    columns = f"start_ns + {shift_ns:d}, end_ns + {shift_ns:d}, {', '.join(Listed._fields[2:])}"
-    query = f"SELECT {has_wrong_type('mpi_calls')}, process, {columns} FROM mpi_calls WHERE {chosen}"
+    columns = (*Listed._fields, "process")
+    query = f"SELECT {', '.join(columns)} FROM mpi_calls WHERE {chosen}"
+    rows = file.select_unchecked("mpi_calls", query).fetchall()
+    check_rows("mpi_calls", columns, rows)
     calls = defaultdict(list)
-    for row in file.select_unchecked("mpi_calls", query):
-        if row[0]:
-            raise DamageError("the table mpi_calls has a value of the wrong type")
-        calls[row[1]].append(Listed._make(row[2:]))
+    for start_ns, end_ns, *rest, process in rows:
+        calls[process].append(Listed(start_ns + shift_ns, end_ns + shift_ns, *rest))
     return calls

@@ -64,7 +64,7 @@ class MpiTables:
 
     @cached_property
     def processes(self) -> Mapping[int, MpiProcess]:
-        return {row.process: row for row in self._rows("mpi_processes", MpiProcess)}
+        return {row.process: row for row in self._whole("mpi_processes", MpiProcess)}
 
     @cached_property
     def totals(self) -> Mapping[int, Sequence[MpiTotal]]:
@@ -88,11 +88,15 @@ class MpiTables:
 
     def calls(self, clauses: str = "") -> Iterator[MpiCall]:
         """Those that SQL clauses choose. Their stacks and threads are not checked."""
-        return self._rows("mpi_calls", MpiCall, clauses)
+        with self._reading():
+            if self._file.has("mpi_calls"):
+                yield from map(
+                    MpiCall._make, self._file.rows("mpi_calls", ", ".join(MpiCall._fields), clauses)
+                )
 
     def _by_process(self, table: str, shape: type[_Row]) -> Mapping[int, Sequence[_Row]]:
         found = defaultdict(list)
-        rows: list[Any] = list(self._rows(table, shape))
+        rows = self._whole(table, shape)
         for row in rows:
             found[row.process].append(row)
         if hasattr(shape, "stack"):
@@ -100,7 +104,10 @@ class MpiTables:
                 self._require_stacks({row.stack for row in rows})
         return dict(found)
 
-    def _rows(self, table: str, shape: Any, clauses: str = "") -> Iterator[Any]:
+    def _whole(self, table: str, shape: Any) -> list[Any]:
         with self._reading():
-            if self._file.has(table):
-                yield from map(shape._make, self._file.rows(table, ", ".join(shape._fields), clauses))
+            return (
+                list(map(shape._make, self._file.whole(table, shape._fields)))
+                if self._file.has(table)
+                else []
+            )

@@ -3,8 +3,9 @@
 import json
 import sqlite3
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from typing import TypeVar
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 from pyprof import progress
 from pyprof.bundle.contents import (
@@ -38,7 +39,7 @@ from pyprof.bundle.model import (
 from pyprof.bundle.sample_scan import count_samples
 from pyprof.bundle.sample_times import TimedSamples, count_timed_samples, timed_samples
 from pyprof.bundle.scope import ALWAYS, Period
-from pyprof.bundle.snapshot import DamageError, check_table, check_values
+from pyprof.bundle.snapshot import DamageError, check_rows, check_table, check_values, usual_tables
 from pyprof.text import storable
 
 _Row = TypeVar("_Row")
@@ -50,6 +51,7 @@ class RecorderFile:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
         self._checked: set[str] = set()
+        self._usual = usual_tables(db)
 
     def recording(self) -> Recording:
         rows = self.select("recording", "host, machine, start_ns, end_ns, interval_ns, complete").fetchall()
@@ -70,7 +72,7 @@ class RecorderFile:
         return Setup(*(tuple(names.split()) for names in row)) if row else None
 
     def ranks(self) -> tuple[Rank, ...]:
-        rows = self.rows("ranks", ", ".join(Rank._fields)) if self.has("ranks") else ()
+        rows = self.whole("ranks", Rank._fields) if self.has("ranks") else ()
         ranks = tuple(map(Rank._make, rows))
         if not all(0 <= each.rank < MOST_RANKS and (each.size or 0) <= MOST_RANKS for each in ranks):
             raise DamageError("a rank is out of range")
@@ -81,7 +83,7 @@ class RecorderFile:
     def has(self, table: str) -> bool:
         """A file from an older release lacks the tables that were added since."""
         query = "SELECT 1 FROM sqlite_master WHERE name = ?"
-        return table in self._checked or self._db.execute(query, (table,)).fetchone() is not None
+        return table in self._usual or self._db.execute(query, (table,)).fetchone() is not None
 
     def processes(self) -> tuple[Process, ...]:
         self.check_processes("processes", "parent")
@@ -112,7 +114,7 @@ class RecorderFile:
 
     def _sample_counts(self, process_of_thread: Mapping[int, int]) -> dict[int, dict[int, int]]:
         """The scan checks the values as it goes, which saves a second pass over the largest table."""
-        check_table(self._db, "samples")
+        self._check_columns("samples")
         [(counted_rowid,)] = self.select("sample_counts", "coalesce(max(last_rowid), -1)")
         counts = count_samples(self._db, process_of_thread, counted_rowid)
         for thread, stack, samples in self.select(
@@ -166,7 +168,7 @@ class RecorderFile:
     def innermost_lines(self, stacks: Collection[int]) -> dict[int, tuple[str, str | None, int | None]]:
         """The function, file and line in which each of a few stacks ends, without reading the others."""
         for table in ("stacks", "locations", "functions", "files"):
-            check_table(self._db, table)
+            self._check_columns(table)
         query = (
             "SELECT stacks.id, name, path, nullif(line, 0), max(depth) FROM stacks "
             "JOIN locations ON locations.id = location JOIN functions ON functions.id = function "
@@ -210,7 +212,7 @@ class RecorderFile:
         itself = {thread.id: thread.id for thread in self.threads()}
         if period == ALWAYS:
             return self._sample_counts(itself)
-        check_table(self._db, "samples")
+        self._check_columns("samples")
         return count_samples(self._db, itself, -1, period)
 
     def waited_ns(self, period: Period) -> dict[int, dict[int, int]]:
@@ -234,12 +236,12 @@ class RecorderFile:
         return [Wait._make((*row[:-1], Reason(row[-1]), None, None)) for row in rows]
 
     def count_timed_samples(self, threads: Collection[int], period: Period) -> int:
-        check_table(self._db, "samples")
+        self._check_columns("samples")
         is_all = len(threads) == len(self.threads())
         return count_timed_samples(self._db, None if is_all else threads, period)
 
     def timed_samples(self, threads: Collection[int], period: Period, stride: int) -> TimedSamples:
-        check_table(self._db, "samples")
+        self._check_columns("samples")
         return timed_samples(self._db, threads, period, self.recording().interval_ns, stride)
 
     def addresses(self) -> dict[int, int]:
@@ -255,6 +257,20 @@ class RecorderFile:
         """For an instrument's own tables, which have a column `process`."""
         self.check_processes(table)
         return self.select(table, columns, clauses)
+
+    def whole(self, table: str, columns: Sequence[str]) -> list[tuple[Any, ...]]:
+        """All of a small table whose first column is `process`. In a large job, each statement counts."""
+        self._check_columns(table)
+        rows = self._db.execute(f"SELECT {', '.join(columns)} FROM {table}").fetchall()
+        check_rows(table, columns, rows)
+        if missing := {row[0] for row in rows} - self._process_ids:
+            raise DamageError(f"process {min(missing)} is missing")
+        return rows
+
+    @cached_property
+    def _process_ids(self) -> set[int]:
+        self._check_columns("processes")
+        return {number for (number,) in self._db.execute("SELECT id FROM processes")}
 
     def _files(self) -> dict[int, str]:
         return dict(self.select("files", "id, path"))
@@ -302,12 +318,16 @@ class RecorderFile:
 
     def select_unchecked(self, table: str, query: str) -> sqlite3.Cursor:
         """For a few rows of a large table. The caller checks their values."""
-        check_table(self._db, table)
+        self._check_columns(table)
         return self._db.execute(query)
+
+    def _check_columns(self, table: str) -> None:
+        if table not in self._usual:
+            check_table(self._db, table)
 
     def _check(self, table: str) -> None:
         if table not in self._checked:
-            check_table(self._db, table)
+            self._check_columns(table)
             check_values(self._db, table)
             self._checked.add(table)
 

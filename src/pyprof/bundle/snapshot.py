@@ -6,9 +6,11 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
+
+_SQL_TYPES = {int: "'integer'", float: "'real'", str: "'text'", bytes: "'blob'", type(None): "'null'"}
 
 
 class DamageError(Exception):
@@ -73,10 +75,26 @@ def check_table(db: sqlite3.Connection, table: str, database: str = "main") -> N
             raise DamageError(f"the column {table}.{column} is missing")
 
 
+def usual_tables(db: sqlite3.Connection) -> set[str]:
+    """Those that are defined exactly as in the schema, and so need no `check_table`."""
+    found = db.execute("SELECT name, sql FROM main.sqlite_master WHERE type = 'table' AND rootpage > 0")
+    rows = {*found}
+    usual = rows & _definitions().items()
+    return {name for name, _ in usual} - {name for name, _ in rows - usual}
+
+
 def check_values(db: sqlite3.Connection, table: str) -> None:
     """Holds every value of a table to its column's type, which SQLite itself does not."""
     if db.execute(f"SELECT 1 FROM {table} WHERE {has_wrong_type(table)} LIMIT 1").fetchone():
         raise DamageError(f"the table {table} has a value of the wrong type")
+
+
+def check_rows(table: str, columns: Sequence[str], rows: Iterable[tuple[object, ...]]) -> None:
+    """The same, for rows that have been read."""
+    allowed = [schema()[table][column] for column in columns]
+    for types in {tuple(map(type, row)) for row in rows}:
+        if not all(_SQL_TYPES[kind] in names for kind, names in zip(types, allowed, strict=True)):
+            raise DamageError(f"the table {table} has a value of the wrong type")
 
 
 @functools.cache
