@@ -16,6 +16,7 @@ from support.puppets import (
     needs,
     puppet_command,
     record,
+    rows,
 )
 from support.running import PYPROF, count, exported, folded, pyprof, wait_until
 
@@ -92,3 +93,14 @@ def test_a_disk_that_fills_ends_every_instrument(start, way, mode):
     assert "incomplete" in finish(recorder, 1)
     assert count(folded(BUNDLE, "--metric", "held"), "hold") >= 1 << 20
     assert "ncomplete" in pyprof("--summary=0", BUNDLE).stdout
+
+
+def test_a_process_that_wakes_from_a_long_rest_is_read_before_a_kill(start):
+    puppet = Puppet(record(start, "-T", 0, "-allocations", *puppet_command()))
+    since_ns = rows("SELECT end_ns FROM recording")[0].end_ns
+    wait_until(lambda: rows(f"SELECT 1 FROM recording WHERE end_ns > {since_ns} + 2e9"))
+    puppet.ask("hold(8)")
+    wait_until(lambda: rows("SELECT 1 FROM heap_sites WHERE held_bytes >> 23"))
+    puppet.process.kill()
+    puppet.process.wait()
+    assert count(folded(BUNDLE, "--metric", "held"), "hold") >= 8 << 20

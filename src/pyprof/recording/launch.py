@@ -17,7 +17,7 @@ from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.files import GATE
 from pyprof.native.sampler_api import Sampler, is_own_helper
 from pyprof.recording.plan import GRACE_NS
-from pyprof.recording.target import Ending, Target
+from pyprof.recording.target import Ending, Target, cpu_clock
 from pyprof.text import printable
 
 _NUMBER = struct.Struct("i")
@@ -179,7 +179,7 @@ class Launched(Target):
         # The usage that wait4 gives includes every child that the program waited for.
         fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
         alone = not int(fields[8]) and not int(fields[10])
-        cpu_ns = time.clock_gettime_ns(~self.pid << 3 | 2)  # What clock_getcpuclockid(3) computes.
+        cpu_ns = time.clock_gettime_ns(cpu_clock(self.pid))
         _, status, usage = os.wait4(self.pid, 0)
         code = os.waitstatus_to_exitcode(status)
         own = (1024 * usage.ru_maxrss, usage.ru_nvcsw, usage.ru_nivcsw) if alone else ()

@@ -8,6 +8,11 @@ from pyprof.native.sampler_api import Sampler
 from pyprof.text import printable
 
 
+def cpu_clock(pid: int) -> int:
+    """What clock_getcpuclockid(3) computes."""
+    return ~pid << 3 | 2
+
+
 @dataclass(frozen=True)
 class Ending:
     """What only a process's parent can know of its end."""

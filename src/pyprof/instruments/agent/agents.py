@@ -72,6 +72,9 @@ class Agents(Instrument):
                 break
         count = next(self._beats)
         for guest in self.guests:
+            guest.note_rest(is_last=self._end_ns is not None)
+            if guest.is_resting:
+                continue
             guest.region.beat(count)
             guest.places.catch_up()
             guest.ended = not guest.running or self._end_ns is not None

@@ -2,13 +2,17 @@
 
 import contextlib
 import os
+import time
 
 from pyprof.instruments.agent.places import Library, Names, Places
 from pyprof.instruments.agent.region import Beginning, Piece, Region, Ring
 from pyprof.instruments.spans.finding import own_id
+from pyprof.recording.target import cpu_clock
 from pyprof.recording.tree import Member
 
 __all__ = ["Beginning", "Guest", "Library", "Piece", "Ring"]
+
+_RESTFUL_DRAINS = 10
 
 
 class Guest:
@@ -21,6 +25,9 @@ class Guest:
         self.start_ns = min(max(region.start_ns - names.writer.origin_ns, 0), names.writer.now_ns())
         self.ended = False
         """True in the last drain that shows it: the program has ended, or the recording has."""
+        self.is_resting = False
+        """True in nine drains of ten once the process has stopped running. Its memory need not be read."""
+        self._cpu_ns, self._still_drains = 0, 0
         self.places = Places(names, region, member)
         self._names = names
         self._rings: dict[Piece, Ring] = {}
@@ -30,6 +37,15 @@ class Guest:
     @property
     def running(self) -> bool:
         return self.region.is_in_use and self.member.row.end_ns is None
+
+    def note_rest(self, is_last: bool) -> None:
+        try:
+            cpu_ns = time.clock_gettime_ns(cpu_clock(self.member.row.pid))
+        except OSError:
+            cpu_ns = -1
+        is_still = cpu_ns == self._cpu_ns > 0 and self.running and not is_last
+        self._cpu_ns, self._still_drains = cpu_ns, (self._still_drains + 1) * is_still
+        self.is_resting = self._still_drains > _RESTFUL_DRAINS and self._still_drains % _RESTFUL_DRAINS > 0
 
     def pieces(self, kind: int) -> list[Piece]:
         return self.region.pieces(kind)

@@ -66,6 +66,8 @@ class Account:
         self._begin(guest, ledger)
 
     def poll(self, is_last: bool = False, name_until_ns: int = 0) -> None:
+        if self.guest.is_resting and not (is_last or self._unnamed):
+            return
         totals, now_ns = self.ledger.refresh(), self._writer.now_ns()
         if is_last:
             self.is_over = True
