@@ -70,7 +70,28 @@ static bool recover(struct frame *frame, const struct recipe *recipe, uint64_t *
     return false;
 }
 
+/* Nearly every frame only has registers saved at offsets. Those depend on no other, so no copy is needed. */
+static bool step_in_place(const struct rule *rule, const struct window *stack, struct registers *registers) {
+    if (rule->frame.kind != IN_REGISTER || !register_known(registers, rule->frame.source)) return false;
+    uint64_t address = registers->value[rule->frame.source] + rule->frame.offset;
+    const struct recipe *end = rule->recipes + rule->count;
+    bool returns = false;
+    for (const struct recipe *recipe = rule->recipes; recipe < end; recipe++) {
+        uint64_t slot = address + recipe->offset;
+        if (recipe->kind != AT_OFFSET || slot < registers->value[REGISTER_SP] || !window_at(stack, slot, 8)) return false;
+        returns |= recipe->target == rule->return_register;
+    }
+    if (!returns) return false;
+    const struct window from = *stack;
+    register_set(registers, REGISTER_SP, address);
+    for (const struct recipe *recipe = rule->recipes; recipe < end; recipe++)
+        register_set(registers, recipe->target, load64(from.bytes + (address + recipe->offset - from.address)));
+    registers->pc = arch_code_address(registers->value[rule->return_register]);
+    return true;
+}
+
 enum step cfi_step(const struct rule *rule, const struct window *stack, struct registers *registers) {
+    if (step_in_place(rule, stack, registers)) return STEP_MADE;
     struct frame frame = {rule, stack, registers, 0, false};
     for (size_t i = 0; i < rule->count; i++)
         if (rule->recipes[i].target == rule->return_register && rule->recipes[i].kind == UNDEFINED)

@@ -68,7 +68,22 @@ struct heap_sample {
 };
 
 struct heap_sample heap_draw(enum allocator allocator, size_t size);
-void heap_trace(struct heap_sample *sample);
+
+/* Inline, as each frame of the agent has to be unwound too. */
+static inline __attribute__((always_inline)) void heap_trace(struct heap_sample *sample) {
+    if (!sample->recording) return;
+    if (!agent_enter()) {
+        sample->recording = 0;
+        return;
+    }
+    agent_check();
+    if (heap.finds_leaks && !heap_thread.is_watched) {
+        heap_thread.is_watched = true;
+        agent_watch_thread();
+    }
+    sample->stack = stack_here();
+    agent_leave();
+}
 
 /* ledger.c. Those down to ledger_enter may be called outside agent_enter. */
 void ledger_add(const struct heap_sample *sample, enum allocator allocator, const void *address);

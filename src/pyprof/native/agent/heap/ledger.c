@@ -77,9 +77,12 @@ static struct amount weight_of(const struct block *block) {
     return (struct amount){bytes, (bytes * BLOCK_UNITS + size / 2) / size};
 }
 
+/* Ages need no more than the kernel's last tick, which is several times cheaper to read. */
+static uint32_t now_in_ticks(void) { return clock_ns(CLOCK_MONOTONIC_COARSE) >> TICK_SHIFT; }
+
 static void add(struct amount *total, struct amount more) { total->bytes += more.bytes, total->blocks += more.blocks; }
 
-static void change_held(struct site *site, struct amount change, uint64_t time_ns) {
+static void change_held(struct site *site, struct amount change) {
     if (site->peaks != ledger->peaks) {
         site->at_peak = site->held;
         __atomic_store_n(&site->peaks, ledger->peaks, __ATOMIC_RELEASE);
@@ -87,37 +90,35 @@ static void change_held(struct site *site, struct amount change, uint64_t time_n
     add(&site->held, change);
     uint64_t held = ledger->held_bytes += change.bytes;
     if (held > ledger->highest_bytes) ledger->highest_bytes = held;
-    if (held > ledger->peak_bytes) ledger->peak_bytes = held, ledger->peak_ns = time_ns, ledger->peaks++;
+    if (held > ledger->peak_bytes) ledger->peak_bytes = held, ledger->peak_ns = now_ns(), ledger->peaks++;
 }
 
 bool ledger_count(struct block *block, uint32_t stack) {
     if (!find_site(block, stack)) return ledger->missed_blocks++, false;
     struct site *site = site_numbered(block->site);
     struct amount weight = weight_of(block);
-    uint64_t time_ns = now_ns();
-    block->born = time_ns >> TICK_SHIFT;
+    block->born = now_in_ticks();
     add(&site->allocated, weight);
     ledger->allocated_bytes += weight.bytes;
-    change_held(site, weight, time_ns);
+    change_held(site, weight);
     return true;
 }
 
 /* On its way out Python frees nearly everything. What the program held at its end is what it held before that. */
-static void note_end(uint64_t time_ns) {
+static void note_end(void) {
     for (uint32_t number = 0; number < ledger->site_count; number++)
         site_numbered(number)->at_end = site_numbered(number)->held;
-    __atomic_store_n(&ledger->end_ns, time_ns, __ATOMIC_RELEASE);
+    __atomic_store_n(&ledger->end_ns, now_ns(), __ATOMIC_RELEASE);
 }
 
 void ledger_release(const struct block *block, bool is_whole) {
     struct site *site = site_numbered(block->site);
     struct amount weight = weight_of(block);
-    uint64_t time_ns = now_ns();
     if (!is_whole) weight.blocks = 0;
-    if (!ledger->end_ns && heap_python_is_ending()) note_end(time_ns);
-    bool is_young = (uint32_t)((time_ns >> TICK_SHIFT) - block->born) < SHORT_LIVED_NS >> TICK_SHIFT;
+    if (!ledger->end_ns && heap_python_is_ending()) note_end();
+    bool is_young = now_in_ticks() - block->born < SHORT_LIVED_NS >> TICK_SHIFT;
     if (is_young && !ledger->end_ns) add(&site->short_lived, weight);
-    change_held(site, (struct amount){-weight.bytes, -weight.blocks}, time_ns);
+    change_held(site, (struct amount){-weight.bytes, -weight.blocks});
 }
 
 static struct block take(struct block *slot) {
@@ -154,7 +155,7 @@ void ledger_put_back(struct block block, uint32_t recording) {
     bool was_inside;
     if (!block.hidden || block.allocator == BY_NOBODY || !ledger_enter(&was_inside)) return;
     if (recording == agent.recording && blocks_make_room()) {
-        change_held(site_numbered(block.site), weight_of(&block), now_ns());
+        change_held(site_numbered(block.site), weight_of(&block));
         blocks_add(block);
     }
     ledger_leave(was_inside);

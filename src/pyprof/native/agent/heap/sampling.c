@@ -53,18 +53,3 @@ struct heap_sample heap_draw(enum allocator allocator, size_t size) {
     sample.recording = recording;
     return sample;
 }
-
-void heap_trace(struct heap_sample *sample) {
-    if (!sample->recording) return;
-    if (!agent_enter()) {
-        sample->recording = 0;
-        return;
-    }
-    agent_check();
-    if (heap.finds_leaks && !heap_thread.is_watched) {
-        heap_thread.is_watched = true;
-        agent_watch_thread();
-    }
-    sample->stack = stack_here();
-    agent_leave();
-}
