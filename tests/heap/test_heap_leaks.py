@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -83,6 +85,19 @@ def test_nonblocking_leaves_the_scan_out(leaky, start):
         ask(target)
     assert heap.process["leaks"]["lost_bytes"] is None
     assert "no-leak-scan" in heap.warnings
+
+
+def test_a_long_gap_in_the_readings_is_told_and_loses_no_bytes(build, start):
+    target = start(build("heap_native.c"), "serve", ready=True)
+    began = time.monotonic()
+    with attached(target, "-leaks") as heap:
+        heap.run.send_signal(signal.SIGSTOP)
+        ask(target)
+        time.sleep(max(1.5, (time.monotonic() - began) / 2))  # The gap itself.
+        ask(target)
+        heap.run.send_signal(signal.SIGCONT)
+    assert "kept from reading the heap" in heap.summary
+    assert heap.bytes("allocated", "large") == 200 * MB
 
 
 @pytest.mark.parametrize("version", ["3.11", "3.14t"])

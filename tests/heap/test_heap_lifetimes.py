@@ -37,6 +37,14 @@ def test_a_fork_starts_from_nothing_and_an_exec_drops_what_was_held(build):
     assert count(heap.stacks("held", "--process", 1), "main", "family", "in_child") == 2 * MB
 
 
+def test_a_window_keeps_the_totals_and_their_stacks():
+    heap = recorded(
+        "-timeprofiler", "-allocations", "-window", "1", sys.executable, "-S", WORKLOAD, "grow", 3
+    )
+    assert heap.bytes("held", "<module>", "grow", "remember") == pytest.approx(30_000_000, rel=0.25)
+    assert "cover the whole run" in heap.summary
+
+
 def test_each_attach_sees_only_its_own_time(build, start):
     target = start(build("heap_native.c"), "serve", ready=True)
     for rounds, options in enumerate([("-allocations", "-everyallocation"), ("-leaks", "-allocations")], 1):

@@ -67,7 +67,8 @@ APART void by_mremap(void) { munmap(mremap(map(MB, PROT_READ | PROT_WRITE), MB, 
 static void *kept[4000], *volatile survivor;
 
 APART void before_peak(void) { free(seen(malloc(30 * MB))); }
-APART void at_peak(int i) { kept[i] = malloc(10000); }
+APART void *xmalloc(size_t size) { return malloc(size); }
+APART void at_peak(int i) { kept[i] = xmalloc(10000); }
 APART void to_the_end(int i) { kept[i] = malloc(5000); }
 APART void after_peak(void) { survivor = malloc(MB); }
 

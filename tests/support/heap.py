@@ -32,8 +32,9 @@ class Heap:
 
     @property
     def warnings(self):
+        """But for the one that a loaded machine can cause."""
         with Bundle.open(Path(self.path)) as bundle:
-            return {notice.code for notice in bundle.warnings}
+            return {notice.code for notice in bundle.warnings} - {"heap-unread"}
 
     @functools.cached_property
     def summary(self):

@@ -11,7 +11,7 @@ from pyprof.analysis.units import Unit
 from pyprof.analysis.waiting import Blame
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.shown import frame_name
-from pyprof.formats.summary.code_names import is_library
+from pyprof.formats.summary.heap_lines import is_library
 from pyprof.reading.profile import FunctionValue, LineValue, Profile
 from pyprof.reading.views import FRAME_COLUMNS
 

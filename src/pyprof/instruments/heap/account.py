@@ -34,6 +34,7 @@ class Account:
         self._earlier_peak: list[_Entry] = []
         self._earlier_peak_bytes = self._earlier_allocated_bytes = 0
         self._peak_at_ns: int | None = None
+        self.read_at_ns, self.longest_unread_ns = guest.start_ns, 0
         self._begin(guest, ledger)
 
     def _begin(self, guest: Guest, ledger: Ledger) -> None:
@@ -64,6 +65,12 @@ class Account:
             self._earlier_peak_bytes = self.ledger.totals.peak_bytes
         self._earlier_allocated_bytes += self.ledger.totals.allocated_bytes
         self._begin(guest, ledger)
+
+    def note_gap(self) -> None:
+        now_ns = self._writer.now_ns()
+        now_ns = min(self.member.row.end_ns or now_ns, now_ns)
+        self.longest_unread_ns = max(self.longest_unread_ns, now_ns - self.read_at_ns)
+        self.read_at_ns = now_ns
 
     def poll(self, is_last: bool = False, name_until_ns: int = 0) -> None:
         if self.guest.is_resting and not (is_last or self._unnamed):

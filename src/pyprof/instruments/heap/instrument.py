@@ -36,6 +36,7 @@ class Heap(Instrument):
         for process, account in list(self._accounts.items()):
             end_ns = account.member.row.end_ns
             if not account.is_over:
+                account.note_gap()
                 account.poll(account.guest.ended, name_until_ns)
             elif end_ns is not None and self._writer.now_ns() > end_ns + _LINGER_NS:
                 self._close(self._accounts.pop(process))
@@ -43,9 +44,10 @@ class Heap(Instrument):
     def stop(self) -> None:
         """The last look comes before a launched program is told to end, and frees what it held."""
         self._admit()
-        for account in self._accounts.values():
-            if account.is_over:
-                continue
+        running = [account for account in self._accounts.values() if not account.is_over]
+        for account in running:  # Before the scans, whose time is no gap.
+            account.note_gap()
+        for account in running:
             has_blocks = not account.ledger.refresh().flags & Flag.OWN_MALLOC
             if self._finds_leaks and has_blocks and not account.ledger.scan_at_exit():
                 account.scan = self._scan(account)

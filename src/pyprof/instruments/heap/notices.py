@@ -9,6 +9,8 @@ from pyprof.instruments.heap.ledger import Flag
 from pyprof.native.leak_scan import Result
 
 _STARTING_PYTHON_BYTES = 8 << 20
+_NOTABLE_GAP_NS, _NOTABLE_GAP_SHARE = 10**9, 0.2
+"""Growth is judged in parts of about a fifth of the run, and each needs a reading."""
 _FAILURES: dict[int, str] = {
     Result.NO_MEMORY: "there was not enough memory for it",
     Result.UNREADABLE: "the process's memory or its files in /proc could not be read",
@@ -49,6 +51,13 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
     if totals.missed_blocks:
         message = f"There was no room to record {totals.missed_blocks:,} blocks, so the figures are too low."
         yield Notice("allocations-missed", message, process)
+    unread_ns, watched_ns = account.longest_unread_ns, account.read_at_ns - account.start_ns
+    if finds_leaks and unread_ns > max(_NOTABLE_GAP_NS, watched_ns * _NOTABLE_GAP_SHARE):
+        message = (
+            "pyprof was kept from reading the heap for much of the run, so a line that grows may have "
+            "been missed. The totals are right. Record for longer."
+        )
+        yield Notice("heap-unread", message, process)
     if finds_leaks and Flag.OWN_MALLOC not in flags:
         yield from _of_scan(account, process, flags)
 
