@@ -1,13 +1,17 @@
 """pyprof report and -legacy, as commands."""
 
 import base64
+import contextlib
+import io
 import os
 import random
+import sqlite3
 from pathlib import Path
 
 import pytest
 
 from pyprof.bundle.reader import Bundle
+from pyprof.errors import PyprofError
 from pyprof.report import page
 from support.bundles import building, py
 from support.running import pyprof, wait_until
@@ -89,3 +93,14 @@ def test_data_that_is_too_large_is_merged_further(monkeypatch):
         notes = page.write(bundle, out, page.Limits(stack_rows=500))
     assert any("[merged]" in note for note in notes)
     assert len(Path("app.html").read_text().partition('id="data">')[2].partition("<")[0]) <= 40_000
+
+
+@pytest.mark.parametrize(
+    "damage", ["time_ns = 'x'", "thread = 99", "stack = 99", "stack = -1", "stack = 1.5"]
+)
+def test_a_damaged_sample_is_an_error_though_the_totals_cover_it(bundle, damage):
+    with contextlib.closing(sqlite3.connect(bundle / "recorder-0.sqlite")) as db, db:
+        db.execute("INSERT INTO sample_counts SELECT thread, stack, count(*), max(rowid) FROM samples")
+        db.execute(f"UPDATE samples SET {damage} WHERE rowid = 5")
+    with pytest.raises(PyprofError, match="damaged"), Bundle.open(bundle) as opened:
+        page.write(opened, io.BytesIO())

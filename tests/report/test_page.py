@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pyprof.bundle import timed_tables
 from pyprof.bundle.model import Activity, Drop, Frame, Function, Kind, Notice, Reason
 from pyprof.bundle.reader import Bundle
 from pyprof.report import page as report_page
@@ -440,3 +441,28 @@ def test_a_real_recording_agrees_with_its_folded_stacks(show):
     assert "of CPU time is spin, line 3" in page.inner_text(".findings")
     assert flame_box(visit(page, "Flame graph")) == ("all", stacks.total())
     assert column(visit(page, "Functions"), "functions", "total")["spin"] == count(stacks, "spin")
+
+
+def test_a_bundle_of_the_first_release_opens_whole(show):
+    pyprof("report", Path(__file__).parents[1] / "bundle" / "fixtures" / "version-1.dtps", "-o", "old.html")
+    page = show(Path("old.html").absolute(), "view=syscalls&search=getppid")
+    assert column(page, "syscalls", "count") == {"getppid": 25 + 1}  # The first span makes one too.
+    for view in views(page):
+        assert "NaN" not in visit(page, view).inner_text("#app")
+
+
+def test_sampled_bytes_are_called_an_estimate(show, shop):
+    assert not show(shop, "view=flame&metric=peak").is_visible("#estimate")
+    with building(("allocations",)) as made:
+        reports.put_heap(made, py("main"), allocated=MIB)
+        made.writer._db.execute("UPDATE heaps SET step_bytes = 65536")
+    assert show(report_of(made.path), "view=flame").is_visible("#estimate")
+
+
+def test_samples_are_counted_whole_across_batches(show, monkeypatch):
+    monkeypatch.setattr(timed_tables, "_ROWS_PER_BATCH", 100)
+    monkeypatch.setattr(timed_tables, "_ROWS_PER_PIECE", 7)
+    with building() as made:
+        reports.put_samples(made, 0, 1000, py("main"))
+        made.writer._db.execute("DELETE FROM samples WHERE rowid BETWEEN 201 AND 500")
+    assert flame_box(show(report_of(made.path), "view=flame&from=0.1")) == ("all", 600)

@@ -307,10 +307,13 @@ class RecorderFile:
         return {location: tuple(inlined) for location, inlined in frames.items()}
 
     def check_processes(self, table: str, column: str = "process") -> None:
+        if f"{table}.{column}" in self._checked:
+            return
         self._check("processes")
         clauses = f"WHERE {column} NOT IN (SELECT id FROM processes) AND {column} IS NOT NULL LIMIT 1"
         if row := self.select(table, column, clauses).fetchone():
             raise DamageError(f"process {row[0]} is missing")
+        self._checked.add(f"{table}.{column}")
 
     def select(self, table: str, columns: str, clauses: str = "") -> sqlite3.Cursor:
         self._check(table)

@@ -1,19 +1,23 @@
 """Streams the rows that have a time, for a reader that lays a whole recording out on a timeline."""
 
+import functools
 import json
 from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cached_property
+from itertools import islice
 from operator import add
 from typing import Any
 
 from pyprof.bundle.model import Reason, Tallied
 from pyprof.bundle.recorder_file import RecorderFile
-from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.snapshot import DamageError, has_wrong_type
 
-_ROWS_PER_BATCH = 100_000
+_ROWS_PER_BATCH = 250_000
+_ROWS_PER_PIECE = 4096
+"""Between pieces, the thread that fetches the next batch can have the GIL."""
 _SPARSEST = 8
 _MISSING = -(2**63)
 
@@ -66,21 +70,23 @@ class TimedTables:
 
         def of_cell(cell: int) -> int:
             thread, number = divmod(cell, len(slices))
-            self._require_threads([thread])
+            if thread not in threads:
+                raise DamageError(f"thread {thread} is missing")
             return of_slice_and_thread(number, thread)
 
-        number = f"min(max((time_ns - {slices.start:d}) / {slices.step:d}, 0), {len(slices) - 1})"
-        columns = f"group_concat(thread * {len(slices)} + {number}), group_concat(stack)"
         cell_key, stack_key = _Memo(of_cell).__getitem__, _look_up(of_stack)
         counts: dict[int, int] = {}
-        with self._reading():
-            [(first,)] = self._file.select("samples", "min(rowid)")
-            while first is not None:
-                last = min(first + _ROWS_PER_BATCH, 2**63 - 1)
-                [texts] = self._file.select("samples", columns, f"WHERE rowid BETWEEN {first:d} AND {last:d}")
+        batches = self._sample_batches(slices)
+        with self._reading(), ThreadPoolExecutor(1) as worker:
+            threads = self._threads
+            coming = worker.submit(next, batches, None)
+            while texts := coming.result():
+                coming = worker.submit(next, batches, None)
                 cells, stacks = (json.loads(f"[{text}]") for text in texts)
+                keys, batch = map(add, map(cell_key, cells), map(stack_key, stacks)), Counter[int]()
                 try:
-                    batch = Counter(map(add, map(cell_key, cells), map(stack_key, stacks)))
+                    for _ in range(0, len(cells), _ROWS_PER_PIECE):
+                        batch.update(islice(keys, _ROWS_PER_PIECE))
                 except LookupError:
                     batch = Counter([_MISSING])
                 if min(batch) < 0 or "-" in texts[1]:
@@ -88,8 +94,24 @@ class TimedTables:
                 for key in batch.keys() & counts.keys():
                     batch[key] += counts[key]
                 counts.update(batch)
-                [(first,)] = self._file.select("samples", "min(rowid)", f"WHERE rowid > {last:d}")
         return counts
+
+    def _sample_batches(self, slices: range) -> Iterator[list[str]]:
+        """Two lists with commas: each sample's thread and slice as one number, and its stack."""
+        number = f"min(max((time_ns - {slices.start:d}) / {slices.step:d}, 0), {len(slices) - 1})"
+        query = (
+            f"SELECT max({has_wrong_type('samples')}), group_concat(thread * {len(slices)} + {number}), "
+            "group_concat(stack) FROM samples WHERE rowid BETWEEN {} AND {}"
+        )
+        select = functools.partial(self._file.select_unchecked, "samples")
+        [(first,)] = select("SELECT min(rowid) FROM samples")
+        while first is not None:
+            last = min(first + _ROWS_PER_BATCH, 2**63 - 1)
+            [(is_damaged, *texts)] = select(query.format(first, last))
+            if is_damaged:
+                raise DamageError("the table samples has a value of the wrong type")
+            [(first,)] = select(f"SELECT min(rowid) FROM samples WHERE rowid > {last:d}")
+            yield texts
 
     def waits(self) -> Iterator[tuple[int, int, int, int, Reason, int | None]]:
         """Start, end, thread, stack, reason, and the stack of the GIL's holder."""
@@ -176,7 +198,7 @@ class TimedTables:
         rows = self._file.select(table, f"DISTINCT {column}", f"WHERE {column} IS NOT NULL")
         return [value for (value,) in rows]
 
-    @cached_property
+    @functools.cached_property
     def _threads(self) -> frozenset[int]:
         return frozenset(thread.id for thread in self._file.threads())
 
