@@ -6,6 +6,7 @@
 #include "agent/cpython/cpython.h"
 
 #define NOWHERE UINT32_MAX
+#define ALWAYS_INLINE inline __attribute__((always_inline))
 
 /* One text of a file that is to be counted. */
 struct source {
@@ -39,7 +40,7 @@ struct block {
 struct unit {
     uint32_t block;
     uint32_t line : 31;      /* an index in `lines`, plus one */
-    uint32_t is_watched : 1; /* 3.11: from here, a block can begin with no line event */
+    uint32_t is_watched : 1; /* 3.11: from here, the next block could pass with no event */
 };
 
 /* Code objects that were compiled alike from one source share one. */
@@ -92,7 +93,7 @@ static inline void coverage_enter(struct routine *routine, uint32_t block) {
     if (UNLIKELY(coverage_add(&routine->counts[block].entries, coverage_is_contended) % 0x10000 == 0)) agent_check();
 }
 
-static inline void coverage_cross(struct routine *routine, uint32_t from, uint32_t to, bool taken) {
+static ALWAYS_INLINE void coverage_cross(struct routine *routine, uint32_t from, uint32_t to, bool taken) {
     struct block_counts *counts = &routine->counts[from];
     coverage_add(taken ? &counts->jumped : &counts->fell, coverage_is_contended);
     coverage_predict(counts, taken, coverage_is_contended);

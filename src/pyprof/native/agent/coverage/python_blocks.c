@@ -5,6 +5,7 @@
 #include "base/table.h"
 
 #define CACHE 0
+#define MAX_LOOKAHEAD 256
 
 /* The recorder gives each opcode that matters one of these letters. */
 enum role {
@@ -111,15 +112,23 @@ static bool has_line_event(const uint8_t *code, const uint32_t *lines, uint32_t 
     return lines[to] != lines[from] || (to <= from && roles[code[2 * to]] != SEND);
 }
 
+/* Whether some event is sure to come before a block is left. If not at its start, then later in it. */
+static bool is_seen(const uint8_t *code, const uint32_t *lines, const struct block *from, const struct block *to) {
+    if (has_line_event(code, lines, from->last, to->start)) return true;
+    if (to == from || to->is_handler) return false;
+    for (uint32_t at = to->start; at < to->last && at < to->start + MAX_LOOKAHEAD; at++)
+        if (has_line_event(code, lines, at, at + 1)) return true;
+    return to->ending == RETURNS;
+}
+
 /* A handler can raise again with no event, so all of it is watched. */
 static void find_watched(struct routine *routine, const uint8_t *code, const uint32_t *lines) {
     for (uint32_t i = 0; i < routine->entry.block_count; i++) {
         const struct block *block = &routine->blocks[i];
         bool is_watched = block->ending == RAISES;
         if (block->ending == FALLS || block->ending == CHOOSES || block->ending == SENDS)
-            is_watched |= !has_line_event(code, lines, block->last, block[1].start);
-        if (block->target != NOWHERE)
-            is_watched |= !has_line_event(code, lines, block->last, routine->blocks[block->target].start);
+            is_watched |= !is_seen(code, lines, block, block + 1);
+        if (block->target != NOWHERE) is_watched |= !is_seen(code, lines, block, &routine->blocks[block->target]);
         for (uint32_t at = block->last + 1; at-- > block->start;) {
             if (at < block->last && has_line_event(code, lines, at, at + 1)) is_watched = false;
             routine->units[at].is_watched = is_watched || block->is_handler;

@@ -44,24 +44,27 @@ static inline uint32_t successor(const struct routine *routine, uint32_t from, u
     return block->ending == JUMPS || block->ending == SENDS ? block->target : NOWHERE;
 }
 
+static ALWAYS_INLINE void step(struct routine *routine, uint32_t from, uint32_t to) {
+    if (to == from + 1 && routine->blocks[from].ending != JUMPS) coverage_cross(routine, from, to, false);
+    else coverage_cross(routine, from, to, true);
+}
+
 /* No way leads there if the frame began before the recording, or if a debugger has moved it. */
-static void walk(struct routine *routine, uint32_t from, uint32_t goal, uint32_t position) {
+static __attribute__((noinline)) void walk(struct routine *routine, uint32_t from, uint32_t goal, uint32_t position) {
     uint32_t steps = 0, at = from;
     while (at != NOWHERE && (!steps || at != goal)) at = steps++ < routine->entry.block_count ? successor(routine, at, goal) : NOWHERE;
     if (at == NOWHERE && routine->blocks[goal].start == position) coverage_enter(routine, goal);
-    for (; at != NOWHERE && steps--; from = at) {
-        at = successor(routine, from, goal);
-        coverage_cross(routine, from, at, at != from + 1 || routine->blocks[from].ending == JUMPS);
-    }
+    for (; at != NOWHERE && steps--; from = at) step(routine, from, at = successor(routine, from, goal));
 }
 
-static inline bool advance(struct routine *routine, uint32_t to) {
+static ALWAYS_INLINE bool advance(struct routine *routine, uint32_t to) {
     uint32_t from = here.position, count = routine->entry.unit_count;
     if (UNLIKELY(to >= count)) return false;
-    uint32_t block = from < count ? routine->units[from].block : NOWHERE, goal = routine->units[to].block;
-    if (block != NOWHERE && goal == block + 1 && routine->blocks[block].ending == CHOOSES) coverage_cross(routine, block, goal, false);
-    else if (block != goal || to < from) walk(routine, block, goal, to);
     here.position = to;
+    uint32_t block = from < count ? routine->units[from].block : NOWHERE, goal = routine->units[to].block;
+    if (block == goal && to >= from) return true;
+    if (LIKELY(block != NOWHERE && successor(routine, block, goal) == goal)) step(routine, block, goal);
+    else walk(routine, block, goal, to);
     return true;
 }
 
@@ -73,7 +76,7 @@ static inline void leave_block(struct routine *routine, uint32_t from, bool take
 
 /* Events. The arguments are the code and then, but for a line, an offset. Each returns whether to go on. */
 
-static bool at_line(struct routine *routine, void *const *arguments) {
+static ALWAYS_INLINE bool at_line(struct routine *routine, void *const *arguments) {
     (void)arguments;
     uint32_t position = frame_position();
     if (!advance(routine, position)) return true;
@@ -167,7 +170,7 @@ static bool at_entry(struct routine *routine, void *const *arguments) {
 }
 
 /* Only an event at a place in the code can be disabled. */
-static inline __attribute__((always_inline)) void *handle(bool (*event)(struct routine *, void *const *), void *const *arguments, bool is_at_place) {
+static ALWAYS_INLINE void *handle(bool (*event)(struct routine *, void *const *), void *const *arguments, bool is_at_place) {
     if (UNLIKELY(!coverage_is_on())) return tool_release(&tool), py._Py_NoneStruct;
     if (!agent_enter()) return py._Py_NoneStruct;
     const void *frame = cpython_frame_of(py.PyThreadState_Get());

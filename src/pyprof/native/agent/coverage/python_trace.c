@@ -1,7 +1,7 @@
 /* Counts Python 3.11, as each thread's trace function. The GIL guards everything here.
  *
- * A line event shows most blocks begin. Only where one could begin without is the frame asked for an event at
- * every instruction. A trace function of the program's own is called in turn, and sees what it would alone. */
+ * A line event shows most blocks begin. Only where one could begin and end unseen is the frame asked for an event
+ * at every instruction. A trace function of the program's own is called in turn, and sees what it would alone. */
 #include "agent/coverage/python.h"
 #include "base/table.h"
 
@@ -34,16 +34,20 @@ static inline uint32_t position_in(const void *frame, const char *code) {
     return (uint32_t)((const char *)pointer_at(frame, py.layout.frame_instruction) - (code + py.layout.code_bytecode)) / 2;
 }
 
-static inline void arrive(struct routine *routine, uint32_t position) {
+/* An event in the middle of a block shows that it began, if the last one was in a block that leads to it. */
+static ALWAYS_INLINE void arrive(struct routine *routine, uint32_t position, bool may_begin) {
     uint32_t from = current.block, to = routine->units[position].block;
+    bool begins = may_begin && routine->blocks[to].start == position;
+    if (from == to && !begins) return;
     current.block = to;
-    if (routine->blocks[to].start != position) return;
-    if (from == NOWHERE) return coverage_enter(routine, to);
-    const struct block *block = &routine->blocks[from];
-    bool falls = to == from + 1 && (block->ending == FALLS || block->ending == CHOOSES || block->ending == SENDS);
-    if (!routine->blocks[to].is_handler && (falls || to == block->target)) return coverage_cross(routine, from, to, !falls);
-    coverage_predict(&routine->counts[from], true, false);
-    coverage_enter(routine, to);
+    if (from != NOWHERE) {
+        const struct block *block = &routine->blocks[from];
+        bool falls = to == from + 1 && (block->ending == FALLS || block->ending == CHOOSES || block->ending == SENDS);
+        if (!routine->blocks[to].is_handler && (falls || to == block->target))
+            return falls ? coverage_cross(routine, from, to, false) : coverage_cross(routine, from, to, true);
+        if (begins) coverage_predict(&routine->counts[from], true, false);
+    }
+    if (begins) coverage_enter(routine, to);
 }
 
 /* Returns whether it wants the frame's instructions from here on. */
@@ -61,20 +65,22 @@ static inline bool count(char *frame_object, int what, void *argument) {
     case TRACE_LINE:
         coverage_count_line(routine, position);
         /* Otherwise the instruction's own event follows. */
-        if (!is_watched && frame_object[WANTS_OPCODES] != 1) arrive(routine, position);
+        if (!is_watched && frame_object[WANTS_OPCODES] != 1) arrive(routine, position, true);
         return is_watched;
     case TRACE_OPCODE:
-        arrive(routine, position);
+        arrive(routine, position, true);
         return is_watched;
     case TRACE_CALL:
         current.block = routine->units[position].block;
         if (position == routine->first_resume) coverage_enter(routine, 0);
         return is_watched;
     case TRACE_RETURN:
-        if (!argument && current.block != NOWHERE) coverage_predict(&routine->counts[current.block], true, false);
+        if (argument) arrive(routine, position, false);
+        else if (current.block != NOWHERE) coverage_predict(&routine->counts[current.block], true, false);
         current.frame = current.routine = NULL;
         return false;
     default:
+        arrive(routine, position, false);
         return true;
     }
 }
@@ -145,20 +151,28 @@ static __attribute__((noinline)) int trace(size_t chain, void *object, char *fra
     return result;
 }
 
-/* Most events are of an instruction in the middle of a watched block, or of a line that is not counted. */
-static inline bool changes_nothing(const char *frame_object, int what) {
+/* Most events are of a line or an instruction in the frame of the last one. False for any other. */
+static ALWAYS_INLINE bool count_quickly(char *frame_object, int what) {
     const void *frame = cpython_frame_in(frame_object);
     if (frame != current.frame || cpython_frame_code(frame) != current.code) return false;
-    const struct routine *routine = current.routine;
+    struct routine *routine = current.routine;
     if (!routine) return what == TRACE_LINE && current.epoch == coverage_epoch && agent_live();
     uint32_t position = position_in(frame, current.code);
-    return what == TRACE_OPCODE && position < routine->entry.unit_count && routine->units[position].is_watched &&
-           routine->units[position].block == current.block && routine->blocks[current.block].start != position;
+    if ((what != TRACE_LINE && what != TRACE_OPCODE) || position >= routine->entry.unit_count) return false;
+    struct unit unit = routine->units[position];
+    if (what == TRACE_OPCODE && unit.is_watched && unit.block == current.block && routine->blocks[unit.block].start != position)
+        return true;
+    if (frame_object[WANTS_OPCODES] == 1 || current.epoch != coverage_epoch || !coverage_is_on() || !agent_enter()) return false;
+    if (what == TRACE_LINE) coverage_count_line(routine, position);
+    if (what == TRACE_OPCODE || !unit.is_watched) arrive(routine, position, true);
+    agent_leave();
+    frame_object[WANTS_OPCODES] = unit.is_watched ? OUR_WISH : 0;
+    return true;
 }
 
 #define DEFINE(number)                                                               \
     static int chain_##number(void *object, void *frame, int what, void *argument) { \
-        if (!number && changes_nothing(frame, what)) return 0;                       \
+        if (!number && count_quickly(frame, what)) return 0;                         \
         return trace(number, object, frame, what, argument);                         \
     }
 EACH_CHAIN(DEFINE)
