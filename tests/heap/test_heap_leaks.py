@@ -87,6 +87,18 @@ def test_nonblocking_leaves_the_scan_out(leaky, start):
     assert "no-leak-scan" in heap.warnings
 
 
+@pytest.mark.parametrize("kernel", ["new", "old"])
+def test_a_sparse_mapping_of_terabytes_is_skipped_through_or_refused(build, kernel):
+    program = build("heap_native.c")
+    if subprocess.run([program, "sparse"]).returncode == 77:
+        pytest.skip("this machine refuses a mapping of 4 TiB")
+    heap = recorded("-leaks", program, "sparse", *["old"] * (kernel == "old"))
+    if kernel == "old" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 7):
+        assert "maps over 2 TiB" in " ".join(heap.run.stderr.split())
+    else:
+        assert heap.process["leaks"]["lost_bytes"] in range(95_000, 100_001, 1000)
+
+
 def test_a_long_gap_in_the_readings_is_told_and_loses_no_bytes(build, start):
     target = start(build("heap_native.c"), "serve", ready=True)
     began = time.monotonic()

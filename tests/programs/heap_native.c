@@ -1,6 +1,8 @@
 /* Allocates amounts that the tests know by construction. The first argument names what it does. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
@@ -9,6 +11,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -126,6 +130,20 @@ APART void busy(void) {
     free(wall);
 }
 
+/* With `is_old`, ioctl fails as it does for PAGEMAP_SCAN before Linux 6.7. */
+APART void sparse(int is_old) {
+    size_t words = (4ul << 40) / sizeof(void *);
+    void **arena = mmap(NULL, 4ul << 40, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (arena == MAP_FAILED) exit(77);
+    arena[0] = malloc(1), arena[words / 3] = malloc(2), arena[words - 1] = malloc(4);
+    for (int i = 0; i < 100; i++) seen(malloc(1000));
+    struct sock_filter filter[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    if (is_old)
+        CHECK(!prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) && !prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}));
+}
+
 int main(int count, char **words) {
     const char *task = count > 1 ? words[1] : "";
     if (!strcmp(task, "kinds")) every_kind();
@@ -133,6 +151,7 @@ int main(int count, char **words) {
     else if (!strcmp(task, "family")) family(words[0]);
     else if (!strcmp(task, "serve")) serve();
     else if (!strcmp(task, "busy")) busy();
+    else if (!strcmp(task, "sparse")) sparse(count > 2);
     else after_peak();
     if (!strcmp(task, "_exit")) _exit(0);
     if (!strcmp(task, "abort")) abort();

@@ -19,6 +19,7 @@ class Result(IntEnum):
     BUSY = 4
     REFUSED = 5
     QUIET = 6
+    TOO_VAST = 7
 
 
 class Outcome(NamedTuple):

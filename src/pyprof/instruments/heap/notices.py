@@ -17,6 +17,7 @@ _FAILURES: dict[int, str] = {
     Result.BUSY: "a thread could not be held still",
     Result.REFUSED: "ptrace was refused. Detach any debugger and see pyprof doctor, or let the program exit",
     Result.QUIET: "the agent had stopped recording",
+    Result.TOO_VAST: "it maps over 2 TiB, and to skip the unused part takes Linux 6.7 or later",
 }
 
 

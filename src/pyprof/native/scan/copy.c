@@ -1,6 +1,7 @@
 /* The part of the scan for which the process stands still: one pass over its memory, in order, that keeps
  * only the words that could point to a block. */
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -15,10 +16,21 @@
 #define PAGE_SWAPPED (1ull << 62)
 #define PAGE_OF_FILE (1ull << 61)
 #define PAGE_GUARD (1ull << 58)
+#define VAST_BYTES (1ull << 30)
+#define MOST_VAST_BYTES (2ull << 40) /* to go through page by page, which takes seconds */
+
+/* The argument of PAGEMAP_SCAN, from linux/fs.h of 6.7. */
+struct page_query {
+    uint64_t size, flags, start, end, walk_end, regions, most_regions, most_pages, inverted, all_of, any_of, returned;
+};
+
+#define FIND_PAGES _IOWR('f', 16, struct page_query)
+#define IS_PRESENT_OR_SWAPPED (1 << 3 | 1 << 4)
 
 struct copier {
     struct scan *scan;
     int memory_file, states_file;
+    uint64_t vast_bytes;
     struct room {
         uint64_t chunk[CHUNK_BYTES / 8], states[STATES_AT_ONCE];
     } *room;
@@ -104,12 +116,27 @@ static bool was_written(uint64_t state, bool is_shared) {
     return state & (PAGE_PRESENT | PAGE_SWAPPED) && !(state & PAGE_GUARD) && (is_shared || !(state & PAGE_OF_FILE));
 }
 
+/* Moves on to the next page that is in use, or to the end. False if the kernel cannot tell. */
+static bool skip_hole(const struct copier *copier, uint64_t *page, uint64_t end_page) {
+    uint64_t page_bytes = getpagesize(), region[3] = {0};
+    struct page_query query = {sizeof query, .start = *page * page_bytes, .end = end_page * page_bytes,
+                               .regions = (uint64_t)region, .most_regions = 1, .most_pages = 1,
+                               .any_of = IS_PRESENT_OR_SWAPPED, .returned = IS_PRESENT_OR_SWAPPED};
+    long found = syscall(SYS_ioctl, copier->states_file, FIND_PAGES, &query);
+    if (found >= 0) *page = found ? region[0] / page_bytes : end_page;
+    return found >= 0;
+}
+
 /* Reading a page that was never touched would make the kernel map it. */
 static enum scan_result copy_mapping(struct copier *copier, const struct scanned_mapping *mapping) {
     uint64_t page_bytes = getpagesize(), *states = copier->room->states;
     uint64_t first = first_in_use(copier->scan, mapping), end_page = (mapping->end_page << 12) / page_bytes;
     enum scan_result result = SCAN_DONE;
+    uint64_t size = end_page * page_bytes - first;
+    bool skips = size >= VAST_BYTES;
     for (uint64_t page = first / page_bytes, count; page < end_page && result == SCAN_DONE; page += count) {
+        if (skips && !(skips = skip_hole(copier, &page, end_page)) && (copier->vast_bytes += size) > MOST_VAST_BYTES)
+            return SCAN_TOO_VAST;
         count = MIN(end_page - page, STATES_AT_ONCE);
         if (syscall(SYS_pread64, copier->states_file, states, 8 * count, 8 * page) != (long)(8 * count))
             for (size_t i = 0; i < count; i++) states[i] = PAGE_PRESENT;

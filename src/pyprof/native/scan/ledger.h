@@ -12,7 +12,7 @@ enum allocator { BY_MALLOC, BY_PYTHON, BY_MMAP, BY_NOBODY /* freed, but held bac
 
 enum ledger_flags { OWN_MALLOC = 1, OTHER_MALLOC = 2, FOREIGN_PYTHON = 4, KNOWN_PYTHON = 8, PYTHON_HOOKED = 16 };
 
-enum scan_result { SCAN_NONE, SCAN_DONE, SCAN_NO_MEMORY, SCAN_UNREADABLE, SCAN_BUSY, SCAN_REFUSED, SCAN_QUIET };
+enum scan_result { SCAN_NONE, SCAN_DONE, SCAN_NO_MEMORY, SCAN_UNREADABLE, SCAN_BUSY, SCAN_REFUSED, SCAN_QUIET, SCAN_TOO_VAST };
 
 struct scan_outcome {
     uint64_t result, pause_ns;

@@ -16,7 +16,7 @@ from pyprof.analysis.rankings import Rankings
 from pyprof.analysis.waiting import Blame
 from pyprof.bundle.model import Frame, Process
 from pyprof.bundle.reader import Bundle
-from pyprof.formats.summary import code_names
+from pyprof.formats.summary import code_names, heap_lines
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Inquiry:
 
     @cached_property
     def blame(self) -> Blame:
-        return Blame(self.profiles.call_tree(), code_names.is_library)
+        return Blame(self.profiles.call_tree(), heap_lines.is_library)
 
     @cached_property
     def processes(self) -> Mapping[int, Process]:

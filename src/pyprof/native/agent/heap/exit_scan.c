@@ -77,7 +77,7 @@ static enum scan_result stop_others(void) {
 }
 
 /* The frames between here and exit() lie over dead ones, whose words show through their gaps. */
-static __attribute__((noipa)) uint64_t first_live_word(const uint64_t *here) {
+static __attribute__((noipa, no_sanitize_address)) uint64_t first_live_word(const uint64_t *here) {
     uint64_t exit_start = (uint64_t)library_symbol(NULL, "exit");
     for (const uint64_t *word = here; exit_start && word < here + EXIT_FRAMES_WORDS; word++) {
         if ((uint64_t)word % 4096 == 0 && syscall(SYS_madvise, (uint64_t)word & -(uint64_t)getpagesize(), 1, 0)) break;
