@@ -14,7 +14,8 @@ _Item = TypeVar("_Item")
 
 class Reached(NamedTuple):
     title: str
-    share: float
+    share: float | None
+    """None for a step that cannot be measured, such as one query."""
 
 
 _steps: dict[object, tuple[str, int, Callable[[], int]]] = {}
@@ -22,7 +23,7 @@ _lock = threading.RLock()
 
 
 @contextlib.contextmanager
-def step(title: str, total: int, done: Callable[[], int]) -> Iterator[None]:
+def step(title: str, total: int = 0, done: Callable[[], int] = int) -> Iterator[None]:
     """`done` is called only while the block runs."""
     key = object()
     with _lock:
@@ -42,9 +43,10 @@ def each(title: str, items: Collection[_Item]) -> Iterator[_Item]:
 
 
 def reached() -> Reached | None:
-    """Of the latest step that is under way, and has more than one part."""
+    """Of the latest step under way that has several parts, or else of the latest."""
     with _lock:
-        for title, total, done in reversed(list(_steps.values())):
+        steps = list(_steps.values())
+        for title, total, done in reversed(steps):
             if total > 1:
                 return Reached(title, min(max(done() / total, 0), 1))
-    return None
+    return Reached(steps[-1][0], None) if steps else None

@@ -28,9 +28,12 @@ class Bar:
         if columns is None:
             self._visible = False
             return
-        bar = ProgressBar(1, reached.share) if reached else ProgressBar(self._duration_ns, elapsed_ns)
+        bar = ProgressBar(self._duration_ns, elapsed_ns)
         if reached:
-            label = f"{reached.title:>19} {int(100 * reached.share):3}%  {elapsed_ns / 1e9:.1f} s"
+            percent = ""
+            if reached.share is not None:
+                bar, percent = ProgressBar(1, reached.share), f"{int(100 * reached.share)}%"
+            label = f"{reached.title:>24} {percent:>4}  {elapsed_ns / 1e9:.1f} s"
         elif self._duration_ns is None:
             label = f"{elapsed_ns / 1e9:.1f} s"
         else:

@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import BinaryIO
 
-from pyprof import __version__
+from pyprof import __version__, progress
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
@@ -31,7 +31,8 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
     timeline = Timeline(bundle, selection)
     for instrument, add in _TRACKS:
         if bundle.ran(instrument):
-            add(bundle, selection, timeline)
+            with progress.step(f"reading -{instrument}"):
+                add(bundle, selection, timeline)
     about = {
         "exporter": f"pyprof {__version__}",
         "created": bundle.manifest.created,
