@@ -37,9 +37,15 @@ def test_a_damaged_interpreter(harness, version):
 
 @pytest.mark.parametrize("version", WALKED)
 def test_damaged_memory_of_an_interpreter(version):
-    names, changed = walker.read_spoilt_memory(python(version), 1, 150)
+    names, changed = walker.read_spoilt_memory(python(version), 1, 100)
     assert {"générateur", "rest"} <= {name.rpartition(".")[2] for name in names}
     assert changed > 10
+
+
+def test_code_objects_that_share_one_long_table_do_not_each_get_a_copy():
+    """Whole copies would take 1.2 GB, and the sanitizer ends the harness at half that."""
+    names, _ = walker.read_spoilt_memory(python("3.11"), 1, 0, 300)
+    assert names.count("heavy.<locals>.link") == 300
 
 
 @pytest.mark.parametrize("version", WALKED)

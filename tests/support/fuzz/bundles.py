@@ -46,7 +46,17 @@ def prepare(folder):
 def trial(dice, sound):
     sound = dice.choices(sound, [2, 1])[0]
     bundle = Path(shutil.copytree(sound, "spoilt.dtps"))
-    ways = {_figures: 14, _any_value: 3, _link: 7, _rows: 6, _table: 2, _bytes: 2, _files: 1, _manifest: 2}
+    ways = {
+        _chain: 2,
+        _figures: 14,
+        _any_value: 3,
+        _link: 7,
+        _rows: 6,
+        _table: 2,
+        _bytes: 2,
+        _files: 1,
+        _manifest: 2,
+    }
     for spoil in sorted(dice.choices([*ways], ways.values(), k=dice.choice([1, 2, 4])), key=[*ways].index):
         with contextlib.suppress(sqlite3.Error, OSError):
             spoil(dice, dice.choice(sorted(sound.glob("*.sqlite"))).name, bundle)
@@ -121,6 +131,26 @@ def _rows(dice, name, bundle):
     doubling = f"INSERT OR IGNORE INTO {table} SELECT * FROM {table}"
     deleting = f"DELETE FROM {table} WHERE {_some(dice, table)}"
     _execute(bundle / name, dice.choice([doubling, deleting, deleting]))
+
+
+def _chain(dice, name, bundle):
+    """Deeper than Python's stack."""
+    up = f"{ENDLESS[:-1]} WHERE i < 3000)"
+    stacks = (
+        f"{up} INSERT INTO stacks SELECT 100 + i, iif(i = 1, 3, 99 + i), 1 + i % {dice.choice([1, 3])} FROM n;"
+        "INSERT INTO stacks VALUES (9999, 3100, 2);"
+    )
+    users = [table for table in schema() if "stack" in schema()[table]]
+    scripts = [
+        stacks + "".join(f"UPDATE OR IGNORE {table} SET stack = 9999 WHERE stack = 3;" for table in users),
+        f"{up} INSERT INTO processes (id, pid, parent, name, command, start_ns) "
+        "SELECT 1 + i, 200 + i, i, 'link', '[]', i FROM n",
+        f"{up} INSERT INTO locations SELECT 3, 1 + i, 7, i, NULL FROM n",
+        f"CREATE TEMP TABLE one AS SELECT * FROM spans WHERE kind = 'span' LIMIT 1; {up} "
+        "INSERT INTO spans (process, tid, kind, name, start_ns, end_ns, own_ns, open, cut) "
+        "SELECT process, tid, kind, name, i, 1e9 - i, 2, 0, 0 FROM one, n",
+    ]
+    _execute(bundle / name, dice.choice(scripts))
 
 
 def _table(dice, name, bundle):

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import mmap
 import os
+import shutil
 import socket
 import time
 from pathlib import Path
@@ -25,8 +26,12 @@ from pyprof.recording.triggers import Trigger
 from support.fuzz import commands
 from support.fuzz.memories import captured
 from support.fuzz.values import HOSTILE, WORDS
+from support.puppets import rows
 
 INSTRUMENTS = ("leaks", "calls", "coverage", "mpi", "spans")
+FILLED = ["heap_sites", "call_sites", "coverage_line_counts", "coverage_branch_counts", "spans"]
+FILLED_BY_MPI = ["mpi_totals", "mpi_calls", "mpi_peers", "mpi_communicators"]
+"""Unless sound copies fill these tables, spoilt ones test nothing."""
 _NOTHING = Drained(b"", b"", b"", b"", ())
 
 
@@ -81,6 +86,8 @@ def prepare(folder):
     memories = captured(folder)
     for number, memory in enumerate(memories):  # It also loads the modules, for all trials.
         read(copy.deepcopy(memory), f"sound-{number}", lambda memory, descriptor: None)
+    for table in FILLED + FILLED_BY_MPI * bool(shutil.which("mpicc.mpich")):
+        assert any(rows(f"SELECT * FROM {table}", bundle) for bundle in Path().glob("sound-*.dtps")), table
     return memories
 
 

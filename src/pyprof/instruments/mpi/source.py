@@ -24,7 +24,7 @@ from pyprof.text import storable
 _KINDS = list(CallKind)
 _MOST_ROWS = 1 << 20
 _MOST_GROUPS = 1 << 15
-_MOST_LISTED_RANKS = 1 << 23
+_MOST_LISTED_RANKS = 1 << 24
 """In all the distinct groups of a process's communicators. A row of 24 bytes can name a million."""
 _LARGEST = 2**56
 """Of any amount, so that a reader's sums fit SQLite's integers."""

@@ -7,6 +7,15 @@
 #define MAX_CHARACTERS 4096
 #define MAX_LINE_TABLE_BYTES (4u << 20)
 #define MAX_BYTECODE_BYTES (1u << 20)
+#define SHORT_BYTES (16u << 10)
+#define MAX_LONG_BYTES (64u << 20)
+
+/* Any number of code objects can share one long table, and each would get a copy. So long copies have one allowance. */
+static _Atomic size_t long_bytes;
+
+static size_t charge_for(size_t size) { return size > SHORT_BYTES ? size : 0; }
+
+static bool can_afford(size_t size) { return !charge_for(size) || long_bytes + size <= MAX_LONG_BYTES; }
 
 /* Where a str keeps its characters. */
 struct characters {
@@ -67,6 +76,7 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
         return NULL;
 
     lines_size = MIN(lines_size, MAX_LINE_TABLE_BYTES);
+    if (!can_afford(lines_size)) lines_size = SHORT_BYTES; /* what lies beyond has no line */
     /* Not on the stack: inside a target that may be a small one. */
     size_t raw_size = 4 * (in_name.count + in_file.count);
     uint8_t *table = must(malloc(lines_size + 2 * raw_size + 8));
@@ -87,6 +97,7 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
                                      .name_address = in_name.address,
                                      .name_start_size = MIN(bodies[0].size + 1, sizeof code->name_start),
                                      .name_size = name_size, .file_size = file_size, .lines_size = lines_size};
+        long_bytes += code->charged_bytes = charge_for(lines_size);
         code->is_shim = name == file && !code->first_line;
         memcpy(code->name_start, raw_name, MIN(bodies[0].size, sizeof code->name_start));
         memcpy(code->header, header, code_header_size(layout));
@@ -103,8 +114,12 @@ struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const
     uint64_t handlers = load64(code->header + layout->object_length + 24);
     uint64_t handlers_size = remote_word(tid, handlers + layout->object_length);
     if (code->bytecode_size > MAX_BYTECODE_BYTES || handlers_size > MAX_BYTECODE_BYTES) return code;
+    size_t added = code->bytecode_size + handlers_size;
+    if (!can_afford(added)) return code;
+    long_bytes += charge_for(added);
+    code->charged_bytes += charge_for(added);
     size_t start = code_bytecode(code) - code->text;
-    code = must(realloc(code, sizeof *code + start + code->bytecode_size + handlers_size));
+    code = must(realloc(code, sizeof *code + start + added));
     uint8_t *into = code->text + start;
     struct transfer parts[] = {{address + layout->code_bytecode, code->bytecode_size, into, 0},
                                {handlers + layout->bytes_data, handlers_size, into + code->bytecode_size, 0}};
@@ -146,5 +161,8 @@ int32_t code_line(const struct python_code *code, int32_t offset) {
 }
 
 void code_release(void *code) {
-    if (atomic_fetch_sub(&((struct python_code *)code)->references, 1) == 1) free(code);
+    struct python_code *released = code;
+    if (atomic_fetch_sub(&released->references, 1) != 1) return;
+    long_bytes -= released->charged_bytes;
+    free(code);
 }

@@ -9,6 +9,7 @@
 
 struct python_code {
     atomic_int references;
+    uint32_t charged_bytes; /* to the allowance for long tables */
     uint64_t identity; /* a hash of the contents: equal code in two processes has the same */
     int32_t first_line;
     bool is_shim; /* one of the interpreter's own, which no traceback shows */
