@@ -15,7 +15,7 @@ from support.running import PROGRAMS
 FUZZ = PROGRAMS.parent.parent / "scripts/fuzz.py"
 
 
-@pytest.mark.parametrize(("subject", "trials"), [("bundles", 20), ("hprof", 60), ("shared_memory", 30)])
+@pytest.mark.parametrize(("subject", "trials"), [("bundles", 20), ("hprof", 60), ("shared_memory", 16)])
 def test_nothing_is_found(subject, trials):
     command = [sys.executable, FUZZ, subject, "--seed", "1", "--trials", str(trials)]
     done = subprocess.run(command, capture_output=True, text=True)

@@ -124,7 +124,9 @@ def _spoil(dice, memory, descriptor):
     starts = [sum(part.size for part in memory.parts[:at]) for at in range(len(memory.parts))]
     for start, part in dice.choices(list(zip(starts, memory.parts, strict=True)), k=dice.choice([1, 2, 6])):
         pages = [(at, page) for at, page in sorted(part.pages.items()) if at < part.size] or [(0, b"")]
-        for _ in range(dice.choice([1, 3, 10, 40])):
+        if part.kind and dice.randrange(3) == 0:
+            _spoil_column(dice, descriptor, start, pages)
+        for _ in range(dice.choice([1, 3, 10, 40, 150])):
             at, page = pages[0] if dice.randrange(3) == 0 else dice.choice(pages)
             used = len(page.rstrip(b"\0")) + 16
             # Counts and sizes come first. The first eight bytes of all would only be refused.
@@ -136,3 +138,11 @@ def _spoil(dice, memory, descriptor):
             at = start + at + within - within % size
             if at >= 8:
                 os.pwrite(descriptor, data, at)
+
+
+def _spoil_column(dice, descriptor, start, pages):
+    """One field of every row, whatever their size, so that sums grow too."""
+    step, word = dice.choice([8, 16, 24, 32, 48, 64, 72, 96]), dice.choice([*WORDS, *[2**56 - 1] * 9])
+    for at in range(dice.randrange(0, step, 8), pages[-1][0] + len(pages[-1][1].rstrip(b"\0")), step):
+        if at < 1 << 17:
+            os.pwrite(descriptor, word.to_bytes(8, "little"), start + at)
