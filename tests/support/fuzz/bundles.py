@@ -135,9 +135,9 @@ def _rows(dice, name, bundle):
 
 def _chain(dice, name, bundle):
     """Deeper than Python's stack."""
-    up = f"{ENDLESS[:-1]} WHERE i < 3000)"
+    up, cycle = f"{ENDLESS[:-1]} WHERE i < 3000)", dice.choice([1, 3])
     stacks = (
-        f"{up} INSERT INTO stacks SELECT 100 + i, iif(i = 1, 3, 99 + i), 1 + i % {dice.choice([1, 3])} FROM n;"
+        f"{up} INSERT INTO stacks SELECT 100 + i, iif(i = 1, 3, 99 + i), 1 + i % {cycle} FROM n;"
         "INSERT INTO stacks VALUES (9999, 3100, 2);"
     )
     users = [table for table in schema() if "stack" in schema()[table]]

@@ -51,10 +51,15 @@ static bool links_to(const char *link, const char *path) {
 
 /* overlayfs and btrfs report two device numbers. But an inode's number alone would let a link that the process put
  * at the path lead to any file with that number, so the file must then be at that very path. */
-static bool is_mapped_file(int found, const struct stat *status, const struct region *region) {
-    char link[64];
+static bool is_mapped_file(pid_t tid, int found, const struct stat *status, const struct region *region) {
+    if (status->st_ino != region->inode) return false;
+    if (status->st_dev == region->device) return true;
+    char link[64], in_root[2 * PATH_MAX]; /* a perf record spells the path from inside a chroot */
+    snprintf(link, sizeof link, "/proc/%d/root", tid);
+    ssize_t size = readlink(link, in_root, PATH_MAX);
+    snprintf(in_root + MAX(size, 0), PATH_MAX, "%s", region->path);
     snprintf(link, sizeof link, "/proc/self/fd/%d", found);
-    return status->st_ino == region->inode && (status->st_dev == region->device || links_to(link, region->path));
+    return links_to(link, region->path) || links_to(link, in_root);
 }
 
 /* Returns an O_PATH descriptor. */
@@ -69,7 +74,7 @@ static int locate(pid_t tid, const struct region *region, struct stat *status) {
         if (found < 0) continue;
         if (!fstat(found, status) && S_ISREG(status->st_mode) &&
             (i == 0 || i == 2 ? status->st_ino == region->inode || (i == 0 && links_to(ways[0], region->path))
-                              : is_mapped_file(found, status, region)))
+                              : is_mapped_file(tid, found, status, region)))
             return found;
         close(found);
     }
