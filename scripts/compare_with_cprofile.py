@@ -24,6 +24,8 @@ SUITES = ["test_coroutines", "test_contextlib", "test_difflib", "test_re", "test
 TARGET = """
 import cProfile, os, sys, unittest
 suite = unittest.defaultTestLoader.loadTestsFromNames(["test." + name for name in sys.argv[1:]])
+if unittest.defaultTestLoader.errors:
+    sys.exit("A suite did not load. Check its name, and that this Python has its test package.")
 result, profile = unittest.TestResult(), cProfile.Profile()
 for name in "idle", "busy":
     if os.fork():
@@ -61,7 +63,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "target.py").write_text(TARGET)
         record = [PYPROF, "-calls", "-o", "out", options.python, "target.py", *options.suites]
-        subprocess.run(record, cwd=folder, check=True, capture_output=True)
+        if (done := subprocess.run(record, cwd=folder, capture_output=True, text=True)).returncode:
+            sys.exit(done.stderr)
         export = [PYPROF, "export", "out.dtps", "--format", "json"]
         processes = {
             each["pid"]: each for each in json.loads(subprocess.check_output(export, cwd=folder))["processes"]
