@@ -83,8 +83,11 @@ def test_lines_and_functions_have_the_counts_of_gcov():
     assert f"{len(+ours)} of {len(ours)} lines" in Path("pyprof_0.summary").read_text()
 
 
-def test_taken_and_mispredicted():
-    record(compiled())
+def test_taken_and_mispredicted_need_no_source():
+    compiled(source=(copy := Path(shutil.copy(SOURCE, "edited.c"))))
+    os.utime(copy, (0, os.stat("app").st_mtime + 60))
+    record("./app")
+    assert Covered().warnings == {"coverage-source-changed"}
     [module] = json.loads(ground("out.dtps", "--mode=branch"))
     [start] = re.findall(r"(\w+) t alternating", output_of("nm", "app").stdout)
     rows = {address: counts for address, *counts in module["frequencies"]}

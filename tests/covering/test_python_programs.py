@@ -134,9 +134,8 @@ def test_attaching_twice(start, version):
     ("flags", "files"),
     [
         ([], {"main.py", "own.py"}),
-        (["--cover-omit=*/o?n.py"], {"main.py"}),
         (["--cover-include=colorsys", "--cover-include=my code"], {"colorsys.py", "own.py"}),
-        (["--cover-include=ALL", "--cover-omit=main.py"], {"colorsys.py", "own.py", "theirs.py"}),
+        (["--cover-include=ALL", "--cover-omit=m??n.py"], {"colorsys.py", "own.py", "theirs.py"}),
         (["--cover-include=nothing"], set()),
     ],
 )

@@ -22,7 +22,7 @@ class Listings:
         return self._ids[path, digest], digest
 
     def warn_changed(self, path: str, since: str) -> None:
-        message = f"{path} changed after {since}, so its counts may not fit its lines, which are left out."
+        message = f"{path} changed after {since}, so its counts may not fit its text, which is not kept."
         self._writer.warn(Notice("coverage-source-changed", message))
 
 
