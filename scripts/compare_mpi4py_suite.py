@@ -22,6 +22,8 @@ from support import mpi as installed  # noqa: E402
 from support.running import PYPROF, exported  # noqa: E402
 
 MOST_SHOWN = 20
+SPAWNING = {"OMPI_MCA_btl": "self,vader,tcp", "OMPI_MCA_btl_tcp_if_include": "lo"}
+"""Open MPI reaches a process that it spawns only over TCP."""
 MPIS = {
     "openmpi": installed.OPEN_MPI,
     "mpich": installed.MPICH,
@@ -65,7 +67,7 @@ def compare(name: str, given: argparse.Namespace, folder: Path) -> bool:
     bare, profiled = (
         outcomes(
             [*mpi.launcher(given.ranks), *front, *suite],
-            mpi.environment(),
+            mpi.environment(**SPAWNING),
             folder / f"{name}-{how}",
             given.timeout,
         )
