@@ -67,6 +67,10 @@ extern struct entry mpi_entries[MOST_ENTRIES];
 
 /* From the architecture's file: a stub for each entry, which calls mpi_intercept. */
 extern const char mpi_stubs[] __attribute__((visibility("hidden")));
-extern const unsigned mpi_register_words;
+#if defined(__x86_64__)
+enum { REGISTER_WORDS = 6 };
+#else
+enum { REGISTER_WORDS = 8 };
+#endif
 
 int mpi_intercept(uint32_t entry, word *registers, const word *stack, const void *return_address);

@@ -207,8 +207,10 @@ PASSES_ON int mpi_intercept(uint32_t number, word *registers, const word *stack,
     word all[MOST_WORDS], *words = registers;
     if (count > FEW_WORDS || entry->fortran) {
         words = all;
-        for (unsigned at = 0; at < mpi_register_words; at++) all[at] = registers[at];
-        for (unsigned at = mpi_register_words; at < count; at++) all[at] = stack[at - mpi_register_words];
+        /* Word by word, as they were just stored: a wider load would wait for those stores. */
+        const volatile word *near = registers, *far = stack;
+        for (unsigned at = 0; at < REGISTER_WORDS; at++) all[at] = near[at];
+        for (unsigned at = REGISTER_WORDS; at < count; at++) all[at] = far[at - REGISTER_WORDS];
     }
     if (entry->fortran) return through_fortran(entry, words, return_address);
 

@@ -1,8 +1,6 @@
 /* The stubs that hooked MPI calls arrive at. Each puts its number in x9, which no call preserves. */
 #include "agent/mpi/calls.h"
 
-const unsigned mpi_register_words = 8;
-
 __asm__(".pushsection pyprof_passes_on, \"ax\", %progbits\n"
         ".balign 16\n"
         ".globl mpi_stubs\n"
