@@ -1,11 +1,12 @@
 // Every form of new, in amounts that the tests know by construction.
 #include <cstdint>
 #include <cstdlib>
-#include <dlfcn.h>
 #include <new>
 #include <vector>
 
 #define APART extern "C" __attribute__((noipa))
+
+extern "C" __attribute__((weak)) void *mi_malloc(std::size_t);
 
 struct Plain { char bytes[200]; };
 struct alignas(128) Aligned { char bytes[256]; };
@@ -32,5 +33,5 @@ int main(int, char **words) {
     forgets();
     for (int i = std::atoi(words[1]); i--;) by_new(), by_array(), by_nothrow(), by_aligned(), by_vector();
     // mimalloc, built as C, aborts where it should throw.
-    return !dlsym(RTLD_DEFAULT, "mi_malloc") && !throws(std::size_t{1} << 47);
+    return !mi_malloc && !throws(std::size_t{1} << 47);
 }
