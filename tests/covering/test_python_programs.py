@@ -153,7 +153,7 @@ def test_which_files_count(flags, files):
 
 
 def test_traces_sum_and_texts_never_mix():
-    script = Path("main.py")
+    script = Path("MAIN.PY")
     for name, times in ("a", 3), ("b", 3), ("c", 5):
         script.write_bytes(b"\xef\xbb\xbffor i in range(%d):\r\n    pass\r\n" % times)
         pyprof("-coverage", "-o", name, sys.executable, "-S", script)

@@ -68,7 +68,7 @@ static bool read_text(struct source *source, size_t size) {
 /* Templates and Cython name their own files in code objects, whose lines are then not that file's. */
 static bool is_python(const struct source *source) {
     const char *suffix = strrchr(strrchr(path, '/'), '.');
-    if (suffix && (!strcmp(suffix, ".py") || !strcmp(suffix, ".pyw"))) return true;
+    if (suffix && (!strcasecmp(suffix, ".py") || !strcasecmp(suffix, ".pyw"))) return true;
     if (source->entry.text_size < 0) return false;
     return !suffix || (source->entry.text_size > 2 && !memcmp(source->bytes + source->entry.path_size, "#!", 2));
 }
