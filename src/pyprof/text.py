@@ -1,6 +1,7 @@
 """Names that come from a target are untrusted bytes. These keep them text."""
 
 import re
+from collections.abc import Iterable
 
 # Control characters, line separators, and the bidirectional controls that reorder what follows them.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -16,6 +17,12 @@ def storable(name: str | bytes) -> str:
 def printable(name: str | bytes) -> str:
     """A name on one line, with nothing in it that a terminal would obey."""
     return _UNPRINTABLE.sub(_escape, storable(name))
+
+
+def in_words(items: Iterable[str]) -> str:
+    """As in a sentence: "a, b and c"."""
+    *others, last = list(items) or [""]
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -96,6 +97,9 @@ int main(int count, char **arguments) {
     void *jobs[] = {allocate_some, allocate_some, have_children, load_and_start, wait_idly};
     pthread_t threads[5];
     int started = 0;
+    /* If only posix_spawn blocked it, the kernel would wake another thread for it, out of epoll_wait. */
+    sigset_t child;
+    sigemptyset(&child), sigaddset(&child, SIGCHLD), sigprocmask(SIG_BLOCK, &child, NULL);
     for (; count == 1 && started < 5; started++) pthread_create(&threads[started], NULL, repeat, jobs[started]);
     dprintf(1, "ready\n");
     for (int waiting = 0; !waiting;) {

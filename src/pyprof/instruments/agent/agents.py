@@ -18,6 +18,7 @@ from pyprof.recording import agent_settings
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.plan import Attach
 from pyprof.recording.tree import Member
+from pyprof.text import in_words
 
 _BACKLOG = 4096
 _MOST_UNFIT = 4096
@@ -36,7 +37,7 @@ class Agents(Instrument):
         self._roll = bench.shared(Roll)
         self._names = Names(bench.writer, bench.shared(Stacks))
         self._doors = Doors(lambda: Door([agent_settings.DOOR], _BACKLOG))
-        self._flags = " and ".join(f"-{name}" for name in agent_settings.asked_for(bench.plan))
+        self._flags = in_words(f"-{name}" for name in agent_settings.asked_for(bench.plan))
         self.guests: list[Guest] = []
         self._waiting: list[_Waiting] = []
         self._beats = itertools.count(1)
