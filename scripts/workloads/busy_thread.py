@@ -1,18 +1,22 @@
 """A call-heavy Python thread that measures what is taken from it, and writes its findings as JSON.
 
-usage: busy_thread.py FILE SECONDS SLEEPING_THREADS
+usage: busy_thread.py FILE SECONDS SLEEPING_THREADS [system]
+
+With `system`, each turn makes a system call. FILE.pid gets the process id at the start.
 
 One turn takes about a microsecond, so a gap of five between two turns is time in which the thread did not
 run. `left` and `right` never call into each other: a stack that has both never existed.
 """
 
 import json
+import os
 import sys
 import threading
 import time
 
 LOST_AFTER_NS = 5000
 DEPTH = 25
+CALLS_SYSTEM = sys.argv[-1] == "system"
 
 
 def left_leaf():
@@ -48,6 +52,8 @@ def work(depth, length_ns):
     while previous_ns - start_ns < length_ns:
         left()
         right()
+        if CALLS_SYSTEM:
+            os.getppid()
         turns += 1
         gap_ns = now() - previous_ns
         previous_ns += gap_ns
@@ -57,6 +63,8 @@ def work(depth, length_ns):
 
 
 if __name__ == "__main__":
+    with open(f"{sys.argv[1]}.pid", "w") as file:
+        file.write(str(os.getpid()))
     for _ in range(int(sys.argv[3])):
         threading.Thread(target=threading.Event().wait, daemon=True).start()
     time.sleep(0.3)  # A profiler that attaches needs a moment.
