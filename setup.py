@@ -17,11 +17,18 @@ FILE_NAMES = {
     "gate": "pyprof-gate",
     "probe": "pyprof-probe.o",
 }
+# By agent/own_memory.c and agent/own_calls.c.
+AGENT_REPLACES = """
+    malloc calloc realloc free strdup
+    syscall access close fcntl fgetxattr fstatat ftruncate getcwd getegid geteuid getgid getpid getrlimit
+    getuid madvise open pread process_vm_readv pthread_sigmask read readlink realpath stat
+"""
 AGENT_FLAGS = [
     "-fno-plt",
     "-ffunction-sections",
     "-Wl,--gc-sections,--build-id,--entry=agent_attach,-z,now,-z,nodelete",
-    "-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=strdup",
+    "-U_FORTIFY_SOURCE",  # or the calls below would go by other names
+    *(f"-Wl,--wrap={name}" for name in AGENT_REPLACES.split()),
     "-Wl,--no-as-needed,-ldl",
 ]
 MACHINE = sysconfig.get_platform().rpartition("-")[2]  # _PYTHON_HOST_PLATFORM sets it, to cross-compile

@@ -73,7 +73,7 @@ def test_native_calls_and_coverage(sanitized, build):
 
 def test_threads_forks_and_loading_under_valgrind(start, build):
     """Not the sanitizer, whose allocator can deadlock at a fork. Not -leaks, which reads glibc's headers."""
-    Path("probes").write_text("{\nprobe\nMemcheck:Param\nfutex(futex)\nfun:syscall\nfun:is_readable\n}\n")
+    Path("probes").write_text("{\nprobe\nMemcheck:Param\nfutex(futex)\n...\nfun:is_readable\n}\n")
     needs("valgrind", "--tool=none")
     valgrind = ["valgrind", "-q", "--fair-sched=yes", "--error-exitcode=9", "--suppressions=probes"]
     command = ["-T", 0, "-o", "out", "-allocations", "-calls", "-mpi", *valgrind, build("churning.c", "-ldl")]

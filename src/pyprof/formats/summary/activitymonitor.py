@@ -7,6 +7,7 @@ from pyprof.analysis import usage
 from pyprof.bundle.model import Activity, Process
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import layout
+from pyprof.formats.summary.company import included_work
 from pyprof.formats.summary.processes import shared_memory
 from pyprof.formats.units import counted, duration, size
 
@@ -60,6 +61,7 @@ class ActivityMonitor:
             if any(parts)
         ]
         notes = [line for note in self._notes(process, polls) for line in layout.wrapped(note)]
+        notes += included_work(self._bundle)
         return ["ACTIVITY MONITOR", *(layout.table("<<<", rows) if rows else []), *notes]
 
     def headline(self) -> list[str]:

@@ -11,6 +11,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS
 from pyprof.bundle.trace_tables import Count
 from pyprof.formats.summary import layout
+from pyprof.formats.summary.company import included_work
 from pyprof.formats.units import duration, share
 
 _STEPS = 18
@@ -43,7 +44,7 @@ class Counters:
         lines = ["COUNTERS", *layout.table("><><<", rows)]
         if "context-switches" in counts and process.python_version and self._bundle.ran("timeprofiler"):
             lines.append(f"{layout.INDENT}Each sample of a Python thread adds a context switch.")
-        return lines
+        return lines + included_work(self._bundle)
 
     def headline(self) -> list[str]:
         counts = list(counted_events(self._bundle, self._bundle.processes).items())[:_HEADLINE_EVENTS]

@@ -10,6 +10,7 @@
  * - malloc, calloc, realloc, free and strdup here are the agent's own, not the program's, so tables and
  *   vectors from base/ may be used. When memory runs out the agent goes quiet and serves them from a
  *   reserve of a few megabytes, so take anything larger from own_map, which can fail.
+ * - Its system calls go through own_calls.c. Use syscall(), or a function that is there.
  * - All but the inline functions must be called between agent_enter and agent_leave. */
 #pragma once
 

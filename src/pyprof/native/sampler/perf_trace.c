@@ -1,4 +1,5 @@
 /* Empties the ring of system calls, wake-ups and page faults. The tracker's thread: nothing here is urgent. */
+#include "base/own_call.h"
 #include "sampler/perf.h"
 
 /* So that a burst waits in the ring, and not in pyprof's own memory. */
@@ -21,14 +22,16 @@ static bool translate(const struct collector *collector, const struct perf_event
     if (record->type != PERF_RECORD_SAMPLE || !wish) return false;
     const uint8_t *data = (const uint8_t *)(identity + 1) + sizeof(uint32_t);
     struct traced *traced = &event->traced;
+    uint64_t arguments[6];
     *traced = (struct traced){.source = identity->source, .slot = collector->cpu * MAX_SOURCES + wish->kind};
     switch (wish->kind) {
     case SOURCE_ENTER:
         event->type = EVENT_ENTER;
         traced->number = (int32_t)load64(data + at->number_at);
         traced->kernel_tid = load32(data + KERNEL_TID_AT);
-        memcpy(traced->values, data + at->arguments_at, sizeof traced->values);
-        return true;
+        memcpy(arguments, data + at->arguments_at, sizeof arguments);
+        memcpy(traced->values, arguments, sizeof traced->values);
+        return !is_own_call(traced->number, arguments);
     case SOURCE_LEAVE:
         event->type = EVENT_LEAVE;
         traced->number = (int32_t)load64(data + at->number_at);

@@ -87,8 +87,8 @@ static void take_enter(struct tracker *tracker, struct thread *thread, const str
     thread->trace.calling = true;
 }
 
-/* A return with no call before it is a new thread's first moment, or the end of a call from before the
- * recording. The exec that starts a launched program counts, as it does for strace. */
+/* A return with no call before it is a new thread's first moment, or the end of the agent's call or of one from
+ * before the recording. The exec that starts a launched program counts, as it does for strace. */
 static void take_leave(struct tracker *tracker, struct thread *thread, const struct event *event) {
     struct open_call *call = &thread->trace.call;
     int32_t number = event->traced.number;

@@ -9,6 +9,7 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "base/own_call.h"
 #include "sampler/tracer.h"
 
 #define FIRST_STACK_BYTES (32u << 10)
@@ -103,6 +104,7 @@ static bool enter(struct tracer *tracer, struct tracee *tracee, const struct __p
     tracee->stack_pointer = info->stack_pointer;
     tracee->entered_ns = now_ns();
     memcpy(tracee->arguments, info->entry.args, sizeof tracee->arguments);
+    if (is_own_call(tracee->number, tracee->arguments)) return true;
     post(tracer, tracee,
          (struct event){tracee->entered_ns, .type = EVENT_ENTER,
                         .traced = {.number = tracee->number, .values = {info->entry.args[0], info->entry.args[1]}}});

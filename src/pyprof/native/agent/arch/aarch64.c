@@ -20,3 +20,10 @@ __asm__(".globl hooked_dlsym\n.hidden hooked_dlsym\n.type hooked_dlsym, %functio
         "  stp x0, x1, [sp, 16]\n  bl before_dlsym\n  mov x16, x0\n  ldp x0, x1, [sp, 16]\n"
         "  ldp x29, x30, [sp], 32\n.cfi_def_cfa_offset 0\n.cfi_restore 29\n.cfi_restore 30\n  br x16\n"
         ".cfi_endproc\n.size hooked_dlsym, . - hooked_dlsym\n");
+
+/* See own_calls.c. */
+__asm__(".globl enter_kernel\n.hidden enter_kernel\n.type enter_kernel, %function\n"
+        "enter_kernel:\n.cfi_startproc\n"
+        "  mov x8, x0\n  ldp x4, x5, [x1, 32]\n  ldp x2, x3, [x1, 16]\n  ldp x0, x1, [x1]\n  svc 0\n"
+        "  mov x1, 0\n  mov x2, 0\n  mov x3, 0\n  mov x4, 0\n  mov x5, 0\n"
+        "  ret\n.cfi_endproc\n.size enter_kernel, . - enter_kernel\n");

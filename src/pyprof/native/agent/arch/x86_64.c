@@ -20,3 +20,11 @@ __asm__(".globl hooked_dlsym\n.hidden hooked_dlsym\n.type hooked_dlsym, @functio
         "  call before_dlsym\n"
         "  mov (%rsp), %rdi\n  mov 8(%rsp), %rsi\n  add $24, %rsp\n.cfi_adjust_cfa_offset -24\n  jmp *%rax\n"
         ".cfi_endproc\n.size hooked_dlsym, . - hooked_dlsym\n");
+
+/* See own_calls.c. */
+__asm__(".globl enter_kernel\n.hidden enter_kernel\n.type enter_kernel, @function\n"
+        "enter_kernel:\n.cfi_startproc\n"
+        "  mov %rdi, %rax\n  mov (%rsi), %rdi\n  mov 16(%rsi), %rdx\n  mov 24(%rsi), %r10\n"
+        "  mov 32(%rsi), %r8\n  mov 40(%rsi), %r9\n  mov 8(%rsi), %rsi\n  syscall\n"
+        "  xor %edi, %edi\n  xor %esi, %esi\n  xor %edx, %edx\n  xor %r10d, %r10d\n  xor %r8d, %r8d\n  xor %r9d, %r9d\n"
+        "  ret\n.cfi_endproc\n.size enter_kernel, . - enter_kernel\n");
