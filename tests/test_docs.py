@@ -1,6 +1,8 @@
 """The manual keeps up with the product."""
 
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).parent.parent
@@ -35,3 +37,8 @@ def test_every_link_leads_somewhere():
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_man_page_is_that_of_the_present_flags():
+    made = subprocess.check_output([sys.executable, PROJECT / "scripts/make_man_page.py"], text=True)
+    assert (PROJECT / "docs/pyprof.1").read_text() == made, "run scripts/make_man_page.py > docs/pyprof.1"

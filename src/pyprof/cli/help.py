@@ -12,12 +12,12 @@ def print_help(command: Command) -> int:
     page = click.HelpFormatter(max_width=110)
     if command in table.SUBCOMMANDS:
         _introduce(page, [command], f"{command.description}.")
-        _list(page, "Options", map(_row, table.flags_of(command)))
+        _list(page, "Options", map(flag_row, table.flags_of(command)))
     else:
         _introduce(page, [table.RECORD, *table.MODES, *table.SUBCOMMANDS], table.RECORD.description)
-        _list(page, "Instruments", map(_row, table.INSTRUMENT_FLAGS))
-        _list(page, "Recording", map(_row, table.RECORDING_FLAGS))
-        _list(page, "Other options", map(_row, (*table.MODE_FLAGS, table.HELP)))
+        _list(page, "Instruments", map(flag_row, table.INSTRUMENT_FLAGS))
+        _list(page, "Recording", map(flag_row, table.RECORDING_FLAGS))
+        _list(page, "Other options", map(flag_row, (*table.MODE_FLAGS, table.HELP)))
         _list(
             page, "Commands (each takes -h)", ((each.module, each.description) for each in table.SUBCOMMANDS)
         )
@@ -37,7 +37,7 @@ def _list(page: click.HelpFormatter, heading: str, rows: Iterable[tuple[str, str
         page.write_dl(list(rows), col_max=20)
 
 
-def _row(flag: Flag) -> tuple[str, str]:
+def flag_row(flag: Flag) -> tuple[str, str]:
     names = ", ".join(flag.spellings)
     if flag.value:
         names += f" {flag.value.metavar}" if flag.value.default is None else f"[={flag.value.metavar}]"
