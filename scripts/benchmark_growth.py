@@ -14,7 +14,6 @@ import argparse
 import os
 import select
 import statistics
-import subprocess
 import sys
 import tempfile
 from collections import defaultdict
@@ -45,12 +44,13 @@ FIGURES = {
 class Case:
     title: str
     arguments: Callable[[int], tuple[str, int]]
-    flags: Callable[[int], list[str]] = lambda scale: []
+    flags: Callable[[int, list[str]], list[str]] = lambda scale, instruments: []
 
 
-def rate_flags(scale: int) -> list[str]:
+def rate_flags(scale: int, instruments: list[str]) -> list[str]:
     """Ten times the default rate of each instrument, at the largest scale."""
-    return ["-I", str(10_000 // scale), "-samplebytes", str(Plan.sample_bytes * 10 // scale)]
+    flags = ["-I", str(10_000 // scale)] * ("-timeprofiler" in instruments)
+    return flags + ["-samplebytes", str(Plan.sample_bytes * 10 // scale)] * ("-allocations" in instruments)
 
 
 CASES = {
@@ -62,7 +62,8 @@ CASES = {
 
 
 def run(command: list[str], folder: str) -> dict[str, float]:
-    process = psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    with open(said := Path(folder, "said"), "wb") as file:
+        process = psutil.Popen(command, cwd=folder, stdout=file, stderr=file)
     peak_bytes, ended = 0, os.pidfd_open(process.pid)
     while not select.select([ended], [], [], 0.02)[0]:
         words = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()
@@ -70,7 +71,7 @@ def run(command: list[str], folder: str) -> dict[str, float]:
     os.close(ended)
     times = process.cpu_times()
     if process.wait():
-        sys.exit(f"{' '.join(command)} failed")
+        sys.exit(f"{' '.join(command)} failed:\n{said.read_text()}")
     children_seconds = times.children_user + times.children_system
     return {"Own CPU": times.user + times.system, "Children": children_seconds, "Memory": peak_bytes}
 
@@ -82,7 +83,7 @@ def measure(case: Case, scale: int, flags: list[str], warnings: set[str]) -> dic
             figures = run(program, folder)
             return {"Alone": figures["Own CPU"] + figures["Children"]}
         pyprof = [sys.executable, "-m", "pyprof", "-T", "0", "-o", "out", *flags]
-        figures = run([*pyprof, *case.flags(scale), *program], folder)
+        figures = run([*pyprof, *case.flags(scale, flags), *program], folder)
         with Bundle.open(path := Path(folder, "out.dtps")) as bundle:
             warnings.update(notice.code for notice in bundle.warnings)
         return figures | {"Bundle": sum(file.stat().st_size for file in path.iterdir())}
