@@ -4,9 +4,11 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
+from pyprof.instruments.pace import Pace
 from support.puppets import (
     BUNDLE,
     TRIGGERS,
@@ -104,3 +106,18 @@ def test_a_process_that_wakes_from_a_long_rest_is_read_before_a_kill(start):
     puppet.process.kill()
     puppet.process.wait()
     assert count(folded(BUNDLE, "--metric", "held"), "hold") >= 8 << 20
+
+
+@pytest.mark.parametrize(("costs_ms", "pause_ms"), [([0, 0, 200], 750), ([200, 200], 750), ([200] * 3, 5000)])
+def test_counts_are_copied_less_often_only_while_that_stays_costly(monkeypatch, costs_ms, pause_ms):
+    clock = SimpleNamespace(now_ns=0, cpu_ns=0)
+    fake = SimpleNamespace(monotonic_ns=lambda: clock.now_ns, thread_time_ns=lambda: clock.cpu_ns)
+    monkeypatch.setattr("pyprof.instruments.pace.time", fake)
+    pace, copied_ms = Pace(), []
+    for now_ms in range(0, 10_000, 50):
+        clock.now_ns = now_ms * 10**6
+        with pace.turn() as is_due:
+            if is_due:
+                clock.cpu_ns += 10**6 * sum(costs_ms[len(copied_ms) :][:1])
+                copied_ms.append(now_ms)
+    assert copied_ms[len(costs_ms)] - copied_ms[len(costs_ms) - 1] == pause_ms

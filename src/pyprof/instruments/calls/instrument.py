@@ -1,6 +1,5 @@
 """Turns the agent's counting on, and says what it could not count."""
 
-import time
 from collections import defaultdict
 
 from pyprof.bundle.model import Notice
@@ -8,12 +7,11 @@ from pyprof.instruments.agent.agents import Agents
 from pyprof.instruments.agent.counter import counter_is_steady
 from pyprof.instruments.agent.guest import Beginning, Guest
 from pyprof.instruments.calls.tables import Tables, Trouble
+from pyprof.instruments.pace import Pace
 from pyprof.native.reports import Drained
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.plan import Plan
 
-_LEAST_PAUSE_NS = 800_000_000
-_PAUSE_PER_CPU_NS = 30
 _NEWS_NS = 2_000_000_000
 
 _WARNINGS = {
@@ -56,25 +54,22 @@ class Calls(Instrument):
         self._tables: dict[Guest, Tables] = {}
         self._ended: list[tuple[Guest, Tables, int]] = []
         """With when that was noticed."""
-        self._next_write_ns = 0
+        self._pace = Pace()
         self._stopped_ns: int | None = None
         self._met_guest = self._has_reason = False
 
     def drain(self, drained: Drained) -> None:
-        now_ns, cpu_ns = self._writer.now_ns(), time.thread_time_ns()
-        is_due = now_ns >= self._next_write_ns
-        for guest in self._agents.guests:
-            if guest not in self._tables:
-                self._tables[guest] = Tables(guest, self._writer)
-                self._met_guest = True
-            if is_due or guest.ended:
-                self._write(guest, min(filter(None, (now_ns, self._stopped_ns, guest.member.row.end_ns))))
-            if guest.ended:
-                self._ended.append((guest, self._tables.pop(guest), now_ns))
-        self._correct_ends(now_ns)
-        if is_due:
-            pause_ns = _PAUSE_PER_CPU_NS * (time.thread_time_ns() - cpu_ns)
-            self._next_write_ns = now_ns + max(pause_ns, _LEAST_PAUSE_NS)
+        now_ns = self._writer.now_ns()
+        with self._pace.turn() as is_due:
+            for guest in self._agents.guests:
+                if guest not in self._tables:
+                    self._tables[guest] = Tables(guest, self._writer)
+                    self._met_guest = True
+                if is_due or guest.ended:
+                    self._write(guest, min(filter(None, (now_ns, self._stopped_ns, guest.member.row.end_ns))))
+                if guest.ended:
+                    self._ended.append((guest, self._tables.pop(guest), now_ns))
+            self._correct_ends(now_ns)
 
     def stop(self) -> None:
         self._stopped_ns = self._writer.now_ns()

@@ -16,13 +16,11 @@ from pyprof.instruments.coverage.listings import Listings
 from pyprof.instruments.coverage.native_counts import Announcement, NativeCounts
 from pyprof.instruments.coverage.native_image import NativeImage
 from pyprof.instruments.coverage.python_code import PythonCode, PythonCounts, opcode_settings
+from pyprof.instruments.pace import Pace
 from pyprof.native.reports import Drained
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.plan import Plan
 
-_COPY_INTERVAL_S = 0.8
-_COPYING_SHARE = 0.05
-"""Of a CPU. Counts are copied less often where they would take more."""
 _STEPS_LIMIT_S = 0.02
 _SURVEYS_AT_ONCE = 2
 
@@ -53,7 +51,7 @@ class Coverage(Instrument):
         self._surveys: deque[Iterator[float]] = deque()
         self._unwritten: list[NativeCounts] = []
         self._strays, self._unlinked = Counter[str](), Counter[str]()
-        self._copy_due_s = time.monotonic() + _COPY_INTERVAL_S
+        self._pace = Pace()
         self._saw_agent = self._saw_python = self._is_explained = False
         if bench.plan.window_ns is not None:
             self._writer.warn(notices.WINDOW)
@@ -62,14 +60,11 @@ class Coverage(Instrument):
         for guest in self._agents.guests:
             self._take_entries(guest)
         self._survey(time.monotonic() + _STEPS_LIMIT_S)
-        started_s, is_due = time.thread_time(), time.monotonic() >= self._copy_due_s
-        for guest, followed in list(self._followed.items()):
-            if is_due or guest.ended:
-                self._copy(guest, followed)
-        self._write_waiting()
-        if is_due:
-            cost_s = time.thread_time() - started_s
-            self._copy_due_s = time.monotonic() + max(_COPY_INTERVAL_S, cost_s / _COPYING_SHARE)
+        with self._pace.turn() as is_due:
+            for guest, followed in list(self._followed.items()):
+                if is_due or guest.ended:
+                    self._copy(guest, followed)
+            self._write_waiting()
 
     def finish(self) -> None:
         self._survey(math.inf)
