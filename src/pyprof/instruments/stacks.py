@@ -9,8 +9,8 @@ from pyprof.bundle.model import Notice, Thread
 from pyprof.bundle.writer import cannot_write
 from pyprof.errors import described
 from pyprof.instruments.locations import Locations
-from pyprof.instruments.spans.finding import thread_name
 from pyprof.native.reports import DROPS, About, Drained, Report
+from pyprof.proc import thread_name
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.tree import Member
 from pyprof.symbols.sources import Sources

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 
+from pyprof import proc
 from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.files import GATE
 from pyprof.native.sampler_api import Sampler, is_own_helper
@@ -177,7 +178,7 @@ class Launched(Target):
     def _reap(self) -> Ending:
         os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOWAIT)
         # The usage that wait4 gives includes every child that the program waited for.
-        fields = Path(f"/proc/{self.pid}/stat").read_bytes().rpartition(b")")[2].split()
+        fields = proc.stat(f"/proc/{self.pid}")
         alone = not int(fields[8]) and not int(fields[10])
         cpu_ns = time.clock_gettime_ns(cpu_clock(self.pid))
         _, status, usage = os.wait4(self.pid, 0)

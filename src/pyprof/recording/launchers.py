@@ -1,11 +1,13 @@
 """What an MPI launcher tells a process about its place in the job, before MPI_Init and without a message."""
 
+import contextlib
 import hashlib
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from pyprof import proc
 from pyprof.bundle.model import MOST_RANKS
 from pyprof.recording.plan import Place
 
@@ -78,15 +80,12 @@ def _launcher_of(pid: int, rank_name: str, variables: Mapping[str, str]) -> list
 
 def _ancestors(pid: int) -> Iterator[tuple[int, str]]:
     """Each one's pid and start time, the parent first."""
-    fields = _status(pid)
-    for _ in range(_MOST_ANCESTORS):
-        if not fields or not (fields := _status(pid := int(fields[1]))):
-            return
-        yield pid, fields[19]
-
-
-def _status(pid: int) -> list[str]:
-    return "".join(_words(pid, "stat")).rpartition(")")[2].split()
+    with contextlib.suppress(OSError):
+        fields = proc.stat(f"/proc/{pid}")
+        for _ in range(_MOST_ANCESTORS):
+            if not fields or not (fields := proc.stat(f"/proc/{(pid := int(fields[1]))}")):
+                return
+            yield pid, fields[19].decode()
 
 
 def _variables(pid: int) -> dict[str, str]:

@@ -5,9 +5,9 @@ import os
 import time
 import weakref
 from dataclasses import dataclass
-from pathlib import Path
 from typing import BinaryIO
 
+from pyprof import proc
 from pyprof.symbols.opening import User, open_as
 
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
@@ -78,7 +78,7 @@ def _root_of(pid: int) -> _Root:
     directory = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:
         status = os.fstat(directory)
-        mount = _fields(f"/proc/self/fdinfo/{directory}")[b"mnt_id"][0]
+        mount = proc.fields(f"/proc/self/fdinfo/{directory}")[b"mnt_id"][0]
         key = (mount, status.st_dev, status.st_ino)
         return _roots.get(key) or _roots.setdefault(key, _Root(pid, directory))
     finally:
@@ -93,7 +93,7 @@ def _cwd_of(pid: int) -> str:
 
 
 def _user_of(pid: int) -> User:
-    fields = _fields(f"/proc/{pid}/status")
+    fields = proc.fields(f"/proc/{pid}/status")
     # A process that is root on one side only (setuid, or after seteuid) counts as the other user.
     uid, gid = (int(fields[name][0]) or int(fields[name][-1]) for name in (b"Uid", b"Gid"))
     return User(uid, gid, tuple(map(int, fields[b"Groups"])))
@@ -101,22 +101,13 @@ def _user_of(pid: int) -> User:
 
 def _start_of(pid: int) -> int:
     """A forked child runs code that its parent read, so it counts from its parent's start."""
-    fields = _stat_of(pid)
+    fields = proc.stat(f"/proc/{pid}")
     for _ in range(_MAX_ANCESTORS):
         if not int(fields[6]) & _FORKED_WITHOUT_EXEC:
             break
         try:
-            fields = _stat_of(int(fields[1]))
+            fields = proc.stat(f"/proc/{int(fields[1])}")
         except OSError:
             break
     boot_ns = -time.clock_gettime_ns(time.CLOCK_BOOTTIME) + time.time_ns()
     return boot_ns + (int(fields[19]) + 1) * _TICK_NS
-
-
-def _stat_of(pid: int) -> list[bytes]:
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-
-
-def _fields(path: str) -> dict[bytes, list[bytes]]:
-    rows = (line.partition(b":") for line in Path(path).read_bytes().split(b"\n"))
-    return {name: value.split() for name, _, value in rows}

@@ -6,7 +6,7 @@ import time
 
 from pyprof.instruments.agent.places import Library, Names, Places
 from pyprof.instruments.agent.region import Beginning, Piece, Region, Ring
-from pyprof.instruments.spans.finding import own_id
+from pyprof.proc import own_id
 from pyprof.recording.target import cpu_clock
 from pyprof.recording.tree import Member
 

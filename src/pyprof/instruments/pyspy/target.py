@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from pyprof import proc
+
 _GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100}.get(platform.machine())
 _libc = ctypes.CDLL(None)
 
@@ -51,11 +53,11 @@ class Target:
     def read(self) -> Reading | None:
         """None once the process has ended, even if its pid is in use again."""
         try:
-            state, *rest = _stat(self._folder)
+            state, *rest = proc.stat(self._folder)
             self._birth = self._birth or rest[18]
             if state in (b"Z", b"X") or rest[18] != self._birth:
                 return None
-            status = _status(self._folder)
+            status = proc.fields(self._folder / "status")
             nested = len(status.get(b"NSpid", ())) > 1
             return Reading(
                 time_ns=time.monotonic_ns(),
@@ -83,23 +85,13 @@ class Target:
             tid = int(folder.name)
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 cpu_ns, queued_ns, turns = map(int, (folder / "schedstat").read_bytes().split())
-                inner_tid = int(_status(folder)[b"NSpid"][-1]) if nested else tid
-                asleep = _stat(folder)[0] in b"SD"
+                inner_tid = int(proc.fields(folder / "status")[b"NSpid"][-1]) if nested else tid
+                asleep = proc.stat(folder)[0] in b"SD"
                 if turns:
                     threads[tid] = ThreadReading(
                         cpu_ns, queued_ns, turns, asleep, inner_tid, _robust_list(tid)
                     )
         return threads
-
-
-def _stat(folder: Path) -> list[bytes]:
-    """The fields from the state on."""
-    return (folder / "stat").read_bytes().rpartition(b")")[2].split()
-
-
-def _status(folder: Path) -> dict[bytes, list[bytes]]:
-    lines = (line.partition(b":") for line in (folder / "status").read_bytes().split(b"\n"))
-    return {key: value.split() for key, _, value in lines}
 
 
 def _robust_list(tid: int) -> int:

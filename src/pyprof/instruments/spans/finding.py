@@ -38,18 +38,3 @@ def has_memory(pid: int) -> bool:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
         return _LINK.encode() in maps.read()
     return False
-
-
-def own_id(path: str) -> int | None:
-    """The id by which the process or thread of a /proc directory knows itself, in its PID namespace."""
-    with contextlib.suppress(OSError), open(f"{path}/status", "rb") as status:
-        for line in status:
-            if line.startswith(b"NSpid:"):
-                return int(line.split()[-1])
-    return None
-
-
-def thread_name(pid: int, tid: int) -> str | None:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{tid}/comm", "rb") as name:
-        return os.fsdecode(name.read().removesuffix(b"\n"))
-    return None

@@ -12,6 +12,7 @@ from pyprof.instruments.roll import MOST_MEMORIES, Roll, Unknown
 from pyprof.instruments.spans import finding
 from pyprof.instruments.spans.source import EVERYTHING, Source
 from pyprof.native.reports import About, Drained, Report
+from pyprof.proc import own_id
 from pyprof.recording.instrument import Bench, Instrument
 from pyprof.recording.plan import Launch
 from pyprof.recording.tree import Member
@@ -157,7 +158,7 @@ class Spans(Instrument):
         for descriptor in descriptors:
             opened = self._open(descriptor, member if has_memory else None)
             # A child has its parent's descriptor for a moment after a fork.
-            if opened and opened[0].origin()[0] == finding.own_id(f"/proc/{pid}"):
+            if opened and opened[0].origin()[0] == own_id(f"/proc/{pid}"):
                 self._sources.setdefault(opened[1], self._source(opened[0], member))
         if has_memory and not descriptors:
             message = (

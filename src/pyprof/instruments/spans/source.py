@@ -9,7 +9,7 @@ from pyprof import _spans
 from pyprof.bundle.model import Notice
 from pyprof.bundle.span_rows import SpanRow
 from pyprof.bundle.writer import Writer
-from pyprof.instruments.spans.finding import own_id, thread_name
+from pyprof.proc import own_id, thread_name
 from pyprof.recording.tree import Member
 from pyprof.spans.records import Record, still_open, unpacked
 

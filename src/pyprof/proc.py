@@ -1,0 +1,31 @@
+"""Reads the files of /proc. A folder is that of a process or of a thread, such as /proc/12/task/13."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+def stat(folder: str | Path) -> list[bytes]:
+    """The fields from the state on, which is the third in proc(5). The name before it may hold anything."""
+    return Path(folder, "stat").read_bytes().rpartition(b")")[2].split()
+
+
+def fields(path: str | Path) -> dict[bytes, list[bytes]]:
+    """The words after each name, in a file such as status or fdinfo."""
+    lines = (line.partition(b":") for line in Path(path).read_bytes().split(b"\n"))
+    return {name: value.split() for name, _, value in lines}
+
+
+def own_id(folder: str) -> int | None:
+    """The id by which the process or thread knows itself, in its PID namespace."""
+    with contextlib.suppress(OSError), open(f"{folder}/status", "rb") as status:
+        for line in status:
+            if line.startswith(b"NSpid:"):
+                return int(line.split()[-1])
+    return None
+
+
+def thread_name(pid: int, tid: int) -> str | None:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/task/{tid}/comm", "rb") as name:
+        return os.fsdecode(name.read().removesuffix(b"\n"))
+    return None
