@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pyprof.bundle import directory
 from pyprof.bundle.model import Manifest, Rank
-from pyprof.bundle.mpi_tables import (
+from pyprof.bundle.mpi_rows import (
     MpiCall,
     MpiCommunicator,
     MpiCurrent,

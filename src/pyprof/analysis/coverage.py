@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from pyprof.analysis.builds import Module
 from pyprof.analysis.image_choice import ImageChoice
-from pyprof.bundle.coverage_tables import ModuleRow, RoutineRow
+from pyprof.bundle.coverage_rows import Routine
+from pyprof.bundle.coverage_tables import ModuleRow
 from pyprof.bundle.reader import Bundle
 
 
@@ -144,7 +145,7 @@ class Coverage:
         return module
 
 
-def _routine_in(module: CoveredModule, row: RoutineRow, sources: dict[int, Source]) -> CoveredRoutine:
+def _routine_in(module: CoveredModule, row: Routine, sources: dict[int, Source]) -> CoveredRoutine:
     key = row.address, row.first_line or 0, row.name, row.digest or ""
     if key not in module.routines:
         line = max(row.first_line or 0, 0)

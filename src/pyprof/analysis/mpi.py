@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pyprof.analysis.mpi_waits import Delay, Delays
 from pyprof.bundle.mpi_ranks import RankRows, SourceLine
-from pyprof.bundle.mpi_tables import CallKind, MpiTotal
+from pyprof.bundle.mpi_rows import CallKind, MpiTotal
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.spreading import no_collections
 

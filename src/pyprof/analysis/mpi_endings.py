@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pyprof.analysis.mpi import JobAnalysis, RankUse
 from pyprof.analysis.mpi_waits import members_among
-from pyprof.bundle.mpi_tables import CallKind, MpiCurrent
+from pyprof.bundle.mpi_rows import CallKind, MpiCurrent
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from pyprof.bundle.mpi_ranks import Listed, RankRows
-from pyprof.bundle.mpi_tables import WORLD, CallKind, member_ranges
+from pyprof.bundle.mpi_rows import WORLD, CallKind
+from pyprof.bundle.mpi_tables import member_ranges
 from pyprof.bundle.snapshot import DamageError
 from pyprof.bundle.span_tables import Stretches
 

@@ -3,7 +3,6 @@
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +10,7 @@ from pyprof.bundle.contents import Stacks
 from pyprof.bundle.model import Frame, Kind
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Reading
 
 
 class CallTotals(NamedTuple):
@@ -58,14 +58,7 @@ class CallCost(NamedTuple):
 
 
 class CallTables:
-    """`reading` turns whatever is wrong with the file into the bundle's one kind of error."""
-
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        stacks: Callable[[], Stacks],
-    ) -> None:
+    def __init__(self, file: RecorderFile, reading: Reading, stacks: Callable[[], Stacks]) -> None:
         self._file = file
         self._reading = reading
         self._stacks = stacks

@@ -1,4 +1,4 @@
-"""Writes the tables of -coverage."""
+"""The rows of the tables of -coverage, and their writer."""
 
 import itertools
 import sqlite3

@@ -1,13 +1,14 @@
 """Reads the tables of -coverage."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pyprof.bundle.coverage_rows import Routine
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Reading
 
 
 class ModuleRow(NamedTuple):
@@ -21,24 +22,10 @@ class ListingRow(NamedTuple):
     digest: str | None
 
 
-class RoutineRow(NamedTuple):
-    module: int
-    name: str
-    is_function: bool
-    listing: int | None
-    first_line: int | None
-    address: int
-    size_bytes: int
-    digest: str | None
-
-
 class CoverageTables:
-    """`reading` turns whatever is wrong with the file into the bundle's one kind of error.
+    """Counts are summed over some processes, or for None over all. Every id in a row resolves."""
 
-    Counts are summed over some processes, or for None over all. Every id in a row resolves.
-    """
-
-    def __init__(self, file: RecorderFile, reading: Callable[[], AbstractContextManager[None]]) -> None:
+    def __init__(self, file: RecorderFile, reading: Reading) -> None:
         self._file = file
         self._reading = reading
         self._checked: set[str] = set()
@@ -53,9 +40,9 @@ class CoverageTables:
         return {number: ListingRow(*row) for number, *row in self._rows("listings", "id, path, digest")}
 
     @cached_property
-    def routines(self) -> Mapping[int, RoutineRow]:
-        rows = self._rows("routines", f"id, {', '.join(RoutineRow._fields)}")
-        return {number: RoutineRow(*row) for number, *row in rows}
+    def routines(self) -> Mapping[int, Routine]:
+        rows = self._rows("routines", f"id, {', '.join(Routine._fields)}")
+        return {number: Routine(*row) for number, *row in rows}
 
     @cached_property
     def loads(self) -> Mapping[int, Collection[int]]:

@@ -2,14 +2,14 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Reading, RequireStacks, Tables, within
 
 SHORT_LIVED_NS = 100_000_000
 
@@ -59,18 +59,11 @@ class Change(NamedTuple):
     held_bytes: int
 
 
-class HeapTables:
+class HeapTables(Tables):
     """Only a bundle that ran one of the two instruments is sure to have these tables."""
 
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        require_stacks: Callable[[Iterable[int]], None],
-    ) -> None:
-        self._file = file
-        self._reading = reading
-        self._require_stacks = require_stacks
+    def __init__(self, file: RecorderFile, reading: Reading, require_stacks: RequireStacks) -> None:
+        super().__init__(file, reading, require_stacks)
         self.changed = functools.cache(self._changed)
 
     @cached_property
@@ -95,7 +88,7 @@ class HeapTables:
     def levels(self, most: int, period: Period = ALWAYS) -> Mapping[int, Sequence[Level]]:
         """By process and in order, with neighbours merged so that about `most` remain for each."""
         found: dict[int, list[Level]] = defaultdict(list)
-        clauses = f"WHERE {_within(period)} ORDER BY time_ns"
+        clauses = f"WHERE {within('time_ns', period)} ORDER BY time_ns"
         with self._reading():
             for process, *level in self._file.rows(
                 "heap_levels", f"process, {', '.join(Level._fields)}", clauses
@@ -117,7 +110,7 @@ class HeapTables:
     def _changed(self, column: str, period: Period) -> Mapping[int, Counter[int]]:
         """By process and stack, the sum of a column of the changes in a period."""
         found: dict[int, Counter[int]] = defaultdict(Counter)
-        clauses = f"WHERE {_within(period)} GROUP BY 1, 2"
+        clauses = f"WHERE {within('time_ns', period)} GROUP BY 1, 2"
         with self._reading():
             for process, stack, total in self._file.rows(
                 "heap_changes", f"process, stack, sum({column})", clauses
@@ -125,10 +118,6 @@ class HeapTables:
                 found[process][stack] = total
             self._require_stacks(stack for stacks in found.values() for stack in stacks)
         return found
-
-
-def _within(period: Period) -> str:
-    return f"time_ns >= {max(period.start_ns, -1):d} AND time_ns < {period.end_ns:d}"
 
 
 def _merged(levels: list[Level], most: int) -> list[Level]:

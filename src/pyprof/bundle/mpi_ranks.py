@@ -8,15 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyprof.bundle.contents import Recorder
-from pyprof.bundle.mpi_tables import (
-    MpiCommunicator,
-    MpiCurrent,
-    MpiPeer,
-    MpiProcess,
-    MpiSize,
-    MpiTables,
-    MpiTotal,
-)
+from pyprof.bundle.mpi_rows import MpiCommunicator, MpiCurrent, MpiPeer, MpiProcess, MpiSize, MpiTotal
+from pyprof.bundle.mpi_tables import MpiTables
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import check_rows, open_snapshot
 from pyprof.bundle.spreading import read_each

@@ -2,15 +2,12 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
+from pyprof.bundle.mpi_rows import CallKind as CallKind
 from pyprof.bundle.mpi_rows import (
-    ALWAYS_LISTED_NS,
-    WORLD,
-    CallKind,
     MpiCall,
     MpiCommunicator,
     MpiCurrent,
@@ -18,26 +15,9 @@ from pyprof.bundle.mpi_rows import (
     MpiProcess,
     MpiSize,
     MpiTotal,
-    members_text,
 )
-from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError
-
-__all__ = [
-    "ALWAYS_LISTED_NS",
-    "WORLD",
-    "CallKind",
-    "MpiCall",
-    "MpiCommunicator",
-    "MpiCurrent",
-    "MpiPeer",
-    "MpiProcess",
-    "MpiSize",
-    "MpiTables",
-    "MpiTotal",
-    "member_ranges",
-    "members_text",
-]
+from pyprof.bundle.tables import Tables
 
 _Row = TypeVar("_Row")
 
@@ -51,16 +31,8 @@ def member_ranges(text: str) -> list[range]:
     return ranges
 
 
-class MpiTables:
+class MpiTables(Tables):
     """The mappings are by process, and hold only processes that have rows."""
-
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        require_stacks: Callable[[Iterable[int]], None],
-    ) -> None:
-        self._file, self._reading, self._require_stacks = file, reading, require_stacks
 
     @cached_property
     def processes(self) -> Mapping[int, MpiProcess]:

@@ -3,8 +3,7 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import get_args
@@ -13,6 +12,7 @@ from pyprof.bundle.model import Thread
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import ALWAYS, Period
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Reading, RequireStacks, Tables
 from pyprof.spans import Event, Gap, Kind
 from pyprof.spans.records import DEFAULT_CATEGORY, parsed_args
 
@@ -78,14 +78,9 @@ class Points:
     most: float | None
 
 
-class SpanTables:
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        require_stacks: Callable[[Iterable[int]], None],
-    ) -> None:
-        self._file, self._reading, self._require_stacks = file, reading, require_stacks
+class SpanTables(Tables):
+    def __init__(self, file: RecorderFile, reading: Reading, require_stacks: RequireStacks) -> None:
+        super().__init__(file, reading, require_stacks)
         self._stretches: dict[tuple[int, int, str], Stretches] = {}
         self._samples: dict[int, dict[int, tuple[array[int], array[int]]]] = {}
 

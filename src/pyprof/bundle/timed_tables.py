@@ -6,14 +6,13 @@ from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from itertools import islice
 from operator import add
 from typing import Any
 
 from pyprof.bundle.model import Reason, Tallied
-from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.snapshot import DamageError, has_wrong_type
+from pyprof.bundle.tables import Tables
 
 _ROWS_PER_BATCH = 250_000
 _ROWS_PER_PIECE = 4096
@@ -46,16 +45,8 @@ def _look_up(keys: Mapping[int, int]) -> Callable[[int], int]:
     return table.__getitem__
 
 
-class TimedTables:
+class TimedTables(Tables):
     """Every thread, process and stack that leaves this class exists."""
-
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        require_stacks: Callable[[Iterable[int]], None],
-    ) -> None:
-        self._file, self._reading, self._require_stacks = file, reading, require_stacks
 
     def count_samples(
         self,

@@ -2,8 +2,7 @@
 
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +11,7 @@ from pyprof.bundle.model import Process, Tallied
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import Period, Scope
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Reading, RequireStacks, Tables, within
 from pyprof.errors import UsageError
 
 SLOW_CALL_NS = 1_000_000
@@ -63,18 +63,9 @@ class Count:
         return round(self.counted * self.enabled_ns / self.running_ns) if self.running_ns > 0 else None
 
 
-class TraceTables:
-    """`reading` turns whatever is wrong with the file into the bundle's one kind of error."""
-
-    def __init__(
-        self,
-        file: RecorderFile,
-        reading: Callable[[], AbstractContextManager[None]],
-        require_stacks: Callable[[Iterable[int]], None],
-    ) -> None:
-        self._file = file
-        self._reading = reading
-        self._require_stacks = require_stacks
+class TraceTables(Tables):
+    def __init__(self, file: RecorderFile, reading: Reading, require_stacks: RequireStacks) -> None:
+        super().__init__(file, reading, require_stacks)
         self._weights = functools.cache(self._read_weights)
 
     @cached_property
@@ -106,7 +97,7 @@ class TraceTables:
 
     def longest_calls(self, threads: Collection[int], period: Period, most: int) -> list[Call]:
         """Those that began in the period, longest first."""
-        chosen = f"thread IN ({', '.join(map(str, threads))}) AND {_within('start_ns', period)}"
+        chosen = f"thread IN ({', '.join(map(str, threads))}) AND {within('start_ns', period)}"
         return list(
             self._calls(f"WHERE {chosen} AND duration_ns >= 0 ORDER BY duration_ns DESC LIMIT {most}")
         )
@@ -143,7 +134,7 @@ class TraceTables:
         columns = (
             f"process, event, time_ns / {step_ns} * {step_ns}, sum(count), sum(enabled_ns), sum(running_ns)"
         )
-        clauses = f"WHERE {_within('time_ns', period)} GROUP BY 3, 1, 2 ORDER BY 3"
+        clauses = f"WHERE {within('time_ns', period)} GROUP BY 3, 1, 2 ORDER BY 3"
         with self._reading():
             for process, event, time_ns, *amounts in self._file.rows("counters", columns, clauses):
                 yield process, event, time_ns, Count(*amounts)
@@ -167,7 +158,7 @@ class TraceTables:
 
     def _read_weights(self, table: str, column: str, period: Period) -> Mapping[tuple[int, str], _Weights]:
         found: dict[tuple[int, str], _Weights] = defaultdict(list)
-        clauses = f"WHERE count > 0 AND stack IS NOT NULL AND {_within('time_ns', period)} GROUP BY 1, 2, 3"
+        clauses = f"WHERE count > 0 AND stack IS NOT NULL AND {within('time_ns', period)} GROUP BY 1, 2, 3"
         with self._reading():
             for key, thread, stack, count in self._file.select(
                 table, f"{column}, thread, stack, sum(count)", clauses
@@ -175,10 +166,6 @@ class TraceTables:
                 found[self._require_thread(thread), key].append((thread, stack, count))
             self._require_stacks(stack for rows in found.values() for _, stack, _ in rows)
         return found
-
-
-def _within(column: str, period: Period) -> str:
-    return f"{column} >= {max(period.start_ns, -1)} AND {column} < {period.end_ns}"
 
 
 def _in_scope(rows: _Weights, scope: Scope) -> Counter[int]:

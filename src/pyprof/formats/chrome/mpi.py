@@ -2,7 +2,7 @@
 
 from pyprof.analysis import mpi_code
 from pyprof.analysis.selection import Selection, selected_threads
-from pyprof.bundle.mpi_tables import MpiCall
+from pyprof.bundle.mpi_rows import MpiCall
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.chrome.timeline import Timeline
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from pyprof.analysis import mpi, mpi_code
 from pyprof.analysis.mpi import Cost, RankUse, Volume
 from pyprof.bundle.model import Frame, Process
-from pyprof.bundle.mpi_tables import CallKind, MpiPeer, MpiTotal
+from pyprof.bundle.mpi_rows import CallKind, MpiPeer, MpiTotal
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import layout, mpi_words
 from pyprof.formats.units import counted, duration, share

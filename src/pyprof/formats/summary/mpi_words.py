@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from pyprof.analysis.mpi import Volume
 from pyprof.bundle.model import Frame
-from pyprof.bundle.mpi_tables import CallKind, MpiCurrent, members_text
+from pyprof.bundle.mpi_rows import CallKind, MpiCurrent, members_text
 from pyprof.formats.summary import code_names
 from pyprof.formats.units import counted, size
 from pyprof.text import printable

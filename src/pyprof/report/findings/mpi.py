@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pyprof.analysis import mpi_code
 from pyprof.analysis.mpi_endings import unfinished
-from pyprof.bundle.mpi_tables import members_text
+from pyprof.bundle.mpi_rows import members_text
 from pyprof.formats.units import counted, duration
 from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent, where
 

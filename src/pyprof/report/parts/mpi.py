@@ -7,7 +7,7 @@ from pyprof.analysis import mpi_code
 from pyprof.analysis.mpi import JobAnalysis
 from pyprof.analysis.mpi_waits import Delay
 from pyprof.bundle.model import Frame
-from pyprof.bundle.mpi_tables import MpiCall
+from pyprof.bundle.mpi_rows import MpiCall
 from pyprof.formats.units import size
 from pyprof.report.bars import Bar, packed_bars
 from pyprof.report.draft import Draft
