@@ -19,9 +19,6 @@ from pyprof.bundle.heap_tables import HeapTables
 from pyprof.bundle.layout import Contents, Layout, Placed
 from pyprof.bundle.merging import merged
 from pyprof.bundle.model import (
-    FORMAT_VERSION,
-    MANIFEST,
-    SUFFIX,
     Activity,
     Manifest,
     Notice,
@@ -32,6 +29,7 @@ from pyprof.bundle.model import (
 )
 from pyprof.bundle.mpi_ranks import RankRows, read_ranks
 from pyprof.bundle.mpi_tables import MpiTables
+from pyprof.bundle.opening import read_manifest, reading, require_readable
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.sample_times import TimedSamples
 from pyprof.bundle.scope import ALWAYS, EVERYTHING, Period, Scope
@@ -39,8 +37,6 @@ from pyprof.bundle.snapshot import DamageError, open_snapshot
 from pyprof.bundle.span_tables import SpanTables
 from pyprof.bundle.timed_tables import TimedTables
 from pyprof.bundle.trace_tables import TraceTables
-from pyprof.errors import PyprofError
-from pyprof.text import printable
 
 
 class Bundle:
@@ -57,8 +53,8 @@ class Bundle:
         self._waited_ns: dict[Period, dict[int, dict[int, int]]] = {}
         self._task_waits: dict[Period, dict[int, dict[int, int]]] = {}
         self._thread_counts: dict[Period, dict[int, dict[int, int]]] = {}
-        with _reading(path), contextlib.ExitStack() as cleanup:
-            self.manifest = _manifest(path)
+        with reading(path), contextlib.ExitStack() as cleanup:
+            self.manifest = read_manifest(path)
             self._layout = part if isinstance(part, Layout) else self._open(part, cleanup)
             self.recording = self._layout.recording() if self._layout else self._file.recording()
             self.processes = self._layout.processes() if self._layout else self._file.processes()
@@ -73,7 +69,7 @@ class Bundle:
         for path in paths or [directory.recorder_path(self.path, 0)]:
             if not path.exists():
                 raise DamageError(f"{path.name} is missing")
-            _require_readable(path.absolute())  # As SQLite will open it.
+            require_readable(path.absolute())  # As SQLite will open it.
         if len(paths) > 1:
             return Layout.read(paths)
         self._lone_path = paths[0]
@@ -87,7 +83,7 @@ class Bundle:
     def database(self) -> sqlite3.Connection:
         """All the tables, unchecked, with this bundle's IDs and times."""
         assert self._layout
-        with _reading(self.path):
+        with reading(self.path):
             return self._cleanup.enter_context(merged(self._layout.files, self.recording))
 
     @cached_property
@@ -154,28 +150,28 @@ class Bundle:
 
     @cached_property
     def threads(self) -> tuple[Thread, ...]:
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.threads()
 
     @cached_property
     def warnings(self) -> tuple[Notice, ...]:
-        with _reading(self.path):
+        with reading(self.path):
             return self._layout.warnings() if self._layout else self._file.warnings()
 
     @cached_property
     def dropped(self) -> tuple[Dropped, ...]:
-        with _reading(self.path):
+        with reading(self.path):
             return self._layout.dropped() if self._layout else self._file.dropped()
 
     @cached_property
     def stacks(self) -> Stacks:
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.stacks()
 
     @cached_property
     def sample_counts(self) -> Mapping[int, Mapping[int, int]]:
         """By process and then by stack, the number of samples. Every process has an entry."""
-        with _reading(self.path):
+        with reading(self.path):
             counts = self._file.sample_counts()
             for stacks in counts.values():
                 self._require_stacks(stacks)
@@ -184,7 +180,7 @@ class Bundle:
     @cached_property
     def waits(self) -> Mapping[int, Sequence[Waited]]:
         """By process, the time in which its threads did not run. Every process has an entry."""
-        with _reading(self.path):
+        with reading(self.path):
             waits = self._file.waits()
             for waited in waits.values():
                 self._require_stacks(
@@ -195,7 +191,7 @@ class Bundle:
     def task_waits(self, process: Process, period: Period = ALWAYS) -> Mapping[int, int]:
         """By stack, the nanoseconds for which a process's tasks were suspended."""
         if period not in self._task_waits:
-            with _reading(self.path):
+            with reading(self.path):
                 waits = self._file.task_waits(period.start_ns, min(period.end_ns, self.recording.end_ns))
                 self._require_stacks(stack for stacks in waits.values() for stack in stacks)
             self._task_waits[period] = waits
@@ -208,40 +204,40 @@ class Bundle:
     @cached_property
     def task_passes(self) -> Mapping[int, TaskPasses]:
         """For each process that had tasks, the totals of the passes over them."""
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.task_passes()
 
     @cached_property
     def trace(self) -> TraceTables:
-        return TraceTables(self._file, lambda: _reading(self.path), self._require_stacks)
+        return TraceTables(self._file, lambda: reading(self.path), self._require_stacks)
 
     @cached_property
     def coverage(self) -> CoverageTables:
-        return CoverageTables(self._file, lambda: _reading(self.path))
+        return CoverageTables(self._file, lambda: reading(self.path))
 
     @cached_property
     def calls(self) -> CallTables:
-        return CallTables(self._file, lambda: _reading(self.path), lambda: self.stacks)
+        return CallTables(self._file, lambda: reading(self.path), lambda: self.stacks)
 
     @cached_property
     def heap(self) -> HeapTables:
-        return HeapTables(self._file, lambda: _reading(self.path), self._require_stacks)
+        return HeapTables(self._file, lambda: reading(self.path), self._require_stacks)
 
     @cached_property
     def spans(self) -> SpanTables:
-        return SpanTables(self._file, lambda: _reading(self.path), self._require_stacks)
+        return SpanTables(self._file, lambda: reading(self.path), self._require_stacks)
 
     @cached_property
     def mpi(self) -> MpiTables:
-        return MpiTables(self._file, lambda: _reading(self.path), self._require_stacks)
+        return MpiTables(self._file, lambda: reading(self.path), self._require_stacks)
 
     @cached_property
     def timed(self) -> TimedTables:
-        return TimedTables(self._file, lambda: _reading(self.path), self._require_stacks)
+        return TimedTables(self._file, lambda: reading(self.path), self._require_stacks)
 
     def mpi_ranks(self, most_calls: int = 0) -> list[RankRows]:
         """The MPI tables of every process that has them, read without merging the files."""
-        with _reading(self.path):
+        with reading(self.path):
             return list(read_ranks(self.recorders, most_calls))
 
     def _require_stacks(self, stacks: Iterable[int]) -> None:
@@ -251,7 +247,7 @@ class Bundle:
     @cached_property
     def sources(self) -> Mapping[tuple[str, int], str]:
         """The text of the hot lines, by file and line."""
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.sources()
 
     @cached_property
@@ -259,7 +255,7 @@ class Bundle:
         """The most memory that all processes held at once, with shared pages counted once."""
         if len(self.recorders) > 1:  # Each polls at its own moments, so there is no sum at any one.
             return None
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.peak_pss()
 
     def activity(self, most_polls: int, period: Period = ALWAYS) -> Mapping[int, Sequence[Activity]]:
@@ -267,7 +263,7 @@ class Bundle:
 
         A merged poll has each column's highest value: a counter's last, and a level's peak.
         """
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.activity(most_polls, period)
 
     def samples_in(self, process: Process, scope: Scope) -> Mapping[int, int]:
@@ -277,7 +273,7 @@ class Bundle:
         if scope.span is not None:
             return self.spans.samples_in(self._threads_in(process, scope), scope.span, scope.period)
         if scope.period not in self._thread_counts:
-            with _reading(self.path):
+            with reading(self.path):
                 counts = self._file.thread_counts(scope.period)
                 self._require_stacks(stack for stacks in counts.values() for stack in stacks)
             self._thread_counts[scope.period] = counts
@@ -291,7 +287,7 @@ class Bundle:
         if scope.span is not None:
             return self.spans.waited_ns_in(self._threads_in(process, scope), scope.span, scope.period)
         if scope.period not in self._waited_ns:
-            with _reading(self.path):
+            with reading(self.path):
                 waited_ns = self._file.waited_ns(scope.period)
                 self._require_stacks(stack for stacks in waited_ns.values() for stack in stacks)
             self._waited_ns[scope.period] = waited_ns
@@ -299,18 +295,18 @@ class Bundle:
 
     def longest_waits(self, threads: Collection[int], period: Period, most: int) -> list[Wait]:
         """The longest first, each cut to the period."""
-        with _reading(self.path):
+        with reading(self.path):
             waits = self._file.longest_waits(threads, period, most)
             self._require_stacks(wait.stack for wait in waits)
         return waits
 
     def count_timed_samples(self, threads: Collection[int], period: Period) -> int:
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.count_timed_samples(threads, period)
 
     def timed_samples(self, threads: Collection[int], period: Period, stride: int = 1) -> TimedSamples:
         """The samples that were taken in one interval of every `stride`."""
-        with _reading(self.path):
+        with reading(self.path):
             samples = self._file.timed_samples(threads, period, stride)
             self._require_stacks(stack for rows in samples.values() for _, stack in rows)
         return samples
@@ -318,18 +314,18 @@ class Bundle:
     @cached_property
     def addresses(self) -> Mapping[int, int]:
         """By location, its address in the ELF file or its bytecode offset."""
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.addresses()
 
     @cached_property
     def machine_code(self) -> tuple[MachineCode, ...]:
-        with _reading(self.path):
+        with reading(self.path):
             return self._file.machine_code()
 
     @cached_property
     def bytecode(self) -> Mapping[int, Bytecode]:
         """By location, for those that were the innermost Python frame of a stack."""
-        with _reading(self.path):
+        with reading(self.path):
             return bytecode_by_location(self._file)
 
     def _threads_in(self, process: Process, scope: Scope) -> set[int]:
@@ -344,58 +340,6 @@ class Bundle:
         return threads
 
 
-@contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.ProgrammingError:  # Ours, not the file's: reading after close, say.
-        raise
-    except (DamageError, sqlite3.Error, ValueError, OverflowError) as error:
-        raise PyprofError(
-            f"{_name(path)} is damaged: {printable(str(error))[:200]}. "
-            "Copy the whole directory again, or make a new recording."
-        ) from error
-    except PermissionError as error:
-        raise PyprofError(
-            f"cannot read {_name(path)}: permission denied. A bundle is private to the user who recorded "
-            "it: read it as that user, or have them share it with chmod -R a+rX."
-        ) from error
-    except OSError as error:
-        raise PyprofError(f"cannot read {_name(path)}: {error.strerror}. Check the path.") from error
-
-
-def _manifest(path: Path) -> Manifest:
-    if not path.exists():
-        suffixed = Path(f"{path}{SUFFIX}")
-        remedy = f"Did you mean {_name(suffixed)}?" if suffixed.is_dir() else f"Name a {SUFFIX} directory."
-        raise PyprofError(f"{_name(path)} does not exist. {remedy}")
-    fields = directory.manifest_fields(path)
-    if fields is None:
-        if (path / MANIFEST).is_file():
-            _require_readable(path / MANIFEST)
-        if path.is_dir() and directory.recorder_paths(path):
-            raise DamageError(f"{MANIFEST} is missing, or is not pyprof's")
-        raise PyprofError(
-            f"{_name(path)} is not a pyprof bundle. Name the {SUFFIX} directory that a recording wrote."
-        )
-    match fields:
-        case {"format_version": int(version)} if version > FORMAT_VERSION:
-            raise PyprofError(
-                f"{_name(path)} is from a newer pyprof: its format version is {version}, and this one "
-                f"reads up to {FORMAT_VERSION}. Upgrade pyprof."
-            )
-        case {
-            "format_version": int(version),
-            "pyprof_version": str(pyprof_version),
-            "created": str(created),
-            "mode": str(mode),
-            "instruments": list(instruments),
-            "options": list(options),
-        } if version >= 1 and all(isinstance(name, str) for name in (*instruments, *options)):
-            return Manifest(pyprof_version, created, mode, tuple(instruments), version, tuple(options))
-    raise DamageError(f"{MANIFEST} lacks a field, or has one of the wrong type")
-
-
 def _with_setups(manifest: Manifest, layout: Layout) -> Manifest:
     """The manifest is the first rank's, and the others may have been given other instruments."""
     if not (setups := layout.setups()):
@@ -405,13 +349,3 @@ def _with_setups(manifest: Manifest, layout: Layout) -> Manifest:
         instruments=tuple(dict.fromkeys(name for setup in setups for name in setup.instruments)),
         options=tuple(dict.fromkeys(name for setup in setups for name in setup.options)),
     )
-
-
-def _require_readable(path: Path) -> None:
-    """Does not open the file: closing it would release the locks that SQLite holds in this process."""
-    if not os.access(path, os.R_OK, effective_ids=True):
-        raise PermissionError
-
-
-def _name(path: Path) -> str:
-    return printable(str(path))
