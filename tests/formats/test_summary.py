@@ -7,7 +7,8 @@ from rich.cells import cell_len
 from pyprof.bundle.model import Activity, Drop, Notice
 from pyprof.bundle.reader import Bundle
 from pyprof.formats import units
-from pyprof.formats.summary import Summaries, caveats
+from pyprof.formats.caveats import caveats
+from pyprof.formats.summary import Summaries
 from support.bundles import CPYTHON, LIBC, SECOND_NS, TRUNCATED, building, native, py
 
 MIB = 2**20

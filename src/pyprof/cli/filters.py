@@ -1,4 +1,4 @@
-"""Turns the flags that export, grind and wherehot share into a selection for each bundle."""
+"""Turns the flags that export, grind, wherehot and compare share into a selection for each bundle."""
 
 import dataclasses
 

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from pyprof.analysis.plumbing import is_interpreter
-from pyprof.bundle.model import Frame, Function, Kind
-from pyprof.formats.summary.code_names import is_library
+from pyprof.bundle.model import Frame, Function
+from pyprof.formats.summary.code_names import kind_of_code
 from pyprof.report.ledger import Numbering
 from pyprof.report.packing import Json, column
 
@@ -34,7 +33,7 @@ class CodeTables:
         }
         functions = {
             "name": [function.name or "[unnamed]" for function in self._functions],
-            "kind": column(KINDS.index(_kind(function)) for function in self._functions),
+            "kind": column(KINDS.index(kind_of_code(function)) for function in self._functions),
             "file": column(self.path(function.file) for function in self._functions),
             "line": column(function.first_line or 0 for function in self._functions),
             "image": column(self.path(each.image.path if each.image else None) for each in self._functions),
@@ -59,9 +58,3 @@ class CodeTables:
             }
             for file, numbers in files.items()
         ]
-
-
-def _kind(function: Function) -> str:
-    if function.kind is Kind.PYTHON and is_library(function):
-        return "library"
-    return "builtin" if is_interpreter(function) else function.kind.value

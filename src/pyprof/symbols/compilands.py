@@ -12,9 +12,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from pyprof.symbols.elf import ElfError, ElfFile
+from pyprof.symbols.elf import SHF_COMPRESSED, ElfError, ElfFile
 
-_SHF_COMPRESSED = 0x800
 _COMPRESSION_HEADER_BYTES = 24
 _MAX_SECTION_BYTES = 16 << 20
 _ENTRY_BYTES = 4096
@@ -47,7 +46,7 @@ class _Sections:
     def read(self, part: str, offset: int, most_bytes: int = _ENTRY_BYTES) -> bytes:
         if not (section := self._elf.sections.get(f".debug_{part}")):
             return b""
-        if section.flags & _SHF_COMPRESSED:
+        if section.flags & SHF_COMPRESSED:
             return self._inflated(section.offset, section.size_bytes)[offset : offset + most_bytes]
         return self._elf.read(section.offset + offset, max(min(most_bytes, section.size_bytes - offset), 0))
 

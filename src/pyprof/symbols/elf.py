@@ -19,7 +19,7 @@ _SECTION = struct.Struct("<IIQQQQI12xQ")
 _NOTE = struct.Struct("<III")
 _MAGIC = b"\x7fELF\x02\x01"
 _SHT_NOTE, _SHT_NOBITS = 7, 8
-_SHF_COMPRESSED = 0x800
+SHF_COMPRESSED = 0x800
 _NT_GNU_BUILD_ID = 3
 _MAX_READ_BYTES = 16 << 20
 _MAX_NOTE_BYTES = 4096
@@ -123,7 +123,7 @@ class ElfFile:
         if section := self.sections.get(f".zdebug_{part}"):
             return int.from_bytes(self.read(section.offset + 4, 8), "big")
         section = self.sections.get(f".debug_{part}")
-        if section and section.flags & _SHF_COMPRESSED:
+        if section and section.flags & SHF_COMPRESSED:
             return int.from_bytes(self.read(section.offset + 8, 8), "little")
         return section.size_bytes if section else 0
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len
 
+from pyprof.analysis.plumbing import is_interpreter
 from pyprof.bundle.model import Frame, Function, Kind, Role
 from pyprof.formats.summary import layout
 from pyprof.text import printable
@@ -25,6 +26,13 @@ def is_library(function: Function) -> bool:
     if image is None or image.role is Role.INTERPRETER or _LIBRARY.match(image.path):
         return True
     return image.path.startswith(("/lib", "/usr/lib", "["))
+
+
+def kind_of_code(function: Function) -> str:
+    """What a graph colours it by."""
+    if function.kind is Kind.PYTHON and is_library(function):
+        return "library"
+    return "builtin" if is_interpreter(function) else function.kind.value
 
 
 def line_place(file: str, line: int | None) -> str:
@@ -51,9 +59,14 @@ def place(function: Function) -> str:
 def named(frame: Frame) -> tuple[str, str]:
     """A frame's function, and its line or else its place."""
     function, line = frame
-    return printable(function.name), line_place(function.file, line) if function.file and line else place(
-        function
-    )
+    where = line_place(function.file, line) if function.file and line else place(function)
+    return printable(function.name), where
+
+
+def in_sentence(frame: Frame) -> str:
+    """Such as "parse (app.py:12)"."""
+    name, where = named(frame)
+    return f"{name} ({where})" if where else name
 
 
 def image_name(path: str) -> str:

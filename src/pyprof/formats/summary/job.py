@@ -124,7 +124,7 @@ class JobSummary:
             return "To see what it was running meanwhile, add -timeprofiler."
         total_ns = max(delay.delay_ns, found.running_ns.total() + found.waiting_ns.total())
         doings = [
-            (time_ns, f"{verb} {mpi_words.code(frame)} {share(time_ns, total_ns)}")
+            (time_ns, f"{verb} {code_names.in_sentence(frame)} {share(time_ns, total_ns)}")
             for verb, frames in (("ran", found.running_ns), ("waited in", found.waiting_ns))
             for frame, time_ns in mpi_code.by_function(frames).most_common(_ACTIVITIES)
         ]

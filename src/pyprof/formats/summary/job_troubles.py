@@ -47,7 +47,9 @@ def _places(bundle: Bundle, job: JobAnalysis, left: Unfinished) -> Iterator[str]
     if left.outside:
         first, is_one = left.outside[0], len(left.outside) == 1
         seen = mpi_code.last_seen(bundle, job.ranks[first], code_names.is_library)
-        running = f", {'' if is_one else f'rank {first} '}running {mpi_words.code(seen)}" if seen else ""
+        running = (
+            f", {'' if is_one else f'rank {first} '}running {code_names.in_sentence(seen)}" if seen else ""
+        )
         yield (
             f"{capitalised(ranks(left.outside))} {'was' if is_one else 'were'} last seen outside MPI "
             f"and before MPI_Finalize{running}."

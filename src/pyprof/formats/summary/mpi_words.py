@@ -35,12 +35,7 @@ def place(site: Frame | None) -> str:
 
 
 def at(site: Frame | None) -> str:
-    return f" at {code(site)}" if site else ""
-
-
-def code(frame: Frame) -> str:
-    function, place = code_names.named(frame)
-    return f"{function} ({place})" if place else function
+    return f" at {code_names.in_sentence(site)}" if site else ""
 
 
 def current(call: MpiCurrent) -> str:

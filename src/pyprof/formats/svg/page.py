@@ -5,16 +5,14 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-from pyprof.analysis.plumbing import is_interpreter
 from pyprof.analysis.profile import Profiles
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.analysis.units import Unit
-from pyprof.bundle.model import Function, Kind
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS
 from pyprof.formats.caveats import caveats
 from pyprof.formats.shown import ShownTree, frame_name, place_text
-from pyprof.formats.summary.code_names import is_library
+from pyprof.formats.summary.code_names import kind_of_code
 from pyprof.formats.svg.boxes import Box, lay_out
 from pyprof.formats.svg.drawing import Graph, Look
 from pyprof.formats.units import counted, duration, share, size
@@ -45,7 +43,7 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
             "callers' width. To see more, narrow the export with --from, --to, --process or --thread."
         )
     warnings = [line for note in caveats(bundle) + notes for line in textwrap.wrap(note, _NOTE_COLUMNS)]
-    kinds = {_kind(shown.frames[box.label].function) for box in boxes[1:]}
+    kinds = {kind_of_code(shown.frames[box.label].function) for box in boxes[1:]}
     graph = Graph(
         f"{bundle.path.absolute().name}: {selection.metric}",
         [amount(profile.total), *_filters(bundle, selection)],
@@ -62,17 +60,11 @@ def _look(box: Box, total: int, shown: ShownTree, names: list[str], amount: Call
     name, place, kind = "all", "", "marker"
     if box.depth:
         frame = shown.frames[box.label]
-        name, place, kind = names[box.label], place_text(frame), _kind(frame.function)
+        name, place, kind = names[box.label], place_text(frame), kind_of_code(frame.function)
     figures = f"{amount(box.value)}, {share(box.value, total)}"
     if box.own:
         figures += f"; own {amount(box.own)}, {share(box.own, total)}"
     return Look(f"{kind} shade{zlib.crc32(name.encode()) % _SHADES}", name, figures, place)
-
-
-def _kind(function: Function) -> str:
-    if function.kind is Kind.PYTHON and is_library(function):
-        return "library"
-    return "builtin" if is_interpreter(function) else function.kind.value
 
 
 def _amounts(unit: Unit, interval_ns: int) -> Callable[[int], str]:

@@ -19,7 +19,7 @@ from typing import NamedTuple
 
 OUTSIDE, NOBODY, ANYONE = -1, -2, -3
 NO_TAG, ANY_TAG = -(2**31), -(2**31) + 1
-NO_GROUP, WORLD_GROUP = 0, 1
+WORLD_GROUP = 1
 MOST_CALLS, MOST_THREADS, SIZE_CLASSES = 256, 1024, 64
 JOURNAL_EVENTS = 1 << 18
 ABIS = {1: "openmpi", 2: "mpich", 3: "standard"}

@@ -1,4 +1,4 @@
-/* What pyprof's Python calls, through ctypes. native/sampler.py mirrors this file: change both together.
+/* What pyprof's Python calls, through ctypes. native/sampler_api.py mirrors this file: change both together.
  * One thread makes all the calls. Functions that can fail return 0 or an errno. */
 #pragma once
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from pyprof.analysis import call_counts
 from pyprof.formats.summary import code_names
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import counted, duration
-from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent, where
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent
 
 MANY_CALLS = 100_000
 CALLS_SHARE = 0.25
@@ -40,7 +41,7 @@ def many_calls(inquiry: Inquiry) -> Iterator[Finding]:
             "Calls",
             totals.calls / total / 2,
             (Code(callee.function.name), f" is called {totals.calls:,} times from one line"),
-            f"That is {percent(totals.calls, total)} of all calls, from {where(caller)}.",
+            f"That is {percent(totals.calls, total)} of all calls, from {in_sentence(caller)}.",
             Evidence("calls", frame=callee),
             inquiry.source(caller),
         )

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.formats.summary import code_names
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import duration
-from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent
 
 FEWEST_SAMPLES = 50
 HOT_SHARE = 0.15
@@ -42,7 +43,7 @@ def _hot_spot(inquiry: Inquiry, stacks: Mapping[int, int], total: int) -> Findin
     samples = sum(stacks.values())
     named = at(frame) if is_one_line else (Code(frame.function.name),)
     detail = f"{duration(samples * inquiry.bundle.recording.interval_ns)} in "
-    detail += where(frame if is_one_line else Frame(frame.function)) + _beneath(
+    detail += in_sentence(frame if is_one_line else Frame(frame.function)) + _beneath(
         inquiry, frame.function, stacks
     )
     if frame.line and not is_one_line:

@@ -104,8 +104,3 @@ def percent(part: float, whole: float) -> str:
 
 def at(frame: Frame) -> tuple[str | Code, ...]:
     return Code(frame.function.name), f", line {frame.line}" if frame.line else ""
-
-
-def where(frame: Frame) -> str:
-    name, place = code_names.named(frame)
-    return f"{name} ({place})" if place else name

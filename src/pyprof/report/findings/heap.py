@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from pyprof.analysis.heap import Amount, HeapLine, by_line, sites_of
 from pyprof.bundle.heap_tables import Measure
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import counted, size
-from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent
 
 LEAST_LOST_BYTES = 4096
 LEAST_PEAK_BYTES = 16 << 20
@@ -23,7 +24,8 @@ def growing(inquiry: Inquiry) -> Iterator[Finding]:
             "Memory",
             0.5 + growth.grown_bytes / max(held_bytes, growth.grown_bytes, 1) / 2,
             (Code(growth.frame.function.name), f" grows by {size(round(growth.bytes_per_second))}/s"),
-            f"What {where(growth.frame)} allocates is kept: {size(growth.grown_bytes)} more by the end.",
+            f"What {in_sentence(growth.frame)} allocates is kept: "
+            f"{size(growth.grown_bytes)} more by the end.",
             Evidence("memory"),
             inquiry.source(growth.frame),
         )

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from pyprof.analysis import mpi_code
 from pyprof.analysis.mpi_endings import unfinished
 from pyprof.bundle.mpi_rows import members_text
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import counted, duration
-from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent, where
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, percent
 
 DELAY_SHARE = 0.1
 DELAY_LEAD = 2
@@ -29,8 +30,8 @@ def late_rank(inquiry: Inquiry) -> Iterator[Finding]:
             return
         site, busy = mpi_code.site_in(inquiry.bundle, delay.waiter, delay.stack), inquiry.meanwhile(delay)
         detail = f"{counted(delay.waiters, 'rank')} waited for it during {duration(delay.delay_ns)}, "
-        detail += f"most in {delay.call} from {where(site)}." if site else f"most in {delay.call}."
-        detail += f" Meanwhile it was mostly in {where(busy)}." if busy else ""
+        detail += f"most in {delay.call} from {in_sentence(site)}." if site else f"most in {delay.call}."
+        detail += f" Meanwhile it was mostly in {in_sentence(busy)}." if busy else ""
         yield Finding(
             "late-rank",
             "MPI",

@@ -8,8 +8,9 @@ from pyprof.analysis.selection import Selection
 from pyprof.analysis.tracing import Traced
 from pyprof.bundle.model import Frame, Kind
 from pyprof.bundle.scope import Scope
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import duration
-from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent, where
+from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at, percent
 
 STORM_CALLS = 10_000
 STORM_CALLS_PER_S = 10_000
@@ -93,7 +94,7 @@ def event_source(inquiry: Inquiry) -> Iterator[Finding]:
                     "Events",
                     count / total / 2,
                     (f"{percent(count, total)} of ", Code(event), " come from ", *at(frame)),
-                    f"About {count:,} of {total:,}, in {where(frame)}.",
+                    f"About {count:,} of {total:,}, in {in_sentence(frame)}.",
                     inquiry.evidence(frame, f"events{number or ''}"),
                     inquiry.source(frame),
                 )

@@ -9,8 +9,9 @@ from pyprof.analysis.tracing import Traced
 from pyprof.analysis.waiting import Collecting
 from pyprof.bundle.contents import Waited
 from pyprof.bundle.model import Frame, Reason
+from pyprof.formats.summary.code_names import in_sentence
 from pyprof.formats.units import duration
-from pyprof.report.findings.finding import Evidence, Finding, Inquiry, at, percent, where
+from pyprof.report.findings.finding import Evidence, Finding, Inquiry, at, percent
 
 GIL_SHARE = 0.1
 BLOCKED_SHARE = 0.3
@@ -40,7 +41,7 @@ def gil(inquiry: Inquiry) -> Iterator[Finding]:
             holders[inquiry.blame.frame(each.holder_stack)] += each.time_ns
     detail = f"They ran for {duration(running_ns)}."
     for frame, time_ns in holders.most_common(1):
-        detail += f" For {percent(time_ns, waited_ns)} of the wait, its holder was in {where(frame)}."
+        detail += f" For {percent(time_ns, waited_ns)} of the wait, its holder was in {in_sentence(frame)}."
     words = (f"Threads waited {duration(waited_ns)} for the GIL",)
     yield Finding("gil", "Waiting", waited_ns / (waited_ns + running_ns), words, detail, Evidence("waiting"))
 
