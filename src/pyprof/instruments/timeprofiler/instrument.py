@@ -4,7 +4,7 @@ from collections import Counter
 
 from pyprof.bundle.model import Wait
 from pyprof.instruments.stacks import Stacks
-from pyprof.instruments.timeprofiler.coverage import Coverage
+from pyprof.instruments.timeprofiler.shortfall import Shortfall
 from pyprof.instruments.timeprofiler.spies import Spies
 from pyprof.instruments.timeprofiler.tasks import ABOUT_TASKS, Tasks
 from pyprof.native.reports import REASONS, About, Drained, PythonKind, Report
@@ -19,9 +19,9 @@ class TimeProfiler(Instrument):
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._stacks = bench.shared(Stacks)
-        self._coverage = Coverage(bench)
+        self._shortfall = Shortfall(bench)
         self._tasks = Tasks(bench.writer)
-        self._spies = Spies(bench, self._stacks.sources, self._coverage)
+        self._spies = Spies(bench, self._stacks.sources, self._shortfall)
         self._is_forgetting = False
 
     @property
@@ -36,22 +36,22 @@ class TimeProfiler(Instrument):
         elif report.about == About.FORGOT:
             self._is_forgetting = True
         elif member and report.about == About.DROPPED:
-            self._coverage.count(member, report.numbers[1])
+            self._shortfall.count(member, report.numbers[1])
         elif member and report.about in (About.PROCESS, About.EXEC, About.PYTHON):
             self._take_program(member)
         elif member and report.about == About.VITALS:
-            self._coverage.note_end(member)
+            self._shortfall.note_end(member)
 
     def drain(self, drained: Drained) -> None:
         writer, thread_ids = self._bench.writer, self._stacks.thread_ids
         samples = list(drained.samples())
         writer.add_samples([(time_ns, thread_ids[number], stack) for time_ns, number, stack in samples])
         for number, count in Counter(number for _, number, _ in samples).items():
-            self._coverage.count(self._stacks.members[number], count)
+            self._shortfall.count(self._stacks.members[number], count)
         writer.put_waits([self._wait(*row) for row in drained.waits()])
         self._tasks.drain()
         self._spies.drain()
-        self._coverage.drain()
+        self._shortfall.drain()
         if self._is_forgetting:
             self._spies.forget_threads()
             self._is_forgetting = False
@@ -61,7 +61,7 @@ class TimeProfiler(Instrument):
 
     def finish(self) -> None:
         self._spies.finish()
-        self._coverage.finish()
+        self._shortfall.finish()
 
     def close(self) -> None:
         self._spies.stop()

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from pyprof.bundle.model import Drop, Frame, Notice, Reason, Wait
 from pyprof.instruments.pyspy.batch import Batch
-from pyprof.instruments.timeprofiler.coverage import Coverage
+from pyprof.instruments.timeprofiler.shortfall import Shortfall
 from pyprof.native.reports import PythonKind
 from pyprof.recording.instrument import Bench
 from pyprof.recording.tree import Member
@@ -26,10 +26,10 @@ class _Spy:
 
 
 class Spies:
-    def __init__(self, bench: Bench, sources: Sources, coverage: Coverage) -> None:
+    def __init__(self, bench: Bench, sources: Sources, shortfall: Shortfall) -> None:
         self._bench = bench
         self._sources = sources
-        self._coverage = coverage
+        self._shortfall = shortfall
         self._changed: dict[int, Member] = {}
         self._running: dict[int, _Spy] = {}
         self._ending: list[_Spy] = []
@@ -149,4 +149,4 @@ class Spies:
         writer.put_waits(waits)
         if batch.dropped:
             writer.add_dropped(writer.now_ns(), process, Drop.UNREADABLE, batch.dropped)
-        self._coverage.count(spy.member, len(rows) + batch.dropped)
+        self._shortfall.count(spy.member, len(rows) + batch.dropped)

@@ -14,7 +14,7 @@ _LAST_SAMPLES_NS = 5_000_000_000
 """py-spy's last samples come after its process has ended."""
 
 
-class Coverage:
+class Shortfall:
     def __init__(self, bench: Bench) -> None:
         self._bench = bench
         self._samples: Counter[Member] = Counter()
