@@ -8,7 +8,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import Summaries
 from support.bundles import building, exported_text, py
 from support.jobs import MS, Call, building_rank, empty_job, job_of, put_calls
-from support.running import pyprof
+from support.running import flat, pyprof
 
 
 def summary(path, process=0):
@@ -16,10 +16,6 @@ def summary(path, process=0):
         text = Summaries(bundle).text(bundle.find_process(str(process)))
     assert max(map(len, text.splitlines())) <= 100
     return text
-
-
-def flat(text):
-    return " ".join(text.split())
 
 
 def ring(rank, size, late):

@@ -17,7 +17,7 @@ from pathlib import Path
 import pytest
 
 from support.interpreters import WALKED, python
-from support.running import PROGRAMS, PYPROF, count, exported, folded, names, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, count, exported, folded, names, pyprof, select, wait_until
 
 WORKLOAD = PROGRAMS / "asyncio_workload.py"
 RECORD = ("-timeprofiler", "-allthreadstates", "-T", "0", "-o", "run")
@@ -61,18 +61,13 @@ def frame(function, mark=None):
     return f"{function} ({WORKLOAD}:{LINES[mark or function]})"
 
 
-def query(bundle, statement):
-    with contextlib.closing(sqlite3.connect(f"file:{bundle}/recorder-0.sqlite?mode=ro", uri=True)) as db:
-        return db.execute(statement).fetchall()
-
-
 def attach(start, target, *options):
     """Returns once the bundle has the target's tasks."""
     recorder = start(PYPROF, *RECORD, *options, "-a", target.pid, stderr=subprocess.STDOUT)
 
     def has_tasks():
         with contextlib.suppress(sqlite3.OperationalError):
-            return query(BUNDLE, "SELECT count(*) FROM task_passes")[0][0] >= 2
+            return select("SELECT count(*) FROM task_passes", BUNDLE)[0][0] >= 2
 
     wait_until(has_tasks)
     return recorder
@@ -130,7 +125,7 @@ def test_tasks_that_come_and_go_never_mix(version):
 def test_ten_thousand_idle_tasks_take_a_row_each(start):
     target = start(python("3.14"), WORKLOAD, "crowd", 10_000, ready=True)
     stop(attach(start, target))
-    assert query(BUNDLE, "SELECT count(*) BETWEEN 10001 AND 10005 FROM task_waits") == [(1,)]
+    assert select("SELECT count(*) BETWEEN 10001 AND 10005 FROM task_waits", BUNDLE) == [(1,)]
     seconds, _ = suspended()
     crowd = {stack[0]: value for stack, value in seconds.items() if frame("leaf") in stack}
     assert crowd.keys() == {f"Task-{number}" for number in range(2, 10_002)}
@@ -143,7 +138,7 @@ def test_ten_thousand_idle_tasks_take_a_row_each(start):
 def test_the_window_cuts_a_suspension_that_outlasts_its_sweeps(start):
     target = start(sys.executable, WORKLOAD, "crowd", 3, ready=True)
     recorder = attach(start, target, "-window", "1s")
-    wait_until(lambda: query(BUNDLE, "SELECT start_ns > 2.5e9 FROM recording") == [(1,)])
+    wait_until(lambda: select("SELECT start_ns > 2.5e9 FROM recording", BUNDLE) == [(1,)])
     recorder.send_signal(signal.SIGUSR1)
     said = ""
     while "saved the window" not in said:

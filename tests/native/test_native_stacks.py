@@ -3,21 +3,17 @@
 import os
 import platform
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from support.consumers import tool
 from support.running import PROGRAMS, names
 from support.stacks import MISSING, TRUNCATED, Recorded
 
 LIBRARY = ["stacks_library.c", "-shared", "-fPIC"]
 LINKED = {"pie": ["-pie", "-fPIE"], "fixed": ["-no-pie"], "static": ["-static", "-DSTATIC"]}
-
-
-def tool(name):
-    return shutil.which(name) or pytest.skip(f"this machine has no {name}")
 
 
 @pytest.mark.parametrize("linked", LINKED)

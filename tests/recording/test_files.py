@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from support.nobody import NOBODY
 from support.puppets import (
     TRIGGERS,
     Puppet,
@@ -21,7 +22,6 @@ from support.puppets import (
 from support.running import exported, pyprof
 
 STAMPED = r"\.\d{8}-\d{6}(-\d)?\.dtps"
-NOBODY = 65534
 
 
 def as_nobody():

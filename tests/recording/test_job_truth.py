@@ -14,7 +14,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.errors import PyprofError
 from support.mpi import MPICH, MPICH_5, OPEN_MPI, OPEN_MPI_5, each_mpi, python, recorded
 from support.puppets import needs
-from support.running import PROGRAMS, PYPROF, exported, folded, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, exported, flat, folded, pyprof, wait_until
 
 SOURCE = (PROGRAMS / "job_ring.c").read_text().splitlines()
 BARRIER, ABORT = (
@@ -23,10 +23,6 @@ BARRIER, ABORT = (
 )
 BUNDLE = "job.dtps"
 RECORD = [PYPROF, "-o", "job"]
-
-
-def flat(text):
-    return " ".join(text.split())
 
 
 def assert_names_the_late_rank(bundle, printed):

@@ -18,7 +18,7 @@ from support.puppets import needs
 from support.running import PROGRAMS
 
 PYTHON = "/usr/bin/python3"
-_NOBODY = 65534
+NOBODY = 65534
 
 
 def _copy_distributions(requirements, into, seen):
@@ -46,7 +46,7 @@ class Nobody:
         self.prefix, self.python = [], sys.executable
         packages = home / "packages"
         if os.geteuid() == 0:
-            self.prefix = needs("setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups")
+            self.prefix = needs("setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups")
             self.python = self._readable_python()
         self.prefix += ["env", f"PYTHONPATH={packages}", "PATH=/usr/bin:/bin", f"HOME={home}"]
         if not packages.exists():
@@ -74,7 +74,7 @@ class Nobody:
     def as_another(self):
         """For a test that uses up what the kernel allows each user."""
         other = copy.copy(self)
-        other.prefix = [word.replace(f"id={_NOBODY}", f"id={_NOBODY - 2}") for word in self.prefix]
+        other.prefix = [word.replace(f"id={NOBODY}", f"id={NOBODY - 2}") for word in self.prefix]
         return other
 
     def command(self, *arguments, deny=None, prefix=()):

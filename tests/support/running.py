@@ -1,8 +1,10 @@
 """Runs the installed pyprof command, and reads what it wrote through its own exports."""
 
+import contextlib
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import sysconfig
@@ -39,6 +41,12 @@ def _export(*arguments):
         return out.read()
 
 
+def select(sql, bundle):
+    """Tuples from the first recorder's file, also while it is being written."""
+    with contextlib.closing(sqlite3.connect(f"file:{bundle}/recorder-0.sqlite?mode=ro", uri=True)) as db:
+        return db.execute(sql).fetchall()
+
+
 def exported(bundle):
     return json.loads(_export(bundle, "--format", "json"))
 
@@ -50,6 +58,11 @@ def folded(bundle, *options):
         frames, value = line.rsplit(" ", 1)
         stacks[tuple(frames.split(";"))] += int(value)
     return stacks
+
+
+def flat(text):
+    """Without the line breaks and the padding of a summary."""
+    return " ".join(text.split())
 
 
 def names(stack):

@@ -1,16 +1,14 @@
 """Programs that use the span API, each in a process of its own, and what they leave."""
 
-import contextlib
 import functools
 import json
 import pickle
-import sqlite3
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
-from support.running import pyprof
+from support.running import pyprof, select
 
 _PRELUDE = """\
 import os, sys, threading, time
@@ -46,8 +44,7 @@ def shape(snapshot):
 
 
 def query(sql, bundle="run.dtps"):
-    with contextlib.closing(sqlite3.connect(f"file:{bundle}/recorder-0.sqlite?mode=ro", uri=True)) as db:
-        return db.execute(sql).fetchall()
+    return select(sql, bundle)
 
 
 def trace_events(text):

@@ -1,9 +1,7 @@
-import contextlib
 import os
 import re
 import shutil
 import signal
-import sqlite3
 import subprocess
 import sys
 from collections import Counter
@@ -12,12 +10,11 @@ from pathlib import Path
 import pytest
 
 from pyprof.symbols.system_calls import call_name
-from support.running import PROGRAMS, PYPROF, count, exported, folded, names, pyprof, wait_until
+from support.running import PROGRAMS, PYPROF, count, exported, folded, names, pyprof, select, wait_until
 
 
 def rows(query):
-    with contextlib.closing(sqlite3.connect("out.dtps/recorder-0.sqlite")) as db:
-        return db.execute(query).fetchall()
+    return select(query, "out.dtps")
 
 
 def traced_counts():

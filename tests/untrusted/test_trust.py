@@ -22,10 +22,10 @@ from pyprof.recording.plan import Launch, Plan
 from pyprof.symbols.view import ProcessView
 from support.fuzz.memories import agent_memory
 from support.fuzz.shared_memory import door, offer, recording
+from support.nobody import NOBODY
 from support.puppets import BUNDLE, rows
 from support.running import PROGRAMS, pyprof
 
-NOBODY = 65534
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root may act as another user")
 
 
