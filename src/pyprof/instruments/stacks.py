@@ -34,7 +34,9 @@ class Stacks(Instrument):
         """The ids of threads that an agent has told of, and the sampler has not."""
         self._ended: list[int] = []
         self._forgot: Report | None = None
-        if bench.plan.nonblocking:
+        if bench.plan.nonblocking and {"timeprofiler", "eventprofiler", "systemtrace"} & set(
+            bench.plan.instruments
+        ):
             message = "With --nonblocking, frames are read while a thread runs on, so stacks are less exact."
             bench.writer.warn(Notice("nonblocking", message))
 
