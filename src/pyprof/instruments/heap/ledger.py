@@ -9,7 +9,7 @@ from pyprof.instruments.agent.guest import Guest, Piece
 from pyprof.native.leak_scan import Lost, Outcome, Scan, lost_by_site
 
 _LEDGER, _SITES, _LOST = 0x100, 0x101, 0x103
-_HEADER = struct.Struct("8s11Q16x4Q64s")
+_HEADER = struct.Struct("8s12Q16x4Q64s")
 _MAGIC = b"pypheap1"
 _HIGHEST = 32
 _SITE = struct.Struct("IHH11Q")
@@ -41,6 +41,7 @@ class Totals(NamedTuple):
     """When Python began to shut down, or 0."""
     site_count: int = 0
     missed_blocks: int = 0
+    missed_mappings: int = 0
 
 
 class Site(NamedTuple):

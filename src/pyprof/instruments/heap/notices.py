@@ -52,6 +52,12 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
     if totals.missed_blocks:
         message = f"There was no room to record {totals.missed_blocks:,} blocks, so the figures are too low."
         yield Notice("allocations-missed", message, process)
+    if totals.missed_mappings:
+        message = (
+            f"Calls of mmap or munmap that were not recorded: {totals.missed_mappings:,}. The program made "
+            "them while it held a thread still inside pyprof's agent, as a garbage collector may."
+        )
+        yield Notice("mappings-missed", message, process)
     unread_ns, watched_ns = account.longest_unread_ns, account.read_at_ns - account.start_ns
     if finds_leaks and unread_ns > max(_NOTABLE_GAP_NS, watched_ns * _NOTABLE_GAP_SHARE):
         message = (

@@ -104,6 +104,11 @@ struct lock {
 
 void lock_take(struct lock *lock);
 void lock_release(struct lock *lock);
+/* Lists a lock that recording an event may take, and that is held only briefly. */
+#define BRIEF_LOCK(name, which) static struct lock *const brief_##name __attribute__((used, section("pyprof_locks"))) = &which
+/* Whether one of those has been held for a second, as by a thread that a garbage collector has stopped with a
+ * signal. The hook of a function that takes no lock of its own asks first. It needs no agent_enter. */
+bool locks_are_stuck(void);
 
 /* Private pages of zeros, or NULL. */
 void *own_map(size_t size);

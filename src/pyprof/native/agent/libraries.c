@@ -4,6 +4,7 @@
 
 struct object *objects;
 struct lock objects_lock;
+BRIEF_LOCK(objects, objects_lock);
 _Atomic uint64_t objects_version;
 
 static struct table by_segments; /* those in the list */

@@ -11,7 +11,7 @@ struct settings settings;
 static uint64_t features_on; /* a bit for each */
 static uint32_t recordings;
 static _Atomic bool is_ending, is_wanted; /* the second outlasts a fork, unlike agent.recording */
-static bool has_looked, is_set_up;
+static bool has_looked, is_set_up, came_late;
 static PER_THREAD bool holds_for_fork;
 
 static struct {
@@ -95,6 +95,12 @@ static void at_exit(void *unused) {
     agent_leave();
 }
 
+/* Exit handlers run newest first, so one from an attach would precede the program's. Destructors follow those,
+ * and a handler that is added then follows the destructors. */
+__attribute__((destructor)) static void destructor(void) {
+    if (came_late && agent.is_whole) __cxa_atexit(at_exit, NULL, NULL);
+}
+
 /* With the loader's lock, or before there are threads. */
 static int start(enum beginning beginning) {
     if (!is_set_up) {
@@ -102,7 +108,7 @@ static int start(enum beginning beginning) {
         if (getpagesize() == sizeof agent) madvise(&agent, sizeof agent, MADV_WIPEONFORK);
         pthread_atfork(before_fork, in_parent, in_child);
         /* With no library named it runs in its turn, which at launch is after the loader's destructors. */
-        __cxa_atexit(at_exit, NULL, NULL);
+        if (!(came_late = beginning == BEGAN_BY_ATTACH)) __cxa_atexit(at_exit, NULL, NULL);
     }
     lock_take(&loading_lock);
     features_on = 0;

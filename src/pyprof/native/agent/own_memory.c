@@ -34,6 +34,7 @@ static struct heap {
     struct block *unused[LARGEST_CLASS + 1];
     struct stretch slab;
 } heap;
+BRIEF_LOCK(heap, heap.lock);
 
 static struct stretch reserve;
 static uint8_t *reserve_start;

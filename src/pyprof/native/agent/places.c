@@ -35,6 +35,7 @@ static struct {
     struct lock lock;
     struct array places, stacks, codes;
 } shared;
+BRIEF_LOCK(places, shared.lock);
 static uint64_t epoch;
 
 static unsigned chunk_of(uint32_t id) { return 31 - __builtin_clz(id / FIRST_CHUNK_ITEMS + 1); }

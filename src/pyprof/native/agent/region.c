@@ -43,6 +43,8 @@ static struct region {
     size_t log_size;
     _Atomic uint64_t heartbeat, check_due_ns;
 } region;
+BRIEF_LOCK(region, region.lock);
+BRIEF_LOCK(log, region.log_lock);
 
 /* Kept apart from the header, which a fork's child shares with a parent that goes on. */
 static struct span {

@@ -8,6 +8,8 @@
 
 #define SPINS 100
 #define PATIENCE_NS (5 * SECOND)
+#define STUCK_NS SECOND
+#define STILL_STUCK_NS MS
 
 enum { FREE, TAKEN, CONTENDED };
 
@@ -33,6 +35,30 @@ void lock_release(struct lock *lock) {
     syscall(SYS_futex, &lock->state, FUTEX_WAKE_PRIVATE, 1);
 }
 
+extern struct lock *const __start_pyprof_locks[] __attribute__((visibility("hidden")));
+extern struct lock *const __stop_pyprof_locks[] __attribute__((visibility("hidden")));
+
+static bool comes_free(struct lock *lock, uint64_t patience_ns) {
+    KEEP_ERRNO;
+    for (uint64_t began_ns = now_ns(); now_ns() - began_ns < patience_ns;) {
+        for (int spin = 0; spin < 10 * SPINS; spin++)
+            if (lock->state == FREE) return true;
+        syscall(SYS_ppoll, NULL, 0, &(struct timespec){0, 50 * US}, NULL, 0);
+    }
+    return lock->state == FREE;
+}
+
+bool locks_are_stuck(void) {
+    static struct lock *_Atomic stuck;
+    for (struct lock *const *lock = __start_pyprof_locks; lock < __stop_pyprof_locks; lock++) {
+        if ((*lock)->state == FREE || comes_free(*lock, *lock == stuck ? STILL_STUCK_NS : STUCK_NS)) continue;
+        stuck = *lock;
+        return true;
+    }
+    if (stuck) stuck = NULL;
+    return false;
+}
+
 /* Every thread that has been in the agent. One that ends goes on calling hooks after its last destructor, so it
  * cannot sign off: the dead are weeded out when the list is full. */
 static struct {
@@ -40,6 +66,7 @@ static struct {
     VECTOR(struct acquaintance { pid_t tid; volatile bool *inside; }) threads;
     pid_t pid;
 } met;
+BRIEF_LOCK(met, met.lock);
 
 bool thread_is_main(void) { return agent_thread.tid == met.pid; }
 

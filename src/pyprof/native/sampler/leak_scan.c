@@ -40,12 +40,10 @@ static bool is_fragile(long number, const uint64_t *arguments) {
 
 /* A thread that sleeps in such a call is left to sleep. Its arguments are all that is known of its registers. */
 static bool spare(const struct job *job, struct scanned_thread *thread, struct hold *hold) {
-    char text[256], *at = text;
     scan_read_of(&job->scan, thread->tid, "schedstat", hold->schedule, sizeof hold->schedule);
-    if (!scan_read_of(&job->scan, thread->tid, "syscall", text, sizeof text) || *text < '0' || *text > '9') return false;
-    long number = strtol(at, &at, 10);
-    for (size_t i = 0; i < 7; i++) thread->registers[i] = strtoull(at, &at, 16);
-    return is_fragile(number, thread->registers);
+    scan_read_call(&job->scan, thread);
+    memcpy(thread->registers, &thread->call, sizeof thread->call);
+    return thread->call.pc && is_fragile(thread->call.number, thread->call.arguments);
 }
 
 static bool is_cut_write(const struct returning_call *call) {

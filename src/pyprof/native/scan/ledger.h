@@ -25,7 +25,7 @@ struct ledger {
     uint64_t held_bytes, highest_bytes /* the recorder clears it */, allocated_bytes;
     uint64_t peak_bytes, peak_ns, peaks;
     uint64_t end_ns; /* when Python began to shut down, and `at_end` was filled in; or 0 */
-    uint64_t site_count, missed_blocks;
+    uint64_t site_count, missed_blocks, missed_mappings;
     uint64_t table;     /* its address, plus the logarithm of its capacity */
     uint64_t recording; /* the address of agent.recording */
     struct scan_outcome scan;

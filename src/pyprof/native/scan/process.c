@@ -38,6 +38,16 @@ bool scan_is_live(const struct scan *scan, pid_t tid) {
     return !field || !(strtoul(field, NULL, 10) & EXITING_OR_WORKER);
 }
 
+void scan_read_call(const struct scan *scan, struct scanned_thread *thread) {
+    char text[256], *at = text;
+    struct waiting_call *call = &thread->call;
+    if (!scan_read_of(scan, thread->tid, "syscall", text, sizeof text) || *text < '0' || *text > '9') return;
+    call->number = strtoull(at, &at, 10);
+    for (size_t i = 0; i < COUNT_OF(call->arguments); i++) call->arguments[i] = strtoull(at, &at, 16);
+    call->sp = strtoull(at, &at, 16);
+    call->pc = strtoull(at, &at, 16);
+}
+
 /* These two stop, and fail, when a visit does. */
 static bool each_number(struct scan *scan, const char *name, bool (*visit)(struct scan *, int, void *), void *context) {
     _Alignas(8) char entries[512];

@@ -25,6 +25,9 @@ struct scanned_thread {
     uint64_t sp; /* nothing below it is in use; 0 if that is not known */
     uint64_t tp; /* the thread pointer */
     uint64_t registers[576];
+    struct waiting_call {
+        uint64_t number, arguments[6], sp, pc; /* all 0 if it was in none */
+    } call;
 };
 
 struct scanned_block {
@@ -69,6 +72,8 @@ int scan_open(const struct scan *scan, const char *name);
 bool scan_read_of(const struct scan *scan, pid_t tid, const char *name, char *text, size_t capacity);
 /* False for one that has ended, and for the kernel's workers, which never run the program's code. */
 bool scan_is_live(const struct scan *scan, pid_t tid);
+/* Notes the system call that a thread sleeps in. */
+void scan_read_call(const struct scan *scan, struct scanned_thread *thread);
 /* Adds the live threads that are not yet listed, up to a number in all. False if it cannot. */
 bool scan_list_threads(struct scan *scan, size_t most);
 /* An event loop may keep its only pointer to a connection in an epoll set. */
@@ -86,6 +91,8 @@ enum scan_result scan_list_mappings(const struct scan *scan, struct pile *mappin
 void thread_from_signal(struct scanned_thread *thread, const ucontext_t *context);
 /* Whether the signal made a call fail with EINTR. */
 bool signal_cut_call(const ucontext_t *context);
+/* Has a call that was cut made again when the handler returns. False if it was some other call. */
+bool signal_repeat_call(ucontext_t *context, const struct waiting_call *call);
 void thread_from_ptrace(struct scanned_thread *thread, const struct user_regs_struct *saved);
 /* How many words below a return address its callee keeps the caller's registers. */
 extern const size_t words_saved_below_return;

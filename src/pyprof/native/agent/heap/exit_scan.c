@@ -36,8 +36,11 @@ static void stand_still(int number, siginfo_t *about, void *context) {
     thread->tp = (uint64_t)pthread_self();
     __atomic_store_n(&thread->is_stopped, true, __ATOMIC_RELEASE);
     while (!is_over) syscall(SYS_futex, &is_over, FUTEX_WAIT_PRIVATE, 0, NULL);
-    /* It was asleep, and would have been until the end. It must not see EINTR in the moment that is left. */
-    if (signal_cut_call(context)) syscall(SYS_nanosleep, &(struct timespec){1, 0}, NULL);
+    /* It was asleep, and must not see EINTR in the time that is left: exit has yet to write the last output. The
+     * kernel forgets what a call was once it has resumed it after a stop, and then the thread can only be kept here. */
+    bool was_resumed = thread->call.number == SYS_restart_syscall;
+    if (signal_cut_call(context) && (was_resumed || !signal_repeat_call(context, &thread->call)))
+        syscall(SYS_nanosleep, &(struct timespec){1, 0}, NULL);
     errno = error;
 }
 
@@ -54,6 +57,7 @@ static bool take_over_signal(void) {
 static bool ask_to_stop(struct scanned_thread *thread) {
     siginfo_t about = {.si_signo = SIGSETXID, .si_code = SI_QUEUE};
     about.si_value.sival_ptr = thread;
+    scan_read_call(&scan, thread);
     return take_over_signal() && (!syscall(SYS_rt_tgsigqueueinfo, getpid(), thread->tid, SIGSETXID, &about) || errno == ESRCH);
 }
 

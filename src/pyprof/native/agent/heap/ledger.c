@@ -18,6 +18,7 @@ static struct books {
     uint64_t held_back[HELD_BACK];
     size_t frees;
 } books;
+BRIEF_LOCK(books, books.lock);
 
 bool ledger_start(void) {
     if (agent.beginning != BEGAN_BY_FORK) table_clear(&books.numbers, NULL);

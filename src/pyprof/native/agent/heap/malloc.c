@@ -68,9 +68,13 @@ static inline void *end(const struct request *request, void *block) {
 
 static bool is_own_mapping(const void *block) { return !heap.other_malloc && ((const size_t *)block)[-1] & IS_MMAPPED; }
 
-/* Free space is scanned like any other memory, so it must hold no stale pointers. */
+/* Free space is scanned like any other memory, so it must hold no stale pointers. The recorded size is too large
+ * if a call that is not hooked has shrunk or replaced the block. */
 static void wipe_taken(struct block taken) {
-    if (heap.finds_leaks && taken.hidden && !is_own_mapping((void *)~taken.hidden)) heap_wipe((void *)~taken.hidden, taken.size);
+    void *block = (void *)~taken.hidden;
+    if (!heap.finds_leaks || !taken.hidden || is_own_mapping(block)) return;
+    size_t size = taken.size, usable = real.usable_size ? real.usable_size(block) : size;
+    heap_wipe(block, MIN(size, usable));
 }
 
 /* A program that reads a block just after freeing it often gets away with that, and must still. So a small
@@ -122,6 +126,7 @@ PASSES_ON static void *on_calloc(size_t count, size_t each) {
 static void *move_and_wipe(void *block, size_t old_size, size_t size, size_t padded_size) {
     if (!real.usable_size || size > LARGEST_MOVED || is_own_mapping(block)) return NULL;
     size_t usable = real.usable_size(block);
+    old_size = MIN(old_size, usable);
     if (size < old_size) heap_wipe((uint8_t *)block + size, old_size - size);
     if (padded_size <= usable || size < old_size) return !heap.other_malloc && size > usable / 2 ? block : NULL;
     int error = errno;

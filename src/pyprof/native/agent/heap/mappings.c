@@ -51,17 +51,26 @@ static bool cut_out(uint64_t start, uint64_t end) {
     return any;
 }
 
+/* A collector maps memory while it holds other threads still, wherever they were. */
+static bool may_note(void) {
+    struct ledger *current = ledger;
+    if (!current || !heap_is_on() || heap_thread.in_ledger) return false;
+    if (!locks_are_stuck()) return true;
+    __atomic_add_fetch(&current->missed_mappings, 1, __ATOMIC_RELAXED);
+    return false;
+}
+
 static bool forget(const void *address, size_t size) {
     bool was_inside;
     uint64_t start = (uint64_t)address, end = start + in_pages(size);
-    if (!mappings.count || start % getpagesize() || end <= start || !ledger_enter(&was_inside)) return false;
+    if (!mappings.count || start % getpagesize() || end <= start || !may_note() || !ledger_enter(&was_inside)) return false;
     bool any = cut_out(start, end);
     ledger_leave(was_inside);
     return any;
 }
 
 static void record(const void *address, size_t size) {
-    struct heap_sample sample = {.recording = heap_is_on() ? agent.recording : 0};
+    struct heap_sample sample = {.recording = !agent_thread.inside && may_note() ? agent.recording : 0};
     struct block mapping = {.hidden = ~(uint64_t)address, .size = in_pages(size), .allocator = BY_MMAP};
     bool was_inside;
     heap_trace(&sample);

@@ -13,6 +13,17 @@ const size_t words_saved_below_return = 1;
 
 bool signal_cut_call(const ucontext_t *context) { return (long)context->uc_mcontext.regs[0] == -EINTR; }
 
+/* The result has replaced the first argument. */
+bool signal_repeat_call(ucontext_t *context, const struct waiting_call *call) {
+    mcontext_t *saved = &context->uc_mcontext;
+    uint64_t now[] = {saved->regs[8], call->arguments[0], saved->regs[1], saved->regs[2], saved->regs[3], saved->regs[4],
+                      saved->regs[5], saved->sp, saved->pc};
+    if (memcmp(now, call, sizeof now)) return false;
+    saved->regs[0] = call->arguments[0];
+    saved->pc -= 4;
+    return true;
+}
+
 void thread_from_signal(struct scanned_thread *thread, const ucontext_t *context) {
     thread->sp = context->uc_mcontext.sp;
     memcpy(thread->registers, context->uc_mcontext.regs, sizeof context->uc_mcontext.regs);

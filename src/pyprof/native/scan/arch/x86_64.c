@@ -21,6 +21,16 @@ bool signal_cut_call(const ucontext_t *context) {
     return is_at_call(context->uc_mcontext.gregs) && context->uc_mcontext.gregs[REG_RAX] == -EINTR;
 }
 
+bool signal_repeat_call(ucontext_t *context, const struct waiting_call *call) {
+    greg_t *saved = context->uc_mcontext.gregs;
+    greg_t now[] = {call->number, saved[REG_RDI], saved[REG_RSI], saved[REG_RDX], saved[REG_R10], saved[REG_R8], saved[REG_R9],
+                    saved[REG_RSP], saved[REG_RIP]};
+    if (memcmp(now, call, sizeof now)) return false;
+    saved[REG_RAX] = call->number;
+    saved[REG_RIP] -= 2;
+    return true;
+}
+
 void thread_from_signal(struct scanned_thread *thread, const ucontext_t *context) {
     const greg_t *saved = context->uc_mcontext.gregs;
     const uint8_t *vectors = (const uint8_t *)context->uc_mcontext.fpregs;
