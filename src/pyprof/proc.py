@@ -16,6 +16,15 @@ def fields(path: str | Path) -> dict[bytes, list[bytes]]:
     return {name: value.split() for name, _, value in lines}
 
 
+def status_of(pid: int | str) -> dict[str, str]:
+    """The fields of /proc/PID/status, as text; none if it is gone."""
+    try:
+        text = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace")
+    except OSError:
+        return {}
+    return {key: value.strip() for key, _, value in (line.partition(":") for line in text.split("\n"))}
+
+
 def own_id(folder: str) -> int | None:
     """The id by which the process or thread knows itself, in its PID namespace."""
     with contextlib.suppress(OSError), open(f"{folder}/status", "rb") as status:

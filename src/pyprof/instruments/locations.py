@@ -9,7 +9,7 @@ from pyprof.bundle.writer import Writer
 from pyprof.bytecode.blocks import despecialised
 from pyprof.bytecode.opcodes import VERSIONS
 from pyprof.native.reports import MARKERS, About, Report
-from pyprof.recording import access
+from pyprof.proc import status_of
 from pyprof.recording.tree import Member
 from pyprof.symbols.kernel import KernelSymbols
 from pyprof.symbols.namer import Namer
@@ -115,7 +115,7 @@ class Locations:
         if not member or not member.view:
             return None
         if member not in self._perf_maps:
-            inner_pid = access.status_of(member.row.pid).get("NSpid", str(member.row.pid)).split()[-1]
+            inner_pid = status_of(member.row.pid).get("NSpid", str(member.row.pid)).split()[-1]
             self._perf_maps[member] = PerfMap(member.view, int(inner_pid))
         return self._perf_maps[member].name(address)
 

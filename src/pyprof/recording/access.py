@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyprof.native.sampler_api import Sampler, library
+from pyprof.proc import status_of
 
 _CAP_SYS_PTRACE = 19
 
@@ -26,15 +27,6 @@ def setting(name: str) -> int | None:
     with contextlib.suppress(OSError, ValueError):
         return int(Path("/proc/sys", *name.split(".")).read_text())
     return None
-
-
-def status_of(pid: int | str) -> dict[str, str]:
-    """The fields of /proc/PID/status; none if it is gone."""
-    try:
-        text = Path(f"/proc/{pid}/status").read_bytes().decode(errors="replace")
-    except OSError:
-        return {}
-    return {key: value.strip() for key, _, value in (line.partition(":") for line in text.split("\n"))}
 
 
 def _filtered(call: str, error: int, docker_flag: str) -> Refusal:

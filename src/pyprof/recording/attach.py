@@ -6,9 +6,10 @@ import os
 import psutil
 
 from pyprof.errors import PyprofError, UsageError
+from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.recording.finding import find_by_name
-from pyprof.recording.target import Target
+from pyprof.recording.target import Target, is_zombie
 
 
 class Attached(Target):
@@ -19,7 +20,7 @@ class Attached(Target):
         super().__init__()
         by_pid = name_or_pid.isascii() and name_or_pid.isdecimal()
         asked = (name_or_pid.lstrip("0") or "0") if by_pid else str(find_by_name(name_or_pid))
-        status = access.status_of(asked)
+        status = status_of(asked)
         gone = PyprofError(f"there is no process with pid {asked}. Check it with ps.")
         if not status:
             raise gone
@@ -41,8 +42,7 @@ class Attached(Target):
 
     def has_ended(self) -> bool:
         with contextlib.suppress(psutil.Error):
-            is_zombie = self._process.status() == psutil.STATUS_ZOMBIE and self._process.num_threads() == 1
-            return is_zombie or not self._process.is_running()
+            return is_zombie(self._process) or not self._process.is_running()
         return True
 
     def uses_terminal(self) -> bool:

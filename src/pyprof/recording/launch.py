@@ -18,7 +18,7 @@ from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.files import GATE
 from pyprof.native.sampler_api import Sampler, is_own_helper
 from pyprof.recording.plan import GRACE_NS
-from pyprof.recording.target import Ending, Target, cpu_clock
+from pyprof.recording.target import Ending, Target, cpu_clock, is_zombie
 from pyprof.text import printable
 
 _NUMBER = struct.Struct("i")
@@ -162,8 +162,7 @@ class Launched(Target):
                 family -= {bystander, *bystander.children(recursive=True)}
         for process in family:
             with contextlib.suppress(psutil.Error):
-                is_zombie = process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
-                if process.pid != self._gate and not is_zombie and not is_own_helper(process.pid):
+                if process.pid != self._gate and not is_zombie(process) and not is_own_helper(process.pid):
                     alive.add(process)
         return alive
 

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import ClassVar
 
+import psutil
+
 from pyprof.native.sampler_api import Sampler
 from pyprof.text import printable
 
@@ -11,6 +13,11 @@ from pyprof.text import printable
 def cpu_clock(pid: int) -> int:
     """What clock_getcpuclockid(3) computes."""
     return ~pid << 3 | 2
+
+
+def is_zombie(process: psutil.Process) -> bool:
+    """The kernel also calls a process a zombie whose first thread has ended while others run on."""
+    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import os
 
 from pyprof.bundle.model import Notice
 from pyprof.native.reports import Report, Trouble
+from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.recording.tree import Member
 
@@ -46,7 +47,7 @@ def notice_of(report: Report, member: Member | None) -> Notice:
         return Notice("interrupted-call", message, process)
     if trouble == Trouble.CANNOT_STOP and error == errno.ENOEXEC:
         return Notice("not-sampled", f"{who} is a 32-bit program. Build it for 64 bits.", process)
-    tracer = access.status_of(report.pid).get("TracerPid", "0")
+    tracer = status_of(report.pid).get("TracerPid", "0")
     if trouble == Trouble.CANNOT_STOP and tracer != "0":
         message = f"{who} is being traced by pid {tracer}. Detach that debugger, or allow perf events."
         return Notice("already-traced", message, process)

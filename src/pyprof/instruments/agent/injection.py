@@ -9,6 +9,7 @@ from pathlib import Path
 from pyprof.instruments.agent import seccomp
 from pyprof.native.files import AGENT
 from pyprof.native.injector import Injector
+from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.symbols.elf import ElfFile
 from pyprof.symbols.view import ProcessView
@@ -37,7 +38,7 @@ class RefusedError(Exception):
 
 def inject(pid: int, settings: str) -> None:
     """Raises RefusedError, or ProcessLookupError if the process has ended or run another program."""
-    status = access.status_of(pid)
+    status = status_of(pid)
     try:
         _check_status(status)
         with contextlib.closing(Injector(pid)) as injector:
@@ -51,7 +52,7 @@ def inject(pid: int, settings: str) -> None:
             if error:
                 raise OSError(error, os.strerror(error))
     except OSError as error:
-        if error.errno in (errno.ESRCH, errno.ENOENT) or "VmRSS" not in access.status_of(pid):
+        if error.errno in (errno.ESRCH, errno.ENOENT) or "VmRSS" not in status_of(pid):
             raise ProcessLookupError from error
         refusal = (
             access.stopping_threads() or access.process(pid) if isinstance(error, PermissionError) else None
@@ -73,7 +74,7 @@ def _check_status(status: dict[str, str]) -> None:
 
 def _check_filters(injector: Injector, status: dict[str, str]) -> None:
     """As many filters as pyprof has are taken to be the same ones: those of a container that both are in."""
-    own = access.status_of("self")
+    own = status_of("self")
     if status.get("Seccomp", "0") == "0" or all(
         status.get(key) == own.get(key) for key in ("Seccomp", "Seccomp_filters")
     ):

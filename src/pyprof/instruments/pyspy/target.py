@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pyprof import proc
+from pyprof.recording.target import cpu_clock
 
 _GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100}.get(platform.machine())
 _libc = ctypes.CDLL(None)
@@ -73,10 +74,8 @@ class Target:
             return None
 
     def _cpu_ns(self) -> int:
-        clock = ctypes.c_int()
         with contextlib.suppress(OSError):
-            if _libc.clock_getcpuclockid(self._pid, ctypes.byref(clock)) == 0:
-                return time.clock_gettime_ns(clock.value)
+            return time.clock_gettime_ns(cpu_clock(self._pid))
         raise ProcessLookupError
 
     def _threads(self, nested: bool) -> dict[int, ThreadReading]:
