@@ -256,10 +256,10 @@ class Trial:
         await_that(lambda: not self.leftovers(), "a process is left")
         if self.pid:  # Otherwise pyprof had not let it run yet.
             require(self.read("printed").split()[1:] == ["ok"], "the target did not finish")
+        # Each of py-spy's stops can interrupt a wait, whether or not pyprof is killed: see docs/limits.md.
+        signs = ["ERROR", "Assert"] + ["epoll_wait:"] * ("py-spy" not in self.case.options)
         complaints = [line for line in self.read("said").splitlines() if not line.startswith("pyprof: ")]
-        harm = [
-            line for line in complaints if any(word in line for word in ("epoll_wait:", "ERROR", "Assert"))
-        ]
+        harm = [line for line in complaints if any(word in line for word in signs)]
         require(not harm, f"the target says {harm[:1]}")
 
     def kill_target(self) -> None:
