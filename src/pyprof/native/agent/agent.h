@@ -165,7 +165,8 @@ struct library {
 };
 
 const struct library *library_at(const void *address);
-/* What a library defines and exports under a name, or NULL. Without a library, the first that does. */
+/* What a library defines and exports under a name, or NULL. Without a library, the first that does: that
+ * may read one that has been unloaded unseen, so ask it in `loaded`, or in `start` but not after a fork. */
 void *library_symbol(const struct library *library, const char *name);
 /* Whether it has a relocation for a name. */
 bool library_uses(const struct library *library, const char *name);

@@ -12,16 +12,22 @@
 #define MAX_COMMAND_BYTES (16u << 10) /* quoting makes it up to four times as long, and one argument has 128 kB */
 
 typedef char *const *words;
+typedef int runner(const char *, words, words);
 typedef int spawner(pid_t *, const char *, const posix_spawn_file_actions_t *, const posix_spawnattr_t *, words, words);
 
 static struct {
-    int (*execve)(const char *, words, words), (*execvpe)(const char *, words, words);
+    runner *execve, *execvpe;
     int (*fexecve)(int, words, words), (*execveat)(int, const char *, words, words, int);
     spawner *posix_spawn, *posix_spawnp;
     int (*system)(const char *);
     FILE *(*popen)(const char *, const char *);
     void *execv, *execvp, *execl, *execlp, *execle;
 } real;
+
+/* What libc's other forms end in. The first to define these two may be the program, in terms of those forms. */
+static struct {
+    runner *execve, *execvpe;
+} libc;
 
 static bool suits(struct program program, words environment) {
     KEEP_ERRNO;
@@ -41,12 +47,16 @@ static bool suits(struct program program, words environment) {
         return errno == E2BIG ? call : -1;                                 \
     } while (0)
 
+PASSES_ON static int exec_by(runner *run, bool on_path, const char *path, words arguments, words environment) {
+    EXEC(run(path, arguments, environment), AT_FDCWD, path, on_path);
+}
+
 PASSES_ON static int hooked_execve(const char *path, words arguments, words environment) {
-    EXEC(real.execve(path, arguments, environment), AT_FDCWD, path, false);
+    return exec_by(real.execve, false, path, arguments, environment);
 }
 
 PASSES_ON static int hooked_execvpe(const char *name, words arguments, words environment) {
-    EXEC(real.execvpe(name, arguments, environment), AT_FDCWD, name, true);
+    return exec_by(real.execvpe, true, name, arguments, environment);
 }
 
 PASSES_ON static int hooked_fexecve(int file, words arguments, words environment) {
@@ -57,12 +67,11 @@ PASSES_ON static int hooked_execveat(int directory, const char *path, words argu
     EXEC(real.execveat(directory, path, arguments, environment, flags), directory, path, false);
 }
 
-PASSES_ON static int hooked_execv(const char *path, words arguments) { return hooked_execve(path, arguments, environ); }
+PASSES_ON static int hooked_execv(const char *path, words arguments) { return exec_by(libc.execve, false, path, arguments, environ); }
 
-PASSES_ON static int hooked_execvp(const char *name, words arguments) { return hooked_execvpe(name, arguments, environ); }
+PASSES_ON static int hooked_execvp(const char *name, words arguments) { return exec_by(libc.execvpe, true, name, arguments, environ); }
 
-PASSES_ON static int exec_list(int (*run)(const char *, words, words), const char *path, const char *first, va_list rest,
-                     bool has_environment) {
+PASSES_ON static int exec_list(bool on_path, const char *path, const char *first, va_list rest, bool has_environment) {
     size_t count = 0;
     va_list again;
     va_copy(again, rest);
@@ -71,21 +80,21 @@ PASSES_ON static int exec_list(int (*run)(const char *, words, words), const cha
     va_end(again);
     char **arguments = alloca((count + 1) * sizeof *arguments);
     for (size_t i = 0; i <= count; i++) arguments[i] = i ? va_arg(rest, char *) : (char *)first;
-    return run(path, arguments, environment);
+    return exec_by(on_path ? libc.execvpe : libc.execve, on_path, path, arguments, environment);
 }
 
-#define LIST_FORM(name, run, has_environment)                            \
+#define LIST_FORM(name, on_path, has_environment)                        \
     PASSES_ON static int hooked_##name(const char *path, const char *first, ...) { \
         va_list rest;                                                    \
         va_start(rest, first);                                           \
-        int result = exec_list(run, path, first, rest, has_environment); \
+        int result = exec_list(on_path, path, first, rest, has_environment); \
         va_end(rest);                                                    \
         return result;                                                   \
     }
 
-LIST_FORM(execl, hooked_execve, false)
-LIST_FORM(execlp, hooked_execvpe, false)
-LIST_FORM(execle, hooked_execve, true)
+LIST_FORM(execl, false, false)
+LIST_FORM(execlp, true, false)
+LIST_FORM(execle, false, true)
 
 #define SPAWN_FORM(name, on_path)                                                                              \
     PASSES_ON static int hooked_##name(pid_t *pid, const char *path, const posix_spawn_file_actions_t *actions, \
@@ -143,11 +152,20 @@ PASSES_ON static FILE *hooked_popen(const char *text, const char *mode) {
 
 static void start(void) {
 #define HOOK(name) {#name, hooked_##name, (void **)&real.name, 0}
-    static const struct hook hooks[] = {
-        HOOK(execve), HOOK(execvpe), HOOK(fexecve),     HOOK(execveat),     HOOK(execv),  HOOK(execvp), HOOK(execl),
-        HOOK(execlp), HOOK(execle),  HOOK(posix_spawn), HOOK(posix_spawnp), HOOK(system), HOOK(popen),
+    static const struct hook passing[] = {
+        HOOK(execve), HOOK(execvpe), HOOK(fexecve), HOOK(execveat), HOOK(posix_spawn), HOOK(posix_spawnp), HOOK(system), HOOK(popen),
     };
-    hooks_bind(hooks, COUNT_OF(hooks));
+    /* These never call their original, so they may stand only for libc's. */
+    static const struct hook replacing[] = {HOOK(execv), HOOK(execvp), HOOK(execl), HOOK(execlp), HOOK(execle)};
+    static struct hook hooks[COUNT_OF(passing) + COUNT_OF(replacing)];
+    if (libc.execve) return;
+    const struct library *glibc = library_at(library_symbol(NULL, "gnu_get_libc_version"));
+    libc.execve = library_symbol(glibc, "execve");
+    libc.execvpe = library_symbol(glibc, "execvpe");
+    struct hook *end = mempcpy(hooks, passing, sizeof passing);
+    for (const struct hook *hook = replacing; hook < replacing + COUNT_OF(replacing); hook++)
+        if (library_symbol(NULL, hook->name) == library_symbol(glibc, hook->name)) *end++ = *hook;
+    hooks_bind(hooks, end - hooks);
 }
 
 FEATURE(library, .start = start); /* the setting that says what to preload */

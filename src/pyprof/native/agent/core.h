@@ -73,10 +73,10 @@ extern struct lock objects_lock; /* over the list; only a holder of loading_lock
 extern struct lock loading_lock;
 extern _Atomic uint64_t objects_version;
 
-/* Both need loading_lock. Adding needs the loader's lock too, or that there is only one thread. */
+/* These need the loader's lock, or that there is only one thread. The first two need loading_lock too. */
 void libraries_add_new(bool are_initial);
 void libraries_drop_unloaded(void);
-bool libraries_have_grown(void);
+bool libraries_have_changed(void);
 
 /* symbols.c */
 void symbols_read(struct object *object);

@@ -76,6 +76,13 @@ static bool has_rival(const struct hook *hook) {
     return false;
 }
 
+/* Which of two definitions a library gets depends on how it was opened, which only the loader knows. */
+static bool is_for_loader(const struct hook *hook) {
+    const struct library *definer = hook->flags & HOOK_PUBLISH ? library_at(*hook->original) : NULL;
+    bool is_published = definer && library_symbol(definer, hook->name) == hook->replacement;
+    return (is_published || hook->flags & HOOK_IF_SOLE) && has_rival(hook);
+}
+
 /* A slot that leads elsewhere is someone else's business: another allocator's, or another hook's. */
 static bool should_rebind(const struct object *object, const struct hook *hook, const Elf64_Rela *entry, void *bound) {
     uint32_t type = ELF64_R_TYPE(entry->r_info);
@@ -85,7 +92,7 @@ static bool should_rebind(const struct object *object, const struct hook *hook, 
     if (!original || bound == original) return original;
     bool defines_it = object->symbols[ELF64_R_SYM(entry->r_info)].st_shndx != SHN_UNDEF;
     if (type != FOR_CALLS || !is_in(&object->library, bound)) return false;
-    if (hook->flags & HOOK_IF_SOLE && has_rival(hook)) return false;
+    if (is_for_loader(hook)) return false;
     /* It is not bound yet, unless it is the library's own function. */
     return !defines_it || bound != library_symbol(&object->library, hook->name);
 }
@@ -139,6 +146,8 @@ void hooks_forget(const struct object *object) {
 }
 
 void hooks_bind(const struct hook *hooks, size_t count) {
+    /* A fork's child has its parent's hooks, and may list a library that is gone. */
+    if (agent.beginning == BEGAN_BY_FORK && !agent_live()) return;
     KEEP_ERRNO;
     bool any_new = false;
     for (const struct hook *hook = hooks; hook < hooks + count; hook++) {

@@ -1,4 +1,6 @@
 /* The list of what the loader has loaded. */
+#include <dlfcn.h>
+
 #include "agent/core.h"
 #include "base/table.h"
 
@@ -11,12 +13,23 @@ static struct table by_segments; /* those in the list */
 static struct table unloaded;    /* by signature: a library that is loaded again is the same object */
 static struct object **list_end = &objects;
 static _Atomic uint64_t known_loads, known_unloads;
-static uint64_t passes;
+static uint64_t passes, known_outline;
 static uint32_t last_id;
 
 static uint64_t signature_of(const char *path, const struct elf *elf) {
     uint64_t hash = hash_bytes(0, elf->segments, elf->segment_count * sizeof *elf->segments);
+    /* Without a build id, this at least tells whether its symbols and relocations lie where they did. */
+    const Elf64_Phdr *dynamic = elf->build_id_size ? NULL : elf_segment(elf, PT_DYNAMIC);
+    if (dynamic) hash = hash_bytes(hash, (void *)(elf->bias + dynamic->p_vaddr), dynamic->p_filesz);
     return hash_bytes(hash_bytes(hash, elf->build_id, elf->build_id_size), path, strlen(path));
+}
+
+/* A file may be unloaded unseen, rebuilt, and loaded in the same place. */
+static bool is_same(const struct object *object, const struct dl_phdr_info *info) {
+    if (object->is_initial) return true;
+    struct elf elf;
+    elf_open_loaded(&elf, info->dlpi_addr, info->dlpi_phdr, info->dlpi_phnum);
+    return object->library.bias == info->dlpi_addr && object->signature == signature_of(info->dlpi_name, &elf);
 }
 
 static struct object *new_object(const struct dl_phdr_info *info) {
@@ -72,24 +85,33 @@ static int count(struct dl_phdr_info *info, size_t size, void *counts) {
     return 1;
 }
 
-bool libraries_have_grown(void) {
-    uint64_t counts[2];
-    dl_iterate_phdr(count, counts);
-    return counts[0] != known_loads;
+/* Not by dl_iterate_phdr, which takes a lock that dlsym does not. A thread may hold that one in a callback while it
+ * waits for the GIL, and a fork's child finds it held for ever. */
+static uint64_t outline(void) {
+    static struct link_map *own;
+    Dl_info unused;
+    if (!own && !dladdr1(&agent, &unused, (void **)&own, RTLD_DL_LINKMAP)) return 0;
+    uint64_t sum = 0;
+    for (const struct link_map *map = own->l_prev; map; map = map->l_prev) sum += hash_mix((uint64_t)map->l_ld);
+    for (const struct link_map *map = own; map; map = map->l_next) sum += hash_mix((uint64_t)map->l_ld);
+    return sum;
 }
+
+bool libraries_have_changed(void) { return outline() != known_outline; }
 
 void libraries_add_new(bool are_initial) {
     uint64_t counts[2];
     dl_iterate_phdr(add, &are_initial);
     dl_iterate_phdr(count, counts);
     known_loads = counts[0];
+    known_outline = outline();
 }
 
 static int mark(struct dl_phdr_info *info, size_t size, void *unloads) {
     (void)size;
     if ((*(uint64_t *)unloads = info->dlpi_subs) == known_unloads) return 1;
     struct object *object = table_find(&by_segments, (uint64_t)info->dlpi_phdr, 0);
-    if (!object || strcmp(object->library.path, info->dlpi_name)) return 0;
+    if (!object || !is_same(object, info)) return 0;
     object->seen = passes;
     object->needs_hooks |= hooks_were_undone(object);
     return 0;

@@ -54,15 +54,17 @@ static void go_live(void) {
     if (is_wanted) agent.recording = ++recordings;
 }
 
+/* Handlers prepare newest first. After an attach the program's come next, and may wait for a thread that is about to
+ * load a library. So then the lock is not held, and a child that finds it taken stays quiet. */
 static void before_fork(void) {
     if (agent_thread.inside || !agent.is_whole) return;
     holds_for_fork = agent_thread.inside = true;
-    lock_take(&loading_lock);
+    if (!came_late) lock_take(&loading_lock);
 }
 
 static void in_parent(void) {
     if (!holds_for_fork) return;
-    lock_release(&loading_lock);
+    if (!came_late) lock_release(&loading_lock);
     holds_for_fork = agent_thread.inside = false;
 }
 
@@ -72,7 +74,8 @@ static void in_child(void) {
     agent.recording = 0;
     objects_lock = (struct lock){0};
     own_forked();
-    if (!(agent.is_whole = holds_for_fork)) return agent_go_quiet();
+    agent.is_whole = holds_for_fork && (!came_late || loading_lock.state == 0);
+    if (!agent.is_whole) return agent_go_quiet();
     attaching.lock = (struct lock){0};
     threads_forked();
     python_forked();
@@ -106,14 +109,16 @@ static int start(enum beginning beginning) {
     if (!is_set_up) {
         is_set_up = agent.is_whole = true;
         if (getpagesize() == sizeof agent) madvise(&agent, sizeof agent, MADV_WIPEONFORK);
+        came_late = beginning == BEGAN_BY_ATTACH;
         pthread_atfork(before_fork, in_parent, in_child);
         /* With no library named it runs in its turn, which at launch is after the loader's destructors. */
-        if (!(came_late = beginning == BEGAN_BY_ATTACH)) __cxa_atexit(at_exit, NULL, NULL);
+        if (!came_late) __cxa_atexit(at_exit, NULL, NULL);
     }
     lock_take(&loading_lock);
     features_on = 0;
     libraries_drop_unloaded();
     libraries_add_new(beginning == BEGAN_AT_LAUNCH);
+    hooks_find_originals();
     for (size_t i = 0; __start_pyprof_features + i < __stop_pyprof_features; i++)
         features_on |= (uint64_t)!!agent_setting(__start_pyprof_features[i]->name) << i;
     if (agent_setting("asked")) python_consider_program();
@@ -163,7 +168,10 @@ static void look_for_settings(void) {
         return;
     agent_thread.inside = true;
     agent_meet_thread();
+    char **front = environ;
     hide_variables(entry);
+    /* Go reads the array from its front, and would hand the variables down unchecked, as a static program does. */
+    while (front < environ && !agent_setting("asked")) *front++ = *environ ? *environ : "";
     start(BEGAN_AT_LAUNCH);
     agent_thread.inside = false;
 }

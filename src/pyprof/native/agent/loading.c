@@ -40,17 +40,19 @@ void loading_hold(void (*work)(void)) {
     held_work = NULL;
 }
 
+static void update_if_changed(void) {
+    if (libraries_have_changed()) loading_update();
+}
+
 static int (*real_dlclose)(void *);
 static void *real_dlsym;
 
 PASSES_ON static int hooked_dlclose(void *handle) {
     int result = real_dlclose(handle);
-    if (agent.is_whole && !agent_thread.inside) {
+    if (!result && agent.is_whole && !agent_thread.inside) { /* a failure's dlerror must last */
         KEEP_ERRNO;
         agent_thread.inside = true;
-        lock_take(&loading_lock);
-        libraries_drop_unloaded();
-        lock_release(&loading_lock);
+        loading_hold(update_if_changed);
         agent_thread.inside = false;
     }
     return result;
@@ -62,7 +64,7 @@ void hooked_dlsym(void);
 void *before_dlsym(void) {
     if (agent_enter()) {
         KEEP_ERRNO;
-        if (libraries_have_grown()) loading_hold(loading_update);
+        loading_hold(update_if_changed);
         agent_leave();
     }
     return real_dlsym;

@@ -68,15 +68,16 @@ size_t preload_size(const struct settings *settings, char *const *environment) {
            strlen(settings_get(settings, "library"));
 }
 
-/* The agent goes last, so that the program's own preloads keep their rank. */
+/* The agent goes last, so that the program's own preloads keep their rank. So do the new variables: setproctitle and
+ * its kind need the program's own to lie straight after its arguments. */
 char **preload_environment(const struct settings *settings, char *const *environment, void *memory) {
     size_t count = count_of(environment);
     char **made = memory, **out = made, *preload = (char *)(made + count + 3);
     char **theirs = environment_find(environment, PRELOAD);
     strcpy(stpcpy(stpcpy(preload, theirs ? *theirs : PRELOAD), theirs ? ":" : ""), settings_get(settings, "library"));
-    *out++ = (char *)settings->entry;
-    if (!theirs) *out++ = preload;
     for (size_t i = 0; i < count; i++) *out++ = environment + i == theirs ? preload : environment[i];
+    if (!theirs) *out++ = preload;
+    *out++ = (char *)settings->entry;
     *out = NULL;
     return made;
 }

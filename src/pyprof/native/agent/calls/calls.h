@@ -34,6 +34,7 @@ void calls_enter_builtin(const void *callable, const void *method, const void *f
 uint32_t calls_builtin_id(const void *callable);
 
 /* profile_hook.c, for Python 3.11 */
+void calls_hook_profile_setters(void);
 void calls_hook_profile(void);
 void calls_notice_builtin(const char *name, void *method);
 void calls_check_profile(bool is_exiting);

@@ -19,7 +19,9 @@ static void start(void) {
 
 static void loaded(const struct library *library) {
     if (library_uses(library, "__cyg_profile_func_enter")) calls_measure_native();
-    if (library_symbol(library, "Py_GetVersion") && !agent_python()) tables_note(TROUBLE_PYTHON_OUT_OF_REACH);
+    const struct python *python = agent_python();
+    if (python && python->library == library && python->build.layout.minor == 11) calls_hook_profile_setters();
+    if (library_symbol(library, "Py_GetVersion") && !python) tables_note(TROUBLE_PYTHON_OUT_OF_REACH);
 }
 
 /* Another library's functions may get its addresses. */

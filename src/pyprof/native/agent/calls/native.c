@@ -77,7 +77,7 @@ void calls_hook_native(void) {
     static const struct hook hooks[] = {
         {"__cyg_profile_func_enter", on_enter, (void **)&original_enter, 0},
         {"__cyg_profile_func_exit", on_exit_, (void **)&original_exit, 0},
-        {"__cxa_begin_catch", on_begin_catch, (void **)&original_begin_catch, 0},
+        {"__cxa_begin_catch", on_begin_catch, (void **)&original_begin_catch, HOOK_IF_SOLE},
         JUMPS(HOOK)
     };
     find_jump_secret();

@@ -8,7 +8,7 @@
 enum { OWNED_BY_GENERATOR = 1, RESUME_QUICK = 150, RESUME = 151 };
 
 static struct table programs_hooks; /* by thread state, and its id */
-static bool is_hooking;
+static bool is_hooking, has_hooked;
 /* A bit for each open call of a built-in, set if the program had no hook when it began. Python reports no
  * return from such a call. */
 static PER_THREAD uint64_t unseen_calls;
@@ -103,12 +103,12 @@ static int (*original_set_for)(void *state, cpython_hook *hook, void *object);
 
 PASSES_ON static void on_set(cpython_hook *hook, void *object) {
     original_set(hook, object);
-    take_place(py.PyThreadState_Get());
+    if (has_hooked) take_place(py.PyThreadState_Get());
 }
 
 PASSES_ON static int on_set_for(void *state, cpython_hook *hook, void *object) {
     int failed = original_set_for(state, hook, object);
-    take_place(state);
+    if (has_hooked) take_place(state);
     return failed;
 }
 
@@ -129,14 +129,17 @@ static void visit(void *state) {
     take_place(state);
 }
 
-void calls_hook_profile(void) {
+void calls_hook_profile_setters(void) {
     static const struct hook hooks[] = {
         {"PyEval_SetProfile", on_set, (void **)&original_set, HOOK_PUBLISH},
         {"_PyEval_SetProfile", on_set_for, (void **)&original_set_for, HOOK_PUBLISH},
     };
     hooks_bind(hooks, COUNT_OF(hooks));
+}
+
+void calls_hook_profile(void) {
     cpython_wrap(py.PySys_GetObject("setprofile"), on_setprofile, &original_setprofile);
-    is_hooking = true;
+    is_hooking = has_hooked = true;
     cpython_each_thread(visit);
     is_hooking = false;
 }

@@ -7,6 +7,9 @@
 
 #define RED_ZONE_BYTES 128
 #define DIRECTION_FLAG 0x400
+/* All but glibc's signal 33. Another thread's setuid waits for every thread to handle that, under a lock that
+ * pthread_create takes, and a new thread would inherit the mask. */
+#define BLOCKED_SIGNALS (~(1ull << 32))
 enum { RESTART_IF_ASKED = -512, RESTART_ALWAYS = -513, RESTART_IF_UNHANDLED = -514, RESTART_BY_BLOCK = -516 };
 
 /* It lies just under the red zone, and the stub starts with rsp pointing at it. */
@@ -22,7 +25,7 @@ _Static_assert(offsetof(struct block, rax) == 192 && offsetof(struct block, pc) 
 __asm__(".section .rodata\n"
         "stub_start:\n"
         "  mov %rsp, %rbx\n"
-        "  xor %edi, %edi\n  lea 88(%rbx), %rsi\n  lea 96(%rbx), %rdx\n" /* block every signal */
+        "  xor %edi, %edi\n  lea 88(%rbx), %rsi\n  lea 96(%rbx), %rdx\n" /* block signals */
         "  mov $8, %r10d\n  mov $14, %eax\n  syscall\n"
         "  and $-16, %rsp\n"
         "  mov 56(%rbx), %rbp\n  test %rbp, %rbp\n  jz 1f\n"
@@ -70,7 +73,7 @@ void arch_call_arguments(const struct user_regs_struct *saved, uint64_t argument
 
 bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct user_regs_struct *saved) {
     const struct user_regs_struct *r = saved;
-    struct block block = {*call,  injector->errno_location, UINT64_MAX, 0,      0,      r->r15, r->r14, r->r13,
+    struct block block = {*call,  injector->errno_location, BLOCKED_SIGNALS, 0, 0,      r->r15, r->r14, r->r13,
                           r->r12, r->rbp, r->rbx,           r->r11,     r->r10, r->r9,  r->r8,  r->rax,
                           r->rcx, r->rdx, r->rsi,           r->rdi,     r->eflags,      r->rip};
     /* What the kernel would have done on its way out. */
