@@ -25,7 +25,7 @@ from pyprof import __version__
 from pyprof.analysis.mpi import JobAnalysis
 from pyprof.bundle import directory
 from pyprof.bundle.model import Frame, Function, Image, Kind, Manifest, Process, Rank, Role, Setup
-from pyprof.bundle.mpi_tables import (
+from pyprof.bundle.mpi_rows import (
     CallKind,
     MpiCall,
     MpiCommunicator,

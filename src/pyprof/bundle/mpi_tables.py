@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
-from pyprof.bundle.mpi_rows import CallKind as CallKind
 from pyprof.bundle.mpi_rows import (
     MpiCall,
     MpiCommunicator,

@@ -7,7 +7,7 @@
 #define SETTINGS_VARIABLE "PYPROF_AGENT"
 #define SETTINGS_BYTES 8192
 
-/* The variable holds NAME=VALUE;NAME=VALUE, with %XX for any byte. instruments/agent/settings.py makes it. */
+/* The variable holds NAME=VALUE;NAME=VALUE, with %XX for any byte. recording/agent_settings.py makes it. */
 struct settings {
     char entry[SETTINGS_BYTES];  /* as it stands in the environment */
     char values[SETTINGS_BYTES]; /* NAME=VALUE, each ending in a zero byte, then an empty one */
