@@ -144,6 +144,14 @@ def test_a_limit_on_address_space_harms_no_program(build):
         compare("sh", "-c", f'ulimit -v {megabytes << 10}; exec "$0"', program, flags=INSIDE)
 
 
+def test_a_bare_launch_under_the_tightest_limit_that_lets_the_agent_load():
+    """From too little for the loader, in steps smaller than the agent's first mapping."""
+    script = "for kb in $(seq 2000 100 6000); do (ulimit -v $kb; exec /bin/true) 2>/dev/null; echo $?; done"
+    statuses = pyprof("-mpi", "sh", "-c", script).stdout.split()
+    assert statuses[-1] == "0"
+    assert "134" not in statuses
+
+
 def test_one_recording_inside_another(build):
     inner = [PYPROF, "-o", "inner", "-allocations", build("brief_allocator.c")]
     assert "allocated" in pyprof("-o", "out", "-mpi", *inner).stdout

@@ -36,7 +36,9 @@ static struct heap {
 } heap;
 BRIEF_LOCK(heap, heap.lock);
 
-static struct stretch reserve;
+/* An agent that only watches for MPI needs little, and must not take the room of a program that has a limit. */
+static _Alignas(16) uint8_t first_reserve[512u << 10];
+static struct stretch reserve = {first_reserve, sizeof first_reserve};
 static uint8_t *reserve_start;
 
 void *own_map(size_t size) {
@@ -104,7 +106,9 @@ void __wrap_free(void *memory) {
     unsigned class = __builtin_ctzl(block->size);
     SET_USABLE(block, class > LARGEST_CLASS ? block->size - sizeof *block : 0);
     if (class > LARGEST_CLASS) {
-        if ((uintptr_t)block - (uintptr_t)reserve_start >= RESERVE_BYTES) own_unmap(block, block->size);
+        bool is_reserve = (uintptr_t)block - (uintptr_t)reserve_start < RESERVE_BYTES ||
+                          (uintptr_t)block - (uintptr_t)first_reserve < sizeof first_reserve;
+        if (!is_reserve) own_unmap(block, block->size);
         return;
     }
     lock_take(&heap.lock);
