@@ -4,12 +4,11 @@ import ctypes
 import os
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from support.interpreters import LEGACY, WALKED, python
+from support.interpreters import LEGACY, WALKED, embeddable, home, libpython, python, setting
 from support.running import PROGRAMS
 from support.stacks import Attached, Recorded
 
@@ -29,28 +28,6 @@ def assert_sampled(recorded, sampler="native"):
     assert recorded.count("outer", "inner") > 0
     assert recorded.count("in_thread", "inner") > 0
     assert recorded.count("outer", "in_thread") + recorded.count("in_thread", "outer") == 0
-
-
-def setting(executable, *names):
-    script = "import sys, sysconfig; print(*map(sysconfig.get_config_var, sys.argv[1:]), sep='\\n')"
-    return subprocess.check_output([executable, "-c", script, *names], text=True).splitlines()
-
-
-def embeddable(version):
-    """pyenv's builds come with their libraries."""
-    root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-    return max(root.glob(f"versions/{version}.*[0-9]/bin/python"), default=None) or python(version)
-
-
-def libpython(version):
-    path = Path(*setting(embeddable(version), "LIBDIR", "INSTSONAME"))
-    if ".so" not in path.name or not path.exists():
-        pytest.skip(f"this machine's Python {version} has no shared library")
-    return path
-
-
-def home(version):
-    return "env", "PYTHONHOME=" + setting(embeddable(version), "prefix")[0]
 
 
 # test_python_stacks.py launches every walked version, and test_pyspy_truth.py attaches to every legacy one.

@@ -36,3 +36,25 @@ def python(version):
     if version not in installed():
         pytest.skip(f"this machine has no Python {version}")
     return installed()[version]
+
+
+def setting(executable, *names):
+    script = "import sys, sysconfig; print(*map(sysconfig.get_config_var, sys.argv[1:]), sep='\\n')"
+    return subprocess.check_output([executable, "-c", script, *names], text=True).splitlines()
+
+
+def embeddable(version):
+    """pyenv's builds come with their libraries."""
+    root = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return max(root.glob(f"versions/{version}.*[0-9]/bin/python"), default=None) or python(version)
+
+
+def libpython(version):
+    path = Path(*setting(embeddable(version), "LIBDIR", "INSTSONAME"))
+    if ".so" not in path.name or not path.exists():
+        pytest.skip(f"this machine's Python {version} has no shared library")
+    return path
+
+
+def home(version):
+    return "env", "PYTHONHOME=" + setting(embeddable(version), "prefix")[0]

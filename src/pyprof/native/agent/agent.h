@@ -41,8 +41,10 @@ struct feature {
     /* After `start`, but not in a fork's child, for every library. Later for each new one, before its constructors. */
     void (*loaded)(const struct library *library);
     void (*unloaded)(const struct library *library); /* its memory is gone already */
-    /* With the GIL, once for each launch or attach, as early as can be. It may call Python. */
+    /* With the GIL, once for each launch or attach and again if Python starts anew, as early as can be. It may call Python. */
     void (*python_ready)(void);
+    /* Python's objects are gone. It only forgets them: it is called outside agent_enter, and for a feature that is off. */
+    void (*python_ended)(void);
     void (*thread_ended)(void); /* on a thread that has called agent_watch_thread */
     void (*exiting)(void);      /* in exit(), after the program's own handlers and destructors */
 };

@@ -17,9 +17,10 @@ static struct interpreter {
     void *(*current_state)(void), *(*own_state)(void);
     int (*take_gil)(void);
     void (*release_gil)(int);
+    int (*at_exit)(void (*)(void));
 } *_Atomic chosen;
 
-static _Atomic bool is_awaited, is_pending, is_fetching;
+static _Atomic bool is_awaited, is_pending, is_fetching, is_in_use;
 
 const struct python *agent_python(void) {
     struct interpreter *interpreter = chosen;
@@ -47,6 +48,7 @@ static void choose(struct object *object, const struct elf *elf) {
         .own_state = library_symbol(library, "PyGILState_GetThisThreadState"),
         .take_gil = library_symbol(library, "PyGILState_Ensure"),
         .release_gil = library_symbol(library, "PyGILState_Release"),
+        .at_exit = library_symbol(library, "Py_AtExit"),
     };
     if (!found.is_initialized || !found.is_finalizing || !found.add_pending_call || !found.current_state ||
         !found.own_state || !found.take_gil || !found.release_gil)
@@ -69,8 +71,19 @@ void python_consider_program(void) {
     syscall(SYS_close, file);
 }
 
+/* A program that embeds Python may start it again. */
+static void interpreter_ended(void) {
+    if (!atomic_exchange(&is_in_use, false)) return;
+    for (const struct feature *const *feature = __start_pyprof_features; feature < __stop_pyprof_features; feature++)
+        if ((*feature)->python_ended) (*feature)->python_ended();
+    is_pending = false;
+    EACH_FEATURE_WITH(python_ready, feature) is_awaited = true;
+}
+
 void python_forget(const struct object *object) {
-    if (chosen && chosen->python.library == &object->library) chosen = NULL;
+    if (!chosen || chosen->python.library != &object->library) return;
+    chosen = NULL;
+    interpreter_ended();
 }
 
 bool python_state_here(uint64_t *state, bool *is_safe) {
@@ -113,6 +126,7 @@ static int tell_features(void *unused) {
     (void)unused;
     if (agent_enter()) {
         KEEP_ERRNO;
+        if (chosen && chosen->at_exit && !atomic_exchange(&is_in_use, true)) chosen->at_exit(interpreter_ended);
         if (atomic_exchange(&is_awaited, false)) EACH_FEATURE_WITH(python_ready, feature)(*feature)->python_ready();
         agent_leave();
     }
@@ -129,7 +143,7 @@ static void notice_interpreter(void) {
     struct interpreter *interpreter = chosen;
     if (!is_awaited || !interpreter || !interpreter->own_state || !agent_enter()) return;
     KEEP_ERRNO;
-    if (interpreter->own_state() && !atomic_exchange(&is_pending, true))
+    if (!interpreter->is_finalizing() && interpreter->own_state() && !atomic_exchange(&is_pending, true))
         is_pending = !interpreter->add_pending_call(tell_features, NULL);
     agent_leave();
 }

@@ -1,5 +1,6 @@
 /* Ties -calls to the agent's core, which calls the callbacks inside agent_enter. */
 #include "agent/calls/calls.h"
+#include "agent/cpython/cpython.h"
 
 _Atomic uint32_t calls_recording;
 
@@ -41,4 +42,4 @@ static void exiting(void) {
 }
 
 FEATURE(calls, .start = start, .loaded = loaded, .unloaded = unloaded, .python_ready = calls_start_python,
-        .thread_ended = thread_ended, .exiting = exiting);
+        .python_ended = tool_forget_all, .thread_ended = thread_ended, .exiting = exiting);

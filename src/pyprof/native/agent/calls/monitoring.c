@@ -6,7 +6,7 @@
 enum { CODE, CALLABLE = 2, FIRST_ARGUMENT };
 
 static struct tool tool;
-static void *missing;
+OF_LIBPYTHON static void *missing;
 
 #define CALLBACK(name) \
     static void *name(void *self, void *const *arguments, size_t count, void *names)

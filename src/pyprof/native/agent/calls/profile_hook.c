@@ -88,7 +88,7 @@ PASSES_ON static int count_and_pass(void *object, void *frame, int what, void *a
 /* The ways to set a profile function */
 
 #define WRAPPER(name)                                                    \
-    static cpython_function *original_##name;                            \
+    OF_LIBPYTHON static cpython_function *original_##name;               \
     PASSES_ON static void *on_##name(void *self, void *second, void *third) { \
         void *result = original_##name(self, second, third);             \
         take_place(py.PyThreadState_Get());                              \

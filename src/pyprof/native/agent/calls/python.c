@@ -5,7 +5,7 @@
 
 #define FILE_INPUT 257
 
-static void (*original_code_dealloc)(void *code);
+OF_LIBPYTHON static void (*original_code_dealloc)(void *code);
 
 PASSES_ON static void on_code_dealloc(void *code) {
     atomic_fetch_add_explicit(token_age(code), 1, memory_order_relaxed);

@@ -7,7 +7,7 @@
 
 #define WORDS_SEARCHED 12
 
-static cpython_hook *_Atomic trampoline; /* the C behind every function that sys.setprofile is given */
+OF_LIBPYTHON static cpython_hook *_Atomic trampoline; /* the C behind every function that sys.setprofile is given */
 
 static struct counter *live_counter(void) {
     return this_counter && calls_live() && this_counter->recording == agent.recording ? this_counter : NULL;
@@ -45,7 +45,7 @@ PASSES_ON static void *set(cpython_function *original, void *module, void *funct
 }
 
 #define WRAPPER(name)                                                   \
-    static cpython_function *original_##name;                           \
+    OF_LIBPYTHON static cpython_function *original_##name;              \
     static void *on_##name(void *module, void *function, void *none) {  \
         return (void)none, set(original_##name, module, function);      \
     }

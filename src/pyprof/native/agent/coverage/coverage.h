@@ -74,4 +74,5 @@ bool coverage_sets_frame_pointer(const uint8_t *start, const uint8_t *end);
 void coverage_python_start(void);
 void coverage_trace_hook(void);
 void coverage_python_ready(void);
+void coverage_python_ended(void);
 void coverage_python_thread_ended(void);

@@ -61,4 +61,4 @@ static void loaded(const struct library *library) {
 }
 
 FEATURE(coverage, .start = start, .loaded = loaded, .python_ready = coverage_python_ready,
-        .thread_ended = coverage_python_thread_ended);
+        .python_ended = coverage_python_ended, .thread_ended = coverage_python_thread_ended);

@@ -219,7 +219,7 @@ struct routine *coverage_meet(void *code) {
 
 /* The program's own hooks. Python reports nothing that runs inside one. */
 
-static cpython_function *original_settrace, *original_register;
+OF_LIBPYTHON static cpython_function *original_settrace, *original_register;
 
 static void note_own_hook(void *function) {
     if (function && function != py._Py_NoneStruct && !cpython_is_builtin(function)) coverage_trouble_anywhere(COVERAGE_OWN_HOOK);
@@ -252,6 +252,12 @@ static bool find_api(void) {
     }
     if (extra < 0 && request && get_extra && set_extra) extra = request(NULL);
     return extra >= 0;
+}
+
+void coverage_python_ended(void) {
+    extra = -1;
+    coverage_trace_end();
+    coverage_monitoring_end();
 }
 
 void coverage_python_ready(void) {

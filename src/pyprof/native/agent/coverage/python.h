@@ -87,7 +87,9 @@ void *coverage_attribute(void *object, const char *name);
 /* python_trace.c, for 3.11, and python_monitoring.c */
 void coverage_trace_begin(void);
 void coverage_trace_resume(void);
+void coverage_trace_end(void);
 void coverage_monitoring_begin(void);
+void coverage_monitoring_end(void);
 
 static inline void coverage_enter(struct routine *routine, uint32_t block) {
     if (UNLIKELY(coverage_add(&routine->counts[block].entries, coverage_is_contended) % 0x10000 == 0)) agent_check();

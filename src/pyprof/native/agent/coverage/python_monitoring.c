@@ -246,6 +246,12 @@ static void watch_running_frames(void) {
     py.Py_DecRef(each), py.Py_DecRef(frames), py.Py_DecRef(tops);
 }
 
+void coverage_monitoring_end(void) {
+    tool_forget_all();
+    watched = NULL;
+    local_events = 0;
+}
+
 void coverage_monitoring_begin(void) {
     tool_release(&tool);
     main_interpreter = py.PyInterpreterState_Main();

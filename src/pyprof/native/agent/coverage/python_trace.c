@@ -199,6 +199,8 @@ void coverage_trace_hook(void) {
     hooks_bind(hooks, COUNT_OF(hooks));
 }
 
+void coverage_trace_end(void) { is_begun = false; }
+
 void coverage_trace_begin(void) {
     table_clear(&blocks, NULL);
     current.frame = current.routine = NULL;

@@ -3,10 +3,17 @@
 
 struct cpython py;
 
+extern char __start_pyprof_of_libpython[] __attribute__((visibility("hidden")));
+extern char __stop_pyprof_of_libpython[] __attribute__((visibility("hidden")));
+
+/* A file that is loaded again is the same library, but another `struct python`. */
 bool cpython_load(void) {
+    static const struct python *loaded;
     const struct python *python = agent_python();
     if (!python) return false;
-    if (py.library == python->library) return true;
+    if (python == loaded) return py.library;
+    memset(__start_pyprof_of_libpython, 0, __stop_pyprof_of_libpython - __start_pyprof_of_libpython);
+    loaded = python;
     bool whole = true;
 #define LOOK_UP(name) whole &= (*(void **)&py.name = library_symbol(python->library, #name)) != NULL;
 #define LOOK_UP_FUNCTION(result, name, ...) LOOK_UP(name)

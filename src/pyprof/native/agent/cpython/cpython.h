@@ -70,6 +70,8 @@ extern struct cpython {
 
 /* Fills `py`. False if there is no CPython that the walker knows, or if it does not export its API. */
 bool cpython_load(void);
+/* On a variable that holds an address in Python's library. It is cleared if the library is loaded anew. */
+#define OF_LIBPYTHON __attribute__((section("pyprof_of_libpython")))
 
 /* Objects */
 
@@ -99,7 +101,7 @@ static inline bool cpython_is_builtin(const void *object) {
 }
 
 /* Puts other C behind a built-in function, for good and in every interpreter. The object stays the same,
- * so a program sees no change. Once *original is set, it does nothing. */
+ * so a program sees no change. Once *original, which is OF_LIBPYTHON, is set, it does nothing. */
 void cpython_wrap(const void *builtin, cpython_function *replacement, cpython_function **original);
 
 /* Interpreter frames */
@@ -175,6 +177,8 @@ static inline int tool_id(const struct tool *tool) { return tool->held - 1; }
 bool tool_claim(struct tool *tool);
 /* A callback may call it. */
 void tool_release(struct tool *tool);
+/* For python_ended: no tool has an id any more. */
+void tool_forget_all(void);
 /* Whether the program has a tool of its own. */
 bool tool_others(void);
 /* Calls a function of sys.monitoring with a tuple from Py_BuildValue. False, with no exception, if it fails. */

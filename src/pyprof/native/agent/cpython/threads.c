@@ -10,7 +10,7 @@ static struct arena_allocator {
     void (*release)(void *context, void *memory, size_t size);
 } arenas;
 
-static void *(*current_state)(void);
+OF_LIBPYTHON static void *(*current_state)(void);
 static void (*visitors[4])(void *state);
 
 void cpython_set_hook(void *state, enum cpython_slot slot, cpython_hook *hook) {

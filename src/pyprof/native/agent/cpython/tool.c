@@ -105,6 +105,13 @@ void tool_release(struct tool *tool) {
     give_up(tool, held - 1);
 }
 
+void tool_forget_all(void) {
+    for (int id = 0; id < TOOL_IDS; id++) {
+        struct tool *tool = atomic_exchange(&holders[id], NULL);
+        if (tool) tool->held = 0;
+    }
+}
+
 bool tool_others(void) {
     for (int id = 0; id < TOOL_IDS; id++)
         if (!holders[id] && call("get_tool", "(i)", id) != py._Py_NoneStruct) return true;
@@ -134,7 +141,7 @@ static void make_way(int id) {
     X(get_local_events, METH_FASTCALL) X(set_local_events, METH_FASTCALL)
 
 #define DEFINE(name, flags)                                                    \
-    static cpython_function *original_##name;                                  \
+    OF_LIBPYTHON static cpython_function *original_##name;                     \
     static void *wrapped_##name(void *module, void *given, void *count) {      \
         if (flags == METH_O) make_way(held_id(module, given));                 \
         else if (count) make_way(held_id(module, *(void **)given));            \
@@ -142,7 +149,7 @@ static void make_way(int id) {
     }
 TAKING_AN_ID(DEFINE)
 
-static cpython_function *original_get_tool;
+OF_LIBPYTHON static cpython_function *original_get_tool;
 
 static void *wrapped_get_tool(void *module, void *id, void *unused) {
     return held_id(module, id) < 0 ? original_get_tool(module, id, unused) : py._Py_NoneStruct;

@@ -108,11 +108,13 @@ void heap_python_ready(void) {
         [DOMAIN_MEM] = {NULL, mem_malloc, mem_calloc, mem_realloc, mem_free},
         [DOMAIN_OBJECT] = {NULL, object_malloc, object_calloc, object_realloc, object_free},
     };
-    if (!ledger || !get || !set || hooked) return;
+    if (!ledger || !get || !set) return;
     for (int domain = DOMAIN_MEM; domain <= DOMAIN_OBJECT; domain++) {
         struct python_allocator current;
         get(domain, &current);
         struct python_allocator *beneath = beneath_tracemalloc(library, &current);
+        /* From 3.12, a Python that starts anew has its own allocator back. */
+        if (hooked && memcmp(beneath ? beneath : &current, &inner[domain], sizeof current)) continue;
         inner[domain] = beneath ? *beneath : current;
         /* Frees first, so that no block is seen to come that could go unseen. */
         struct python_allocator next = inner[domain];
