@@ -41,6 +41,26 @@ def test_probes_find_only_what_the_library_has(build, mpi, large, is_linked):
         assert by_call(bundle, 0) == {"MPI_Init": (1, 0, 0), "MPI_Finalize": (1, 0, 0)}
 
 
+def test_a_library_that_is_loaded_again_elsewhere_runs_unharmed(build):
+    with recorded(MPICH, 1, "env", "-u", "PMI_FD", build("mpi_reloads.c", "-ldl"), MPICH.library_path()) as (
+        bundle,
+        done,
+    ):
+        assert by_call(bundle, 0) == {"MPI_Init": (1, 0, 0), "MPI_Finalize": (1, 0, 0)}
+        assert "only the first is measured" in " ".join(done.stderr.split())
+
+
+def test_another_thread_may_unload_libraries(build):
+    plugin = build(
+        "mpi_stranger.c", "-shared", "-fPIC", "-DMPI_Init=start", "-DMPI_Finalize=end", output="plugin.so"
+    )
+    with recorded(MPICH, 1, build("mpi_reloads.c", "-ldl", "-pthread"), MPICH.library_path(), plugin) as (
+        bundle,
+        done,
+    ):
+        assert by_call(bundle, 0)["MPI_Barrier"][0] == int(done.stdout)
+
+
 @pytest.mark.parametrize("flag", ["-DSTRANGER", "-DLOOKALIKE"])
 def test_an_unknown_library_runs_unharmed_with_a_message(build, flag):
     library = build("mpi_stranger.c", "-shared", "-fPIC", flag, output="libstranger.so")

@@ -31,12 +31,14 @@ _BUSY_NS, _BUSY_PAUSE_NS, _SETTLING_NS = 20_000_000, 400_000_000, 2_000_000_000
 """A process whose last call is so recent is busy. Once it has settled, it is written with such pauses."""
 _MOST_BUSY_THREADS = 16
 """More could fill the timeline's ring in such a pause."""
-_LINKED_IN = 1
+_LINKED_IN, _LOADED_ANEW = 1, 3
 _UNMEASURED = {
     0: "pyprof does not recognise the MPI library {path}. It knows Open MPI, MPICH and its relatives, and "
     "the standard ABI of MPI 5",
     _LINKED_IN: "MPI is linked into the program. Link it to the shared library",
     2: "{path} was loaded after another MPI library, and only the first is measured. Load only one",
+    _LOADED_ANEW: "{path} was loaded after MPI had been used and unloaded, and only the first is measured. "
+    "Keep it loaded",
 }
 
 _Row = Sequence[object]
@@ -80,8 +82,10 @@ class Mpi(Instrument):
                 self._store(followed)
             if guest.ended:
                 self._followed.pop(guest, None)
-                if (reason := self._unmeasured.pop(guest, None)) and not followed:
-                    self._explain(int.from_bytes(reason[:4], "little"), os.fsdecode(reason[4:4100]))
+                if entry := self._unmeasured.pop(guest, b""):
+                    reason = int.from_bytes(entry[:4], "little")
+                    if not followed or reason == _LOADED_ANEW:
+                        self._explain(reason, os.fsdecode(entry[4:4100]))
         if self._ranks.any_found and not self._has_seen_mpi:
             for member in self._tree:
                 if self._ranks.of(member) is not None:

@@ -86,6 +86,8 @@ static void loaded(const struct library *library) {
         if (library->is_program) return mpi_report_unmeasured(library, LINKED_IN);
         if (!mpi_recognise(library)) return mpi_report_unmeasured(library, UNRECOGNISED);
         if (mpi_library.library) return mpi_report_unmeasured(library, NOT_FIRST);
+        /* What was learnt of one that has been called, and then unloaded, holds for no other load. */
+        if (mpi.phase) return mpi_report_unmeasured(library, LOADED_ANEW);
         mpi_library.library = library;
         hook_forms(library, c_forms, COUNT_OF(c_forms));
     }
@@ -95,10 +97,7 @@ static void loaded(const struct library *library) {
 
 static void unloaded(const struct library *library) {
     if (library == mpi_library.library) mpi_library.library = NULL;
-    if (!mpi.process) return;
-    mpi_lock();
-    mpi_forget_addresses(); /* Other code may come to these addresses. */
-    mpi_unlock();
+    if (mpi.process) mpi_forget_addresses(); /* Other code may come to these addresses. */
 }
 
 FEATURE(mpi, .start = mpi_reset, .loaded = loaded, .unloaded = unloaded, .thread_ended = mpi_thread_ended);

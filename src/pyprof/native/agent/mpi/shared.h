@@ -19,7 +19,7 @@ enum { OUTSIDE = -1, NOBODY = -2, ANYONE = -3, SEVERAL = -4 };
 enum { ANY_TAG = INT32_MIN + 1, NO_TAG = INT32_MIN };
 
 enum abi { ABI_NONE, ABI_OPEN_MPI, ABI_MPICH, ABI_STANDARD };
-enum unmeasured { UNRECOGNISED, LINKED_IN, NOT_FIRST };
+enum unmeasured { UNRECOGNISED, LINKED_IN, NOT_FIRST, LOADED_ANEW };
 /* What a line of the journal is about. */
 enum note { SELF_SEND, SELF_RECEIVE, CONTIGUOUS_SEND, WARNINGS, ENTERED = WARNINGS };
 

@@ -35,6 +35,7 @@ static struct site_row *new_site(const struct call *call, const void *return_add
 }
 
 static struct site_row *native_site(const struct call *call, const void *return_address) {
+    if (mpi.sites_are_stale && atomic_exchange(&mpi.sites_are_stale, false)) table_clear(&mpi.sites, NULL);
     struct site_row *row = table_find(&mpi.sites, (word)return_address, call->number);
     if (!row) table_keep(&mpi.sites, (word)return_address, call->number, row = new_site(call, return_address));
     return row;
@@ -61,6 +62,6 @@ struct site_row *mpi_site(const struct call *call, const void *return_address) {
 }
 
 void mpi_forget_addresses(void) {
-    table_clear(&mpi.sites, NULL);
-    memset(mpi.recent_sites, 0, sizeof mpi.recent_sites);
+    mpi.sites_are_stale = true;
+    for (size_t at = 0; at < RECENT_SITES; at++) __atomic_store_n(&mpi.recent_sites[at].key, 0, __ATOMIC_RELEASE);
 }

@@ -95,6 +95,7 @@ struct visit;
 extern struct mpi_state {
     _Atomic uint32_t phase;
     _Atomic bool shared; /* several threads may be in MPI, so the lock is needed */
+    _Atomic bool sites_are_stale;
     struct lock lock;
     bool counts_ticks, verbose, notes_barriers, notes_warnings;
     word session;
@@ -182,7 +183,7 @@ void mpi_count_call(struct visit *visit, uint64_t end_ns);
 
 /* NULL for a call that the library makes itself. */
 struct site_row *mpi_site(const struct call *call, const void *return_address);
-/* The rows stay. */
+/* The rows stay. Without the lock, which a process's only MPI thread does not take: any thread may unload a library. */
 void mpi_forget_addresses(void);
 
 /* timeline.c */
