@@ -1,0 +1,1 @@
+"""The programs of check_real_programs.py."""
