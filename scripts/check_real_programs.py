@@ -8,6 +8,7 @@ status 1.
 
 import argparse
 import contextlib
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -69,6 +70,7 @@ def main() -> int:
         parser.error(f"--only matches none of {parser.epilog}")
     if arguments.keep and arguments.keep.exists():
         parser.error(f"{arguments.keep} exists: give --keep a new folder")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     sys.stdout.reconfigure(line_buffering=True)
     print(ROW.format("Program", "pyprof", "Results", "Processes", "Run (s)", "Recorded (s)", "Verdict"))
     is_same = True

@@ -1,7 +1,6 @@
-"""Runs a command in one of four ways: without pyprof, by a bare launch, under all instruments, or attached."""
+"""Runs a command in one of four ways: without pyprof, bare, under all instruments, or attached."""
 
 import contextlib
-import os
 import shutil
 import signal
 import subprocess

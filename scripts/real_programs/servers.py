@@ -82,13 +82,13 @@ def redis(run: Run) -> dict[str, str]:
     load = partial(client, "redis-benchmark", "-q", "-c", "20", "-t", "set,get,incr,lpush,hset,lrange_100")
     with run.started([tool("redis-server"), *options.split(), ""]) as process:
         wait_until(lambda: "Ready to accept" in run.log("run.out"), "Redis")
-        results = {"populate": ask("DEBUG", "POPULATE", "100000")}
+        results = {"populate": ask("DEBUG", "POPULATE", "50000")}
         with run.attached(run.server(process).pid):
-            load("-n", "10000")
+            load("-n", "4000")
             results["script"] = ask("EVAL", LUA, "1", "scores")
             results["digest"] = ask("DEBUG", "DIGEST")
             results["bgsave"] = ask("BGSAVE")
-            load("-n", "50000", "-P", "16")
+            load("-n", "16000", "-P", "16")
             wait_until(lambda: "rdb_bgsave_in_progress:0" in ask("INFO", "persistence"), "BGSAVE")
             results["digest after more load"] = ask("DEBUG", "DIGEST")
             results["free in a thread"] = ask("FLUSHALL", "ASYNC")

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
+from pyprof.analysis.profile import Profiles
 from pyprof.bundle.model import Activity, Drop, Notice
 from pyprof.bundle.reader import Bundle
 from pyprof.formats import units
@@ -163,3 +164,28 @@ def test_quantities_round_without_misleading():
         "2 h 00 min",
     ]
     assert [units.share(n, 10**5) for n in (1, 99_999, 10**5)] == ["<0.1%", "99.9%", "100%"]
+
+
+def test_the_start_of_a_program_with_no_lines_is_not_its_hottest_line():
+    start = native("__libc_start_call_main", LIBC, "libc_start_call_main.h", 58), native("main")
+    with building() as made:
+        made.sample(90, *start)
+        made.sample(10, *start, native("write", LIBC, "write.c", 26))
+    assert "Hottest line: write.c:26 (10.0%)" in headline(made.path)
+
+
+def test_a_build_is_added_up_by_program_and_a_missed_peak_is_not_shown():
+    with building() as made:
+        made.process(0, name="make", cpu_ns=SECOND_NS)
+        for process in range(1, 10):
+            made.process(process, name="cc1", cpu_ns=SECOND_NS, peak_rss_bytes=40 * MIB)
+        made.writer.add_activity([Activity(1, 0, rss_bytes=MIB, pss_bytes=MIB)])
+    assert "CPU by program: cc1 90.0% (9 processes), make 10.0% (1 process)" in summary(made.path)
+    assert "All together" not in summary(made.path)
+
+
+def test_all_sections_share_one_folding_of_the_stacks():
+    with building() as made:
+        made.sample(1, py("work"))
+    with Bundle.open(made.path) as bundle:
+        assert Profiles(bundle).call_tree() is Profiles(bundle).call_tree()

@@ -5,7 +5,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from pyprof.analysis.call_tree import CallTree
-from pyprof.analysis.plumbing import is_interpreter
+from pyprof.analysis.plumbing import Part, is_interpreter, part_of
 from pyprof.analysis.profile import Profile
 from pyprof.bundle.model import Function, Kind
 
@@ -20,11 +20,16 @@ class HotLine:
     value: int
 
 
+def _may_answer(function: Function) -> bool:
+    return not is_interpreter(function) and part_of(function) is not Part.START_UP
+
+
 class Lines:
     """Which lines answer for each node of a call tree. It serves every profile of that tree.
 
     A stack counts for its innermost Python line, and for the innermost native line beneath that whose
-    source is at hand. A stack with neither counts for its innermost native line.
+    source is at hand. A stack with neither counts for its innermost native line, but not for one of
+    libc's that starts the process or thread: in a program with no lines, that would get nearly all.
     """
 
     def __init__(self, calls: CallTree, sources: Container[tuple[str, int]]) -> None:
@@ -33,7 +38,7 @@ class Lines:
         labels = []
         for function, line in calls.frames:
             number, has_source = _NONE, False
-            if function.file is not None and line is not None and not is_interpreter(function):
+            if function.file is not None and line is not None and _may_answer(function):
                 number = numbers.setdefault((function.file, line), len(numbers))
                 has_source = (function.file, line) in sources
                 if number == len(self._lines):

@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from types import ModuleType
+from weakref import WeakKeyDictionary
 
 from pyprof import progress
 from pyprof.analysis.call_tree import CallTree, Code
@@ -30,12 +31,15 @@ class Profile:
         return sum(self.by_code.values())
 
 
+_CALL_TREES: WeakKeyDictionary[Bundle, dict[bool, CallTree]] = WeakKeyDictionary()
+
+
 class Profiles:
-    """Makes a bundle's profiles, which share the work of folding its stacks."""
+    """Makes a bundle's profiles. Its stacks are folded once, however many of these there are."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._call_trees: dict[bool, CallTree] = {}
+        self._call_trees = _CALL_TREES.setdefault(bundle, {})
 
     def call_tree(self, interpreter_frames: bool = False) -> CallTree:
         if interpreter_frames not in self._call_trees:

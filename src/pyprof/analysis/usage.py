@@ -7,6 +7,9 @@ from itertools import pairwise
 from pyprof.bundle.model import Activity, Drop, Process
 from pyprof.bundle.reader import Bundle
 
+_LIBRARIES_BYTES = 8 << 20
+"""Shared libraries alone can put RSS this far above PSS."""
+
 
 def samples(bundle: Bundle, process: Process) -> int:
     return sum(bundle.sample_counts[process.id].values())
@@ -22,21 +25,27 @@ def lifetime_ns(bundle: Bundle, process: Process) -> int:
     return max(end_ns - max(process.start_ns, bundle.recording.start_ns), 0)
 
 
+def cpu_ns(bundle: Bundle, process: Process) -> int:
+    """As the kernel counted it or, where that is not known, as the samples put it."""
+    if process.cpu_ns is not None:
+        return process.cpu_ns
+    return samples(bundle, process) * bundle.recording.interval_ns
+
+
 def busiest_first(bundle: Bundle) -> list[Process]:
-    """By CPU time as the kernel counted it or, where that is not known, as the samples put it."""
-
-    def cpu_ns(process: Process) -> int:
-        if process.cpu_ns is not None:
-            return process.cpu_ns
-        return samples(bundle, process) * bundle.recording.interval_ns
-
-    return sorted(bundle.processes, key=cpu_ns, reverse=True)
+    return sorted(bundle.processes, key=lambda process: cpu_ns(bundle, process), reverse=True)
 
 
 def highest(polls: Sequence[Activity], column: str) -> int | None:
     """A level's peak, or a counter's last reading."""
     readings: list[int | None] = [getattr(poll, column) for poll in polls]
     return max((reading for reading in readings if reading is not None), default=None)
+
+
+def missed_the_peak(polled_bytes: int | None, peak_bytes: int | None) -> bool:
+    if polled_bytes is None or peak_bytes is None:
+        return False
+    return peak_bytes > 1.25 * polled_bytes + _LIBRARIES_BYTES
 
 
 def cores_used(polls: Sequence[Activity]) -> list[float]:

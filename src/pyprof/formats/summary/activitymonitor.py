@@ -15,8 +15,6 @@ _SPARKLINE_POLLS = 20
 _SHORTEST_SPARKLINE = 4
 _SHORTEST_RATE_NS = 50_000_000
 """Over less than this, the error in a process's start and end would swamp its share of a core."""
-_LIBRARIES_BYTES = 8 << 20
-"""Shared libraries alone can put RSS this far above PSS."""
 
 
 class ActivityMonitor:
@@ -72,9 +70,7 @@ class ActivityMonitor:
         facts = [f"{counted(len(processes), 'process', 'processes')} over {elapsed}"]
         if cpu_ns:
             facts.append(f"CPU {'at least ' * (len(cpu_ns) < len(processes))}{duration(sum(cpu_ns))}")
-        polled = self._bundle.peak_pss
-        missed = _missed_the_peak(polled.size_bytes if polled else None, max(peaks, default=None))
-        if len(processes) > 1 and not missed and (memory := shared_memory(self._bundle)):
+        if len(processes) > 1 and (memory := shared_memory(self._bundle)):
             facts.append(memory)
         elif peaks:
             facts.append(f"{'largest ' * (len(processes) > 1)}peak RSS {size(max(peaks))}")
@@ -88,7 +84,7 @@ class ActivityMonitor:
         if not polls:
             yield "No poll found this process running."
         deep = [poll for poll in polls if poll.pss_bytes is not None]
-        if _missed_the_peak(usage.highest(deep, "rss_bytes"), process.peak_rss_bytes):
+        if usage.missed_the_peak(usage.highest(deep, "rss_bytes"), process.peak_rss_bytes):
             yield "PSS and private memory are from polls that missed the peak."
         if usage.highest(polls, "read_bytes") is not None and process.id in self._bereaved:
             yield "I/O includes that of the children it waited for."
@@ -116,12 +112,6 @@ class ActivityMonitor:
         if system_ns is not None and polled_ns and polled_ns >= 0.9 * process.cpu_ns:
             parts.append(f"{system_ns / polled_ns:.0%} of it in the kernel")
         return parts
-
-
-def _missed_the_peak(polled_bytes: int | None, peak_bytes: int | None) -> bool:
-    if polled_bytes is None or peak_bytes is None:
-        return False
-    return peak_bytes > 1.25 * polled_bytes + _LIBRARIES_BYTES
 
 
 def _traffic(through_calls: str | None, on_disk: str | None) -> str | None:

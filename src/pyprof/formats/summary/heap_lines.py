@@ -13,7 +13,7 @@ from pyprof.formats.units import counted, size
 
 _INLINED_LIBRARIES = ("/usr/include/", "/usr/lib/gcc/", "/rustc/")
 _WRAPPER = re.compile(
-    r"((m|c|z|p|re)alloc(0|_n|array)?|(str|strn|mem)dup)(\.|$)|^operator new", re.IGNORECASE
+    r"((m|c|z|p|re)alloc(0|_n|_usable|array)?|(str|strn|mem)dup)(\.|$)|^operator new", re.IGNORECASE
 )
 _NAME_WIDTH = 24
 

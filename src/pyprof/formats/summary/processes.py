@@ -2,14 +2,17 @@
 
 import os
 import shlex
+from collections import Counter
 
 from pyprof.analysis import usage
 from pyprof.bundle.model import Process
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary import layout
-from pyprof.formats.units import duration, size
+from pyprof.formats.units import counted, duration, share, size
+from pyprof.text import printable
 
 _ROWS, _ROWS_OF_ALL_PROCESSES = 5, 15
+_PROGRAMS = 4
 _NOT_KNOWN = "-"
 
 
@@ -32,14 +35,32 @@ def process_table(bundle: Bundle) -> list[str]:
     shown = f"{count:,} in all" if count <= most else f"the {most} busiest of {count:,}"
     lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one"]
     lines += layout.table(">" * (len(known) - 1) + "<", list(zip(*known, strict=True)))
+    if count > most and (programs := by_program(bundle)):
+        lines += layout.wrapped(programs, f"{layout.INDENT}CPU by program: ")
     if memory := shared_memory(bundle):
         lines.append(f"{layout.INDENT}All together: {memory}")
     return lines
 
 
+def by_program(bundle: Bundle) -> str | None:
+    """A build spreads its time over many short processes. None unless names both repeat and differ."""
+    runs = Counter(process.name for process in bundle.processes)
+    cpu_ns: Counter[str | None] = Counter()
+    for process in bundle.processes:
+        cpu_ns[process.name] += usage.cpu_ns(bundle, process)
+    if not 1 < len(runs) < runs.total() or not cpu_ns.total():
+        return None
+    return ", ".join(
+        f"{printable(name or _NOT_KNOWN)} {share(time_ns, cpu_ns.total())} "
+        f"({counted(runs[name], 'process', 'processes')})"
+        for name, time_ns in (+cpu_ns).most_common(_PROGRAMS)
+    )
+
+
 def shared_memory(bundle: Bundle) -> str | None:
-    """The peak memory of all processes together."""
-    if (peak := bundle.peak_pss) is None:
+    """The peak memory of all processes together, unless one of them alone shows that the polls missed it."""
+    peak, largest = bundle.peak_pss, max((each.peak_rss_bytes or 0 for each in bundle.processes), default=0)
+    if peak is None or usage.missed_the_peak(peak.size_bytes, largest):
         return None
     bound = "at least " if peak.processes_unread else ""
     return f"peak memory {bound}{size(peak.size_bytes)} (PSS: shared pages count once)"

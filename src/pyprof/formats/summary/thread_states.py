@@ -67,7 +67,7 @@ class ThreadStates:
             return []
         lines = layout.wrapped(f"{duration(total_ns)} of wall time: {_split(running_ns, waits)}", "")
         for _, time, reason, function, where in self._longest(waits, 1, 0):
-            lines.append(layout.clipped(f"Longest wait: {time} for {reason} in {function} {where}"))
+            lines.append(layout.clipped(f"Most waiting: {time} for {reason} in {function} {where}"))
         return lines
 
     @cached_property
