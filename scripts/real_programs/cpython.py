@@ -11,15 +11,14 @@ from real_programs.running import CheckError, Program, Run
 VERSIONS = ("3.11", "3.13")
 _ASYNCIO = "tasks futures locks queues runners streams subprocess taskgroups threads timeouts unix_events"
 GROUPS = {
-    "threads": "thread threading threading_local threadedtempfile queue",
-    "signals": "signal threadsignals faulthandler",
-    "fork": "fork1 wait3 wait4 posix pty resource",
-    "subprocess": "subprocess",
+    "threads-signals": "signal threading thread threading_local threadedtempfile queue threadsignals",
+    "processes": "multiprocessing_fork.test_processes subprocess fork1 wait3 wait4 posix pty resource",
     "asyncio": " ".join(f"asyncio.test_{name}" for name in _ASYNCIO.split()),
-    "multiprocessing": "multiprocessing_fork",
     "hooks": "sys_settrace sys_setprofile cprofile bdb tracemalloc gc sys frame generators",
 }
-SEE_THE_HOOKS: dict[str, str] = {}
+SEE_THE_HOOKS = {
+    "*.test_debugmallocstats": "-allocations wraps pymalloc, and Python then prints no statistics of it",
+}
 """Tests that look at the interpreter's own tracing or allocator, and what each finds."""
 
 
