@@ -44,15 +44,14 @@ def process_table(bundle: Bundle) -> list[str]:
 
 def by_program(bundle: Bundle) -> str | None:
     """A build spreads its time over many short processes. None unless names both repeat and differ."""
-    runs = Counter(process.name for process in bundle.processes)
-    cpu_ns: Counter[str | None] = Counter()
+    runs = Counter(process.name or _NOT_KNOWN for process in bundle.processes)
+    cpu_ns: Counter[str] = Counter()
     for process in bundle.processes:
-        cpu_ns[process.name] += usage.cpu_ns(bundle, process)
+        cpu_ns[process.name or _NOT_KNOWN] += usage.cpu_ns(bundle, process)
     if not 1 < len(runs) < runs.total() or not cpu_ns.total():
         return None
     return ", ".join(
-        f"{printable(name or _NOT_KNOWN)} {share(time_ns, cpu_ns.total())} "
-        f"({counted(runs[name], 'process', 'processes')})"
+        f"{printable(name)} {share(time_ns, cpu_ns.total())} ({counted(runs[name], 'process', 'processes')})"
         for name, time_ns in (+cpu_ns).most_common(_PROGRAMS)
     )
 
