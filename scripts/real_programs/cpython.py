@@ -14,10 +14,11 @@ GROUPS = {
     "threads-signals": "signal threading thread threading_local threadedtempfile queue threadsignals",
     "processes": "multiprocessing_fork.test_processes subprocess fork1 wait3 wait4 posix pty resource",
     "asyncio": " ".join(f"asyncio.test_{name}" for name in _ASYNCIO.split()),
-    "hooks": "sys_settrace sys_setprofile cprofile bdb tracemalloc gc sys frame generators",
+    "hooks": "sys_settrace sys_setprofile cprofile bdb gc sys frame tracemalloc",
 }
 SEE_THE_HOOKS = {
     "*.test_debugmallocstats": "-allocations wraps pymalloc, and Python then prints no statistics of it",
+    "*.test_sneaky_frame_object": "3.11 makes a frame's object at the call, for -calls as for any tracer",
 }
 """Tests that look at the interpreter's own tracing or allocator, and what each finds."""
 

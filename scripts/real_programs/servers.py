@@ -16,7 +16,7 @@ from real_programs.running import PATIENCE_SECONDS, WORKLOADS, Program, Run, too
 HOST = "127.0.0.1"
 WAYS = ("bare", "all", "attached")
 WORKERS = 2
-REQUESTS = {"listing": 800, "total": 800, "slow": 200, "shell": 20}
+REQUESTS = {"listing": 400, "total": 100, "slow": 200, "shell": 10}
 LUA = "for i = 1, 20000 do redis.call('ZADD', KEYS[1], i * 7919 % 1000, 'member' .. i) end"
 
 

@@ -17,7 +17,7 @@ def listing(number: int) -> bytes:
 def total(number: int) -> bytes:
     with closing(sqlite3.connect(":memory:")) as database:
         database.execute("CREATE TABLE sales (price)")
-        database.executemany("INSERT INTO sales VALUES (?)", [(row * number,) for row in range(200)])
+        database.executemany("INSERT INTO sales VALUES (?)", [(row * number,) for row in range(20)])
         return b"%d" % database.execute("SELECT sum(price) FROM sales").fetchone()
 
 

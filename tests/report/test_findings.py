@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import pyprof.report.findings
-from pyprof.analysis.call_tree import COLLECTING
+from pyprof.analysis.call_tree import COLLECTING, OWN_WORK
 from pyprof.analysis.rankings import Rankings
 from pyprof.bundle.model import Activity, Frame, Reason
 from pyprof.bundle.reader import Bundle
@@ -56,6 +56,12 @@ def _(made, status):
 def _(made, counts):
     made.sample(counts[0], MAIN, PARSE, LOADS, native("scan"))
     spread(made, counts[1])
+
+
+@case("own-work", ("timeprofiler",), 30, [24], "30% of CPU time is pyprof's own work")
+def _(made, samples):
+    made.sample(samples, Frame(OWN_WORK))
+    spread(made, 100 - samples)
 
 
 @case("importing", ("timeprofiler",), 30, [24], "30% of CPU time goes to importing modules")

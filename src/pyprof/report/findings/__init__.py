@@ -9,6 +9,7 @@ RULES: tuple[tuple[str | None, Callable[[Inquiry], Iterable[Finding]]], ...] = (
     (None, processes.failed),
     ("timeprofiler", cpu.hot_spots),
     ("timeprofiler", cpu.importing),
+    ("timeprofiler", cpu.own_work),
     (None, processes.mostly_waiting),
     ("activitymonitor", processes.growing_memory),
     ("activitymonitor", processes.growing_descriptors),

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from pyprof.analysis.call_tree import OWN_WORK
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.formats.summary import code_names
@@ -13,6 +14,7 @@ from pyprof.report.findings.finding import Code, Evidence, Finding, Inquiry, at,
 FEWEST_SAMPLES = 50
 HOT_SHARE = 0.15
 IMPORT_SHARE = 0.25
+OWN_WORK_SHARE = 0.25
 
 _MOST_SPOTS = 3
 _ONE_LINE_SHARE = 0.8
@@ -74,6 +76,21 @@ def _owner(function: Function) -> str:
     if function.image and "+0x" in function.name:
         return code_names.image_name(function.image.path)
     return function.name
+
+
+def own_work(inquiry: Inquiry) -> Iterator[Finding]:
+    profile = inquiry.profiles.of(Selection())
+    samples = sum(n for node, n in profile.own.items() if profile.calls.frame(node).function == OWN_WORK)
+    if profile.total >= FEWEST_SAMPLES and samples >= OWN_WORK_SHARE * profile.total:
+        yield Finding(
+            "own-work",
+            "CPU",
+            samples / profile.total,
+            (f"{percent(samples, profile.total)} of CPU time is pyprof's own work",),
+            "The instruments that run inside the program slowed it, and lengthened its waits. "
+            "To see where its time goes, record again without -allocations, -leaks, -calls and -coverage.",
+            Evidence("functions", "cpu", Frame(OWN_WORK)),
+        )
 
 
 def importing(inquiry: Inquiry) -> Iterator[Finding]:

@@ -13,6 +13,7 @@ const RUNNABLE = { ...WAITS.runnable, title: "Ready to run" };
 const IO_REASONS = ["file", "network", "pipe", "terminal"];
 const BAR_LOOKS = ["span-1", "span-2", "span-3", "span-4"];
 const OPEN_PROCESSES = 3;
+const MINOR_SHARE = 0.01;
 
 function lookOfReason(reason) {
   return WAITS[IO_REASONS.includes(reason) ? "io" : reason === "preempted" ? "runnable" : reason] ?? WAITS.idle;
@@ -106,7 +107,12 @@ const processGroups = once(() => {
   const threadsOf = new Map();
   data.about.lanes.forEach(({ group }, lane) => (group === lane ? threadsOf.set(lane, []) : threadsOf.get(group).push(lane)));
   const isOpen = threadsOf.size <= OPEN_PROCESSES && !data.mpi;
-  return [...threadsOf].map(([group, threads]) => ({ ...processRows(group, threads), isOpen }));
+  // The shells and small tools of a build or a server would push the busy processes out of sight.
+  const cpuOf = (group) => data.about.lanes[group].cpu ?? 0;
+  const least = data.mpi ? 0 : MINOR_SHARE * sum([...threadsOf.keys()], cpuOf);
+  const isMinor = ([group]) => group > 0 && data.about.lanes[group].rank == null && cpuOf(group) < least;
+  const ordered = [...threadsOf].sort((one, other) => isMinor(one) - isMinor(other));
+  return ordered.map(([group, threads]) => ({ ...processRows(group, threads), isOpen }));
 });
 
 function timelineRows(withMinor) {
