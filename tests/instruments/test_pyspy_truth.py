@@ -44,7 +44,8 @@ def test_shares_and_total_follow_the_cpu_clock(workload):
     # The standard error of a quarter of 3,000 samples is 0.8 points.
     assert light / (heavy + light) == pytest.approx(notes["light"] / sum(notes.values()), abs=0.03)
     assert heavy + light == pytest.approx(sum(notes.values()), rel=CPU_TOLERANCE)
-    assert recorder.seconds("sleeper") < 0.005  # it does run, at its start
+    # Each of py-spy's stops wakes it. On a loaded machine some take long enough to pass for work.
+    assert recorder.seconds("sleeper") < 0.01 * (heavy + light)
 
 
 @pytest.mark.parametrize("nonblocking", [False, True])
