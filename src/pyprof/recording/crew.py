@@ -84,6 +84,11 @@ class Crew:
         self._call(lambda instrument: lags_ns.append(instrument.lag_ns), self._working)
         return max(lags_ns)
 
+    def can_pause(self) -> bool:
+        """The parts that instruments share follow their users."""
+        kinds = self._kinds()
+        return all(each.can_pause for each in self._working if type(each) in kinds)
+
     def stop(self) -> None:
         self._call(methodcaller("stop"), self._working)
         self._call(methodcaller("let_go"), self._working)

@@ -81,6 +81,11 @@ class Instrument:
         """How long after something happens it is sure to have been written."""
         return 0
 
+    @property
+    def can_pause(self) -> bool:
+        """Whether its next `drain` may come after half a second."""
+        return False
+
     def retire(self) -> None:
         """Every instrument that used it has failed. It may stop what burdens the target; the calls go on."""
 

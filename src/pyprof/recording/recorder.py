@@ -25,6 +25,7 @@ from pyprof.recording.target import Target
 from pyprof.recording.tree import ProcessTree
 
 _TICK_NS = 100_000_000
+_PAUSE_NS = 450_000_000
 _FIRST_TICK_NS = 15_000_000
 """Ticks start short and grow, so that instruments see a short program too."""
 
@@ -134,7 +135,9 @@ class Recorder:
         writer, duration_ns = self.bench.writer, self.bench.plan.duration_ns
         while True:
             elapsed_ns = writer.now_ns() - self._start_ns
-            tick_ns = min(max(elapsed_ns // 4, _FIRST_TICK_NS), _TICK_NS)
+            tick_ns = min(
+                max(elapsed_ns // 4, _FIRST_TICK_NS), _PAUSE_NS if self._crew.can_pause() else _TICK_NS
+            )
             left_ns = tick_ns if duration_ns is None else min(duration_ns - elapsed_ns, tick_ns)
             for number in waiter.wait(left_ns / 1e9, self._target.wakers):
                 if self._take_signal(number, observer):

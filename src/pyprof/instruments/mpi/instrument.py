@@ -70,6 +70,13 @@ class Mpi(Instrument):
         self._programs = RankPrograms()
         self._has_seen_mpi = False
         self._is_windowed = bench.plan.window_ns is not None
+        self._only_counts = bool(bench.plan.place) and not (bench.plan.mpi_options or bench.plan.live)
+
+    @property
+    def can_pause(self) -> bool:
+        return (
+            self._only_counts and bool(self._followed) and all(map(self._can_wait, self._followed.values()))
+        )
 
     def drain(self, drained: Drained) -> None:
         for guest in self._agents.guests:

@@ -5,6 +5,8 @@
 #include "sampler/perf.h"
 
 #define ROUND_NS (10 * MS)
+/* For a rank's recorder that only follows processes. Where every core has a rank, it takes its time from the job. */
+#define RANK_ROUND_NS (80 * MS)
 /* While a process grows it is looked at more often, in case it exits at its peak. */
 #define GROWING_NS (1 * MS)
 #define SHORTEST_ROUND_NS (250 * US)
@@ -51,8 +53,10 @@ static void report_counters(struct sampler *sampler, uint64_t now, bool last) {
 
 static uint64_t round_length_ns(const struct sampler *sampler) {
     const struct options *options = &sampler->options;
+    const struct perf *perf = sampler->perf;
+    if (options->is_rank && perf && !options->stacks && !sampler->tracing && !perf->counters.specs.count) return RANK_ROUND_NS;
     uint64_t wanted_ns = options->all_states ? options->interval_ns : MAX(20 * options->interval_ns, MS);
-    if (sampler->perf && sampler->perf->fills_quickly) wanted_ns = MIN(wanted_ns, SLOW_CALL_NS);
+    if (perf && perf->fills_quickly) wanted_ns = MIN(wanted_ns, SLOW_CALL_NS);
     return MAX(MIN(wanted_ns, ROUND_NS), SHORTEST_ROUND_NS);
 }
 
