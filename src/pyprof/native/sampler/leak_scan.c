@@ -16,6 +16,7 @@
 #define MOST_THREADS 65536
 #define PATIENCE_NS (2 * SECOND)
 #define ATTEMPTS 4
+#define LOOKS_AT_ONCE 20
 
 struct hold {
     enum { LISTED, SEIZED, STOPPED, SPARED, GONE } state;
@@ -72,22 +73,27 @@ static void take_stop(struct job *job, struct scanned_thread *thread, struct hol
 /* Takes a thread one step towards standing still. */
 static enum scan_result tend(struct job *job, struct scanned_thread *thread, struct hold *hold) {
     siginfo_t stop = {0};
+    int looks = 1;
     if (hold->state == LISTED) {
         if (spare(job, thread, hold)) {
             hold->state = SPARED;
         } else if (!ptrace(PTRACE_SEIZE, thread->tid, 0, 0)) {
             ptrace(PTRACE_INTERRUPT, thread->tid, 0, 0);
             hold->state = SEIZED;
+            if (thread->call.pc && fails_when_stopped(thread->call.number)) looks = LOOKS_AT_ONCE;
         } else if (scan_is_live(&job->scan, thread->tid)) {
             return SCAN_REFUSED;
         } else {
             hold->state = GONE;
         }
-    } else if (hold->state == SEIZED) {
+    }
+    /* A call that the stop cut short is mended at once, since it would fail if pyprof died first. */
+    for (int look = 0; look < looks && hold->state == SEIZED; look++) {
+        if (look) sleep_until(now_ns() + 20 * US);
         /* WNOWAIT leaves a signal on its way in with the thread, so that it is not lost if pyprof dies. */
         if (!waitid(P_PID, thread->tid, &stop, WSTOPPED | WNOWAIT | WNOHANG | __WALL) && stop.si_pid)
             take_stop(job, thread, hold, &stop);
-        else if (!scan_is_live(&job->scan, thread->tid))
+        else if (look == looks - 1 && !scan_is_live(&job->scan, thread->tid))
             hold->state = GONE;
     }
     return hold->state == SEIZED ? SCAN_BUSY : SCAN_DONE;
@@ -114,7 +120,9 @@ static void *copy_while_stopped(void *context) {
     struct job *job = context;
     struct scan_outcome *outcome = job->outcome;
     uint64_t began_ns = now_ns();
+    thread_hurry(true);
     outcome->result = stop_all(job);
+    pthread_setschedparam(pthread_self(), SCHED_OTHER, &(struct sched_param){0});
     const struct scanned_thread *threads = job->scan.threads.items;
     for (size_t i = 0; i < job->holds.count; i++)
         if (job->holds.items[i].state != GONE) job->scan.tid = threads[i].tid;
