@@ -105,7 +105,7 @@ def _py_spy(python: str, *flags: str, sleepers: int = 0) -> Contender:
 def _tachyon(python: str, *flags: str) -> Contender:
     return Contender(
         " ".join(["profiling.sampling", *flags]),
-        (python, "-m", "profiling.sampling", "run", "--mode", "cpu", "--collapsed", "-o", "out", *flags),
+        (python, "-m", "profiling.sampling", "run", "--collapsed", "-o", "out", *flags),
         lambda folder: _folded((folder / "out").read_text(), _between_colons),
     )
 
