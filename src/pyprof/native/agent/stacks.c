@@ -47,7 +47,7 @@ static struct walker *walker_take(void) {
         if (!(walker = own_map(sizeof *walker))) return NULL;
         walker->is_busy = true;
         walker->python.max_cached = MAX_CODES;
-        walker->python.skips_bytecode = true;
+        walker->python.is_inside = true;
         walker->epoch = places_epoch();
         walker->next = walkers;
         while (!atomic_compare_exchange_weak(&walkers, &walker->next, walker)) {}

@@ -138,6 +138,15 @@ bool code_matches(const struct python_code *code, const struct python_layout *la
            !memcmp(code->header + start, header + start, layout->code_lines + 8 - start);
 }
 
+bool code_keeps_name(const struct python_code *code, pid_t tid, const struct python_layout *layout) {
+    uint64_t name = load64(code->header + layout->code_name);
+    uint8_t header[128], start[sizeof code->name_start];
+    struct characters found;
+    return remote_read(tid, name, header, layout->string_ascii_data) && find_characters(tid, layout, name, header, &found) &&
+           MIN(found.count * found.width + 1, sizeof start) == code->name_start_size &&
+           remote_read(tid, found.address, start, code->name_start_size) && !memcmp(start, code->name_start, code->name_start_size);
+}
+
 /* The table is described in CPython's InternalDocs/code_objects.md. An entry's first byte has its top bit
  * set, a form, and the number of code units that it covers. */
 int32_t code_line(const struct python_code *code, int32_t offset) {

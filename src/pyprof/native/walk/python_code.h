@@ -37,6 +37,8 @@ struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const
                                       uint64_t address);
 /* Whether a header just read is still that of this code, and not of another at the same address. */
 bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header);
+/* For code whose header matches: whether the name starts as it did. It reads nothing but the name that is there now. */
+bool code_keeps_name(const struct python_code *code, pid_t tid, const struct python_layout *layout);
 /* The line of the instruction at a byte offset, or 0 if it has none. */
 int32_t code_line(const struct python_code *code, int32_t offset);
 void code_release(void *code);

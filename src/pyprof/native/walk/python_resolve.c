@@ -11,7 +11,8 @@ struct known_code {
     uint64_t address, walk;
     struct python_code *code; /* NULL until it is read */
     uint8_t header[CODE_HEADER_BYTES], name_start[sizeof((struct python_code *)0)->name_start];
-    size_t header_transfer, name_transfer; /* indexes in walker->transfers; name_transfer is 0 for none */
+    bool checks_name;
+    size_t header_transfer, name_transfer; /* indexes in walker->transfers */
     uint32_t copy;                         /* the last copy of its bytecode that was looked up, */
     uint64_t copy_address;                 /* and where that is */
 };
@@ -48,22 +49,25 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
     }
     for (size_t i = 0; i < walker->distinct.count; i++) {
         struct known_code *known = walker->distinct.items[i];
-        bool check =
+        known->checks_name =
             layout->minor == 11 && known->code &&
             (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
-        known->name_transfer = check ? walker->transfers.count : 0;
-        if (check)
+        known->name_transfer = walker->transfers.count;
+        /* The name may have been freed, and its page unmapped. From outside that only fails the read. */
+        if (known->checks_name && !walker->is_inside)
             PUSH(&walker->transfers,
                  (struct transfer){known->code->name_address, known->code->name_start_size, known->name_start, 0});
     }
     remote_read_all(tid, walker->transfers.items, walker->transfers.count);
 }
 
-static bool is_current(const struct python_walker *walker, const struct python_layout *layout,
+static bool is_current(const struct python_walker *walker, const struct python_layout *layout, pid_t tid,
                        const struct known_code *known) {
     if (!known->code || !code_matches(known->code, layout, known->header)) return false;
-    return !known->name_transfer || (walker->transfers.items[known->name_transfer].read &&
-                                     !memcmp(known->name_start, known->code->name_start, known->code->name_start_size));
+    if (!known->checks_name) return true;
+    if (walker->is_inside) return code_keeps_name(known->code, tid, layout);
+    return walker->transfers.items[known->name_transfer].read &&
+           !memcmp(known->name_start, known->code->name_start, known->code->name_start_size);
 }
 
 static bool refresh(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
@@ -73,14 +77,14 @@ static bool refresh(struct python_walker *walker, uint64_t serial, const struct 
         struct known_code *known = walker->distinct.items[i];
         if (!walker->transfers.items[known->header_transfer].read) return false;
         /* Once one name is stale, those that were not compared cannot be trusted either. */
-        bool doubted = !was_reusing && serial == walker->reusing_serial && !known->name_transfer;
-        if (is_current(walker, layout, known) && !doubted) continue;
+        bool doubted = !was_reusing && serial == walker->reusing_serial && !known->checks_name;
+        if (is_current(walker, layout, tid, known) && !doubted) continue;
         if (known->code && layout->minor == 11 && code_matches(known->code, layout, known->header))
             walker->reusing_serial = serial;
         if (known->code) code_release(known->code);
         known->copy = 0;
         if (!(known->code = code_read(tid, layout, known->header))) return false;
-        if (!walker->skips_bytecode) known->code = code_add_bytecode(known->code, tid, layout, known->address);
+        if (!walker->is_inside) known->code = code_add_bytecode(known->code, tid, layout, known->address);
         walker->code_bytes += known->code->lines_size + known->code->name_size + known->code->file_size;
         if (known->code->has_bytecode) walker->code_bytes += known->code->bytecode_size + known->code->handlers_size;
     }
