@@ -16,7 +16,8 @@ def fail(*arguments):
 
 
 def failing_in(call):
-    return type(call, (Instrument,), {call: property(fail) if call == "lag_ns" else fail})
+    is_property = isinstance(vars(Instrument)[call], property)
+    return type(call, (Instrument,), {call: property(fail) if is_property else fail})
 
 
 class User(Instrument):

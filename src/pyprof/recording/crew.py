@@ -86,8 +86,10 @@ class Crew:
 
     def can_pause(self) -> bool:
         """The parts that instruments share follow their users."""
-        kinds = self._kinds()
-        return all(each.can_pause for each in self._working if type(each) in kinds)
+        kinds, answers = self._kinds(), list[bool]()
+        named = [each for each in self._working if type(each) in kinds]
+        self._call(lambda instrument: answers.append(instrument.can_pause), named)
+        return all(answers)
 
     def stop(self) -> None:
         self._call(methodcaller("stop"), self._working)
