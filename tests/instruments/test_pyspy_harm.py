@@ -110,6 +110,18 @@ def test_signals_and_the_exit_status_are_not_swallowed(echoing, recording, numbe
     assert recorder.sampler.failure is None
 
 
+def test_a_py_spy_that_hangs_is_ended_and_the_target_goes_on(echoing, recording):
+    target = echoing()
+    recorder = recording(target)
+    spies = [child for child in psutil.Process().children() if f"--pid={target.pid}" in child.cmdline()]
+    for spy in spies:
+        spy.suspend()
+    recorder.until(lambda: all(map(is_gone, spies)))
+    target.send_signal(signal.SIGUSR1)
+    recorder.until(lambda: has_output(target))
+    assert spies and target.stdout.readline() == "caught\n"
+
+
 def test_finish_leaves_no_process_and_no_descriptor(echoing):
     target = echoing()
     me = psutil.Process()

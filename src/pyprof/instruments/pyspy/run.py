@@ -10,7 +10,9 @@ import signal
 import time
 from dataclasses import dataclass
 from datetime import datetime
+from pathlib import Path
 
+from pyprof import proc
 from pyprof.instruments.pyspy import speedscope
 from pyprof.native.files import GATE
 
@@ -19,6 +21,8 @@ _BACKSTOP_S = 2
 """py-spy ends by itself after this long, should pyprof be suspended."""
 _PATIENCE_NS = 1_000_000_000
 """Between SIGINT and SIGKILL. The kernel lets the target go when its tracer dies."""
+_PATIENCE_WHILE_RUNNABLE_NS = 10_000_000_000
+"""One that only waits for a CPU may be passing a signal on to the target, and that would die with it."""
 
 _ENVIRONMENT = {"RUST_LOG": "warn,py_spy::python_spy=info"}
 _FOUND = re.compile(r"^\[(\S+) INFO +py_spy::python_spy\] Found interpreter", re.MULTILINE)
@@ -85,13 +89,20 @@ class Run:
         with contextlib.suppress(ChildProcessError):  # with SIGCHLD ignored, the kernel has reaped it
             if os.waitpid(self.pid, os.WNOHANG)[0] == 0:
                 self._read_log()
-                if self.interrupted_ns and time.monotonic_ns() - self.interrupted_ns > _PATIENCE_NS:
+                if self._is_stuck():
                     self._send(signal.SIGKILL)
                 return
         self.ended = True
         with self._files:
             self._read_log()
             self.recording = self._read_output()
+
+    def _is_stuck(self) -> bool:
+        waited_ns = time.monotonic_ns() - self.interrupted_ns if self.interrupted_ns else 0
+        if _PATIENCE_NS < waited_ns < _PATIENCE_WHILE_RUNNABLE_NS:
+            with contextlib.suppress(OSError):  # A thread has just ended, so it is not.
+                return all(proc.stat(each)[0] != b"R" for each in Path(f"/proc/{self.pid}/task").iterdir())
+        return waited_ns >= _PATIENCE_WHILE_RUNNABLE_NS
 
     def _send(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError):
