@@ -22,6 +22,9 @@ SELF_CONTAINED = re.compile(r"-(shared|static|pie|no-pie|fPI[CE]|s|O\d|D[\w=]+|l
 
 
 def pytest_configure(config):
+    # A shell ignores these in a command that it runs in the background, and every child would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGQUIT, signal.SIG_DFL)
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, every start of the command would compile the package again.
         compileall.compile_dir(pyprof.__path__[0], quiet=2)

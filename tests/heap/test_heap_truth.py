@@ -129,7 +129,8 @@ def test_the_time_profiler_beside_it_charges_the_allocator_to_its_caller(build):
         tuple(names(stack)[names(stack).index("clears") :]) for stack in stacks if "clears" in names(stack)
     }
     assert count(stacks, "main", "busy", "clears") > 0.2 * stacks.total() > 20, stacks.most_common(5)
-    assert any(len(stack) > 1 and "calloc" in stack[1] for stack in below)
+    # calloc ends by jumping to memset, where nearly all of its time goes.
+    assert any(len(stack) > 1 and ("calloc" in stack[1] or "memset" in stack[1]) for stack in below)
     assert not {"on_calloc", "calloc_slowly", "call", "release"} & {name for stack in below for name in stack}
     assert {names(stack)[-1] for stack in stacks if "[pyprof]" in stack} == {"[pyprof]"}
     assert not count(stacks, "main", "[pyprof]")
