@@ -48,6 +48,9 @@ def without_lost(sites: Iterable[Site]) -> list[Site]:
     """The same sites, holding only what is still reachable."""
     at, kept = 2 * MEASURES.index("held"), []
     for site in sites:
+        if not any(site.amount("lost")):
+            kept.append(site)
+            continue
         held = [max(a - b, 0) for a, b in zip(site.amount("held"), site.amount("lost"), strict=True)]
         kept.append(site._replace(amounts=(*site.amounts[:at], *held, *site.amounts[at + 2 :])))
     return kept

@@ -1,10 +1,11 @@
 """Reads the tables of -allocations and -leaks."""
 
 import functools
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import ALWAYS, Period
@@ -12,9 +13,12 @@ from pyprof.bundle.snapshot import DamageError
 from pyprof.bundle.tables import Reading, RequireStacks, Tables, within
 
 SHORT_LIVED_NS = 100_000_000
+_SHARED_SITES = 50_000
+"""Each start of an interpreter has the same thousands of sites, which then need only one copy."""
 
 Measure = Literal["allocated", "short_lived", "peak", "held", "lost", "indirect"]
 MEASURES: tuple[Measure, ...] = get_args(Measure)
+_INDEX_OF = {measure: 2 * at for at, measure in enumerate(MEASURES)}
 
 
 class Heap(NamedTuple):
@@ -40,7 +44,7 @@ class Site(NamedTuple):
     """Bytes and then blocks, for each of MEASURES."""
 
     def amount(self, measure: Measure) -> tuple[int, int]:
-        at = 2 * MEASURES.index(measure)
+        at = _INDEX_OF[measure]
         return self.amounts[at], self.amounts[at + 1]
 
 
@@ -77,11 +81,10 @@ class HeapTables(Tables):
         """By process. A stack may have several."""
         amounts = ", ".join(f"{measure}_bytes, {measure}_blocks" for measure in MEASURES)
         found = defaultdict(list)
+        site_of = functools.lru_cache(_SHARED_SITES)(_site)
         with self._reading():
             for row in self._file.rows("heap_sites", f"process, stack, allocator, step_bytes, {amounts}"):
-                if min(row[3:]) < 0:
-                    raise DamageError("the table heap_sites has a negative amount")
-                found[row[0]].append(Site(row[1], row[2], row[3], row[4:]))
+                found[row[0]].append(site_of(row[1:]))
             self._require_stacks(site.stack for sites in found.values() for site in sites)
         return dict(found)
 
@@ -118,6 +121,12 @@ class HeapTables(Tables):
                 found[process][stack] = total
             self._require_stacks(stack for stacks in found.values() for stack in stacks)
         return found
+
+
+def _site(row: tuple[Any, ...]) -> Site:
+    if min(row[2:]) < 0:
+        raise DamageError("the table heap_sites has a negative amount")
+    return Site(row[0], sys.intern(row[1]), row[2], row[3:])
 
 
 def _merged(levels: list[Level], most: int) -> list[Level]:

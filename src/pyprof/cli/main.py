@@ -1,5 +1,6 @@
 """The entry point: finds the command, imports only that, and turns its failure into one message."""
 
+import gc
 import importlib
 import os
 import signal
@@ -13,9 +14,12 @@ from pyprof.errors import PyprofError
 
 _COMPLETION_REQUEST = "__complete"
 """In first place, from the completion scripts."""
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""pyprof keeps many small tuples and makes few cycles, so collecting often only costs time."""
 
 
 def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _hold_closed_standard_descriptors()
     try:
         status = _run(sys.argv[1:])

@@ -21,6 +21,7 @@ _NODE = struct.Struct("II")
 _LIBRARY_HEAD = struct.Struct("II4Q32s")
 _CODE_HEAD = struct.Struct("III")
 _FIRST_CHUNK_ITEMS = 4096
+_RUN_ITEMS, _RUNS_KEPT = 256, 128
 _FIRST_IMAGE_ID = 2**32
 """The sampler numbers its own images from 1."""
 _MAX_DEPTH = 20_000
@@ -80,6 +81,8 @@ class Places:
         self._codes: dict[int, Function] = {}
         self._locations: dict[int, int] = {}
         self._stacks: dict[int, int] = {}
+        self._runs: dict[tuple[int, int], bytes] = {}
+        """By kind and first number, items that have been read."""
         self._sweeps = names.sweeps()
 
     def catch_up(self) -> None:
@@ -130,11 +133,18 @@ class Places:
             self._sweeps, self._locations, self._stacks = self._names.sweeps(), {}, {}
 
     def _item(self, kind: int, shape: struct.Struct, number: int) -> tuple[int, ...]:
-        chunk = (number // _FIRST_CHUNK_ITEMS + 1).bit_length() - 1
-        offset = (number - _FIRST_CHUNK_ITEMS * (2**chunk - 1)) * shape.size
-        chunks = self._region.pieces(kind, at_least=chunk + 1)
-        packed = chunks[chunk].read(offset, shape.size) if 0 <= chunk < len(chunks) else b""
-        return shape.unpack(packed.ljust(shape.size, b"\0"))
+        """Items are written in order and never change, so those before one that is in use are whole too."""
+        within = number % _RUN_ITEMS
+        first, size = number - within, (within + 1) * shape.size
+        if len(run := self._runs.get((kind, first), b"")) < size:
+            if len(self._runs) >= _RUNS_KEPT:
+                self._runs.clear()
+            chunk = (first // _FIRST_CHUNK_ITEMS + 1).bit_length() - 1
+            offset = (first - _FIRST_CHUNK_ITEMS * (2**chunk - 1)) * shape.size
+            chunks = self._region.pieces(kind, at_least=chunk + 1)
+            run = chunks[chunk].read(offset, size) if 0 <= chunk < len(chunks) else b""
+            run = self._runs[kind, first] = run.ljust(size, b"\0")
+        return shape.unpack_from(run, size - shape.size)
 
     def _name(self, kind: int, owner: int, address: int, detail: int) -> int:
         if kind == _NATIVE and not owner:

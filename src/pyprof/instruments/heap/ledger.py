@@ -60,8 +60,11 @@ def _sane(number: int) -> int:
     return number if number < _LARGEST else 0
 
 
-def _amount(size_bytes: int, units: int) -> tuple[int, int]:
-    return _sane(size_bytes), (_sane(units) + _BLOCK_UNITS // 2) // _BLOCK_UNITS
+def _amounts(words: list[int]) -> list[tuple[int, int]]:
+    if max(words) >= _LARGEST:
+        words = list(map(_sane, words))
+    pairs = iter(words)
+    return [(size_bytes, (next(pairs) + _BLOCK_UNITS // 2) // _BLOCK_UNITS) for size_bytes in pairs]
 
 
 class Ledger:
@@ -111,7 +114,7 @@ class Ledger:
         self._peaks = totals.peaks
         for number, entry in changed.items():
             stack, allocator, is_sampled, peaks, *words = _SITE.unpack(entry)
-            allocated, short_lived, at_peak, held, at_end = map(_amount, words[::2], words[1::2])
+            allocated, short_lived, at_peak, held, at_end = _amounts(words)
             if peaks >= totals.peaks:
                 self._noted[number] = entry
             else:
