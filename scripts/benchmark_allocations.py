@@ -13,13 +13,11 @@ import signal
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
-from pathlib import Path
 
-PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
+from locations import PYPROF, WORKLOADS
+
 RECORD = [PYPROF, "-T", "0", "-o", "out"]
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
 BARE = "no profiler"
 MEMRAY = [sys.executable, "-m", "memray", "run", "--quiet", "--force", "-o", "out.bin"]
 

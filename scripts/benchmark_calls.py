@@ -11,13 +11,10 @@ import pstats
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
-from pathlib import Path
 from typing import NamedTuple
 
-PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
+from locations import PYPROF, WORKLOADS
 
 
 class Timing(NamedTuple):

@@ -11,14 +11,11 @@ import shlex
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
-PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
+from locations import PYPROF, WORKLOADS
 
 Command = Sequence[object]
 

@@ -12,12 +12,11 @@ import shutil
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
-from pathlib import Path
 
-PYPROF = [str(Path(sysconfig.get_path("scripts")) / "pyprof"), "-mpi"]
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
+from locations import PYPROF, WORKLOADS
+
+RECORD = [PYPROF, "-mpi"]
 ENVIRONMENT = os.environ | {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
@@ -68,12 +67,12 @@ def main() -> None:
         print("| Call | Bare | Added by `-mpi` |\n| --- | --- | --- |")
         for name, loop in loops.items():
             command = [*loop, str(given.rounds)]
-            [bare_ns], [profiled_ns] = medians(command, [*PYPROF, *command], given.runs, folder)
+            [bare_ns], [profiled_ns] = medians(command, [*RECORD, *command], given.runs, folder)
             print(f"| {name} | {bare_ns:.0f} ns | {profiled_ns - bare_ns:.0f} ns |", flush=True)
         if not given.steps:
             return
         solver = ["./mpi_jacobi", str(given.steps)]
-        bare, profiled = medians([*launcher, *solver], [*launcher, *PYPROF, *solver], given.runs, folder)
+        bare, profiled = medians([*launcher, *solver], [*launcher, *RECORD, *solver], given.runs, folder)
     seconds, recorder_seconds, resident_kb, private_kb = profiled
     print(
         f"\nThe solver, on {given.ranks} ranks, "

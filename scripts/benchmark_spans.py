@@ -11,12 +11,11 @@ import os
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from pathlib import Path
 
-PYPROF = Path(sysconfig.get_path("scripts")) / "pyprof"
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
+from locations import PYPROF, WORKLOADS
+
 PEER, CLOCKS, IMPORT = "VizTracer log_event", "C: two clock reads", "import pyprof"
 TIMED_IMPORT = "import time; t = time.perf_counter_ns(); import pyprof; print(time.perf_counter_ns() - t)"
 

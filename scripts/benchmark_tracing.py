@@ -10,12 +10,13 @@ import json
 import statistics
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-PYPROF = [str(Path(sysconfig.get_path("scripts")) / "pyprof"), "-T", "0", "-o", "out"]
+from locations import PYPROF
+
+RECORD = [PYPROF, "-T", "0", "-o", "out"]
 PROJECT = Path(__file__).absolute().parent.parent
 BARE = "no profiler"
 # perf trace needs tracefs, which this gives it without changing the machine.
@@ -30,14 +31,14 @@ WITH_TRACEFS = [
 
 TRACERS = {
     BARE: [],
-    "pyprof -systemtrace": [*PYPROF, "-systemtrace"],
-    "pyprof -systemtrace --trigger ptrace": [*PYPROF, "-systemtrace", "--trigger", "ptrace"],
+    "pyprof -systemtrace": [*RECORD, "-systemtrace"],
+    "pyprof -systemtrace --trigger ptrace": [*RECORD, "-systemtrace", "--trigger", "ptrace"],
     "strace -f": ["strace", "-f", "-o", "out"],
     "perf trace": [*WITH_TRACEFS, "perf", "trace", "-o", "out"],
 }
 COUNTERS = {
     BARE: [],
-    "pyprof -counters": [*PYPROF, "-counters"],
+    "pyprof -counters": [*RECORD, "-counters"],
     "perf stat -I 100": ["perf", "stat", "-I", "100", "-o", "out"],
 }
 

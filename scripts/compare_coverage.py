@@ -10,15 +10,13 @@ import shlex
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import coverage
+from locations import PYPROF, WORKLOADS
 
-PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
-WORKLOADS = Path(__file__).absolute().parent / "workloads"
 PACKAGE = "more-itertools==10.8.0"
 NATIVE_TOLERANCE = 0.001
 """Of the lines. docs/coverage.md says where the two differ."""

@@ -12,12 +12,12 @@ import json
 import re
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections import Counter
 from pathlib import Path
 
-PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
+from locations import PYPROF
+
 SUITES = ["test_coroutines", "test_contextlib", "test_difflib", "test_re", "test_fractions", "test_heapq"]
 
 # pyprof counts a fork's child from zero. One child runs the suite; what the other calls is taken away.
