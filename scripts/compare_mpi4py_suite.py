@@ -3,6 +3,7 @@
 
 It fetches the source archive of the installed mpi4py with pip. Ranks spin, so give each one a free core.
 Words after -- go to the suite's main.py: `-- -i rma` takes some modules, and `-- -e spawn` leaves some out.
+Even without pyprof, `spawn` can hang under Debian's Open MPI, and `util_sync` under its MPICH.
 """
 
 import argparse
