@@ -78,7 +78,7 @@ def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], short
     least_step = _LEAST_OF_EVEN_RISE * rise / (_PARTS - 1)
     if floors[-1] - floors[0] < _LEAST_BYTES or any(b - a <= least_step for a, b in pairwise(floors)):
         return None
-    if rise <= _DEVIATIONS * _noise(changes, from_ns, edges[-2]):
+    if rise <= max(_DEVIATIONS * _noise(changes, from_ns, edges[-2]), _blur(changes, from_ns, end_ns)):
         return None
     judged = [time_ns for time_ns in times if from_ns <= time_ns < end_ns]
     if len(judged) < 2:
@@ -90,6 +90,16 @@ def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], short
     points = list(dict(zip(changed_at, held[1:], strict=True)).items())
     grown_bytes = max(held[-1], floors[-1])
     return Growth(frame, stacks.most_common(1)[0][0], slope * 1e9, grown_bytes, points) if slope > 0 else None
+
+
+def _blur(changes: Sequence[Change], from_ns: int, until_ns: int) -> float:
+    """How far the readings can miss a batch's low point: the next batch has begun by the time of one."""
+    steps: Counter[int] = Counter()
+    for change in changes:
+        if from_ns < change.time_ns <= until_ns:
+            steps[change.time_ns] += change.held_bytes
+    rises, falls = (+steps).values(), (-steps).values()
+    return min(statistics.median(rises), statistics.median(falls)) if rises and falls else 0
 
 
 def _noise(changes: Sequence[Change], from_ns: int, until_ns: int) -> float:
