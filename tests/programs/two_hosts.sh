@@ -8,7 +8,7 @@ mkfifo far-ready far-command far-done
 unshare --net --uts --mount sh -c 'hostname far; mount -t sysfs sysfs /sys; echo > far-ready
     while read -r command < far-command; do sh -c "$command"; echo $? > far-done; done' &
 far=$!
-trap 'kill $far' EXIT
+trap 'kill $far; : <> far-done' EXIT # The launcher may end before "remote" has had its answer.
 read line < far-ready
 hostname near
 mount -t sysfs sysfs /sys # MPI looks there for the interfaces.
