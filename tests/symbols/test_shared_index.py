@@ -1,6 +1,7 @@
 """The recorders of a host's ranks index an image once between them."""
 
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -30,15 +31,14 @@ def assert_is_right(index, binutils, library):
         assert look_up(address)[0][1:] == binutils.frames(library, [address])[0][0][1:]
 
 
-def test_one_builds_and_the_last_removes_it(new_index, binutils, library):
+def test_one_builds_it_for_all_and_it_has_no_name(new_index, binutils, library):
     before = set(psutil.Process().children())
     indexes = [new_index() for _ in range(3)]
     assert len(set(psutil.Process().children()) - before) == 1
     for index in indexes:
         assert_is_right(index, binutils, library)
-        assert len(os.listdir("tmp")) == 1
+        assert os.listdir("tmp") == []
         index.close()
-    assert os.listdir("tmp") == []
 
 
 def test_another_takes_over_from_one_that_gives_up(new_index, binutils, library):
@@ -49,13 +49,28 @@ def test_another_takes_over_from_one_that_gives_up(new_index, binutils, library)
     assert os.listdir("tmp") == []
 
 
-def test_a_file_that_others_may_write_is_left_alone(new_index, binutils, library):
+SQUATTER = """
+import os, socket, sys
+planted = open(sys.argv[1], "w+")
+print("not an index", file=planted, flush=True)
+os.chmod(sys.argv[1], 0o700)
+os.seteuid(65534)
+beacon = socket.socket(socket.AF_UNIX)
+beacon.bind("\\0" + sys.argv[1])
+beacon.listen()
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def test_another_users_offer_is_not_taken(new_index, binutils, library, start):
+    if os.geteuid():
+        pytest.skip("only root can be another user")
     first = new_index()
-    [planted] = Path("tmp").iterdir()
+    [address] = [each.laddr for each in psutil.Process().net_connections("unix") if "pyprof" in each.laddr]
     first.close()
-    planted.write_text("not an index")
-    planted.chmod(0o777)
+    start(sys.executable, "-c", SQUATTER, address[1:], ready=True)
     index = new_index()
     assert_is_right(index, binutils, library)
     index.close()
-    assert planted.read_text() == "not an index"
+    assert Path(address[1:]).read_text() == "not an index\n"
