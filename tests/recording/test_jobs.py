@@ -1,5 +1,6 @@
 """Jobs under real launchers. Most of their ranks never call MPI: the launcher's variables are enough."""
 
+import contextlib
 import os
 import re
 import signal
@@ -7,6 +8,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psutil
 import pytest
 
 from pyprof.bundle import directory, joining
@@ -90,8 +92,38 @@ def test_some_ranks_alone_and_the_launchers_descriptors_stay(mpi):
 
 
 def test_a_mistake_is_told_once():
+    for age in ("old", "new"):
+        Path(f".pyprof-{age}.said").symlink_to("0")
+    os.utime(".pyprof-old.said", (0, 0), follow_symlinks=False)
     done = MPICH.run(3, PYPROF, "./no-such-program", status=None, env={"TMPDIR": os.getcwd()})
     assert done.returncode and done.stderr.count("no such program") == 1
+    assert {".pyprof-old.said", ".pyprof-new.said"} & set(os.listdir()) == {".pyprof-new.said"}
+
+
+def test_killed_recorders_of_ranks_leave_no_temporary_file(start):
+    Path("tmp").mkdir()
+    Path("spin.c").write_text("int main(void) { for (;;) {} }")
+    subprocess.run(["gcc", "-g", "spin.c", "-o", "spin"], check=True)
+    variables = {**os.environ, **STEP, "TMPDIR": os.path.abspath("tmp")}
+    variables.pop("PYPROF_INDEX_CACHE", None)
+    recorders = [
+        psutil.Process(start(PYPROF, "-timeprofiler", "./spin", env=variables | {"SLURM_PROCID": rank}).pid)
+        for rank in "01"
+    ]
+
+    def index_of(recorder):
+        for link in Path(f"/proc/{recorder.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if "urgent" in os.readlink(link):
+                    return link.stat().st_ino
+
+    wait_until(lambda: all(map(index_of, recorders)))
+    assert len(set(map(index_of, recorders))) == 1
+    for recorder in recorders:
+        for process in [recorder, *recorder.children()]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+    assert os.listdir("tmp") == []
 
 
 def test_thirty_two_ranks_that_start_together_make_one_bundle():

@@ -32,5 +32,18 @@ def _is_first(job: str, rank: int, message: str) -> bool:
         try:
             mark.symlink_to(str(rank))
         except FileExistsError:
-            return os.readlink(mark) == str(rank) or time.time() - mark.lstat().st_mtime > _REMEMBERED_SECONDS
+            return os.readlink(mark) == str(rank) or _has_expired(mark)
+        _remove_expired(mark.parent)
     return True
+
+
+def _has_expired(mark: Path) -> bool:
+    return time.time() - mark.lstat().st_mtime > _REMEMBERED_SECONDS
+
+
+def _remove_expired(folder: Path) -> None:
+    """A mark must outlast its speaker, which may end before another rank starts. So a later job removes it."""
+    for mark in folder.glob(".pyprof-*.said"):
+        with contextlib.suppress(OSError):
+            if mark.is_symlink() and mark.lstat().st_uid == os.geteuid() and _has_expired(mark):
+                mark.unlink()
