@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import time
 from signal import SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGUSR1, SIGUSR2
 
@@ -25,7 +26,7 @@ from support.puppets import (
     rows,
     state,
 )
-from support.running import exported, pyprof, wait_until
+from support.running import PYPROF, exported, flat, pyprof, wait_until
 
 
 @pytest.mark.parametrize("way", TRIGGERS)
@@ -157,3 +158,14 @@ def test_a_program_that_was_stopped_before_is_left_stopped(start, way):
     wait_until(lambda: state(puppet.pid) == "T")
     os.kill(puppet.pid, SIGCONT)
     assert_runs_free(puppet)
+
+
+@pytest.mark.parametrize(
+    ("trap", "prefix", "status", "warned"),
+    [("''", "", 141, True), ("-", "", 141, False), ("''", "env --ignore-signal=SIGPIPE", 0, False)],
+)
+def test_an_end_by_a_signal_that_the_caller_ignores_is_explained(trap, prefix, status, warned):
+    script = f"trap {trap} PIPE; \"$0\" -activitymonitor {prefix} sh -c 'kill -PIPE $$'; exit $?"
+    done = subprocess.run(["sh", "-c", script, PYPROF], capture_output=True, text=True)
+    assert done.returncode == status
+    assert ("--ignore-signal=SIGPIPE" in flat(done.stderr)) == warned

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from pyprof import proc
+from pyprof.bundle.model import Notice
 from pyprof.errors import CannotRunError, NotFoundError, PyprofError
 from pyprof.native.files import GATE
 from pyprof.native.sampler_api import Sampler, is_own_helper
@@ -26,6 +27,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _WNOTHREAD = 0x20000000
 _PEEK = os.WEXITED | os.WNOHANG | os.WNOWAIT | _WNOTHREAD
 _ENDED = (os.CLD_EXITED, os.CLD_KILLED, os.CLD_DUMPED)
+_IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
+"""Before pyprof's first line runs, with no record of how they were."""
 
 
 def resolve(command: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
@@ -78,6 +81,7 @@ class Launched(Target):
         program, self.command = resolve(command)
         self.name = self.basename = os.path.basename(self.command[0])
         self._interrupts = 0
+        self._ignored_by_caller = int(proc.status_of(os.getppid()).get("SigIgn", "0"), 16)
         # A shell execs its last command, so pyprof may be the parent of that shell's background jobs.
         self._bystanders = psutil.Process().children(recursive=True) if _has_children() else []
         # Orphans come to pyprof, so it can still read them under Yama, and end them with the rest.
@@ -140,6 +144,19 @@ class Launched(Target):
             os.kill(self._gate, signal.SIGKILL)
             os.waitpid(self._gate, 0)
         super().close()
+
+    def notice_of_ending(self) -> Notice | None:
+        """The caller may have meant the program to ignore them too, as systemd does, or not, as Python."""
+        number = self.ending.exit_status - 128 if self.ending else 0
+        if number not in _IGNORED_BY_PYTHON or not self._ignored_by_caller >> (number - 1) & 1:
+            return None
+        name = signal.Signals(number).name
+        return Notice(
+            "signal-not-ignored",
+            f"{self.name} ended by {name}. pyprof's caller ignores that signal, but pyprof starts a program "
+            f"with its default action. If the program should ignore it too, launch: env --ignore-signal={name} "
+            "PROGRAM.",
+        )
 
     def _reached_the_group(self, number: int) -> bool:
         with contextlib.suppress(OSError, struct.error):
@@ -211,8 +228,8 @@ def _start_gate(control: int, agent_settings: str, program: str, command: tuple[
     if pid:
         return pid
     try:
-        for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(ignored_by_python, signal.SIG_DFL)
+        for number in _IGNORED_BY_PYTHON:
+            signal.signal(number, signal.SIG_DFL)
         os.set_inheritable(control, True)
         os.execve(GATE, [GATE.name, str(control), agent_settings, program, *command], environment)
     finally:

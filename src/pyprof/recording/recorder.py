@@ -198,6 +198,8 @@ class Recorder:
         self._drain()
         if self._target.ending:
             tree.take_ending(self._target.ending, end_ns, ended_itself)
+            if notice := self._target.notice_of_ending():
+                writer.warn(notice)
             if ended_itself and (left := [member for member in tree if member is not tree.root]):
                 pids = ", ".join(str(member.row.pid) for member in left[:10])
                 message = (

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 import psutil
 
+from pyprof.bundle.model import Notice
 from pyprof.native.sampler_api import Sampler
 from pyprof.text import printable
 
@@ -75,6 +76,10 @@ class Target:
         if self._pidfd is not None:
             os.close(self._pidfd)
             self._pidfd = None
+
+    def notice_of_ending(self) -> Notice | None:
+        """After `close`: that pyprof may have had a part in the program's end."""
+        return None
 
     def _watch_for_end(self, pid: int) -> None:
         try:
