@@ -42,7 +42,7 @@ def _has_expired(mark: Path) -> bool:
 
 
 def _remove_expired(folder: Path) -> None:
-    """A mark must outlast its speaker, which may end before another rank starts. So a later job removes it."""
+    """A mark must outlast its speaker, which may end before another rank starts. A later job removes it."""
     for mark in folder.glob(".pyprof-*.said"):
         with contextlib.suppress(OSError):
             if mark.is_symlink() and mark.lstat().st_uid == os.geteuid() and _has_expired(mark):

@@ -154,8 +154,8 @@ class Launched(Target):
         return Notice(
             "signal-not-ignored",
             f"{self.name} ended by {name}. pyprof's caller ignores that signal, but pyprof starts a program "
-            f"with its default action. If the program should ignore it too, launch: env --ignore-signal={name} "
-            "PROGRAM.",
+            "with its default action. If the program should ignore it too, launch: "
+            f"env --ignore-signal={name} PROGRAM.",
         )
 
     def _reached_the_group(self, number: int) -> bool:

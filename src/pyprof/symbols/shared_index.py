@@ -1,6 +1,6 @@
 """Lets the recorders of a host's ranks build each index once between them, and not once each.
 
-The index is an unlinked file, so that nothing is left when they are killed. The first to want it listens at an
+The index is an unlinked file, so nothing is left when they are killed. The first to want it listens at an
 abstract socket, only so that the others can learn its pid, and open the file through its descriptors. Whoever
 builds the index holds a lock on it, which the kernel drops if that one dies.
 """
