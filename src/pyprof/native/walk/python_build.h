@@ -21,7 +21,7 @@ struct python_layout {
 };
 
 /* The same in every version. */
-enum { GIL_HOLDER = 8, GIL_LOCKED = 16, GIL_BYTES = 208, FIRST_ENTRY_OWNER = 3 };
+enum { GIL_HOLDER = 8, GIL_LOCKED = 16, GIL_BYTES = 208, OWNED_BY_GENERATOR = 1, FIRST_ENTRY_OWNER = 3 };
 
 enum python_kind { PYTHON_NONE, PYTHON_WALKED, PYTHON_FOREIGN };
 

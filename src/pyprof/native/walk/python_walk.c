@@ -5,6 +5,7 @@
 #define SUBINTERPRETER_CHECK_NS (20 * MS)
 #define CACHED_BYTES_PER_ENTRY 512
 #define STACK_REFERENCE_TAGS 3ull
+#define YIELD_VALUE_3_11 86
 
 struct chain {
     struct python_walker *walker;
@@ -26,16 +27,26 @@ static bool word_at(struct chain *chain, uint64_t address, uint64_t *word) {
     return bytes;
 }
 
+/* Whether the cframe before this one was running `previous`. */
+static bool leave_cframe(struct chain *chain, uint64_t previous) {
+    uint64_t caller;
+    return word_at(chain, chain->cframe + chain->layout->cframe_previous, &chain->cframe) &&
+           word_at(chain, chain->cframe + chain->layout->cframe_frame, &caller) && caller == previous;
+}
+
 /* The frames so far were run by one call of the interpreter loop, which ends at `entry`. From 3.12 that
  * is a frame on the C stack. Before 3.13 the chain of cframes must tell the same story. */
 static bool end_run(struct chain *chain, uint64_t entry, uint64_t previous) {
     const struct python_layout *layout = chain->layout;
     for (; chain->unanchored < chain->walker->raw.count; chain->unanchored++)
         chain->walker->raw.items[chain->unanchored].anchor = layout->cframe_previous ? chain->cframe : entry;
-    uint64_t caller;
-    return !layout->cframe_previous ||
-           (word_at(chain, chain->cframe + layout->cframe_previous, &chain->cframe) &&
-            word_at(chain, chain->cframe + layout->cframe_frame, &caller) && caller == previous);
+    return !layout->cframe_previous || leave_cframe(chain, previous);
+}
+
+/* In 3.11 a generator that passes a thrown exception on is in the chain, still marked as an entry, with no loop. */
+static bool is_passing_throw(struct chain chain, uint64_t instruction, uint64_t previous) {
+    const uint8_t *opcode = previous && !leave_cframe(&chain, previous) ? bytes_at(&chain, instruction, 1) : NULL;
+    return opcode && *opcode == YIELD_VALUE_3_11;
 }
 
 static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t frame) {
@@ -59,6 +70,8 @@ static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t 
                                                   layout->frame_copy ? load32(bytes + layout->frame_copy) : 0});
         }
         bool is_entry = only_entry || (layout->frame_is_entry && bytes[layout->frame_is_entry]);
+        if (is_entry && layout->frame_is_entry && bytes[layout->frame_owner] == OWNED_BY_GENERATOR)
+            is_entry = !is_passing_throw(*chain, load64(bytes + layout->frame_instruction), previous);
         if (is_entry && !end_run(chain, frame, previous)) return WALK_FAILED;
         frame = previous;
     }

@@ -5,7 +5,7 @@
 #include "agent/calls/calls.h"
 #include "agent/cpython/cpython.h"
 
-enum { OWNED_BY_GENERATOR = 1, RESUME_QUICK = 150, RESUME = 151 };
+enum { RESUME_QUICK = 150, RESUME = 151 };
 
 static struct table programs_hooks; /* by thread state, and its id */
 static bool is_hooking, has_hooked;
