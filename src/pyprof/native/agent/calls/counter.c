@@ -207,7 +207,7 @@ struct route *counter_learn(struct counter *counter, const void *token, uintptr_
     }
     struct route *route = counter_slot(counter, token, counter->top->callee, site);
     counter->route_count += !route->token;
-    *route = (struct route){token, counter->top->callee, site, edge, callee, *token_age(token)};
+    *route = (struct route){token, counter->top->callee, site, edge, callee, *token_age(token), 0};
     return route;
 }
 

@@ -33,6 +33,7 @@ struct route {
     struct edge *edge;
     struct callee *callee;
     uint32_t age;
+    uint32_t name_hash; /* of a built-in whose definition can be freed, which nothing reports; else 0 */
 };
 
 /* Whether the program had a profile function when a call began. It is noted only when that changes. */

@@ -18,6 +18,12 @@ static inline uintptr_t site_in(const struct counter *counter, const void *frame
     return (uintptr_t)pointer_at(frame, py.layout.frame_instruction) - (uintptr_t)counter->top->token;
 }
 
+static uint32_t name_hash(const struct cpython_method *method) {
+    uint32_t hash = 0;
+    for (const char *at = method->name; at && *at; at++) hash = hash * 33 + *at;
+    return hash << 1 | 1;
+}
+
 static __attribute__((noinline)) struct route *learn(struct counter *counter, const void *token, const void *builtin,
                                                      const void *caller, uintptr_t site) {
     if (counter->is_rehearsal) return counter_learn(counter, token, site, (uintptr_t)token | 1, site);
@@ -25,6 +31,7 @@ static __attribute__((noinline)) struct route *learn(struct counter *counter, co
     uint32_t callee_id = builtin ? calls_builtin_id(builtin) : place_in_code(token, 0);
     uint32_t site_id = site ? place_in_code(cpython_frame_code(caller), cpython_frame_offset(caller)) : 0;
     struct route *route = counter_learn(counter, token, site, callee_id, site_id);
+    if (route && builtin && !library_at(token)) route->name_hash = name_hash(token);
     if (py.layout.minor > 11 && py.PyInterpreterState_Head() != py.PyInterpreterState_Main())
         tables_note(TROUBLE_SUBINTERPRETER);
     agent_leave();
@@ -36,7 +43,8 @@ static inline struct call *push(struct counter *counter, enum call_kind kind, co
                                 const void *frame, const void *caller, unsigned count) {
     uintptr_t site = site_in(counter, caller);
     struct route *route = counter_route(counter, token, site);
-    if (UNLIKELY(!route)) route = learn(counter, token, builtin, caller, site);
+    if (UNLIKELY(!route || (builtin && route->name_hash && route->name_hash != name_hash(token))))
+        route = learn(counter, token, builtin, caller, site);
     return counter_push(counter, route, kind, frame, count);
 }
 
