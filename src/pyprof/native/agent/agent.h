@@ -209,7 +209,7 @@ uint32_t place_native(const void *address);     /* the instruction there */
 uint32_t place_caller(const void *return_address); /* the call before it */
 /* A byte offset in a code object, which must be alive. */
 uint32_t place_in_code(const void *code, int32_t offset);
-/* The innermost Python frame of this thread, which need not have the GIL. */
+/* The innermost Python frame of this thread. Python must be its caller, but it need not have the GIL. */
 uint32_t place_python(void);
 /* A hash that stands for that place and takes a tenth of the time, as a key to remember it by. 0 if there is none. */
 uint64_t python_position(void);

@@ -104,7 +104,7 @@ void python_await(void);
 void python_fetch(void);
 void python_forked(void);
 /* This thread's state, or 0; and whether nothing else can free its frames. False if there is no telling. */
-bool python_state_here(uint64_t *state, bool *is_safe);
+bool python_state_here(bool is_called_by_python, uint64_t *state, bool *is_safe);
 
 /* places.c */
 void places_reset(void);

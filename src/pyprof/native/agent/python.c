@@ -7,9 +7,10 @@
 #include <unistd.h>
 
 #include "agent/core.h"
+#include "walk/python_code.h"
 
 #define FIRST_SAFE_3_11 0x030b01f0 /* 3.11.0 keeps a frame in the chain while it takes it apart */
-#define SMALLEST_STRING_BYTES 32 /* after the header, in a str that keeps its characters elsewhere */
+#define HASHED_CHARACTERS 32
 
 static struct interpreter {
     struct python python;
@@ -17,6 +18,7 @@ static struct interpreter {
     void *(*current_state)(void), *(*own_state)(void);
     int (*take_gil)(void);
     void (*release_gil)(int);
+    int (*stop_collecting)(void), (*start_collecting)(void);
     int (*at_exit)(void (*)(void));
 } *_Atomic chosen;
 
@@ -48,10 +50,12 @@ static void choose(struct object *object, const struct elf *elf) {
         .own_state = library_symbol(library, "PyGILState_GetThisThreadState"),
         .take_gil = library_symbol(library, "PyGILState_Ensure"),
         .release_gil = library_symbol(library, "PyGILState_Release"),
+        .stop_collecting = library_symbol(library, "PyGC_Disable"),
+        .start_collecting = library_symbol(library, "PyGC_Enable"),
         .at_exit = library_symbol(library, "Py_AtExit"),
     };
     if (!found.is_initialized || !found.is_finalizing || !found.add_pending_call || !found.current_state ||
-        !found.own_state || !found.take_gil || !found.release_gil)
+        !found.own_state || !found.take_gil || !found.release_gil || !found.stop_collecting || !found.start_collecting)
         found = (struct interpreter){.python = found.python};
     if (chosen && !(chosen->is_initialized && !chosen->is_initialized() && found.is_initialized && found.is_initialized()))
         return;
@@ -86,7 +90,7 @@ void python_forget(const struct object *object) {
     interpreter_ended();
 }
 
-bool python_state_here(uint64_t *state, bool *is_safe) {
+bool python_state_here(bool is_called_by_python, uint64_t *state, bool *is_safe) {
     struct interpreter *interpreter = chosen;
     *is_safe = false;
     if (!interpreter || !interpreter->own_state) return false;
@@ -95,18 +99,29 @@ bool python_state_here(uint64_t *state, bool *is_safe) {
     /* In 3.11 the current state is that of whichever thread has the GIL. */
     bool has_gil = current && (build->layout.minor > 11 || current == own);
     *state = has_gil ? current : own;
-    /* Finalizing frees the other threads' frames, and the main thread is the one that does it. */
-    *is_safe = (has_gil || thread_is_main()) && !interpreter->is_finalizing() && build->version >= FIRST_SAFE_3_11;
+    /* Finalizing frees the other threads' frames, and the main thread is the one that does it. A thread that is not
+     * running Python may have lent its state to one that is. */
+    *is_safe = (is_called_by_python ? has_gil || thread_is_main() : current && build->layout.minor > 11) &&
+               !interpreter->is_finalizing() && build->version >= FIRST_SAFE_3_11;
     return true;
 }
 
 static uint64_t stir(uint64_t hash, const uint8_t *bytes) { return (hash << 23 | hash >> 41) + load64(bytes) * 0x9e3779b97f4a7c15; }
 
-/* It covers what code_matches compares. 3.11's code has no serial number, so there it has the name's start too. */
+/* It reads back from the end, and so into the header of a short str. */
+static uint64_t stir_ending(uint64_t hash, const struct python_layout *layout, const uint8_t *string) {
+    if (!(load32(string + layout->string_state) >> layout->string_kind_shift & STRING_IS_COMPACT)) return hash;
+    uint64_t length = load64(string + layout->string_length);
+    for (uint64_t back = 0; back < MIN(length, HASHED_CHARACTERS); back += 8)
+        hash = stir(hash, string + layout->string_ascii_data + length - back - 8);
+    return hash;
+}
+
+/* It covers what code_matches compares. 3.11's code has no serial number, so there it has the ends of its names too. */
 uint64_t python_position(void) {
     uint64_t state;
     bool is_safe;
-    if (!python_state_here(&state, &is_safe) || !is_safe || !state) return 0;
+    if (!python_state_here(true, &state, &is_safe) || !is_safe || !state) return 0;
     const struct python_layout *layout = &chosen->python.build.layout;
     const uint8_t *frame = (const uint8_t *)load64((const uint8_t *)state + layout->thread_frame);
     if (frame && layout->cframe_previous) frame = (const uint8_t *)load64(frame + layout->cframe_frame);
@@ -114,11 +129,9 @@ uint64_t python_position(void) {
     const uint8_t *code = (const uint8_t *)(load64(frame + layout->frame_code) & -8ull);
     uint64_t hash = load64(frame + layout->frame_instruction);
     for (uint32_t at = layout->code_lines; at + 8 > layout->code_first_line; at -= 8) hash = stir(hash, code + at);
-    if (layout->minor == 11) {
-        const uint8_t *name = (const uint8_t *)load64(code + layout->code_name);
-        for (uint64_t at = 0; at < MIN(load64(name + layout->string_length), SMALLEST_STRING_BYTES); at += 8)
-            hash = stir(hash, name + layout->string_ascii_data + at);
-    }
+    if (layout->minor == 11)
+        for (int which = 0; which < CODE_NAMES; which++)
+            hash = stir_ending(hash, layout, (const uint8_t *)code_name_at(layout, code, which));
     return hash_mix(hash);
 }
 
@@ -170,11 +183,13 @@ void python_await(void) {
     if (is_awaited) hooks_bind(hooks, COUNT_OF(hooks));
 }
 
+/* A collection would run the program's finalizers on this thread, and some work only on their own. */
 static void *take_gil_and_tell(void *context) {
     struct interpreter *interpreter = context;
     if (interpreter->is_initialized() && !interpreter->is_finalizing()) {
-        int before = interpreter->take_gil();
+        int before = interpreter->take_gil(), was_collecting = interpreter->stop_collecting();
         tell_features(NULL);
+        if (was_collecting) interpreter->start_collecting();
         interpreter->release_gil(before);
     }
     is_fetching = false;

@@ -125,12 +125,12 @@ uint32_t place_in_code(const void *code, int32_t offset) {
     return place_of_first(walker, python_read_code(&walker->python, &python->build.layout, agent_tid(), (uint64_t)code, offset));
 }
 
-static enum python_result walk_python(struct walker *walker, const struct window *stack, size_t most) {
+static enum python_result walk_python(struct walker *walker, bool is_called_by_python, const struct window *stack, size_t most) {
     const struct python *python = agent_python();
     walker->python.frames.count = 0;
     if (!python) return WALK_WHOLE;
     struct python_state state = {0, {python->library->bias + python->build.runtime, &python->build.layout}};
-    bool is_safe, is_known = python_state_here(&state.address, &is_safe);
+    bool is_safe, is_known = python_state_here(is_called_by_python, &state.address, &is_safe);
     memory_read_by(is_safe ? walker->known_pages : NULL);
     if (is_known) return state.address ? python_walk_state(&walker->python, &state, agent_tid(), stack, most) : WALK_WHOLE;
     return python_walk(&walker->python, &(struct python_process){0, 1, {state.runtime}}, agent_tid(), stack, NULL);
@@ -140,7 +140,7 @@ uint32_t place_python(void) {
     struct walker *walker = agent_python() ? walker_take() : NULL;
     if (!walker) return 0;
     KEEP_ERRNO;
-    return place_of_first(walker, walk_python(walker, &(struct window){0}, 1) != WALK_FAILED);
+    return place_of_first(walker, walk_python(walker, true, &(struct window){0}, 1) != WALK_FAILED);
 }
 
 static uint64_t readable_until(uint64_t start, uint64_t end) {
@@ -200,10 +200,14 @@ uint32_t stack_here(void) {
     halves.native = walker->unwinder.frames.items;
     halves.native_count = walker->unwinder.frames.count;
 
-    enum python_result result = walk_python(walker, &stack, MAX_PYTHON_FRAMES);
+    bool has_loop = runs_python(halves.native, halves.native_count);
+    enum python_result result = walk_python(walker, has_loop, &stack, MAX_PYTHON_FRAMES);
     halves.python = walker->python.frames.items;
     halves.python_count = result == WALK_FAILED ? 0 : walker->python.frames.count;
-    halves.python_too_deep = result == WALK_TOO_DEEP;
+    /* This thread's state has been lent to another, whose frames these are. */
+    if (!has_loop && halves.unwound == UNWOUND_WHOLE && halves.python_count && !window_at(&stack, halves.python->anchor, 1))
+        halves.python_count = 0;
+    halves.python_too_deep = result == WALK_TOO_DEEP && halves.python_count;
     if (!merge(&halves, &walker->stack)) {
         /* Both halves are true, as they are this thread's, but their order is not known: on a greenlet, say. */
         walker->stack.count = 0;

@@ -28,11 +28,23 @@ static bool find_characters(pid_t tid, const struct python_layout *layout, uint6
                             struct characters *found) {
     uint32_t state = load32(header + layout->string_state) >> layout->string_kind_shift;
     uint64_t count = load64(header + layout->string_length);
-    bool compact = state & 8, ascii = state & 16;
+    bool compact = state & STRING_IS_COMPACT, ascii = state & 16;
     *found = (struct characters){string + (compact && ascii ? layout->string_ascii_data : layout->string_data),
                                  MIN(count, MAX_CHARACTERS), state & 7, count > MAX_CHARACTERS};
     if (!compact) found->address = remote_word(tid, found->address);
     return found->width == 1 || found->width == 2 || found->width == 4;
+}
+
+/* Only its place and size. */
+static struct ending ending_of(const struct characters *characters) {
+    size_t whole = characters->count * characters->width + !characters->cut, size = MIN(whole, ENDING_BYTES);
+    return (struct ending){characters->address + whole - size, size, {0}};
+}
+
+static struct ending copy_ending(const struct characters *characters, const uint8_t *raw) {
+    struct ending ending = ending_of(characters);
+    memcpy(ending.bytes, raw + (ending.address - characters->address), ending.size - !characters->cut);
+    return ending;
 }
 
 /* A lone surrogate stands for a byte of a file name that was not UTF-8, and becomes that byte again. */
@@ -94,12 +106,10 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
         *code = (struct python_code){.references = 1,
                                      .first_line = (int32_t)load32(header + layout->code_first_line),
                                      .bytecode_size = 2 * load64(header + layout->object_length),
-                                     .name_address = in_name.address,
-                                     .name_start_size = MIN(bodies[0].size + 1, sizeof code->name_start),
+                                     .endings = {copy_ending(&in_name, raw_name), copy_ending(&in_file, raw_file)},
                                      .name_size = name_size, .file_size = file_size, .lines_size = lines_size};
         long_bytes += code->charged_bytes = charge_for(lines_size);
         code->is_shim = name == file && !code->first_line;
-        memcpy(code->name_start, raw_name, MIN(bodies[0].size, sizeof code->name_start));
         memcpy(code->header, header, code_header_size(layout));
         memcpy(mempcpy(code->text, text, name_size + file_size), table, lines_size);
         code->identity = hash_bytes((uint64_t)name_size << 32 | (uint32_t)code->first_line, code->text, text_size);
@@ -138,13 +148,20 @@ bool code_matches(const struct python_code *code, const struct python_layout *la
            !memcmp(code->header + start, header + start, layout->code_lines + 8 - start);
 }
 
-bool code_keeps_name(const struct python_code *code, pid_t tid, const struct python_layout *layout) {
-    uint64_t name = load64(code->header + layout->code_name);
-    uint8_t header[128], start[sizeof code->name_start];
+static bool ends_with(pid_t tid, const struct python_layout *layout, uint64_t string, const struct ending *kept) {
+    uint8_t header[128];
     struct characters found;
-    return remote_read(tid, name, header, layout->string_ascii_data) && find_characters(tid, layout, name, header, &found) &&
-           MIN(found.count * found.width + 1, sizeof start) == code->name_start_size &&
-           remote_read(tid, found.address, start, code->name_start_size) && !memcmp(start, code->name_start, code->name_start_size);
+    if (!remote_read(tid, string, header, layout->string_ascii_data) || !find_characters(tid, layout, string, header, &found))
+        return false;
+    struct ending now = ending_of(&found);
+    return now.address == kept->address && now.size == kept->size && remote_read(tid, now.address, now.bytes, now.size) &&
+           !memcmp(now.bytes, kept->bytes, now.size);
+}
+
+bool code_keeps_names(const struct python_code *code, pid_t tid, const struct python_layout *layout) {
+    for (int which = 0; which < CODE_NAMES; which++)
+        if (!ends_with(tid, layout, code_name_at(layout, code->header, which), &code->endings[which])) return false;
+    return true;
 }
 
 /* The table is described in CPython's InternalDocs/code_objects.md. An entry's first byte has its top bit

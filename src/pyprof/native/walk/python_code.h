@@ -7,6 +7,18 @@
 
 #define CODE_HEADER_BYTES 256
 
+#define STRING_IS_COMPACT 8
+#define ENDING_BYTES 64
+
+enum { CODE_NAME, CODE_FILE, CODE_NAMES };
+
+/* Where a str's last characters and its terminator are in the target, and a copy of them. */
+struct ending {
+    uint64_t address;
+    uint32_t size;
+    uint8_t bytes[ENDING_BYTES];
+};
+
 struct python_code {
     atomic_int references;
     uint32_t charged_bytes; /* to the allowance for long tables */
@@ -14,9 +26,7 @@ struct python_code {
     int32_t first_line;
     bool is_shim; /* one of the interpreter's own, which no traceback shows */
     uint64_t bytecode_size;
-    uint64_t name_address; /* where the name's first characters are in the target, and a copy of them */
-    uint8_t name_start[64];
-    uint32_t name_start_size;
+    struct ending endings[CODE_NAMES];
     uint32_t name_size, file_size, lines_size;
     uint32_t minor;         /* of the Python whose code it is */
     uint32_t handlers_size; /* of the exception table */
@@ -29,6 +39,10 @@ static inline size_t code_header_size(const struct python_layout *layout) {
     return MAX(layout->code_lines, layout->code_copies) + 8;
 }
 
+static inline uint64_t code_name_at(const struct python_layout *layout, const uint8_t *header, int which) {
+    return load64(header + (which == CODE_NAME ? layout->code_name : layout->code_file));
+}
+
 /* Reads the code object that has this header, or returns NULL. */
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header);
 /* Adds the bytecode, as specialised as it is now, to code that was just read and that nobody else holds yet.
@@ -37,8 +51,8 @@ struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const
                                       uint64_t address);
 /* Whether a header just read is still that of this code, and not of another at the same address. */
 bool code_matches(const struct python_code *code, const struct python_layout *layout, const uint8_t *header);
-/* For code whose header matches: whether the name starts as it did. It reads nothing but the name that is there now. */
-bool code_keeps_name(const struct python_code *code, pid_t tid, const struct python_layout *layout);
+/* For code whose header matches: whether its names end as they did. It reads only the names that are there now. */
+bool code_keeps_names(const struct python_code *code, pid_t tid, const struct python_layout *layout);
 /* The line of the instruction at a byte offset, or 0 if it has none. */
 int32_t code_line(const struct python_code *code, int32_t offset);
 void code_release(void *code);

@@ -2,15 +2,15 @@
  * every one in a stack is checked at every walk. Called by the walker's one thread; allocates; no lock. */
 #include "walk/python_walk.h"
 
-/* 3.11's code objects have no serial number, and a name can be reborn at its old address too. There the
- * characters are compared as well: for these innermost ones, one more in turn, and all once it is seen. */
+/* 3.11's code objects have no serial number, and a name or a file's can be reborn at its old address too. There
+ * the characters are compared as well: for these innermost ones, one more in turn, and all once it is seen. */
 #define NAMES_CHECKED 2
 #define MAX_COPIES (1u << 20)
 
 struct known_code {
     uint64_t address, walk;
     struct python_code *code; /* NULL until it is read */
-    uint8_t header[CODE_HEADER_BYTES], name_start[sizeof((struct python_code *)0)->name_start];
+    uint8_t header[CODE_HEADER_BYTES], endings[CODE_NAMES][ENDING_BYTES];
     bool checks_name;
     size_t header_transfer, name_transfer; /* indexes in walker->transfers */
     uint32_t copy;                         /* the last copy of its bytecode that was looked up, */
@@ -54,9 +54,10 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
             (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
         known->name_transfer = walker->transfers.count;
         /* The name may have been freed, and its page unmapped. From outside that only fails the read. */
-        if (known->checks_name && !walker->is_inside)
-            PUSH(&walker->transfers,
-                 (struct transfer){known->code->name_address, known->code->name_start_size, known->name_start, 0});
+        for (int which = 0; which < CODE_NAMES && known->checks_name && !walker->is_inside; which++) {
+            const struct ending *kept = &known->code->endings[which];
+            PUSH(&walker->transfers, (struct transfer){kept->address, kept->size, known->endings[which], 0});
+        }
     }
     remote_read_all(tid, walker->transfers.items, walker->transfers.count);
 }
@@ -65,9 +66,12 @@ static bool is_current(const struct python_walker *walker, const struct python_l
                        const struct known_code *known) {
     if (!known->code || !code_matches(known->code, layout, known->header)) return false;
     if (!known->checks_name) return true;
-    if (walker->is_inside) return code_keeps_name(known->code, tid, layout);
-    return walker->transfers.items[known->name_transfer].read &&
-           !memcmp(known->name_start, known->code->name_start, known->code->name_start_size);
+    if (walker->is_inside) return code_keeps_names(known->code, tid, layout);
+    for (int which = 0; which < CODE_NAMES; which++) {
+        const struct transfer *now = &walker->transfers.items[known->name_transfer + which];
+        if (!now->read || memcmp(now->into, known->code->endings[which].bytes, now->size)) return false;
+    }
+    return true;
 }
 
 static bool refresh(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {

@@ -1,0 +1,24 @@
+"""A program that embeds Python may make a thread state on one thread, and use it on another."""
+
+import pytest
+
+from support.heap import recorded
+from support.interpreters import home, libpython
+from support.running import names
+
+# Python maps the memory for so many frames on the way down, and unmaps it on the way up.
+CODE = """\
+def descend(depth):
+    return depth and descend(depth - 1)
+for _ in range(3000):
+    descend(250)
+"""
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+def test_the_thread_that_made_the_state_leaves_its_frames_alone(build, version):
+    program = build("lends_state.c", "-ldl")
+    heap = recorded("-allocations", "-everyallocation", *home(version), program, libpython(version), CODE)
+    stacks = heap.stacks("allocated").items()
+    found = [(tuple(names(stack)[-2:]), size) for stack, size in stacks if "without_python" in names(stack)]
+    assert found == [(("main", "without_python"), int(heap.run.stdout))]
