@@ -121,7 +121,7 @@ def test_odd_names_survive(workload):
 
 
 def test_a_stack_too_deep_for_py_spy_is_dropped_and_not_cut(workload):
-    recorder, notes = record(workload("3.9", "deep", 0.7))
+    recorder, notes = record(workload("3.9", "deep", 2))
     assert not recorder.under("heavy")
     assert recorder.dropped * recorder.interval_s > 0.5 * notes["heavy"]
     assert recorder.sampler.failure is None
