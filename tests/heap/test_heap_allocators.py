@@ -22,6 +22,20 @@ def test_new_of_another_allocator_counts_once(build, library):
     assert heap.warnings == {"leaks-understated"}
 
 
+@pytest.mark.parametrize("library", OTHERS)
+def test_each_form_of_malloc_counts_once_on_another_allocator(build, library):
+    heap = recorded("-leaks", build("heap_native.c"), "forms", env=preloading(library))
+    sizes = {
+        "by_malloc": 1001,
+        "by_calloc": 1002,
+        "by_memalign": 1004,
+        "by_reallocarray": 1006,
+        "by_strdup": 8,
+    }
+    assert heap.each("allocated", sizes) == sizes
+    assert heap.each("held", sizes) == dict.fromkeys(sizes, 0)
+
+
 @pytest.mark.parametrize("library", OTHERS[:2])
 def test_python_on_another_allocator(library):
     heap = recorded(

@@ -76,9 +76,13 @@ APART void at_peak(int i) { kept[i] = xmalloc(10000); }
 APART void to_the_end(int i) { kept[i] = malloc(5000); }
 APART void after_peak(void) { survivor = malloc(MB); }
 
-static void every_kind(void) {
+static void every_form(void) {
     by_malloc(), by_calloc(), by_aligned_alloc(), by_memalign(), by_valloc(), by_posix_memalign(), by_realloc();
     by_strdup("seven b"), by_reallocarray(), by_mremap(), by_mmap();
+}
+
+static void every_kind(void) {
+    every_form();
     kept[3999] = refused(SIZE_MAX - 3);
     before_peak();
     for (int i = 0; i < 3999; i++) i < 3000 ? at_peak(i) : to_the_end(i);
@@ -149,6 +153,7 @@ int main(int count, char **words) {
     if (!strcmp(task, "kinds")) every_kind();
     else if (!strcmp(task, "volume")) volume();
     else if (!strcmp(task, "family")) family(words[0]);
+    else if (!strcmp(task, "forms")) every_form();
     else if (!strcmp(task, "serve")) serve();
     else if (!strcmp(task, "busy")) busy();
     else if (!strcmp(task, "sparse")) sparse(count > 2);

@@ -14,7 +14,7 @@
 typedef void *any_function(size_t, size_t, size_t);
 
 static struct {
-    void *malloc, *free, *calloc, *realloc, *posix_memalign, *aligned_alloc, *memalign, *valloc, *pvalloc;
+    void *malloc, *free, *calloc, *realloc, *posix_memalign, *aligned_alloc, *memalign, *valloc, *pvalloc, *reallocarray;
     size_t (*usable_size)(void *);
 } real;
 
@@ -158,6 +158,14 @@ PASSES_ON static void *on_realloc(void *block, size_t size) {
     return resize(real.realloc, block, size, 0, CALLER);
 }
 
+/* glibc's calls realloc, but mimalloc's does not. */
+static void *on_reallocarray(void *block, size_t count, size_t each) {
+    size_t size;
+    void *resized = __builtin_mul_overflow(count, each, &size) ? NULL : resize(real.realloc, block, size, 0, CALLER);
+    if (!resized && count && each) errno = ENOMEM;
+    return resized;
+}
+
 static int on_posix_memalign(void **block, size_t alignment, size_t size) {
     struct request request = begin(size, CALLER);
     int error = (int)(size_t)call(real.posix_memalign, (size_t)block, alignment, request.padded_size);
@@ -186,6 +194,7 @@ static const struct hook standard[] = {
     STANDARD(free),          STANDARD(realloc),  STANDARD(malloc), STANDARD(calloc),  STANDARD(posix_memalign),
     STANDARD(aligned_alloc), STANDARD(memalign), STANDARD(valloc), STANDARD(pvalloc),
 };
+static const struct hook array_hook = STANDARD(reallocarray);
 
 /* What jemalloc, tcmalloc, mimalloc and newer C libraries add. A block of jemalloc's own interface may belong
  * to an arena that is about to go, so its freeing cannot wait. */
@@ -233,6 +242,7 @@ static void hook_once(void) {
     real.usable_size = library_symbol(defining_library, "malloc_usable_size");
     return_from_allocator = call(tell_caller, 0, 0, 0);
     hooks_bind(standard, COUNT_OF(standard));
+    if (heap.other_malloc && definer(array_hook.name) == defining_library) hooks_bind(&array_hook, 1);
     for (const struct hook *hook = extras; hook < extras + COUNT_OF(extras); hook++)
         if (definer(hook->name) == defining_library) hooks_bind(hook, 1);
 }
