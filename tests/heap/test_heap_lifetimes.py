@@ -61,6 +61,19 @@ def test_each_attach_sees_only_its_own_time(build, start):
     assert target.wait() == 0
 
 
+def test_an_attach_with_a_shorter_step_than_the_last_misses_nothing(start):
+    serve = "import sys\nfor line in sys.stdin: print(len(bytes(3_000_000)), flush=True)"
+    script = (
+        f"import threading; threading.Thread(target=exec, args=({serve!r}, {{}})).start(); print(flush=True)"
+    )
+    target = start(python("3.11"), "-S", "-c", script, ready=True)
+    with attached(target, "-allocations", "-samplebytes", "1000M", output="coarse"):
+        ask(target)
+    with attached(target, "-allocations") as heap:
+        size = int(ask(target))
+    assert heap.bytes("allocated", "<module>") == pytest.approx(size, rel=0.1)
+
+
 @pytest.mark.parametrize("version", ["3.11", "3.14t"])
 def test_python_is_attached_to_again_after_pyprof_is_killed(start, version):
     target = start(python(version), WORKLOAD, "serve", ready=True)

@@ -8,6 +8,7 @@
 #define LONGEST_STEP_BYTES (1u << 30)
 
 struct heap_settings heap;
+static uint32_t longest_step_bytes;
 
 static void start(void) {
     ledger = NULL;
@@ -22,8 +23,11 @@ static void start(void) {
     heap_hook_malloc();
     heap_hook_mappings();
     heap_python_start();
-    heap.detour[BY_PYTHON] = -(uint64_t)heap.is_exact[BY_PYTHON];
-    heap.detour[BY_MALLOC] = -(uint64_t)(heap.is_exact[BY_MALLOC] || heap.other_malloc);
+    /* A thread hears of a recording only off the fast path, and may still be counting down an earlier one's step. */
+    bool has_stale_steps = heap.step_bytes < longest_step_bytes;
+    longest_step_bytes = MAX(longest_step_bytes, heap.step_bytes);
+    heap.detour[BY_PYTHON] = -(uint64_t)(heap.is_exact[BY_PYTHON] || has_stale_steps);
+    heap.detour[BY_MALLOC] = -(uint64_t)(heap.is_exact[BY_MALLOC] || has_stale_steps || heap.other_malloc);
 }
 
 FEATURE(heap, .start = start, .loaded = heap_python_loaded, .unloaded = heap_python_unloaded,
