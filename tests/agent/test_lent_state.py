@@ -1,5 +1,7 @@
 """A program that embeds Python may make a thread state on one thread, and use it on another."""
 
+import sys
+
 import pytest
 
 from support.heap import recorded
@@ -22,3 +24,11 @@ def test_the_thread_that_made_the_state_leaves_its_frames_alone(build, version):
     stacks = heap.stacks("allocated").items()
     found = [(tuple(names(stack)[-2:]), size) for stack, size in stacks if "without_python" in names(stack)]
     assert found == [(("main", "without_python"), int(heap.run.stdout))]
+
+
+def test_a_thread_on_a_fiber_keeps_its_own_frames(build):
+    script = "import ctypes, sys\ndef visits(): ctypes.CDLL(sys.argv[1]).visit_fiber()\nvisits()"
+    heap = recorded(
+        "-allocations", sys.executable, "-S", "-c", script, build("on_fiber.c", "-shared", "-fPIC")
+    )
+    assert heap.bytes("allocated", "visits", "on_fiber") == 5_000_000

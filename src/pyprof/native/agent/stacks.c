@@ -204,8 +204,9 @@ uint32_t stack_here(void) {
     enum python_result result = walk_python(walker, has_loop, &stack, MAX_PYTHON_FRAMES);
     halves.python = walker->python.frames.items;
     halves.python_count = result == WALK_FAILED ? 0 : walker->python.frames.count;
-    /* This thread's state has been lent to another, whose frames these are. */
-    if (!has_loop && halves.unwound == UNWOUND_WHOLE && halves.python_count && !window_at(&stack, halves.python->anchor, 1))
+    /* Frames that are nowhere on this thread's own stack are those of a thread that it has lent its state to. */
+    bool saw_own_stack = halves.unwound == UNWOUND_WHOLE && stack.address + stack.size == own_stack.top;
+    if (!has_loop && saw_own_stack && halves.python_count && !window_at(&stack, halves.python->anchor, 1))
         halves.python_count = 0;
     halves.python_too_deep = result == WALK_TOO_DEEP && halves.python_count;
     if (!merge(&halves, &walker->stack)) {
