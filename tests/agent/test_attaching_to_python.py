@@ -1,9 +1,12 @@
 """An attach calls Python on a thread of its own, in the middle of whatever the program is doing."""
 
+import psutil
 import pytest
 
+from support.calls import Counted
 from support.heap import ask, attached
 from support.interpreters import python
+from support.running import wait_until
 
 # The next object that the collector tracks starts a collection, and there is garbage to find.
 COLLECTS = """\
@@ -30,3 +33,25 @@ def test_no_finalizer_runs_on_the_agents_thread(start, version):
     target = start(python(version), "-S", "-c", COLLECTS, ready=True)
     with attached(target, "-calls", "-coverage"):
         assert ask(target) == "True True\n"
+
+
+# A PyDLL's functions keep the GIL.
+KEEPS_THE_GIL = """\
+import ctypes, os
+def later():
+    pass
+libc = ctypes.PyDLL(None)
+libc.write(1, b"ready\\n", 6), libc.read(0, ctypes.create_string_buffer(1), 1)
+while os.write(1, b"free\\n") and os.read(0, 1):
+    later()
+"""
+
+
+def test_a_program_that_keeps_the_gil_is_named_and_is_counted_once_it_lets_go(start):
+    target = start(python("3.11"), "-S", "-c", KEEPS_THE_GIL, ready=True)
+    with attached(target, "-calls") as heap:
+        ask(target)
+        wait_until(lambda: psutil.Process(target.pid).num_threads() == 1)
+        ask(target)
+    assert "agent-awaits-gil" in heap.warnings
+    assert Counted(heap.path).totals["later"].calls == 1

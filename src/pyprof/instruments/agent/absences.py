@@ -43,6 +43,14 @@ def shortage(troubles: Trouble, who: str, process: int) -> Notice:
     return Notice("agent-out-of-room", message, process)
 
 
+def gil_kept(who: str, process: int) -> Notice:
+    message = (
+        f"{who} did not let go of the GIL within a second of the attach. Until it does, Python's calls, "
+        "lines and small objects are not recorded. -timeprofiler shows what it is running."
+    )
+    return Notice("agent-awaits-gil", message, process)
+
+
 def refused(refusals: list[str], flags: str) -> list[Notice]:
     messages = [f"{flags} could not attach to {refusal}" for refusal in refusals[:MOST_TOLD]]
     if more := len(refusals) - len(messages):

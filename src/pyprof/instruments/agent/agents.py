@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import time
 from dataclasses import dataclass
 
 from pyprof.errors import PyprofError
@@ -22,6 +23,7 @@ from pyprof.text import in_words
 
 _BACKLOG = 4096
 _MOST_UNFIT = 4096
+_GIL_PATIENCE_S, _GIL_POLL_S = 1, 0.002
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class Agents(Instrument):
         self._unheard.clear()
         for notice in absences.refused(refusals, flags):
             self._writer.warn(notice, again=True)
+        self._await_pythons()
 
     def take(self, report: Report, member: Member | None) -> None:
         if self._flags and member and report.about == About.EXEC and member.row.id not in self._heard:
@@ -115,6 +118,18 @@ class Agents(Instrument):
             region.end()
             region.close()
         self.guests, self._waiting = [], []
+
+    def _await_pythons(self) -> None:
+        """So that what a program does once the recording is announced is all in it."""
+        self._take_offers()
+        deadline = time.monotonic() + _GIL_PATIENCE_S
+        for guest in self.guests:
+            while guest.region.awaits_gil and guest.region.is_mapped():
+                if time.monotonic() > deadline:
+                    row = guest.member.row
+                    self._writer.warn(absences.gil_kept(f"{row.name} (pid {row.pid})", row.id))
+                    break
+                time.sleep(_GIL_POLL_S)
 
     def _take_offers(self) -> bool:
         """Returns whether there were new ones from before the end."""

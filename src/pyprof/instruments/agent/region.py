@@ -14,13 +14,14 @@ from typing import Any
 
 _HEADER = struct.Struct("8s6Q")
 _MAGIC = b"pyprof\0\1"
-_HEARTBEAT, _CLOSED = 24, 32
+_HEARTBEAT, _CLOSED, _TROUBLES = 24, 32, 40
 _HEADER_BYTES = 128 << 10
 _PIECE = struct.Struct("4Q")
 _MAX_PIECES = 4000
 _MAX_FILE_BYTES = 64 << 30
 _WORD = struct.Struct("Q")
 _ENTRY = struct.Struct("II")
+_AWAITS_GIL = 8
 _LOG = 1
 _RING = struct.Struct("2Q48x2Q48xQ56x")
 _RING_DROPPED, _RING_TAKEN = 72, 128
@@ -162,6 +163,11 @@ class Region:
         self._piece_count = self._pieces_end = 0
         self._entries: defaultdict[int, list[bytes]] = defaultdict(list)
         self._log_piece = self._log_offset = 0
+
+    @property
+    def awaits_gil(self) -> bool:
+        """After an attach, Python is hooked only once a thread of the agent's has had the GIL."""
+        return bool(self._header.word(_TROUBLES) & _AWAITS_GIL)
 
     def beat(self, count: int) -> None:
         """Shows that the recorder lives, and finds out whether the process still has the memory."""

@@ -38,7 +38,7 @@ void own_forked(void);
 
 /* region.c */
 enum { KIND_LOG = KINDS_CORE + 1, KIND_PLACES, KIND_STACKS, KIND_CODE_IDENTITIES, KIND_LIBRARY, KIND_CODE };
-enum trouble { TROUBLE_NO_ROOM = 1, TROUBLE_NO_MEMORY = 2, TROUBLE_TOO_MANY_PLACES = 4 };
+enum trouble { TROUBLE_NO_ROOM = 1, TROUBLE_NO_MEMORY = 2, TROUBLE_TOO_MANY_PLACES = 4, TROUBLE_AWAITS_GIL = 8 };
 
 void region_reset(void);
 /* Makes the shared memory, if there is none. Returns 0 or an errno. */
@@ -48,6 +48,7 @@ bool region_is_closed(void);
 /* Whether the recorder is done with it, or dead. */
 bool region_is_abandoned(bool knock_now);
 void region_note(enum trouble trouble);
+void region_note_end_of(enum trouble trouble);
 
 /* libraries.c */
 struct object {

@@ -211,8 +211,8 @@ int agent_attach(const char *text) {
         agent_go_quiet();
         attaching.error = !threads_wait_until_outside() ? EAGAIN : settings_read(&settings, text) ? 0 : E2BIG;
         if (!attaching.error) attaching.error = ELIBBAD, loading_hold(attach_under_lock);
-        if (!attaching.error) python_fetch();
     }
+    if (!attaching.error) python_fetch();
     int error = attaching.error;
     agent_thread.inside = false;
     lock_release(&attaching.lock);

@@ -22,7 +22,7 @@ static struct interpreter {
     int (*at_exit)(void (*)(void));
 } *_Atomic chosen;
 
-static _Atomic bool is_awaited, is_pending, is_fetching, is_in_use;
+static _Atomic bool is_awaited, is_pending, is_fetching, is_in_use, has_stopped_collector;
 
 const struct python *agent_python(void) {
     struct interpreter *interpreter = chosen;
@@ -141,6 +141,7 @@ static int tell_features(void *unused) {
         KEEP_ERRNO;
         if (chosen && chosen->at_exit && !atomic_exchange(&is_in_use, true)) chosen->at_exit(interpreter_ended);
         if (atomic_exchange(&is_awaited, false)) EACH_FEATURE_WITH(python_ready, feature)(*feature)->python_ready();
+        region_note_end_of(TROUBLE_AWAITS_GIL);
         agent_leave();
     }
     is_pending = false;
@@ -171,7 +172,11 @@ PASSES_ON static int hooked_isatty(int descriptor) {
     return real_isatty(descriptor);
 }
 
-void python_forked(void) { is_fetching = false; }
+/* The thread that would turn the collector back on is not in the child. */
+void python_forked(void) {
+    is_fetching = false;
+    if (atomic_exchange(&has_stopped_collector, false) && chosen && chosen->current_state()) chosen->start_collecting();
+}
 
 void python_await(void) {
     static const struct hook hooks[] = {
@@ -187,9 +192,11 @@ void python_await(void) {
 static void *take_gil_and_tell(void *context) {
     struct interpreter *interpreter = context;
     if (interpreter->is_initialized() && !interpreter->is_finalizing()) {
-        int before = interpreter->take_gil(), was_collecting = interpreter->stop_collecting();
+        int before = interpreter->take_gil();
+        has_stopped_collector = interpreter->stop_collecting();
         tell_features(NULL);
-        if (was_collecting) interpreter->start_collecting();
+        if (has_stopped_collector) interpreter->start_collecting();
+        has_stopped_collector = false;
         interpreter->release_gil(before);
     }
     is_fetching = false;
@@ -199,7 +206,9 @@ static void *take_gil_and_tell(void *context) {
 /* A pending call runs only on the main thread, which may be asleep for hours. */
 void python_fetch(void) {
     struct interpreter *interpreter = chosen;
-    if (!is_awaited || !interpreter || !interpreter->is_initialized || atomic_exchange(&is_fetching, true)) return;
+    if (!is_awaited || !interpreter || !interpreter->is_initialized || !interpreter->is_initialized()) return;
+    region_note(TROUBLE_AWAITS_GIL);
+    if (atomic_exchange(&is_fetching, true)) return;
     sigset_t all, before;
     pthread_t thread;
     sigfillset(&all);

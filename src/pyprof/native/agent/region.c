@@ -126,6 +126,10 @@ void region_note(enum trouble trouble) {
     if (region.header) region.header->troubles |= trouble;
 }
 
+void region_note_end_of(enum trouble trouble) {
+    if (region.header) region.header->troubles &= ~(uint64_t)trouble;
+}
+
 /* A recorder that is silent may only be stopped, or busy. One that is dead has no door. */
 bool region_is_abandoned(bool knock_now) {
     struct header *header = region.header;
