@@ -120,8 +120,13 @@ def test_odd_names_survive(workload):
     assert set() < {sample.thread_name for sample in recorder.under("burn")} <= set(names)
 
 
-def test_a_stack_too_deep_for_py_spy_is_dropped_and_not_cut(workload):
-    recorder, notes = record(workload("3.9", "deep", 2))
+@pytest.mark.parametrize("head_start_s", [0, 0.05])
+def test_a_stack_too_deep_for_py_spy_is_dropped_and_not_cut(workload, head_start_s):
+    process = workload("3.9", "deep", 0.7)
+    if head_start_s:
+        release(process)
+        time.sleep(head_start_s)
+    recorder, notes = record(process)
     assert not recorder.under("heavy")
     assert recorder.dropped * recorder.interval_s > 0.5 * notes["heavy"]
     assert recorder.sampler.failure is None

@@ -8,6 +8,8 @@ from pyprof.instruments.pyspy.run import Recording, Run
 from pyprof.instruments.pyspy.target import Reading
 
 _FAILED_STOPS_WHEN_STUCK = 3
+_USUAL_START_NS = 200_000_000
+"""Of the target's CPU time, which includes the start of its interpreter."""
 
 
 class Segment:
@@ -56,7 +58,9 @@ class Segment:
     def weigh(self, recording: Recording) -> Batch:
         ledger = self.ledger
         batch = weighing.running(recording, self.method, ledger, self._scale)
-        if refusal.too_deep(self.run.log):  # it met such a stack while starting, and counted no error
+        # py-spy counts no error while it starts, which a stack that is too deep can hold up for seconds.
+        is_late = ledger.cpu_between_ns(ledger.first.time_ns, recording.start_ns) > _USUAL_START_NS
+        if is_late or refusal.too_deep(self.run.log):
             missing = weighing.due(ledger, self._scale) - len(batch.samples)
             batch = Batch(batch.samples, max(batch.dropped, missing))
         if self._all_threads is None or self._all_threads.recording is None:
