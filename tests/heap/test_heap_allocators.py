@@ -60,7 +60,13 @@ def test_a_preload_that_wraps_malloc_still_sees_every_call(build):
     wrapper = build("heap_allocator.c", "-shared", "-fPIC", "-DWRAPPER")
     heap = recorded("-leaks", build("heap_native.c"), "kinds", env={**os.environ, "LD_PRELOAD": str(wrapper)})
     assert heap.run.stdout == "3000\n"
-    sizes = {"by_malloc": 1001, "by_calloc": 1002, "by_realloc": 50_110, "at_peak": 30_000_000}
+    sizes = {
+        "by_malloc": 1001,
+        "by_calloc": 1002,
+        "by_realloc": 50_110,
+        "by_strdup": 8,
+        "at_peak": 30_000_000,
+    }
     assert heap.each("allocated", sizes) == sizes
     assert heap.each("held", sizes) == dict.fromkeys(sizes, 0)
     assert heap.process["leaks"]["lost_bytes"] == 0

@@ -15,6 +15,9 @@ void *malloc(size_t size) {
     return next(size);
 }
 
+/* As newer releases of mimalloc have. */
+char *strdup(const char *text) { return strcpy(malloc(strlen(text) + 1), text); }
+
 __attribute__((destructor)) static void tell(void) {
     if (calls) dprintf(1, "%ld\n", calls);
 }

@@ -14,7 +14,8 @@
 typedef void *any_function(size_t, size_t, size_t);
 
 static struct {
-    void *malloc, *free, *calloc, *realloc, *posix_memalign, *aligned_alloc, *memalign, *valloc, *pvalloc, *reallocarray;
+    void *malloc, *free, *calloc, *realloc, *posix_memalign, *aligned_alloc, *memalign, *valloc, *pvalloc;
+    void *reallocarray, *strdup, *strndup;
     size_t (*usable_size)(void *);
 } real;
 
@@ -158,13 +159,24 @@ PASSES_ON static void *on_realloc(void *block, size_t size) {
     return resize(real.realloc, block, size, 0, CALLER);
 }
 
-/* glibc's calls realloc, but mimalloc's does not. */
+/* glibc makes the next three out of malloc and realloc, but mimalloc has its own. */
 static void *on_reallocarray(void *block, size_t count, size_t each) {
     size_t size;
     void *resized = __builtin_mul_overflow(count, each, &size) ? NULL : resize(real.realloc, block, size, 0, CALLER);
     if (!resized && count && each) errno = ENOMEM;
     return resized;
 }
+
+static char *copy_text(const char *text, size_t length, const void *caller) {
+    struct request request = begin(length + 1, caller);
+    char *copy = call(real.malloc, length + 1, 0, 0);
+    if (copy) *(char *)mempcpy(copy, text, length) = 0;
+    return end_with_contents(&request, copy);
+}
+
+/* Theirs take NULL. */
+static char *on_strdup(const char *text) { return text ? copy_text(text, strlen(text), CALLER) : NULL; }
+static char *on_strndup(const char *text, size_t most) { return text ? copy_text(text, strnlen(text, most), CALLER) : NULL; }
 
 static int on_posix_memalign(void **block, size_t alignment, size_t size) {
     struct request request = begin(size, CALLER);
@@ -194,7 +206,7 @@ static const struct hook standard[] = {
     STANDARD(free),          STANDARD(realloc),  STANDARD(malloc), STANDARD(calloc),  STANDARD(posix_memalign),
     STANDARD(aligned_alloc), STANDARD(memalign), STANDARD(valloc), STANDARD(pvalloc),
 };
-static const struct hook array_hook = STANDARD(reallocarray);
+static const struct hook derived[] = {STANDARD(reallocarray), STANDARD(strdup), STANDARD(strndup)};
 
 /* What jemalloc, tcmalloc, mimalloc and newer C libraries add. A block of jemalloc's own interface may belong
  * to an arena that is about to go, so its freeing cannot wait. */
@@ -242,7 +254,8 @@ static void hook_once(void) {
     real.usable_size = library_symbol(defining_library, "malloc_usable_size");
     return_from_allocator = call(tell_caller, 0, 0, 0);
     hooks_bind(standard, COUNT_OF(standard));
-    if (heap.other_malloc && definer(array_hook.name) == defining_library) hooks_bind(&array_hook, 1);
+    for (const struct hook *hook = derived; hook < derived + COUNT_OF(derived); hook++)
+        if (definer(hook->name) == heap.other_malloc && heap.other_malloc) hooks_bind(hook, 1);
     for (const struct hook *hook = extras; hook < extras + COUNT_OF(extras); hook++)
         if (definer(hook->name) == defining_library) hooks_bind(hook, 1);
 }
