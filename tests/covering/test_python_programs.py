@@ -12,7 +12,8 @@ import pytest
 
 from support.calls import Counted, line_of
 from support.counted_lines import Covered, mispredicted
-from support.covered import parse_lcov
+from support.covered import modules, parse_lcov
+from support.heap import ask, attached
 from support.interpreters import WALKED, python
 from support.running import PROGRAMS, PYPROF, count, folded, pyprof
 
@@ -128,6 +129,67 @@ def test_attaching_twice(start, version):
         covered = Covered(f"{name}.dtps")
         assert (covered.count(SCENES, "# alternates"), covered.count(SCENES, "# serves")) == (times, 1)
         assert covered.warnings == {"coverage-attached"}
+
+
+WOKEN = """\
+import sys
+def waits():
+    while True:
+        try:
+            yield
+        except KeyError:
+            len("")  # woken
+waiting = waits()
+next(waiting)
+while print(flush=True) or sys.stdin.readline():
+    waiting.throw(KeyError())
+"""
+
+
+@pytest.mark.parametrize("version", HOOKS)
+def test_a_generator_that_only_exceptions_wake_after_an_attach(start, version):
+    (source := Path("woken.py")).write_text(WOKEN)
+    target = start(python(version), "-S", source, ready=True)
+    for name, times in ("first", 3), ("second", 5):
+        with attached(target, "-coverage", output=name):
+            for _ in range(times):
+                ask(target)
+        assert Covered(f"{name}.dtps").count(source, "# woken") == times
+
+
+PHASES = """\
+import sys
+def turn():
+    for _ in range(200_000):  # long enough for the agent to see that a recording has ended
+        pass
+    print(flush=True)
+    return sys.stdin.readline()
+def main():
+    turn()
+    turn()
+    turn()
+    if len(sys.argv) == 1:
+        turn()
+    turn()
+    turn()
+    turn()
+main()
+"""
+
+
+@pytest.mark.parametrize("version", HOOKS)
+def test_a_branch_between_two_attaches_is_in_neither(start, version):
+    Path("phases.py").write_text(PHASES)
+    target = start(python(version), "-S", "phases.py", "skip", ready=True)
+    for name, turns_after in ("first", 2), ("second", 0):
+        with attached(target, "-coverage", output=name):
+            ask(target)
+        for _ in range(turns_after):
+            ask(target)
+    [module] = modules("second.dtps")
+    [main] = [function for function in module["functions"] if function["name"] == "main"]
+    addresses = [address - main["address"] for address, *_ in module["frequencies"]]
+    assert addresses and not [address for address in addresses if 0 <= address < main["size"]]
 
 
 @pytest.mark.parametrize(

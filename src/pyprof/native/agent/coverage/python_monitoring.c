@@ -10,6 +10,7 @@
 static PER_THREAD struct {
     const void *frame; /* of the last event */
     uint32_t position, epoch;
+    uint32_t choice;         /* of the recording that the positions are from */
     struct routine *routine; /* of that frame, in that epoch */
     struct table *others;    /* by frame, its position plus one */
 } here;
@@ -30,10 +31,16 @@ static void switch_to(const void *frame, bool begins) {
 
 static inline uint32_t frame_position(void) { return cpython_frame_offset(here.frame) / 2; }
 
-void coverage_python_thread_ended(void) {
+static void forget_frames(void) {
     if (here.others) table_clear(here.others, NULL);
+    here.frame = NULL;
+    here.choice = coverage_choice;
+}
+
+void coverage_python_thread_ended(void) {
+    forget_frames();
     free(here.others);
-    here.frame = here.others = NULL;
+    here.others = NULL;
 }
 
 /* After a SEND comes the block that yields, which always has an event. */
@@ -94,12 +101,6 @@ static bool at_offset(struct routine *routine, void *const *arguments) {
 static bool at_raise(struct routine *routine, void *const *arguments) {
     (void)arguments;
     return advance(routine, frame_position());
-}
-
-static bool at_throw(struct routine *routine, void *const *arguments) {
-    (void)routine, (void)arguments;
-    here.position = frame_position();
-    return true;
 }
 
 static bool at_leave(struct routine *routine, void *const *arguments) {
@@ -169,6 +170,13 @@ static bool at_entry(struct routine *routine, void *const *arguments) {
     return true;
 }
 
+/* After an attach, a coroutine may only ever be woken so, as by a timeout. */
+static bool at_throw(struct routine *routine, void *const *arguments) {
+    watch(arguments[0], routine);
+    here.position = frame_position();
+    return true;
+}
+
 /* Only an event at a place in the code can be disabled. */
 static ALWAYS_INLINE void *handle(bool (*event)(struct routine *, void *const *), void *const *arguments, bool is_at_place) {
     if (UNLIKELY(!coverage_is_on())) return tool_release(&tool), py._Py_NoneStruct;
@@ -176,7 +184,8 @@ static ALWAYS_INLINE void *handle(bool (*event)(struct routine *, void *const *)
     const void *frame = cpython_frame_of(py.PyThreadState_Get());
     struct routine *routine = here.routine;
     if (event == at_entry || !is_at_place || frame != here.frame || here.epoch != coverage_epoch) {
-        routine = event == at_entry ? coverage_meet(arguments[0]) : coverage_known(arguments[0]);
+        if (UNLIKELY(here.choice != coverage_choice)) forget_frames();
+        routine = is_at_place || event == at_throw ? coverage_meet(arguments[0]) : coverage_known(arguments[0]);
         if (routine && frame != here.frame) switch_to(frame, event == at_entry || event == at_throw);
         if (routine) here.routine = routine, here.epoch = coverage_epoch;
     }
