@@ -47,11 +47,13 @@ while os.write(1, b"free\\n") and os.read(0, 1):
 """
 
 
-def test_a_program_that_keeps_the_gil_is_named_and_is_counted_once_it_lets_go(start):
-    target = start(python("3.11"), "-S", "-c", KEEPS_THE_GIL, ready=True)
+@pytest.mark.parametrize("parent", [[], ["sh", "-c", '"$@"; exit', "sh"]])
+def test_a_program_that_keeps_the_gil_is_named_and_is_counted_once_it_lets_go(start, parent):
+    target = start(*parent, python("3.11"), "-S", "-c", KEEPS_THE_GIL, ready=True)
+    [keeper] = psutil.Process(target.pid).children() or [psutil.Process(target.pid)]
     with attached(target, "-calls") as heap:
         ask(target)
-        wait_until(lambda: psutil.Process(target.pid).num_threads() == 1)
+        wait_until(lambda: keeper.num_threads() == 1)
         ask(target)
     assert "agent-awaits-gil" in heap.warnings
-    assert Counted(heap.path).totals["later"].calls == 1
+    assert Counted(heap.path, process=1 if parent else 0).totals["later"].calls == 1

@@ -48,6 +48,7 @@ class Agents(Instrument):
         """The names of processes that ran a program, and have no agent so far; by process id."""
         self._heard: set[int] = set()
         self._unfit: dict[str, int] = {}
+        self._kept_gil: set[Region] = set()
         self._is_retired = False
         if self._flags and bench.tree.root:
             self._unheard[bench.tree.root.row.id] = bench.tree.root.row.name
@@ -82,8 +83,10 @@ class Agents(Instrument):
             guest.region.beat(count)
             guest.places.catch_up()
             guest.ended = not guest.running or self._end_ns is not None
+            row = guest.member.row
+            if guest.region in self._kept_gil:
+                self._writer.warn(absences.gil_kept(f"{row.name} (pid {row.pid})", row.id))
             if troubles := guest.region.troubles:
-                row = guest.member.row
                 self._writer.warn(absences.shortage(troubles, f"{row.name} (pid {row.pid})", row.id))
 
     def settle(self) -> None:
@@ -114,7 +117,7 @@ class Agents(Instrument):
     def close(self) -> None:
         for door in self._doors:
             door.close()
-        for region in [guest.region for guest in self.guests] + [each.region for each in self._waiting]:
+        for region in self._regions():
             region.end()
             region.close()
         self.guests, self._waiting = [], []
@@ -123,13 +126,13 @@ class Agents(Instrument):
         """So that what a program does once the recording is announced is all in it."""
         self._take_offers()
         deadline = time.monotonic() + _GIL_PATIENCE_S
-        for guest in self.guests:
-            while guest.region.awaits_gil and guest.region.is_mapped():
-                if time.monotonic() > deadline:
-                    row = guest.member.row
-                    self._writer.warn(absences.gil_kept(f"{row.name} (pid {row.pid})", row.id))
-                    break
+        for region in self._regions():
+            while region.awaits_gil and region.is_mapped() and time.monotonic() < deadline:
                 time.sleep(_GIL_POLL_S)
+        self._kept_gil = {region for region in self._regions() if region.awaits_gil and region.is_mapped()}
+
+    def _regions(self) -> list[Region]:
+        return [guest.region for guest in self.guests] + [each.region for each in self._waiting]
 
     def _take_offers(self) -> bool:
         """Returns whether there were new ones from before the end."""
