@@ -8,64 +8,21 @@ from pathlib import Path
 import pytest
 
 from pyprof.bundle import timed_tables
-from pyprof.bundle.model import Activity, Drop, Frame, Function, Kind, Notice, Reason
 from pyprof.bundle.reader import Bundle
 from pyprof.report import page as report_page
 from pyprof.report.limits import Limits
 from support import reports
-from support.bundles import building, native, py
+from support.bundles import building, py
 from support.consumers import chromium
 from support.jobs import MS, Call, building_rank, empty_job, job_of, put_calls
+from support.pages import column, flame_box, on_track, painted, press, views, visit
 from support.reports import MIB
 from support.running import count, folded, pyprof
+from support.shop import EVERYTHING, fill
 
-EVERYTHING = (
-    *("timeprofiler", "allthreadstates", "activitymonitor", "spans", "systemtrace"),
-    *("counters", "eventprofiler", "leaks", "calls", "coverage"),
-)
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
 AS_TEXT = r"</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
 FLAME_ROW = 21
-
-
-def fill(made, name=""):
-    """The first thread parses for 600 ms and renders for 400. A second packs from 500 to 700.
-
-    `name` goes before every text that a program or its user chooses.
-    """
-    writer, file = made.writer, f"/app/{name}app.py"
-    main, parse, render = (
-        py(name + each, line, file) for each, line in (("main", 3), ("parse", 40), ("render", 50))
-    )
-    pack, copy = native(f"{name}pack"), Frame(Function(Kind.KERNEL, f"{name}copy_page"))
-    made.process(0, name=f"{name}app", command=(f"{name}app",), python_version="3.12.1")
-    worker = writer.new_thread(0, 555, f"{name}worker").id
-    reports.put_samples(made, 0, 600, main, parse)
-    reports.put_samples(made, 600, 900, main, render)
-    reports.put_samples(made, 900, 1000, main, render, pack)
-    reports.put_samples(made, 500, 700, main, pack, copy, thread=worker)
-    reports.put_wait(made, 0, 500, Reason.GIL, render, thread=worker, holder=parse)
-    writer.put_source(file, 40, f"{name}tree = read(text)")
-    writer.put_source(file, 50, f"{name}draw(tree)")
-    writer.add_activity([Activity(at * MS, 0, at * MS, 0, (at + 1) * MIB) for at in range(0, 1001, 100)])
-    writer.add_dropped(250 * MS, 0, Drop.OVERFLOW, 7)
-    writer.warn(Notice("some-warning", f"{name}Mind the gap.", 0))
-    reports.put_span(made, 0, 600, f"{name}load", args='{"<b>": "<img src=x>"}')
-    reports.put_span(made, 600, 1000, f"{name}draw")
-    writer.add("spans", [(0, 100, "counter", f"{name}queue", None, MS, MS, None, 0, 0, 5, None)])
-    reports.put_syscalls(made, 200, "read", parse, 30, 6, errors=2)
-    reports.put_syscalls(made, 800, "write", render, 5, 50)
-    writer.add("trace_totals", [(750 * MS, None, None, "lost", None, None, 9, 0, 0, 0)])
-    writer.add("syscalls", [(700 * MS, 40 * MS, 1, "write", 1, None, writer.stack([render]), f"{name}out")])
-    writer.add("events", [("counters", f"{name}faults"), ("eventprofiler", f"{name}misses")])
-    writer.add("counters", [(at * MS, 0, f"{name}faults", at, MS, MS) for at in (200, 800)])
-    writer.add("event_samples", [(100 * MS, 1, writer.stack([main, parse]), f"{name}misses", 5000)])
-    reports.put_heap(made, parse, allocated=50 * MIB, peak=50 * MIB, held=50 * MIB)
-    reports.put_heap(made, render, allocated=3 * MIB, held=MIB, lost=MIB)
-    reports.put_heap_changes(made, parse, [MIB] * 50)
-    reports.put_exact_calls(made, main, parse, 12, 600)
-    reports.put_exact_calls(made, main, render, 34, 400)
-    reports.put_coverage(made, file, f"{name}a\n{name}b\n{name}c\n", [4, 0, 9])
 
 
 def report_of(path, limits=None):
@@ -114,52 +71,6 @@ def show(tab):
     for event, listener in listeners.items():
         tab.remove_listener(event, listener)
     assert faults == []
-
-
-def painted(page):
-    """A canvas is laid out in the frame after it is made."""
-    page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
-    return page
-
-
-def column(page, table, name, key="name"):
-    """By each row's key, in the order shown, the value behind one of its cells."""
-    rows = page.eval_on_selector_all(
-        f"[data-table={table}] tbody tr",
-        "(rows, ids) => rows.map((row) => ids.map("
-        "(id) => row.querySelector(`[data-column=${id}]`)?.dataset.value))",
-        [key, name],
-    )
-    return {key: float(value) for key, value in rows if value is not None}
-
-
-def flame_box(page):
-    """The current box's name and value."""
-    status = page.locator("#flame-status")
-    return status.locator(".name").inner_text(), int(status.locator(".figures").get_attribute("data-value"))
-
-
-def views(page):
-    return page.locator("#views a span").all_inner_texts()
-
-
-def visit(page, view):
-    page.locator(f"#views a[title='{view}']").dispatch_event("click")
-    return painted(page)
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-    return painted(page)
-
-
-def on_track(page, label, ms):
-    """The point of the timeline that is level with a label, at a time."""
-    row, tracks = page.locator(f".label[title='{label}']").first, page.locator("#tracks").bounding_box()
-    row.scroll_into_view_if_needed()
-    box = row.bounding_box()
-    return tracks["x"] + tracks["width"] * ms / 1000, box["y"] + box["height"] / 2
 
 
 def test_it_opens_on_findings_that_lead_to_their_evidence(show, shop):
