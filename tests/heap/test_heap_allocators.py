@@ -10,6 +10,12 @@ from support.heap import MB, WORKLOAD, ask, attached, preloading, recorded
 from support.running import PROGRAMS
 
 OTHERS = ["libjemalloc.so.2", "libtcmalloc_minimal.so.4", "libmimalloc.so.2"]
+FORMS = {"by_malloc": 1001, "by_calloc": 1002, "by_realloc": 50_110, "by_strdup": 8}
+
+
+def assert_allocated_and_freed(heap, sizes):
+    assert heap.each("allocated", sizes) == sizes
+    assert heap.each("held", sizes) == dict.fromkeys(sizes, 0)
 
 
 @pytest.mark.parametrize("library", OTHERS)
@@ -25,15 +31,7 @@ def test_new_of_another_allocator_counts_once(build, library):
 @pytest.mark.parametrize("library", OTHERS)
 def test_each_form_of_malloc_counts_once_on_another_allocator(build, library):
     heap = recorded("-leaks", build("heap_native.c"), "forms", env=preloading(library))
-    sizes = {
-        "by_malloc": 1001,
-        "by_calloc": 1002,
-        "by_memalign": 1004,
-        "by_reallocarray": 1006,
-        "by_strdup": 8,
-    }
-    assert heap.each("allocated", sizes) == sizes
-    assert heap.each("held", sizes) == dict.fromkeys(sizes, 0)
+    assert_allocated_and_freed(heap, FORMS | {"by_memalign": 1004, "by_reallocarray": 1006})
 
 
 @pytest.mark.parametrize("library", OTHERS[:2])
@@ -60,15 +58,7 @@ def test_a_preload_that_wraps_malloc_still_sees_every_call(build):
     wrapper = build("heap_allocator.c", "-shared", "-fPIC", "-DWRAPPER")
     heap = recorded("-leaks", build("heap_native.c"), "kinds", env={**os.environ, "LD_PRELOAD": str(wrapper)})
     assert heap.run.stdout == "3000\n"
-    sizes = {
-        "by_malloc": 1001,
-        "by_calloc": 1002,
-        "by_realloc": 50_110,
-        "by_strdup": 8,
-        "at_peak": 30_000_000,
-    }
-    assert heap.each("allocated", sizes) == sizes
-    assert heap.each("held", sizes) == dict.fromkeys(sizes, 0)
+    assert_allocated_and_freed(heap, FORMS | {"at_peak": 30_000_000})
     assert heap.process["leaks"]["lost_bytes"] == 0
 
 
