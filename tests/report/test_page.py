@@ -14,11 +14,11 @@ from pyprof.report.limits import Limits
 from support import reports
 from support.bundles import building, py
 from support.consumers import chromium
+from support.every_instrument import EVERYTHING, fill
 from support.jobs import MS, Call, building_rank, empty_job, job_of, put_calls
 from support.pages import column, flame_box, on_track, painted, press, views, visit
 from support.reports import MIB
 from support.running import count, folded, pyprof
-from support.shop import EVERYTHING, fill
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
 AS_TEXT = r"</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
