@@ -2,8 +2,8 @@
 """Runs other people's programs with pyprof and without, and compares their results.
 
 It needs gcc, make, Redis, pip install '.[real]', and CPython 3.11 and 3.13 with their test package, on PATH
-or under pyenv. Servers listen on loopback only. A difference, or a program that could not run, gives exit
-status 1.
+or under pyenv. Servers listen on loopback only. A difference, a program that could not run, or rows that
+are more than 2% off the kernel's CPU time, gives exit status 1.
 """
 
 import argparse
@@ -14,9 +14,10 @@ import tempfile
 from pathlib import Path
 
 from real_programs import batch, cpython, servers
+from real_programs.cpu_rows import cpu_rows
 from real_programs.running import CheckError, Program, Run
 
-ROW = "{:<22} {:<9} {:>7} {:>9} {:>8} {:>12}  {}"
+ROW = "{:<22} {:<9} {:>7} {:>9} {:>8} {:>12} {:>9}  {}"
 PLAIN_RERUNS = 2
 MOST_SHOWN = 20
 
@@ -29,12 +30,13 @@ def check(program: Program, ways: list[str], folder: Path) -> bool:
     """Prints a row for each way of running the program, and under it each result that differs."""
     plain = Run("without", folder / "without")
     expected = program.results(plain)
-    print(ROW.format(program.name, plain.way, len(expected), "", f"{plain.seconds:.1f}", "", "").rstrip())
+    print(ROW.format(program.name, plain.way, len(expected), "", f"{plain.seconds:.1f}", "", "", "").rstrip())
     is_same = True
     for way in (way for way in program.ways if way in ways):
         run = Run(way, folder / way)
         got = program.results(run)
         processes, recorded = run.recorded()
+        on_rows, off = cpu_rows(run.bundle)
         names = differing(expected, got)
         known = {name: why for name in names if way != "bare" and (why := program.excuse(name))}
         wrong, unsteady = [name for name in names if name not in known], []
@@ -47,11 +49,13 @@ def check(program: Program, ways: list[str], folder: Path) -> bool:
         counts = {"DIFFER": wrong, "see the hooks": known, "vary without pyprof": unsteady}
         verdict = ", ".join(f"{len(some)} {word}" for word, some in counts.items() if some) or "same"
         seconds = f"{run.seconds:.1f}", f"{recorded:.1f}"
-        print(ROW.format(program.name, way, len(got), processes, *seconds, verdict))
+        print(ROW.format(program.name, way, len(got), processes, *seconds, f"{on_rows:.1%}", verdict))
+        for rows in off[:MOST_SHOWN]:
+            print(f"    ROWS ARE OFF in {rows}")
         for name in [*wrong, *unsteady][:MOST_SHOWN]:
             note = "" if name in wrong else ", and so in another run without"
             print(f"    {name}: {expected.get(name)} without, {got.get(name)} with{note}")
-        is_same &= not wrong
+        is_same &= not wrong and not off
     return is_same
 
 
@@ -72,7 +76,8 @@ def main() -> int:
         parser.error(f"{arguments.keep} exists: give --keep a new folder")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the servers are stopped.
     sys.stdout.reconfigure(line_buffering=True)
-    print(ROW.format("Program", "pyprof", "Results", "Processes", "Run (s)", "Recorded (s)", "Verdict"))
+    figures = "Results", "Processes", "Run (s)", "Recorded (s)", "Rows/CPU"
+    print(ROW.format("Program", "pyprof", *figures, "Verdict"))
     is_same = True
     with contextlib.ExitStack() as cleanup:
         top = arguments.keep or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="real-")))

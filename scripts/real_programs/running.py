@@ -46,8 +46,8 @@ class Run:
         self.way, self.folder = way, folder
         self.seconds = 0.0
         """With pyprof's start and its summaries."""
-        self._bundle = folder / "recording.dtps"
-        self._pyprof = [sys.executable, "-m", "pyprof", "-d", str(folder), "-o", self._bundle.stem]
+        self.bundle = folder / "recording.dtps"
+        self._pyprof = [sys.executable, "-m", "pyprof", "-d", str(folder), "-o", self.bundle.stem]
         folder.mkdir(parents=True)
 
     def to_its_end(self, command: Sequence[str]) -> str:
@@ -92,7 +92,7 @@ class Run:
 
     def recorded(self) -> tuple[int, float]:
         """How many processes, for how many seconds. Equal results prove nothing if pyprof gave up."""
-        with contextlib.closing(Bundle(self._bundle)) as bundle:
+        with contextlib.closing(Bundle(self.bundle)) as bundle:
             failures = [notice.message for notice in bundle.warnings if notice.code in FAILURES]
             if failures or not bundle.recording.complete:
                 raise CheckError(f"{self.way}: the recording is not whole. {' '.join(failures)}")
