@@ -1,51 +1,74 @@
 #!/usr/bin/env python3
 """Checks that `pyprof compare --fail-above 5` neither cries wolf nor misses a regression.
 
-The workload's functions spin for set CPU times. Of the pairs of equal runs, 19 in 20 must pass. Every run in
-which `layout` makes the whole 20% longer must fail, and name it. A miss gives exit status 1.
+The workload does a set amount of work, and the sides are recorded in turn. Of the pairs of equal sides, 19 in
+20 must pass. Each side in which `layout` makes the whole 10% longer must fail, and name it. A miss gives exit
+status 1.
 """
 
 import argparse
+import contextlib
+import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
-WORKLOAD = Path(__file__).with_name("workloads") / "set_times.py"
+WORKLOAD = Path(__file__).with_name("workloads") / "set_work.py"
 PYPROF = [sys.executable, "-m", "pyprof"]
 
 
-def record(folder: str, name: str, run_ms: int, extra_ms: int = 0) -> Path:
-    times_ms = [run_ms * 5 // 10, run_ms * 3 // 10 + extra_ms, run_ms * 2 // 10]
-    command = [*PYPROF, "-d", folder, "-o", name, sys.executable, str(WORKLOAD), *map(str, times_ms)]
+@contextlib.contextmanager
+def busy(processes: int) -> Iterator[None]:
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(processes)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
+
+
+def record(folder: str, name: str, python: str, rounds: int, extra: int) -> None:
+    work = [rounds * 5 // 10, rounds * 3 // 10 + extra, rounds * 2 // 10]
+    command = [*PYPROF, "-d", folder, "-o", name, python, str(WORKLOAD), *map(str, work)]
     subprocess.run(command, check=True, capture_output=True)
-    return Path(folder, f"{name}.dtps")
 
 
-def judge(before: Path, after: Path) -> tuple[int, str]:
+def judge(folder: str, after: str) -> tuple[int, str]:
     """The exit status, and the verdict."""
-    command = [*PYPROF, "compare", str(before), str(after), "--fail-above", "5"]
-    done = subprocess.run(command, capture_output=True, text=True)
+    command = [*PYPROF, "compare", "before-*.dtps", f"{after}-*.dtps", "--fail-above", "5"]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
     return done.returncode, done.stdout.split("\n\n")[-1].strip() or done.stderr
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=20, help="of equal runs")
+    parser.add_argument("--pairs", type=int, default=20, help="of equal sides")
     parser.add_argument("--regressions", type=int, default=5)
-    parser.add_argument("--run-ms", type=int, default=600)
+    parser.add_argument("--runs", type=int, default=5, help="a side")
+    parser.add_argument("--rounds", type=int, default=1000, help="of the workload; each takes about 1 ms")
+    parser.add_argument("--busy", type=int, default=len(os.sched_getaffinity(0)), help="processes that spin")
+    parser.add_argument("--python", default=sys.executable)
     options = parser.parse_args()
     passed = named = 0
-    with tempfile.TemporaryDirectory() as folder:
+    with busy(options.busy):
         for pair in range(options.pairs):
-            before = record(folder, f"before-{pair}", options.run_ms)
-            status, verdict = judge(before, record(folder, f"same-{pair}", options.run_ms))
-            passed += status == 0
-            print(f"equal   {verdict}")
+            extras = {"before": 0, "same": 0}
             if pair < options.regressions:
-                status, verdict = judge(before, record(folder, "slow", options.run_ms, options.run_ms // 5))
-                named += status == 1 and " is in layout " in verdict
-                print(f"slower  {verdict}")
+                extras["slow"] = options.rounds // 10
+            with tempfile.TemporaryDirectory() as folder:
+                for run in range(options.runs):
+                    for side, extra in extras.items():
+                        record(folder, f"{side}-{run}", options.python, options.rounds, extra)
+                status, verdict = judge(folder, "same")
+                passed += status == 0
+                print(f"equal   {verdict}", flush=True)
+                if "slow" in extras:
+                    status, verdict = judge(folder, "slow")
+                    named += status == 1 and " is in layout " in verdict
+                    print(f"slower  {verdict}", flush=True)
     regressions = min(options.regressions, options.pairs)
     print(f"{passed} of {options.pairs} equal pairs passed; {named} of {regressions} regressions were named")
     return int(20 * passed < 19 * options.pairs or named < regressions)

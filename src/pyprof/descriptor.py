@@ -69,6 +69,8 @@ class Descriptor(NamedTuple):
     tables: tuple[str, ...] = ()
     """Of bundle/schema.sql, those that are its own. A test holds that the core packages use none."""
     metrics: tuple[Metric, ...] = ()
+    counts: tuple[str, ...] = ()
+    """Totals without stacks, which its `compare` part gives when --metric names them."""
     explains_waits: bool = False
     """Its findings say what threads waited for, so the general one on waiting is left out."""
     waits_view: str = ""
@@ -89,7 +91,7 @@ class Descriptor(NamedTuple):
     chrome: Part | None = None
     """(timeline): adds its tracks to the Chrome export."""
     compare: Part | None = None
-    """(before, after) -> the Total and Table objects of analysis.comparison that no metric gives."""
+    """(before, after, metric) -> the Total and Table objects of analysis.comparison that no metric gives."""
     page: Part | None = None
     """(draft): adds its data and charts to the report. The .js files in its folder then go in too."""
     page_tracks: Part | None = None

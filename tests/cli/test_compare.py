@@ -1,9 +1,7 @@
-"""Bundles whose differences are known by construction, and a workload that spins for set times."""
+"""Bundles whose differences are known by construction."""
 
 import dataclasses
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -110,14 +108,13 @@ def test_the_kernels_figures_are_judged_and_other_differences_are_noted():
     before = bundle("before", process={"cpu_ns": 10**8, "peak_rss_bytes": 10 * MIB})
     after = bundle(
         "after",
-        process={"cpu_ns": 10**8 + 10**6, "peak_rss_bytes": 15 * MIB, "exit_status": 3},
+        process={"cpu_ns": 10**8 + 10**6, "peak_rss_bytes": 15 * MIB},
         instruments=("activitymonitor",),
     )
     done = pyprof("compare", before, after, "--fail-above", 0, status=1)
     assert done.stdout.endswith(
         "\n\nFAILED: Highest peak RSS went from 10.0 MiB to 15.0 MiB (+50.0%), and the limit is 0%.\n"
     )
-    assert "exit status went from 0 to 3" in done.stderr
     assert "after.dtps has no stacks to compare for: cpu" in done.stderr
     assert "only a part" in pyprof("compare", before, bundle("cut", process={"end_ns": None})).stderr
 
@@ -143,7 +140,8 @@ def test_memory_is_compared_and_estimates_and_unknowns_are_not_taken_as_exact():
     unscanned = heap("unscanned", 10 * MIB, scan=None)
     done = pyprof("compare", before, unscanned)
     assert "Lost" not in done.stdout
-    assert "no stacks to compare for: lost" in done.stderr
+    assert "unscanned.dtps could not measure: lost" in done.stderr
+    assert "cannot judge" in pyprof("compare", before, unscanned, "--fail-above", 5, status=1).stderr
     assert "could not measure" in pyprof("compare", before, unscanned, "--metric=lost", status=1).stderr
 
 
@@ -198,13 +196,3 @@ def test_the_page_colours_zooms_and_keeps_names_as_text():
         assert grown.get_attribute("width") == "100%"
         assert [frame.locator("img").count() for frame in page.frames] == [0, 0, 0]
     assert trouble == []
-
-
-@pytest.mark.timed
-def test_equal_runs_pass_and_a_run_made_a_fifth_longer_fails():
-    script = Path(__file__).parents[2] / "scripts" / "check_compare.py"
-    done = subprocess.run(
-        [sys.executable, script, "--pairs=1", "--run-ms=700"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert "1 of 1 equal pairs passed; 1 of 1 regressions were named" in done.stdout

@@ -27,6 +27,9 @@ class Series(NamedTuple):
 
 
 class MetricReader:
+    least_change = 0
+    """By how much a figure that is exact still differs between equal runs."""
+
     def __init__(self, bundle: Bundle, metric: Metric) -> None:
         self._bundle, self.metric = bundle, metric
 
@@ -37,8 +40,8 @@ class MetricReader:
     def series(self) -> Iterable[Series]:
         return [Series(self.metric.name, self.metric.title, by_process=True)]
 
-    def grain(self, processes: Sequence[Process]) -> float:
-        """What one sample stands for, from which compare knows the noise. 0 if the values are exact."""
+    def grain(self, process: Process, stack: int) -> float:
+        """What one sample stands for, from which compare knows the noise. 0 if the value is exact."""
         return self._bundle.recording.interval_ns if self.metric.unit is Unit.SAMPLES else 0
 
     def missed(self, processes: Sequence[Process]) -> bool:

@@ -70,7 +70,7 @@ class Filters:
     def _threads(self, bundle: Bundle, processes: frozenset[int] | None) -> list[Thread] | None:
         if "threads" not in self._values:
             return None
-        if METRICS[self._values.get("metric", "cpu")].unit is Unit.BYTES:
+        if (metric := METRICS.get(self._values.get("metric", "cpu"))) and metric.unit is Unit.BYTES:
             raise UsageError("a heap belongs to its process, not to a thread. Use --process, not --thread.")
         existing = [thread for thread in bundle.threads if processes is None or thread.process in processes]
         chosen = []

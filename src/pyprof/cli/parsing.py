@@ -78,7 +78,8 @@ def _mistakes(scan: Scan) -> Iterator[str]:
 
     for position, word in enumerate(scan.operands):
         if command.operand(position) is None:
-            yield f"unexpected argument '{word}'. {usage}"
+            hint = " To give several runs a side, quote a wildcard." * (command.module == "compare")
+            yield f"unexpected argument '{word}'.{hint} {usage}"
     for operand in command.operands[len(scan.operands) : command.required_operands]:
         yield f"{operand.metavar} is missing. {usage}"
     for flag in command.flags:

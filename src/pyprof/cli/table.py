@@ -138,6 +138,7 @@ MODES = (
 )
 
 _METRIC = Flag("--metric", "metric", "What the values count (default: cpu)", _one_of(*METRICS))
+_COMPARED = _one_of(*METRICS, *(name for each in INSTRUMENTS for name in each.counts))
 _EVENT = Flag(
     "--event", "event", "For the events metric: which, if several were sampled", Value("EVENT", values.word)
 )
@@ -208,10 +209,10 @@ SUBCOMMANDS = (
     Command(
         "compare",
         "compare BEFORE AFTER [--fail-above PERCENT] [-o FILE.html]",
-        "Show what got slower or bigger between two bundles, by function",
+        "Show what got slower or bigger between two bundles, or two quoted wildcards, by function",
         flags=(
             Flag("--fail-above", "limit_percent", "Exit 1 if a total grew by more than this", _PERCENT),
-            Flag("--metric", "metric", "Compare only this (default: CPU time and memory)", _METRIC.value),
+            Flag("--metric", "metric", "Compare only this (default: CPU time and memory)", _COMPARED),
             _EVENT,
             *_FILTERS,
             Flag("-o", "output", "Also write a page, with differential flame graphs", _FILE),

@@ -98,6 +98,8 @@ class Plan:
     """No instrument and no way of sampling was named, so the others run even where nothing can sample."""
     waits_are_optional: bool = False
     """-allthreadstates is on only as a default, so the recording goes ahead where it cannot work."""
+    is_block: bool = False
+    """The recording is of a `with pyprof.record` block, so it is a whole piece of work though it attaches."""
     rank_info: RankInfo | None = None
     """Set when a launcher started pyprof as a rank, so that each rank has a recorder."""
 
@@ -109,6 +111,7 @@ class Plan:
             "kernelstacks": self.stacks == "kernel",
             "userandkernelstacks": self.stacks == "both",
             "nonblocking": self.nonblocking,
+            "block": self.is_block,
             "window": self.window_ns is not None,
         }
         return tuple(flag for flag, given in flags.items() if given)

@@ -4,7 +4,9 @@ import html
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pyprof.analysis.comparison import Change, Comparison, Difference, Table
+from pyprof.analysis.comparison import Comparison, Table
+from pyprof.analysis.difference import Difference
+from pyprof.analysis.noise import Change
 from pyprof.analysis.tree import ROOT
 from pyprof.bundle.model import Frame
 from pyprof.formats.comparison import tables
@@ -65,7 +67,7 @@ def _table(table: Table) -> Iterator[str]:
 def _graph(difference: Difference, whole: Change, side: int) -> str:
     """In a frame of its own, since the flame graph's script takes a whole document."""
     names = [function_name(function) for function in difference.functions]
-    boxes, left_out = lay_out(difference.tree, difference.own[side], names, _MOST_BOXES)
+    boxes, left_out = lay_out(difference.tree, difference.own_values(side), names, _MOST_BOXES)
     title = f"{difference.title}: {'after' if side else 'before'}"
     graph = drawing.Graph(
         title,
@@ -83,7 +85,7 @@ def _look(difference: Difference, whole: Change, box: Box, names: Sequence[str])
     unit, node = difference.unit, box.node
     name, place, change = "all", "", whole
     if node != ROOT:
-        change = difference.noise.change(difference.below[0][node], difference.below[1][node])
+        change = difference.change_at(node)
         name, place = names[box.label], place_text(Frame(difference.functions[box.label]))
     figures = f"{tables.amount(change.before, unit)} before, {tables.amount(change.after, unit)} after"
     if not change.is_real:

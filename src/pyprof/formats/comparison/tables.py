@@ -4,7 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from pyprof import layout
 from pyprof.analysis import code_names
-from pyprof.analysis.comparison import Change, Comparison, Difference, FunctionChange, Table, Total
+from pyprof.analysis.comparison import Comparison, Table, Total
+from pyprof.analysis.difference import Difference
+from pyprof.analysis.noise import Change
 from pyprof.bundle.model import Function
 from pyprof.descriptor import Unit
 from pyprof.text import printable
@@ -51,7 +53,10 @@ def by_function(difference: Difference) -> Iterator[Table]:
     rows = [(each.own, each.function) for each in changed[:MOST_ROWS]]
     yield function_table(f"{name}: own", rows, difference.unit, " ".join(notes))
 
-    callers = [each for each in changes if each.total.is_real and _differs_from_own(each, difference)]
+    # Those whose total says more than their row in the table of own values.
+    callers = [
+        each for each in changes if each.total.is_real and (each.callees.is_real or not each.own.is_real)
+    ]
     callers.sort(
         key=lambda each: (code_names.is_library(each.function), -abs(each.total.growth), -each.depth)
     )
@@ -60,38 +65,6 @@ def by_function(difference: Difference) -> Iterator[Table]:
         note = f"Not listed: {counted(rest, 'other caller')}." if rest > 0 else ""
         rows = [(each.total, each.function) for each in callers[:_MOST_CALLERS]]
         yield function_table(f"{name}: with callees", rows, difference.unit, note)
-
-
-def verdict(comparison: Comparison, limit_percent: float) -> list[str]:
-    """A sentence for each total that is past the limit, or one that says that none is."""
-    limit = f"{limit_percent:g}%"
-    sentences = []
-    for total in comparison.failures(limit_percent):
-        change = total.change
-        sentence = (
-            f"FAILED: {total.title} went from {amount(change.before, total.unit)} to "
-            f"{amount(change.after, total.unit)} ({percent(change)}), and the limit is {limit}."
-        )
-        difference = comparison.differences.get(total.name)
-        if difference and (culprit := difference.culprit()):
-            place = code_names.place(culprit.function)
-            sentence += (
-                f" The largest growth is in {culprit.function.name}{f' ({place})' if place else ''}: "
-                f"{growth(culprit.charged, total.unit)}."
-            )
-        sentences.append(sentence)
-    unsure = [
-        f" {total.title} is past it, but within noise: record for longer to tell."
-        for total in comparison.totals
-        if total.judged and total.change._replace(noise=0).exceeds(limit_percent)
-    ]
-    return sentences or [f"Passed: no total has clearly grown by more than {limit}.{''.join(unsure)}"]
-
-
-def _differs_from_own(each: FunctionChange, difference: Difference) -> bool:
-    """Whether a function's total says more than its row in the table of own values."""
-    callees = difference.noise.change(each.total.before - each.own.before, each.total.after - each.own.after)
-    return callees.is_real or not each.own.is_real
 
 
 def function_table(heading: str, changes: list[tuple[Change, Function]], unit: Unit, note: str) -> Table:

@@ -10,6 +10,7 @@ CALLS = Descriptor(
     copied_now_and_then=True,
     slows_target=True,
     tables=("call_sites", "call_costs"),
+    counts=("calls",),
     instead_of_samples="Its counted calls have no stacks: pyprof grind --mode=profile gives their graph.",
     summary=Part(f"{__name__}.summary:Calls", 40),
     findings=Part(f"{__name__}.findings:RULES", 90),

@@ -1,7 +1,7 @@
 """The metric events: the occurrences of one of the sampled events."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from pyprof.analysis.metric import MetricReader, Series
 from pyprof.bundle.model import Process
@@ -28,5 +28,5 @@ class SampledEvents(MetricReader):
                 f"events{number or ''}", event, weights=functools.partial(tables.event_weights, event)
             )
 
-    def grain(self, processes: Sequence[Process]) -> float:
+    def grain(self, process: Process, stack: int) -> float:
         return self._bundle.tables(EventTables).events_per_sample

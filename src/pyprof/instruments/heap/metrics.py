@@ -2,18 +2,24 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import cast
 
 from pyprof.analysis.metric import MetricReader, Series
 from pyprof.bundle.model import Process
+from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS, Period, Scope
 from pyprof.bundle.tables import Weight
+from pyprof.descriptor import Metric
 from pyprof.errors import UsageError
-from pyprof.instruments.heap.analysis import sites_of
 from pyprof.instruments.heap.tables import HeapTables, Measure
 
 
 class HeapBytes(MetricReader):
+    def __init__(self, bundle: Bundle, metric: Metric) -> None:
+        super().__init__(bundle, metric)
+        self.least_change = 0 if metric.name == "lost" else 4096
+
     def weigh(self, process: Process, scope: Scope) -> Mapping[int, int]:
         """A heap is the process's, so it counts under the first thread."""
         bundle, measure = self._bundle, cast(Measure, self.metric.name)
@@ -42,8 +48,19 @@ class HeapBytes(MetricReader):
             Series(name, title, by_process=True, weights=self._allocations if name == "allocated" else None)
         ]
 
-    def grain(self, processes: Sequence[Process]) -> float:
-        return max((site.step_bytes for site in sites_of(self._bundle, processes)), default=0)
+    def grain(self, process: Process, stack: int) -> float:
+        return self._steps_bytes.get((process.id, stack), 0)
+
+    @cached_property
+    def _steps_bytes(self) -> Mapping[tuple[int, int], int]:
+        """By process and stack, for the sites that were sampled."""
+        measure, steps_bytes = cast(Measure, self.metric.name), dict[tuple[int, int], int]()
+        for process, sites in self._bundle.tables(HeapTables).sites.items():
+            for site in sites:
+                if site.step_bytes and (measure != "lost" or site.amount(measure)[0]):
+                    key = process, site.stack
+                    steps_bytes[key] = max(site.step_bytes, steps_bytes.get(key, 0))
+        return steps_bytes
 
     def missed(self, processes: Sequence[Process]) -> bool:
         heaps = filter(None, (self._bundle.tables(HeapTables).heaps.get(process.id) for process in processes))

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pyprof.analysis.comparison import Change, Side, Total
+from pyprof.analysis.comparison import Total
+from pyprof.analysis.difference import Run, Side
+from pyprof.analysis.noise import Amount, Change
 from pyprof.bundle.parallel import no_collections
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.descriptor import Unit
@@ -235,13 +237,13 @@ def job_of(bundle: Bundle) -> JobAnalysis:
     return JobAnalysis(bundle)
 
 
-def compared(*sides: Side) -> Iterator[Total]:
+def compared(before: Side, after: Side, _metric: str | None) -> Iterator[Total]:
     """The time in MPI before and after, for pyprof compare."""
-    before_ns, after_ns = map(_in_mpi_ns, sides)
-    if before_ns and after_ns:
-        yield Total("mpi", "Time in MPI", Unit.SAMPLES, Change(before_ns, after_ns, math.inf), judged=False)
+    old, new = ([Amount(_in_mpi_ns(run)) for run in side] for side in (before, after))
+    if all(each.value for each in (*old, *new)):
+        yield Total("mpi", "Time in MPI", Unit.SAMPLES, Change.of(old, new, math.inf), judged=False)
 
 
-def _in_mpi_ns(side: Side) -> int:
-    found = uses(side.bundle)
-    return sum(found[process.id].in_mpi_ns for process in side.processes if process.id in found)
+def _in_mpi_ns(run: Run) -> int:
+    found = uses(run.bundle)
+    return sum(found[process.id].in_mpi_ns for process in run.processes if process.id in found)
