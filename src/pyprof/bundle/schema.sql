@@ -141,6 +141,22 @@ CREATE TABLE task_waits (
     stack     INTEGER NOT NULL         -- the task's name, then its await chain
 );
 
+-- With -allthreadstates: a long stretch in which a thread stayed in one callback or greenlet, or between two.
+CREATE TABLE turns (
+    start_ns       INTEGER NOT NULL,
+    end_ns         INTEGER NOT NULL,
+    thread         INTEGER NOT NULL,
+    seen_start_ns  INTEGER NOT NULL,   -- the first look that found it
+    runnable_ns    INTEGER NOT NULL    -- the part in which the thread waited for a CPU
+);
+
+-- Sightings of an asyncio task that had been running for some milliseconds.
+CREATE TABLE running_tasks (
+    time_ns  INTEGER NOT NULL,
+    process  INTEGER NOT NULL,
+    stack    INTEGER NOT NULL          -- its outermost frame is the task's name
+);
+
 -- How often a process's tasks were read, since its last row.
 -- window: DELETE FROM task_passes WHERE time_ns < :start;
 CREATE TABLE task_passes (

@@ -22,6 +22,7 @@ _LISTED = (
     "mpi:MPI",
     "systemtrace:SYSTEM_TRACE",
     "spans:SPANS",
+    "stalls:STALLS",
     "time:TIME_PROFILER",
     "time:THREAD_STATES",
 )

@@ -196,6 +196,17 @@ class BytecodeEvent(SamplerEvent, number=23):
     minor_version: int
 
 
+class TurnEvent(SamplerEvent, number=24):
+    thread: int
+    length_ns: int
+    seen_after_ns: int
+    runnable_ns: int
+
+
+class TaskRunningEvent(SamplerEvent, number=25):
+    stack: int
+
+
 class CallUse(IntFlag):
     ALWAYS = 1
     FOR_LEAKS = 2

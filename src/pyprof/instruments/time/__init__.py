@@ -18,6 +18,7 @@ TIME_PROFILER = Descriptor(
 THREAD_STATES = Descriptor(
     "allthreadstates",
     tables=("waits", "task_waits", "task_passes"),
+    includes=("stalls",),
     explains_waits=True,
     metrics=(
         Metric("wall", "Wall time of threads", Unit.SAMPLES, Part(f"{__name__}.metrics:Wall", 20)),

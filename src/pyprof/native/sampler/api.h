@@ -93,6 +93,8 @@ enum sampler_event_type {
     OUTPUT_CALL,
     OUTPUT_FILE,        /* text: its name. Only the rows of the same drain refer to it */
     OUTPUT_BYTECODE,    /* text, the first time: bytecode, exception table */
+    OUTPUT_TURN,        /* time_ns is its start */
+    OUTPUT_TASK_RUNNING,
 };
 
 enum wait_reason {
@@ -132,6 +134,8 @@ struct sampler_event {
         struct { uint64_t location, character_bytes /* 0 if it was not read */, is_cut; } task_name;
         struct { uint64_t suspension, stack; } task_suspended;
         struct { uint64_t suspension; } task_resumed;
+        struct { uint64_t stack; } task_running;
+        struct { uint64_t thread, length_ns, seen_after_ns, runnable_ns; } turn;
         struct pass_counts { uint64_t passes, span_ns, longest_gap_ns, failures; } task_passes;
         struct { uint64_t counter, amount, enabled_ns, running_ns; } count;
         struct { uint64_t file; } file;

@@ -22,6 +22,7 @@ enum event_type {
     EVENT_EXIT,
     EVENT_CPU_USED, /* by a thread that has exited, on one CPU */
     EVENT_SWITCH,
+    EVENT_LOOK, /* see waits/turns.c */
     EVENT_SAMPLE,
     EVENT_DROPPED,
     EVENT_TROUBLE,
@@ -68,6 +69,12 @@ struct sample {
 /* Frees what a sample points to. */
 void sample_clear(struct sample *sample);
 
+struct look {
+    uint64_t counter;            /* the thread state's context_ver */
+    uint64_t ran_ns, delayed_ns; /* the thread's clocks, a moment later */
+    bool asleep;
+};
+
 struct event {
     uint64_t time_ns, order;
     enum event_type type;
@@ -96,6 +103,7 @@ struct event {
             uint32_t index;
             uint64_t count;
         } counted;
+        struct look look;
         struct sample *sample;
         struct {
             enum drop reason;

@@ -17,6 +17,7 @@ static void take_switch(struct event_loop *loop, const struct event *event) {
     if (!thread) return;
     *(event->switched.out ? &thread->out_ns : &thread->in_ns) = event->time_ns;
     waits_wake(loop, thread);
+    turns_take(loop, event);
     if (loop->sampler->tracing == TRACING_BY_PERF) trace_take(loop, event);
 }
 
@@ -29,6 +30,7 @@ static void take_events(struct event_loop *loop, uint64_t horizon_ns) {
         struct event *event = &events->items[taken];
         switch (event->type) {
         case EVENT_SWITCH: take_switch(loop, event); break;
+        case EVENT_LOOK: turns_take(loop, event); break;
         case EVENT_SAMPLE: sample_record(loop, event); break;
         case EVENT_DROPPED: dropped_add(loop, event->pid, event->dropped.reason, event->dropped.count); break;
         default: (event->type >= EVENT_ENTER ? trace_take : tree_apply)(loop, event);
@@ -93,8 +95,9 @@ static void *run(void *context) {
         output_publish(&sampler->output);
         if (now >= next_ns) next_ns = (now - next_ns < round_ns ? next_ns : now) + round_ns;
         bool is_growing = usage_due_ns <= now + GROWING_NS && round_ns > 2 * GROWING_NS;
-        if (!last && !sampler->behind)
-            sampler->trigger->idle(sampler, is_growing ? MIN(next_ns, usage_due_ns) : next_ns);
+        uint64_t until_ns = is_growing ? MIN(next_ns, usage_due_ns) : next_ns;
+        if (loop->looks_closely) until_ns = MIN(until_ns, now + CLOSE_LOOK_NS);
+        if (!last && !sampler->behind) sampler->trigger->idle(sampler, until_ns);
     }
     return NULL;
 }

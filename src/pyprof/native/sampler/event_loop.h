@@ -4,6 +4,7 @@
 
 #include "base/proc.h"
 #include "sampler/sampler.h"
+#include "sampler/waits/turns.h"
 
 struct process {
     pid_t pid;
@@ -34,6 +35,7 @@ struct wait_state {
     struct schedule schedule;
     uint64_t delay_ns; /* runnable time that is not written yet */
     struct wait wait;
+    long call_number; /* of the system call that the wait is in */
     uint64_t written_id;
     uint64_t looked_ns;
     uint64_t asleep_ns; /* how much of its time asleep the waits account for; 0 until it is seen asleep */
@@ -63,6 +65,7 @@ struct thread {
     uint64_t in_ns, out_ns; /* its last context switches */
     uint64_t last_stack, python_state;
     struct wait_state watch;
+    struct turn_state turn;
     struct syscall_state trace;
     struct table sources; /* slot to the one perf event whose records count */
 };
@@ -83,6 +86,7 @@ struct event_loop {
     VECTOR(pid_t) active;
     struct python_walker *walker;
     uint64_t last_wait, waits_due_ns;
+    bool looks_closely; /* waits/turns.c wants the next round after CLOSE_LOOK_NS */
 
     struct tasks *tasks; /* tasks/tasks.h; NULL without -allthreadstates */
     /* syscalls/syscall_events.c */

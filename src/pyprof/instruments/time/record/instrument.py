@@ -47,6 +47,8 @@ class TimeProfiler(Instrument):
     def take(self, event: SamplerEvent, tracked: TrackedProcess | None) -> None:
         if isinstance(event, TASK_EVENTS):
             self._tasks.take(event, tracked)
+        elif isinstance(event, layout.TurnEvent):
+            self._take_turn(event)
         elif isinstance(event, layout.ForgotEvent):
             self._is_forgetting = True
         elif tracked and isinstance(event, layout.DroppedEvent):
@@ -85,6 +87,11 @@ class TimeProfiler(Instrument):
         thread_ids = self._stacks.thread_ids
         held = thread_ids.get(holder), holder_stack or None  # The holder may have exited since.
         return Wait(2 * number, start_ns, end_ns, thread_ids[thread], stack, _REASONS[reason], *held)
+
+    def _take_turn(self, event: layout.TurnEvent) -> None:
+        start_ns, thread = event.time_ns, self._stacks.thread_ids[event.thread]
+        row = start_ns, start_ns + event.length_ns, thread, start_ns + event.seen_after_ns, event.runnable_ns
+        self._context.writer.add("turns", [row])
 
     def _take_program(self, tracked: TrackedProcess) -> None:
         if self._context.plan.sampler != "py-spy":

@@ -10,6 +10,7 @@ TASK_EVENTS = (
     layout.TaskNameEvent,
     layout.TaskSuspendedEvent,
     layout.TaskResumedEvent,
+    layout.TaskRunningEvent,
     layout.TaskPassesEvent,
     layout.TasksGoneEvent,
 )
@@ -36,6 +37,8 @@ class Tasks:
             self._processes.pop(event.pid, None)
         elif process is not None and isinstance(event, layout.TaskSuspendedEvent):
             self._begun.append((event.suspension, event.time_ns, process, event.stack))
+        elif process is not None and isinstance(event, layout.TaskRunningEvent):
+            self._writer.add("running_tasks", [(event.time_ns, process, event.stack)])
         elif process is not None and isinstance(event, layout.TaskPassesEvent):
             counts = event.passes, event.span_ns, event.longest_gap_ns, event.failures
             self._writer.add("task_passes", [(event.time_ns, process, *counts)])

@@ -4,12 +4,14 @@
 
 #define TASKS_PER_GROUP 64
 #define REREADS 3
+#define RUNNING_TOLD_EVERY_NS (5 * MS)
 
 struct known_task {
     uint64_t address, signature, name_hash;
     uint64_t id; /* of its suspension; 0 while it runs */
     uint64_t first_seen_ns, seen_ns;
     bool is_native;
+    uint64_t quiet_since_ns; /* when it was last not running, or was reported as running */
 };
 
 static void resume(struct task_reader *reader, const struct task_watch *watch, struct known_task *task, uint64_t ns) {
@@ -28,6 +30,18 @@ static void suspend(struct task_reader *reader, struct task_watch *watch, struct
     task->id = ++reader->last_id;
     PUSH(&reader->changes,
          (struct task_change){CHANGE_SUSPENDED, watch->host.pid, ns, task->id, .suspension = suspension});
+}
+
+/* Names the task that may be holding up its loop. Returns its new quiet_since_ns. */
+static uint64_t tell_if_running(struct task_reader *reader, const struct task_watch *watch,
+                                const struct known_task *task, uint64_t now) {
+    uint64_t since_ns = task->quiet_since_ns ? task->quiet_since_ns : watch->passed_ns;
+    if (reader->chain.state != TASK_RUNNING) return now;
+    if (now < since_ns + RUNNING_TOLD_EVERY_NS) return since_ns;
+    struct suspension *named = NEW(struct suspension);
+    named->name = reader->chain.name;
+    PUSH(&reader->changes, (struct task_change){CHANGE_RUNNING, watch->host.pid, now_ns(), .suspension = named});
+    return now;
 }
 
 /* A chain counts once two readings in a row agree on it. The first may be the last pass's. */
@@ -55,7 +69,7 @@ static void look_at(struct task_reader *reader, struct task_watch *watch, uint64
         if (chain->state != TASK_RUNNING) suspend(reader, watch, task, changed_ns);
     }
     *task = (struct known_task){address, chain->signature, chain->name_hash, task->id, task->first_seen_ns, now,
-                                chain->is_native};
+                                chain->is_native, tell_if_running(reader, watch, task, now)};
 }
 
 /* New tasks get their first reading together, since neighbours share pages. */

@@ -93,6 +93,9 @@ static size_t write_change(struct event_loop *loop, const struct task_change *ch
         event.task_suspended.stack = take_stack(loop, change->pid, change->suspension);
     } else if (change->type == CHANGE_RESUMED) {
         event.type = OUTPUT_TASK_RESUMED;
+    } else if (change->type == CHANGE_RUNNING) {
+        event.type = OUTPUT_TASK_RUNNING;
+        event.task_running.stack = take_stack(loop, change->pid, change->suspension);
     } else if (change->type == CHANGE_PASSES) {
         event.type = OUTPUT_TASK_PASSES;
         event.task_passes = change->counts;

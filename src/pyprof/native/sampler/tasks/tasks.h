@@ -17,7 +17,7 @@ struct task_host {
 
 /* What a pass has found, for the event loop to write. */
 struct task_change {
-    enum { CHANGE_SUSPENDED, CHANGE_RESUMED, CHANGE_PASSES, CHANGE_HOST_GONE } type;
+    enum { CHANGE_SUSPENDED, CHANGE_RESUMED, CHANGE_RUNNING, CHANGE_PASSES, CHANGE_HOST_GONE } type;
     pid_t pid;
     uint64_t time_ns, id;
     union {

@@ -48,6 +48,7 @@ void waits_wake(struct event_loop *loop, struct thread *thread) {
 }
 
 void waits_leave(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
+    turns_leave(loop, thread, time_ns);
     end_wait(loop, thread, time_ns);
     close_files(&thread->watch);
 }
@@ -126,6 +127,7 @@ static void begin_wait(struct event_loop *loop, struct thread *thread, uint64_t 
     wait.stack = stood_still ? sample_stack(loop, thread, &sample, &why) : 0;
     if (!wait.stack) wait.stack = output_marker(&loop->sampler->output, MARKER_UNREAD);
     watch->wait = wait;
+    watch->call_number = call.number;
     sample_clear(&sample);
 }
 
@@ -170,11 +172,15 @@ static bool look_at(struct event_loop *loop, struct thread *thread, uint64_t tic
 void waits_tick(struct event_loop *loop, bool last) {
     uint64_t tick_ns = now_ns();
     size_t kept = 0;
+    loop->looks_closely = false;
     for (size_t i = 0; i < loop->active.count && !last; i++) {
         struct thread *thread = table_find(&loop->threads, loop->active.items[i], 0);
         if (!thread || !thread->watch.active) continue;
+        struct event look = turns_begin_look(loop, thread);
         errno = 0;
-        if ((thread->watch.active = look_at(loop, thread, tick_ns))) loop->active.items[kept++] = thread->tid;
+        thread->watch.active = look_at(loop, thread, tick_ns);
+        thread->watch.active |= turns_end_look(loop, thread, look);
+        if (thread->watch.active) loop->active.items[kept++] = thread->tid;
         else close_files(&thread->watch);
     }
     loop->active.count = kept;

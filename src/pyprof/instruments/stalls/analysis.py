@@ -1,0 +1,231 @@
+"""Finds the stalls among the long turns of threads, and groups them by the code that caused them."""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from pyprof.analysis.blame import blame_of
+from pyprof.analysis.profile import call_tree_of
+from pyprof.analysis.tree import ROOT
+from pyprof.bundle.contents import NO_STACK
+from pyprof.bundle.model import Frame, Function, Kind, Thread
+from pyprof.bundle.reader import Bundle, per_bundle
+from pyprof.bundle.scope import ALWAYS, Scope
+from pyprof.instruments.stalls.loops import Phase, Positions
+from pyprof.instruments.stalls.tables import Turn, TurnTables
+from pyprof.instruments.time.rows import Reason
+from pyprof.instruments.time.tables import WaitTables
+
+STALL_NS = 20_000_000
+_MEASURING_ERROR_NS = 2_500_000
+"""So that no stall of just the least length is missed."""
+_EXITING_NS = 100_000_000
+
+Parts = Counter[tuple[int, Reason | None]]
+"""Nanoseconds by stack and by the reason for waiting, which is None for computing."""
+
+
+@dataclass(frozen=True)
+class Stall:
+    thread: Thread
+    loop: str
+    start_ns: int
+    end_ns: int
+    runnable_ns: int
+    """The part in which the thread only lacked a CPU, or was stopped."""
+    parts: Parts
+    """They add up to the rest."""
+    frame: Frame
+    """The program's line that has most of the time."""
+    entry: Function | None
+    task: str | None
+
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
+    @cached_property
+    def reason(self) -> Reason | None:
+        return by_reason([self]).most_common(1)[0][0]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """The stalls at one line or, if they computed, in one function."""
+
+    frame: Frame
+    reason: Reason | None
+    call: Function | None
+    """What the line called, if most of the time is in there."""
+    stalls: Sequence[Stall]
+
+    @cached_property
+    def total_ns(self) -> int:
+        return sum(stall.length_ns for stall in self.stalls)
+
+    @cached_property
+    def longest(self) -> Stall:
+        return max(self.stalls, key=lambda stall: stall.length_ns)
+
+
+class Stalls:
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle, self._tables = bundle, bundle.tables(TurnTables)
+        self.loops: dict[int, str] = {}
+        """By thread, the loop that it runs. Only threads with a long turn are looked at."""
+        self.all: list[Stall] = []
+        if not self._tables.turns:
+            return
+        self._positions = Positions(bundle.stacks)
+        self.loops = {thread: loop for thread in self._tables.turns if (loop := self._loop_of(thread))}
+        if self.loops:
+            for thread, parts in self._parts_of_turns().items():
+                self._add_stalls(bundle.thread_by_id[thread], parts)
+
+    def _loop_of(self, thread: int) -> str | None:
+        bundle = self._bundle
+        process = bundle.process_by_id[bundle.thread_by_id[thread].process]
+        stacks = [
+            *bundle.samples_in(process, Scope(threads=frozenset({thread}))),
+            *bundle.tables(WaitTables).waited_ns(ALWAYS)[thread],
+        ]
+        return max(filter(None, (self._positions.of(stack).loop for stack in stacks)), default=None)
+
+    def _parts_of_turns(self) -> dict[int, Mapping[int, Parts]]:
+        """By thread and the turn's index. Only the time after a turn's first sighting is surely its own."""
+        turns, interval_ns = self._tables.turns, self._bundle.recording.interval_ns
+        ends_ns = {thread: [turn.end_ns for turn in turns[thread]] for thread in self.loops}
+        parts = {thread: defaultdict[int, Parts](Counter) for thread in self.loops}
+        for thread, time_ns, stack in self._tables.samples_near_turns(self.loops):
+            index = bisect_right(ends_ns[thread], time_ns)
+            if index < len(turns[thread]) and time_ns >= turns[thread][index].seen_start_ns:
+                parts[thread][index][stack, None] += interval_ns
+        for thread, start_ns, end_ns, stack, reason in self._tables.waits_near_turns(self.loops):
+            for index in range(bisect_right(ends_ns[thread], start_ns), len(turns[thread])):
+                turn = turns[thread][index]
+                if turn.start_ns >= end_ns:
+                    break
+                if (shared_ns := min(end_ns, turn.end_ns) - max(start_ns, turn.seen_start_ns)) > 0:
+                    parts[thread][index][stack, reason] += shared_ns
+        return dict(parts)
+
+    def _add_stalls(self, thread: Thread, parts_by_turn: Mapping[int, Parts]) -> None:
+        is_starting = self._bundle.manifest.mode == "launch"
+        for index, parts in sorted(parts_by_turn.items()):
+            turn = self._tables.turns[thread.id][index]
+            known = Counter({key: time_ns for key, time_ns in parts.items() if self._has_frames(key[0])})
+            blocking = Counter({key: known[key] for key in known if self._is_callback(thread, turn, key[0])})
+            if 2 * blocking.total() <= known.total():
+                is_starting &= not any(self._positions.of(stack).loop for stack, _ in known)
+                continue
+            # A server that loads its application inside the loop has nothing to hold up yet.
+            importing_ns = sum(blocking[key] for key in blocking if self._positions.of(key[0]).is_importing)
+            if is_starting and 2 * importing_ns > blocking.total():
+                continue
+            if stall := self._stall(thread, turn, blocking):
+                self.all.append(stall)
+
+    def _has_frames(self, stack: int) -> bool:
+        return blame_of(self._bundle).frame(stack).function.kind is not Kind.MARKER
+
+    def _is_callback(self, thread: Thread, turn: Turn, stack: int) -> bool:
+        phase = self._positions.of(stack).phase
+        if phase is not Phase.NO_LOOP or self.loops[thread.id] != "gevent":
+            return phase is Phase.CALLBACK
+        # gevent's main greenlet holds up the hub like any other, until it leaves it for good.
+        process = self._bundle.process_by_id[thread.process]
+        is_last = turn is self._tables.turns[thread.id][-1]
+        is_exiting = is_last and process.end_ns is not None and process.end_ns < turn.end_ns + _EXITING_NS
+        return thread.tid == process.pid and not is_exiting
+
+    def _stall(self, thread: Thread, turn: Turn, parts: Parts) -> Stall | None:
+        """None if it was long only for lack of a CPU."""
+        length_ns = turn.end_ns - turn.start_ns
+        stopped_ns = sum(parts.pop(key) for key in list(parts) if key[1] is Reason.STOPPED)
+        computed_ns = sum(time_ns for (_, reason), time_ns in parts.items() if reason is None)
+        sampled_ns = min(computed_ns - self._bundle.recording.interval_ns, length_ns)
+        own_ns = max(length_ns - max(turn.runnable_ns, 0) - stopped_ns, sampled_ns)
+        if own_ns < STALL_NS - _MEASURING_ERROR_NS or not parts:
+            return None
+        seen_ns = parts.total()
+        parts = Counter({key: time_ns * own_ns // seen_ns for key, time_ns in parts.items()})
+        entry = self._positions.of(parts.most_common(1)[0][0][0]).entry
+        return Stall(
+            thread,
+            self.loops[thread.id],
+            turn.start_ns,
+            turn.end_ns,
+            length_ns - own_ns,
+            parts,
+            _hottest_line(self._bundle, parts),
+            entry,
+            self._task(thread, turn),
+        )
+
+    def _task(self, thread: Thread, turn: Turn) -> str | None:
+        """The task that was seen running most often meanwhile. Another loop's may have run too."""
+        sightings, stacks = self._tables.running_tasks.get(thread.process, ()), self._bundle.stacks
+        first, end = (bisect_left(sightings, (time_ns,)) for time_ns in (turn.seen_start_ns, turn.end_ns))
+        ranked = Counter(stack for _, stack in sightings[first:end] if stack != NO_STACK).most_common(2)
+        if not ranked or (len(ranked) > 1 and ranked[0][1] < 2 * ranked[1][1]):
+            return None
+        stack = ranked[0][0]
+        while stacks.nodes[stack][0] != NO_STACK:
+            stack = stacks.nodes[stack][0]
+        return stacks.locations[stacks.nodes[stack][1]][0].function.name
+
+
+@per_bundle
+def stalls_of(bundle: Bundle) -> Stalls:
+    return Stalls(bundle)
+
+
+def by_reason(stalls: Iterable[Stall]) -> Counter[Reason | None]:
+    time_ns: Counter[Reason | None] = Counter()
+    for stall in stalls:
+        for (_, reason), part_ns in stall.parts.items():
+            time_ns[reason] += part_ns
+    return time_ns
+
+
+def causes(bundle: Bundle, stalls: Iterable[Stall]) -> list[Cause]:
+    """The costliest first."""
+    groups = defaultdict(list)
+    for stall in stalls:
+        groups[stall.frame.function, stall.reason and stall.frame.line].append(stall)
+    return sorted((_cause(bundle, group) for group in groups.values()), key=lambda cause: -cause.total_ns)
+
+
+def _cause(bundle: Bundle, stalls: Sequence[Stall]) -> Cause:
+    parts: Parts = Counter()
+    for stall in stalls:
+        parts.update(stall.parts)
+    frame = _hottest_line(bundle, parts, stalls[0].frame.function)
+    calls: Counter[Function | None] = Counter()
+    for (stack, _), time_ns in parts.items():
+        if blame_of(bundle).frame(stack) == frame:
+            calls[_callee(bundle, stack, frame)] += time_ns
+    [(call, time_ns)], [(reason, _)] = calls.most_common(1), by_reason(stalls).most_common(1)
+    return Cause(frame, reason, call if 2 * time_ns > calls.total() else None, stalls)
+
+
+def _hottest_line(bundle: Bundle, parts: Parts, function: Function | None = None) -> Frame:
+    """Of the function that has most of the time, unless one is given."""
+    lines: dict[Function, Counter[Frame]] = defaultdict(Counter)
+    for (stack, _), time_ns in parts.items():
+        frame = blame_of(bundle).frame(stack)
+        lines[frame.function][frame] += time_ns
+    return (lines[function] if function else max(lines.values(), key=Counter.total)).most_common(1)[0][0]
+
+
+def _callee(bundle: Bundle, stack: int, caller: Frame) -> Function | None:
+    """The outermost function beneath a frame that has a name."""
+    calls, callee = call_tree_of(bundle), None
+    node = calls.folded[stack][0]
+    while node != ROOT and (frame := calls.frame(node)) != caller:
+        if "+0x" not in frame.function.name and frame.function.kind in (Kind.PYTHON, Kind.NATIVE):
+            callee = frame.function
+        node = calls.tree.parents[node]
+    return callee

@@ -1,0 +1,75 @@
+"""The finding loop-blocked: one for each place that holds up an event loop."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyprof.analysis import usage
+from pyprof.analysis.findings import LEAST_NS, Finding, Name, Narrowing, evidence_at, percent
+from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.bundle.reader import Bundle
+from pyprof.instruments.stalls import wording
+from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_of
+from pyprof.instruments.time.rows import Reason
+from pyprof.units import duration
+
+_MOST = 3
+_LEADING_SHARE = 0.01
+"""With less of the loop's time than this, or than LEAST_NS, stalls rank by their share alone."""
+
+
+@Narrowing
+def loop_blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    if selection.scope.span is not None or not (stalls := stalls_of(bundle).all):
+        return
+    threads, (start_ns, end_ns) = set(selected_threads(bundle, selection)), selection.scope.period
+    chosen = [each for each in stalls if each.thread in threads and start_ns <= each.start_ns < end_ns]
+    for cause in causes(bundle, chosen)[:_MOST]:
+        yield _finding(bundle, cause)
+
+
+def _finding(bundle: Bundle, cause: Cause) -> Finding:
+    count, longest = len(cause.stalls), cause.longest
+    loops = {stall.thread for stall in cause.stalls}
+    life_ns = sum(usage.lifetime_ns(bundle, bundle.process_by_id[thread.process]) for thread in loops)
+    share = cause.total_ns / max(life_ns, cause.total_ns)
+    how_long = f"{count:,} times, for up to" if count > 1 else "once, for"
+    words = (
+        Name(cause.frame.function.name),
+        f" blocked the event loop {how_long} {duration(longest.length_ns)}",
+    )
+    evidence = evidence_at(bundle, cause.frame, "cpu" if cause.reason is None else "waiting")
+    leads = cause.total_ns >= LEAST_NS and share >= _LEADING_SHARE
+    return Finding(
+        "loop-blocked",
+        "Event loop",
+        leads + share + 0.01,
+        words,
+        f"{_what_it_did(cause)} {_remedy(cause)}",
+        replace(evidence, process=longest.thread.process),
+    )
+
+
+def _what_it_did(cause: Cause) -> str:
+    reasons = by_reason(cause.stalls)
+    text = f"It {wording.did(cause.reason)}"
+    if cause.call:
+        text += f" in {wording.call_name(cause.call)}"
+    if reasons[cause.reason] < 0.9 * reasons.total():
+        text += f" for {percent(reasons[cause.reason], reasons.total())} of that"
+    kind = "greenlet" if cause.longest.loop == "gevent" else "task" if cause.longest.task else "callback"
+    task = wording.task_of(cause.stalls)
+    return f"{text}. That is {duration(cause.total_ns)} in all{f', in {kind} {task}' if task else ''}."
+
+
+def _remedy(cause: Cause) -> str:
+    if cause.reason is Reason.GIL:
+        return "Other threads kept the GIL from the loop."
+    is_gevent = cause.longest.loop == "gevent"
+    if cause.reason is None:
+        return f"Move it to another process, or yield with {'gevent' if is_gevent else 'asyncio'}.sleep(0)."
+    if is_gevent:
+        return "Use a call that gevent has patched, or the hub's threadpool."
+    return "Await an asynchronous call instead, or use asyncio.to_thread."
+
+
+RULES = (loop_blocked,)

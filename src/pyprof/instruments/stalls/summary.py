@@ -1,0 +1,56 @@
+"""The section on the event loop: how long it stood still, and where."""
+
+from pyprof import layout
+from pyprof.analysis import code_names
+from pyprof.bundle.model import Process
+from pyprof.formats.summary.section import Section
+from pyprof.instruments.stalls import wording
+from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_of
+from pyprof.text import in_words
+from pyprof.units import counted, duration, share
+
+_ROWS = 6
+
+
+class EventLoop(Section):
+    def lines(self, process: Process) -> list[str]:
+        return self._about({process.id})
+
+    def _about(self, processes: set[int]) -> list[str]:
+        bundle, found = self._bundle, stalls_of(self._bundle)
+        loops = {
+            loop for thread, loop in found.loops.items() if bundle.thread_by_id[thread].process in processes
+        }
+        if not loops:
+            return []
+        title, least = f"EVENT LOOP  {in_words(sorted(loops))}", f"of {STALL_NS // 10**6} ms or more"
+        if not (stalls := [stall for stall in found.all if stall.thread.process in processes]):
+            return [f"{title}: no stall {least}"]
+        total_ns, longest_ns = (add(stall.length_ns for stall in stalls) for add in (sum, max))
+        ranked = causes(bundle, stalls)
+        titles = ("Stalls", "Longest", "Total", "Function", "Where", "What it did")
+        lines = [
+            f"{title}: {counted(len(stalls), 'stall')} {least}, {duration(total_ns)} in all, "
+            f"the longest {duration(longest_ns)}",
+            *layout.table(">>><<<", [titles, *map(_row, ranked[:_ROWS])]),
+        ]
+        if rest := ranked[_ROWS:]:
+            lines += layout.wrapped(
+                f"{counted(len(rest), 'more place')}, with {duration(sum(each.total_ns for each in rest))}."
+            )
+        if (runnable_ns := sum(stall.runnable_ns for stall in stalls)) >= total_ns / 10:
+            lines += layout.wrapped(
+                f"For {share(runnable_ns, total_ns)} of this time the loop only lacked a CPU."
+            )
+        return lines
+
+
+def _row(cause: Cause) -> tuple[str, ...]:
+    call = f" in {wording.call_name(cause.call)}" if cause.call else ""
+    return (
+        f"{len(cause.stalls):,}",
+        duration(cause.longest.length_ns),
+        duration(cause.total_ns),
+        *code_names.named(cause.frame),
+        wording.did(cause.reason) + call,
+    )

@@ -1,0 +1,78 @@
+"""Reads the long turns of threads, and what the threads did in them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from pyprof.bundle.scope import TimeRanges
+from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.tables import Tables
+from pyprof.instruments.time.rows import Reason
+
+_SHORTEST_SLICE_NS = 1 << 24
+_MOST_SLICES = 20_000
+
+
+class Turn(NamedTuple):
+    start_ns: int
+    end_ns: int
+    thread: int
+    seen_start_ns: int
+    runnable_ns: int
+
+
+class TurnTables(Tables):
+    @cached_property
+    def turns(self) -> Mapping[int, Sequence[Turn]]:
+        """By thread, in order of time."""
+        with self._reading():
+            if not self._file.has("turns"):
+                return {}
+        turns = defaultdict(list)
+        for row in self._rows("turns", ", ".join(Turn._fields), "WHERE end_ns > start_ns ORDER BY start_ns"):
+            turns[row[2]].append(Turn._make(row))
+        return dict(turns)
+
+    def samples_near_turns(self, threads: Collection[int]) -> Iterator[tuple[int, int, int]]:
+        """Thread, time and stack: all those in the threads' turns, and few others."""
+        slice_ns, slices = self._slices(threads)
+        near = f"thread IN ({_listed(threads)}) AND time_ns / {slice_ns} IN ({slices})"
+        with self._reading():
+            query = f"SELECT thread, time_ns, stack FROM samples WHERE {near}"
+            rows = self._file.select_unchecked("samples", query).fetchall()
+            if not all(isinstance(time_ns, int) for _, time_ns, _ in rows):
+                raise DamageError("a sample has no valid time")
+            self._require_stacks(stack for _, _, stack in rows)
+        return iter(rows)
+
+    def waits_near_turns(self, threads: Collection[int]) -> Iterator[tuple[int, int, int, int, Reason]]:
+        """Thread, start, end, stack and reason."""
+        slice_ns, slices = self._slices(threads)
+        near = (
+            f"end_ns - start_ns > {slice_ns} OR start_ns / {slice_ns} IN ({slices}) "
+            f"OR end_ns / {slice_ns} IN ({slices})"
+        )
+        clauses = f"WHERE thread IN ({_listed(threads)}) AND reason != 'runnable' AND ({near})"
+        with self._reading():
+            for thread, start_ns, end_ns, stack, reason in self._rows(
+                "waits", "thread, start_ns, end_ns, stack, reason", clauses
+            ):
+                yield thread, start_ns, end_ns, stack, Reason(reason)
+
+    def _slices(self, threads: Collection[int]) -> tuple[int, str]:
+        """The length of a slice of time, and the numbers of those that turns touch, in place of an index."""
+        times = TimeRanges(turn[:2] for thread in threads for turn in self.turns[thread])
+        slice_ns = max(_SHORTEST_SLICE_NS, times.ends_ns[-1] // _MOST_SLICES)
+        parts = times.parts_of(0, times.ends_ns[-1])
+        touched = (range(start_ns // slice_ns, end_ns // slice_ns + 1) for start_ns, end_ns in parts)
+        return slice_ns, _listed({number for numbers in touched for number in numbers})
+
+    @cached_property
+    def running_tasks(self) -> Mapping[int, Sequence[tuple[int, int]]]:
+        """By process, times and stacks, in order of time."""
+        return self._by_process("running_tasks", "time_ns, stack", lambda *row: row, "ORDER BY time_ns")
+
+
+def _listed(numbers: Collection[int]) -> str:
+    return ",".join(map(str, numbers))
