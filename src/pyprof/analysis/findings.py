@@ -5,7 +5,6 @@ A rule is a function from a bundle to its findings. Each instrument has its own,
 
 import os
 import shlex
-import signal
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
@@ -20,10 +19,6 @@ BUSY_SHARE = 0.25
 STARVED_SHARE = 0.25
 LEAST_NS = 100_000_000
 """A shorter wait is no finding."""
-_CRASHES = {
-    128 + number: number.name
-    for number in (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
-}
 _SHORTEST_NS = 10**9
 
 
@@ -92,6 +87,8 @@ def findings(bundle: Bundle, selection: Selection = WHOLE) -> list[Finding]:
 
 
 def _rules(bundle: Bundle) -> list[Narrowing | Callable[[Bundle], Iterable[Finding]]]:
+    from pyprof.analysis.failures import failed  # It builds on this module.
+
     return [failed, mostly_waiting, *(rule for some in bundle.parts("findings").values() for rule in some)]
 
 
@@ -128,23 +125,6 @@ def evidence_at(bundle: Bundle, frame: Frame, metric: str) -> Evidence:
 def subject(bundle: Bundle, process: Process) -> tuple[str | Name, ...]:
     name = Name(process.name)
     return (name,) if len(bundle.processes) == 1 else (name, f" (pid {process.pid})")
-
-
-def failed(bundle: Bundle) -> Iterator[Finding]:
-    """The target's failure, or else any process's crash. A target that was told to stop has not failed."""
-    stopped = {128 + signal.SIGINT, 128 + signal.SIGTERM, 128 + signal.SIGKILL}
-    for process in bundle.processes:
-        status = process.exit_status or 0
-        if status in _CRASHES or (process.id == 0 and status and status not in stopped):
-            ending = f" ended with exit status {status}" + (
-                f", as {_CRASHES[status]} gives" if status in _CRASHES else ""
-            )
-            life = duration(usage.lifetime_ns(bundle, process))
-            detail = f"It ran for {life}. This may not be the run that you meant to measure."
-            yield Finding(
-                "failed", "Exit", 1, (*subject(bundle, process), ending), detail, Evidence("processes")
-            )
-            return
 
 
 def mostly_waiting(bundle: Bundle) -> Iterator[Finding]:

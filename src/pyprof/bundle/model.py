@@ -112,6 +112,10 @@ class Process:
     python_version: str | None = None
     cpu_ns: int | None = None
     peak_rss_bytes: int | None = None
+    title: str | None = None
+    """What the process wrote over its command line, as ps shows it. It is then the name too."""
+    exit_signal: int | None = None
+    """The signal that is known to have killed it. It could also exit with 128 plus a number by itself."""
 
 
 @dataclass(frozen=True)

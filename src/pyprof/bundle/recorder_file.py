@@ -75,8 +75,11 @@ class RecorderFile:
             "id, pid, parent, name, command, start_ns, end_ns, exit_status, sampler, python_version, "
             "cpu_ns, peak_rss_bytes"
         )
+        has_details = self.has("process_details")
+        rows = self.select("process_details", "process, title, exit_signal") if has_details else ()
+        details = {number: rest for number, *rest in rows}
         return tuple(
-            Process(number, pid, parent, name, _command(command), *rest)
+            Process(number, pid, parent, name, _command(command), *rest, *details.get(number, ()))
             for number, pid, parent, name, command, *rest in self.select("processes", columns, "ORDER BY id")
         )
 

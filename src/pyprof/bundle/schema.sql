@@ -59,6 +59,14 @@ CREATE TABLE processes (
     peak_rss_bytes  INTEGER
 );
 
+-- Only for a process that has one of the two.
+-- window: DELETE FROM process_details WHERE process IN (SELECT id FROM processes WHERE end_ns < :start);
+CREATE TABLE process_details (
+    process      INTEGER PRIMARY KEY,
+    title        TEXT,                 -- what it wrote over its command line
+    exit_signal  INTEGER               -- the signal that killed it
+);
+
 CREATE TABLE threads (
     id       INTEGER PRIMARY KEY,
     process  INTEGER NOT NULL,

@@ -149,7 +149,12 @@ class Writer:
         row = dataclasses.asdict(process)
         row["name"] = storable(process.name)
         row["command"] = json.dumps([storable(word) for word in process.command], ensure_ascii=False)
+        title, exit_signal = row.pop("title"), row.pop("exit_signal")
         self.add("processes", [tuple(row.values())])
+        if title or exit_signal:
+            self.add("process_details", [(process.id, title and storable(title), exit_signal)])
+        else:  # An exec takes a title away.
+            self.db.execute("DELETE FROM process_details WHERE process = ?", (process.id,))
 
     def new_thread(self, process: int, tid: int, name: str) -> Thread:
         thread = Thread(next(self._thread_ids), process, tid, name)

@@ -81,116 +81,121 @@ class UsageEvent(SamplerEvent, number=2):
     cpu_ns: int
     peak_rss_bytes: int
     has_ended: int
+    status: int
 
 
-class PythonEvent(SamplerEvent, number=3):
+class TitleEvent(SamplerEvent, number=3):
+    pass
+
+
+class PythonEvent(SamplerEvent, number=4):
     kind: int
     version: int
     free_threaded: int
 
 
-class ThreadEvent(SamplerEvent, number=4):
+class ThreadEvent(SamplerEvent, number=5):
     thread: int
     tid: int
 
 
-class ThreadEndEvent(SamplerEvent, number=5):
+class ThreadEndEvent(SamplerEvent, number=6):
     thread: int
 
 
-class ImageEvent(SamplerEvent, number=6):
+class ImageEvent(SamplerEvent, number=7):
     image: int
     descriptor: int
     holds_python: int
     is_interpreter: int
 
 
-class NativeEvent(SamplerEvent, number=7):
+class NativeEvent(SamplerEvent, number=8):
     location: int
     image: int
     address: int
     function_start: int
 
 
-class PythonLineEvent(SamplerEvent, number=8):
+class PythonLineEvent(SamplerEvent, number=9):
     location: int
     line: int
     first_line: int
     offset: int
 
 
-class KernelEvent(SamplerEvent, number=9):
+class KernelEvent(SamplerEvent, number=10):
     location: int
     value: int
 
 
-class MarkerEvent(SamplerEvent, number=10):
+class MarkerEvent(SamplerEvent, number=11):
     location: int
     value: int
 
 
-class DroppedEvent(SamplerEvent, number=11):
+class DroppedEvent(SamplerEvent, number=12):
     reason: int
     samples: int
 
 
-class TroubleEvent(SamplerEvent, number=12):
+class TroubleEvent(SamplerEvent, number=13):
     trouble: int
     errno_value: int
 
 
-class ForgotEvent(SamplerEvent, number=13):
+class ForgotEvent(SamplerEvent, number=14):
     last_location: int
     last_stack: int
 
 
-class TaskNameEvent(SamplerEvent, number=14):
+class TaskNameEvent(SamplerEvent, number=15):
     location: int
     character_bytes: int
     is_cut: int
 
 
-class TaskSuspendedEvent(SamplerEvent, number=15):
+class TaskSuspendedEvent(SamplerEvent, number=16):
     suspension: int
     stack: int
 
 
-class TaskResumedEvent(SamplerEvent, number=16):
+class TaskResumedEvent(SamplerEvent, number=17):
     suspension: int
 
 
-class TaskPassesEvent(SamplerEvent, number=17):
+class TaskPassesEvent(SamplerEvent, number=18):
     passes: int
     span_ns: int
     longest_gap_ns: int
     failures: int
 
 
-class TasksGoneEvent(SamplerEvent, number=18):
+class TasksGoneEvent(SamplerEvent, number=19):
     pass
 
 
-class CountEvent(SamplerEvent, number=19):
+class CountEvent(SamplerEvent, number=20):
     counter: int
     amount: int
     enabled_ns: int
     running_ns: int
 
 
-class TallyEvent(SamplerEvent, number=20):
+class TallyEvent(SamplerEvent, number=21):
     pass
 
 
-class CallEvent(SamplerEvent, number=21):
+class CallEvent(SamplerEvent, number=22):
     location: int
     value: int
 
 
-class FileEvent(SamplerEvent, number=22):
+class FileEvent(SamplerEvent, number=23):
     file: int
 
 
-class BytecodeEvent(SamplerEvent, number=23):
+class BytecodeEvent(SamplerEvent, number=24):
     location: int
     code: int
     minor_version: int

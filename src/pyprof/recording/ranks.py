@@ -6,7 +6,6 @@ from weakref import WeakKeyDictionary
 from pyprof.bundle.model import MOST_RANKS, Notice, Rank
 from pyprof.bundle.writer import Writer
 from pyprof.recording import launchers
-from pyprof.recording.exits import Exits
 from pyprof.recording.plan import RankInfo
 
 if TYPE_CHECKING:
@@ -23,7 +22,6 @@ class Ranks:
         self._infos: WeakKeyDictionary[TrackedProcess, RankInfo | None] = WeakKeyDictionary()
         self._ranks: WeakKeyDictionary[TrackedProcess, int] = WeakKeyDictionary()
         self.any_found = False
-        self.exits = Exits()
 
     def of(self, tracked: "TrackedProcess") -> int | None:
         """What MPI said or, before that, what the launcher told the process or its parents."""
@@ -71,5 +69,3 @@ class Ranks:
             "ranks", [Rank(tracked.row.id, rank_info.job, rank_info.rank, rank_info.size, confirmed)]
         )
         self.any_found = True
-        if tracked.row.parent is not None:
-            self.exits.watch(tracked)

@@ -63,7 +63,6 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
             recorder = Recorder(context, runner, target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(context, plan.window_ns, basename, manifest)
-            cleanup.callback(tree.ranks.exits.close)
             cleanup.callback(runner.close)
             runner.start(context)
             observer.started(
@@ -225,7 +224,6 @@ class Recorder:
             if isinstance(event, layout.TroubleEvent):
                 self.context.writer.warn(sampler_warnings.notice_of(event, tracked))
             self._runner.take(event, tracked)
-        self.context.tree.ranks.exits.collect()
         self._runner.drain(drained)
 
     def _note_forced_end(self, timed_out: bool) -> None:

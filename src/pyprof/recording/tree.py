@@ -73,13 +73,15 @@ class ProcessTree:
             return None
         if isinstance(event, layout.ExecEvent):
             self._take_exec(tracked, event)
+        elif isinstance(event, layout.TitleEvent):
+            _take_title(tracked, _words(event.first_text))
         elif isinstance(event, layout.PythonEvent):
             tracked.python = PythonKind(event.kind)
             tracked.update(python_version=_version_text(event.version, bool(event.free_threaded)))
         elif isinstance(event, layout.UsageEvent):
             tracked.update(cpu_ns=event.cpu_ns, peak_rss_bytes=event.peak_rss_bytes or None)
             if event.has_ended:
-                tracked.update(end_ns=event.time_ns)
+                tracked.update(end_ns=event.time_ns, **(_ending(event.status - 1) if event.status else {}))
                 del self._live[event.pid]
         return tracked
 
@@ -124,15 +126,17 @@ class ProcessTree:
         return self._live[pid]
 
     def _take_process(self, tracked: TrackedProcess | None, event: layout.ProcessEvent) -> TrackedProcess:
-        name, command = os.fsdecode(event.first_text), _command(event)
+        name, command = os.fsdecode(event.first_text), _words(event.second_text)
         if tracked:  # The target, which was known before; or a command line that could not be read at exec.
             if command and not (tracked is self.root and self._held):
-                tracked.update(name=_whole_name(name, command), command=command)
+                tracked.update(**_naming(name, command), command=command)
             return tracked
         parent = self._live.get(event.parent_pid)
+        naming = _naming(name, command)
         if parent and not command:  # It is a fork.
-            name, command = parent.row.name, parent.row.command
-        tracked = self._add(event.pid, parent, _whole_name(name, command), command, event.time_ns)
+            naming, command = {"name": parent.row.name, "title": parent.row.title}, parent.row.command
+        tracked = self._add(event.pid, parent, naming["name"], command, event.time_ns)
+        tracked.update(**naming)
         if parent:
             self.ranks.take_child(tracked, parent)
             if event.second_text:  # It was not seen to start, so its exec may not be reported.
@@ -140,18 +144,38 @@ class ProcessTree:
         return tracked
 
     def _take_exec(self, tracked: TrackedProcess, event: SamplerEvent) -> None:
-        name, command = os.fsdecode(event.first_text), _command(event)
+        name, command = os.fsdecode(event.first_text), _words(event.second_text)
         if tracked is self.root and self._held:
             command, self._held = command or tracked.row.command, False
         tracked.python = PythonKind.NONE
         tracked.view = ProcessView.of(event.pid) or tracked.view
-        tracked.update(name=_whole_name(name, command), command=command or (name,))
+        tracked.update(**_naming(name, command), command=command or (name,))
         self.ranks.look_at(tracked)
 
 
-def _command(event: SamplerEvent) -> tuple[str, ...]:
-    words = event.second_text.rstrip(b"\0")
+def _words(command_line: bytes) -> tuple[str, ...]:
+    words = command_line.rstrip(b"\0")
     return tuple(map(os.fsdecode, words.split(b"\0"))) if words else ()
+
+
+def _ending(wait_status: int) -> dict[str, int]:
+    if os.WIFSIGNALED(wait_status):
+        return {"exit_status": 128 + os.WTERMSIG(wait_status), "exit_signal": os.WTERMSIG(wait_status)}
+    return {"exit_status": os.WEXITSTATUS(wait_status)}
+
+
+def _take_title(tracked: TrackedProcess, words: tuple[str, ...]) -> None:
+    """A program that only splits its arguments in place, or hides a password, keeps its first word."""
+    if (title := " ".join(words).strip()) and (tracked.row.title or words[:1] != tracked.row.command[:1]):
+        tracked.update(name=title, title=title)
+
+
+def _naming(name: str, command: tuple[str, ...]) -> dict[str, Any]:
+    """A title that was set before the first look is one word with spaces, and not the program's path."""
+    title = command[0].strip() if len(command) == 1 else ""
+    if " " in title and (": " in title or not os.path.basename(title).endswith(_whole_name(name, command))):
+        return {"name": title, "title": title}
+    return {"name": _whole_name(name, command), "title": None}
 
 
 def _whole_name(name: str, command: tuple[str, ...]) -> str:

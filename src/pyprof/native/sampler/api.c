@@ -75,6 +75,7 @@ void pyprof_free(struct sampler *sampler) {
     free(sampler->inbox.events.items);
     output_free(&sampler->output);
     process_table_free(&sampler->process_table);
+    exits_free(&sampler->exits);
     image_cache_free(&sampler->image_cache);
     free(sampler);
 }

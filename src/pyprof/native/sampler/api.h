@@ -72,6 +72,7 @@ enum sampler_event_type {
     OUTPUT_PROCESS,     /* text: name, then the command line if it is known. Again when that is */
     OUTPUT_EXEC,        /* text: the same */
     OUTPUT_USAGE,
+    OUTPUT_TITLE,       /* text: the command line, which the process has written over */
     OUTPUT_PYTHON,
     OUTPUT_THREAD,      /* text: name. Again when it is renamed */
     OUTPUT_THREAD_END,
@@ -120,7 +121,7 @@ struct sampler_event {
     int64_t time_ns;
     union {
         struct { uint64_t parent_pid; } process;
-        struct { uint64_t cpu_ns, peak_rss_bytes, has_ended; } usage;
+        struct { uint64_t cpu_ns, peak_rss_bytes, has_ended, status /* of wait(2), plus 1; or 0 */; } usage;
         struct { uint64_t kind /* enum python_kind */, version, free_threaded; } python;
         struct { uint64_t thread, tid; } thread;
         struct { uint64_t thread; } thread_end;

@@ -12,6 +12,7 @@
 
 void announce(struct sampler *sampler, struct event event) {
     process_table_apply(&sampler->process_table, &event);
+    exits_note(&sampler->exits, &event);
     inbox_post_one(&sampler->inbox, event);
     bool is_new = event.type == EVENT_FORK || event.type == EVENT_FOUND;
     if (is_new && sampler->tracer) tracer_request(sampler->tracer, event.pid, event.tid, 0);

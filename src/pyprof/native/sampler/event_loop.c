@@ -81,6 +81,7 @@ static void *run(void *context) {
         }
         if (sampler->options.all_states) waits_tick(loop, last);
         tasks_tick(loop, last);
+        names_tick(loop, last);
         if (sampler->tracing == TRACING_BY_PERF && !last) trace_tick(loop, horizon_ns);
         if (last) FOR_EACH(struct thread, thread, &loop->threads) trace_leave(loop, thread, now);
         report_counters(sampler, now, last);
@@ -119,10 +120,11 @@ void event_loop_join(struct event_loop *loop) {
 
 void event_loop_free(struct event_loop *loop) {
     FOR_EACH(struct process, process, &loop->processes) space_clear(&process->space);
-    FOR_EACH(struct thread, thread, &loop->threads) table_clear(&thread->sources, NULL);
+    FOR_EACH(struct thread, thread, &loop->threads) table_clear(&thread->sources, NULL), free(thread->python_name);
     table_clear(&loop->processes, free);
     table_clear(&loop->threads, free);
     tasks_free(loop->tasks);
+    names_free(loop->names);
     unwinder_free(&loop->unwinder);
     walker_free(loop->walker);
     table_clear(&loop->tallies, free);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/proc.h"
+#include "sampler/names.h"
 #include "sampler/sampler.h"
 #include "sampler/waits/turns.h"
 
@@ -20,6 +21,7 @@ struct process {
     enum python_kind python;
     uint32_t troubles; /* a bit for each that has been reported */
     uint64_t dropped[DROP_KINDS];
+    struct name_watch names;
 
     /* process_usage.c */
     clockid_t clock;
@@ -62,6 +64,8 @@ struct thread {
     struct thread *next, **link;
     uint64_t serial; /* 0 until it is reported */
     char name[NAME_BYTES];
+    char *python_name;      /* NULL until it is known */
+    pid_t inner_tid;        /* in its own PID namespace; 0 until names.c needs it */
     uint64_t in_ns, out_ns; /* its last context switches */
     uint64_t last_stack, python_state;
     struct wait_state watch;
@@ -88,6 +92,7 @@ struct event_loop {
     uint64_t last_wait, waits_due_ns;
     bool looks_closely; /* waits/turns.c wants the next round after CLOSE_LOOK_NS */
 
+    struct names *names;
     struct tasks *tasks; /* tasks/tasks.h; NULL without -allthreadstates */
     /* syscalls/syscall_events.c */
     struct table tallies, by_kernel_tid;
@@ -106,6 +111,7 @@ void tree_apply(struct event_loop *loop, const struct event *event);
 struct thread *tree_thread(struct event_loop *loop, const struct event *event);
 /* The number that the output knows a thread by. */
 uint64_t tree_thread_serial(struct event_loop *loop, struct thread *thread);
+void tree_report_thread(struct event_loop *loop, const struct thread *thread);
 /* Ends the processes whose last thread exited long enough ago. With `last`, reports on all the rest too. */
 void tree_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
 void tree_trouble(struct event_loop *loop, struct process *process, enum trouble trouble, int error);

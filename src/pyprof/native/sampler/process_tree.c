@@ -6,7 +6,6 @@
 
 /* The records of a thread's CPU time follow that of its exit. */
 #define LINGER_NS (30 * MS)
-#define COMMAND_BYTES 4096
 
 static void report_process(struct event_loop *loop, struct process *process, enum sampler_event_type type,
                            uint64_t time_ns) {
@@ -14,23 +13,24 @@ static void report_process(struct event_loop *loop, struct process *process, enu
     size_t size = process->forked ? 0 : proc_read(process->pid, "cmdline", command, sizeof command);
     if (type == OUTPUT_PROCESS && process->reported && !size) return;
     process->reported = true;
+    if (!process->forked) process->names.title_hash = size ? title_hash(command, size) : 0;
     process->lacks_command = !process->forked && !size;
     output_event_text(&loop->sampler->output,
                        (struct sampler_event){type, process->pid, time_ns, .process = {process->parent}},
                        text_of(process->name), (struct text){command, size});
 }
 
-static void report_thread(struct event_loop *loop, const struct thread *thread) {
+void tree_report_thread(struct event_loop *loop, const struct thread *thread) {
     output_event_text(&loop->sampler->output,
                       (struct sampler_event){OUTPUT_THREAD, thread->process->pid,
                                              .thread = {thread->serial, thread->tid}},
-                      text_of(thread->name), text_of(""));
+                      text_of(thread_shown_name(thread)), text_of(""));
 }
 
 uint64_t tree_thread_serial(struct event_loop *loop, struct thread *thread) {
     if (!thread->serial) {
         thread->serial = ++loop->last_serial;
-        report_thread(loop, thread);
+        tree_report_thread(loop, thread);
     }
     return thread->serial;
 }
@@ -52,6 +52,7 @@ static void remove_thread(struct event_loop *loop, struct thread *thread, uint64
     if ((*thread->link = thread->next)) thread->next->link = thread->link;
     table_remove(&loop->threads, thread->tid, 0);
     table_clear(&thread->sources, NULL);
+    free(thread->python_name);
     free(thread);
     if (process->threads) return;
     process->emptied_ns = time_ns;
@@ -69,6 +70,7 @@ static struct thread *add_thread(struct event_loop *loop, struct process *proces
     process->threads = thread;
     process->emptied_ns = 0;
     waits_wake(loop, thread);
+    names_expect(loop, process);
     return thread;
 }
 
@@ -113,6 +115,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     const struct process *parent = table_find(&loop->processes, event->parent.pid, 0);
     memcpy(process->name, thread->name, NAME_BYTES);
     process->forked = parent;
+    if (parent) process->names.title_hash = parent->names.title_hash;
     report_process(loop, process, OUTPUT_PROCESS, event->time_ns);
     if (parent) space_copy(&process->space, &parent->space);
     for (size_t i = 0; parent && parent->python && i < process->space.count; i++)
@@ -134,14 +137,20 @@ static void take_exec(struct event_loop *loop, struct process *process, const st
     space_clear(&process->space);
     memcpy(process->name, event->name, NAME_BYTES);
     memcpy(thread->name, event->name, NAME_BYTES);
-    if (thread->serial) report_thread(loop, thread);
+    free(thread->python_name);
+    thread->python_name = NULL;
+    thread->inner_tid = 0;
+    process->names.search = (struct bookmark){0};
+    names_expect(loop, process);
+    if (thread->serial) tree_report_thread(loop, thread);
     report_process(loop, process, process->reported ? OUTPUT_EXEC : OUTPUT_PROCESS, event->time_ns);
 }
 
 static void take_name(struct event_loop *loop, struct thread *thread, const struct event *event) {
     struct process *process = thread->process;
+    if (strncmp(thread->name, event->name, NAME_BYTES)) names_expect(loop, process);
     memcpy(thread->name, event->name, NAME_BYTES);
-    if (thread->serial) report_thread(loop, thread);
+    if (thread->serial) tree_report_thread(loop, thread);
     if (process->reported) return;
     memcpy(process->name, event->name, NAME_BYTES);
     report_process(loop, process, OUTPUT_PROCESS, process->since_ns);

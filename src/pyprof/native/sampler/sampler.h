@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "sampler/exits.h"
 #include "sampler/image_cache.h"
 #include "sampler/output.h"
 #include "sampler/process_info.h"
@@ -32,6 +33,7 @@ struct sampler {
     pid_t pid; /* pyprof's, which getpid() is not in a tracer task */
     struct image_cache image_cache;
     struct process_table process_table;
+    struct exits exits;
     struct inbox inbox;
     struct output output;
     const struct trigger *trigger;

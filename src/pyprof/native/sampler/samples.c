@@ -123,6 +123,9 @@ uint64_t sample_stack(struct event_loop *loop, struct thread *thread, const stru
         stack->items[0] = (struct mixed_frame){.marker = MARKER_COLLECTING};
     }
     if (sample->python_state) thread->python_state = sample->python_state;
+    /* So threading would call it, if it were imported. */
+    if (sample->python_state && !thread->python_name && thread->tid == process->pid)
+        thread_set_python_name(loop, thread, MAIN_THREAD_NAME);
     return thread->last_stack = output_stack(&loop->sampler->output, process->pid, process->space_serial, stack,
                                              sample->kernel.items, sample->kernel.count);
 }

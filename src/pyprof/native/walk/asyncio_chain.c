@@ -95,12 +95,10 @@ static bool follow(struct heap *heap, uint64_t object, struct await_chain *chain
 
 /* 3.7 has no names. From 3.12 a default name stays a number until someone asks for it. */
 static bool read_name(struct heap *heap, uint64_t name, struct short_text *text) {
-    if (heap->layout->minor == 7) return *text = (struct short_text){1, 4, false, "Task"}, true;
-    if (object_kind(heap, name) != OBJECT_INT || heap->layout->minor <= 11) return string_read(heap, name, text);
-    uint64_t digit_count = heap_word(heap, fields_of(heap, name)) >> 3;
-    uint32_t digits[2] = {0};
-    if (digit_count > 2 || !heap_read(heap, fields_of(heap, name) + 8, digits, 4 * digit_count)) return false;
-    text->size = sprintf((char *)text->bytes, "Task-%" PRIu64, (uint64_t)digits[1] << 30 | digits[0]);
+    if (heap->layout->minor == 7) return *text = (struct short_text){1, 4, .bytes = "Task"}, true;
+    uint64_t number;
+    if (!int_read(heap, name, &number)) return string_read(heap, name, text);
+    text->size = sprintf((char *)text->bytes, "Task-%" PRIu64, number);
     text->width = 1;
     text->cut = false;
     return true;

@@ -24,14 +24,6 @@ void asyncio_identify(const struct image *image, struct asyncio_offsets *offsets
         *offsets = (struct asyncio_offsets){word[1], word[5], word[6], word[8], word[12]};
 }
 
-/* From 3.13 the offset is among those that _PyRuntime starts with. */
-static uint64_t modules_of(struct heap *heap, uint64_t runtime, uint64_t interpreter) {
-    uint32_t minor = heap->layout->minor;
-    static const uint16_t before_3_13[13] = {[7] = 40, 56, 856, 856, 888, 944};
-    uint64_t offset = minor < 13 ? before_3_13[minor] : heap_word(heap, runtime + 8 * (minor == 13 ? 11 : 12));
-    return heap_word(heap, interpreter + offset);
-}
-
 /* Only modules that are new since the last look are searched, but for a check now and then once asyncio is in. */
 static void find_set(struct heap *heap, uint64_t modules, struct task_registry *registry) {
     struct bookmark end = dict_end(heap, modules);

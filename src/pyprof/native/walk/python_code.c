@@ -52,8 +52,7 @@ static struct ending copy_ending(const struct characters *characters, const uint
     return ending;
 }
 
-/* A lone surrogate stands for a byte of a file name that was not UTF-8, and becomes that byte again. */
-static uint8_t *put_utf8(uint8_t *out, uint32_t point) {
+uint8_t *put_utf8(uint8_t *out, uint32_t point) {
     if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) return *out = point, out + 1;
     int following = point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
     *out++ = 0xff80 >> following | (point >> 6 * following & 0x3f >> following);

@@ -61,6 +61,8 @@ bool code_keeps_names(const struct python_code *code, pid_t tid, const struct py
 /* The line of the instruction at a byte offset, or 0 if it has none. */
 int32_t code_line(const struct python_code *code, int32_t offset);
 void code_release(void *code);
+/* A lone surrogate stands for a byte of a file name that was not UTF-8, and becomes that byte again. */
+uint8_t *put_utf8(uint8_t *out, uint32_t point);
 
 static inline const uint8_t *code_bytecode(const struct python_code *code) {
     return code->text + code->name_size + code->file_size + code->lines_size;

@@ -1,4 +1,4 @@
-/* Offsets are from the headers of 3.7 to 3.15, and count from the end of an object's header. Every size
+/* Offsets are from the headers of 2.7 to 3.15, and count from the end of an object's header. Every size
  * comes from the target, and is bounded before use. */
 #include "walk/python_objects.h"
 
@@ -8,10 +8,10 @@
 #define KINDS_KEPT_NS (250 * MS) /* a class can be freed too */
 
 enum { TYPE_BASIC_SIZE = 16, TYPE_FLAGS = 152, TYPE_BASE = 240, TYPE_DICT_OFFSET = 272 };
-enum { DICT_KEYS = 16, DICT_VALUES = 24 };
+enum { DICT_KEYS = 16, DICT_VALUES = 24, DICT_MASK_2_7 = 16, DICT_TABLE_2_7 = 24 };
 enum { KEYS_INDEX_BITS = 9, KEYS_KIND = 10, KEYS_COUNT = 24, KEYS_INDEXES = 32 };
 enum { INLINE_VALUES = 1 << 2, MANAGED_DICT = 1 << 4, HEAP_TYPE = 1 << 9 };
-enum { IS_INT = 1 << 24, IS_STRING = 1 << 28, IS_DICT = 1 << 29 };
+enum { IS_INT = 1 << 24, IS_STRING = 1 << 28, IS_DICT = 1 << 29, IS_SMALL_INT_2_7 = 1 << 23, IS_BYTES = 1 << 27 };
 
 static const struct {
     const char *name;
@@ -75,9 +75,10 @@ static enum object_kind kind_by_name(struct heap *heap, uint64_t type, enum obje
 
 static enum object_kind classify(struct heap *heap, uint64_t type) {
     uint64_t flags = heap_word(heap, fields_of(heap, type) + TYPE_FLAGS), base = type;
-    bool is_task = false;
+    bool is_task = false, is_greenlet = false, is_2_7 = heap->layout->minor == PYTHON_2_7;
     for (int step = 0; base && step < MAX_BASES; step++) {
         is_task |= is_named(heap, base, "_asyncio.Task");
+        is_greenlet |= is_named(heap, base, "greenlet.greenlet");
         uint64_t next = heap_word(heap, fields_of(heap, base) + TYPE_BASE);
         /* Before 3.10 the types of async generators' awaitables are never made ready, and so have no base. */
         if (!next && !is_named(heap, base, "object")) return kind_by_name(heap, type, OBJECT_UNREADABLE);
@@ -85,8 +86,9 @@ static enum object_kind classify(struct heap *heap, uint64_t type) {
     }
     if (base) return OBJECT_UNREADABLE;
     if (is_task) return OBJECT_TASK;
-    if (flags & IS_STRING) return OBJECT_STRING;
-    if (flags & IS_INT) return OBJECT_INT;
+    if (is_greenlet) return OBJECT_GREENLET;
+    if (flags & (is_2_7 ? IS_BYTES : IS_STRING)) return OBJECT_STRING;
+    if (flags & (is_2_7 ? IS_SMALL_INT_2_7 : IS_INT)) return OBJECT_INT;
     if (flags & IS_DICT) return OBJECT_DICT;
     if (flags & HEAP_TYPE && heap->layout->has_frame_objects)
         return (int64_t)heap_word(heap, fields_of(heap, type) + TYPE_DICT_OFFSET) > 0 ? OBJECT_INSTANCE : OBJECT_OTHER;
@@ -112,6 +114,7 @@ bool string_read(struct heap *heap, uint64_t string, struct short_text *text) {
     const struct python_layout *layout = heap->layout;
     if (object_kind(heap, string) != OBJECT_STRING) return false;
     uint32_t state = (uint32_t)heap_word(heap, string + layout->string_state) >> layout->string_kind_shift;
+    if ((text->is_bytes = layout->minor == PYTHON_2_7)) state = 1 | 8 | 16; /* laid out as compact ASCII is */
     uint64_t count = heap_word(heap, string + layout->string_length);
     bool compact = state & 8, ascii = state & 16;
     uint64_t data = string + (compact && ascii ? layout->string_ascii_data : layout->string_data);
@@ -120,6 +123,30 @@ bool string_read(struct heap *heap, uint64_t string, struct short_text *text) {
     text->cut = count > MAX_CHARACTERS;
     return (text->width == 1 || text->width == 2 || text->width == 4) &&
            heap_read(heap, compact ? data : heap_word(heap, data), text->bytes, text->size);
+}
+
+void short_text_to_utf8(const struct short_text *text, char utf8[SHORT_TEXT_UTF8_BYTES]) {
+    uint8_t *out = (uint8_t *)utf8;
+    for (size_t at = 0; at < text->size; at += text->width) {
+        uint32_t point = 0;
+        memcpy(&point, text->bytes + at, text->width);
+        if (text->is_bytes) *out++ = point;
+        else out = put_utf8(out, point);
+    }
+    if (text->cut) out = put_utf8(out, 0x2026);
+    *out = 0;
+}
+
+/* Digits have 30 bits. From 3.12 their count shares its word with the sign. */
+bool int_read(struct heap *heap, uint64_t object, uint64_t *value) {
+    if (object_kind(heap, object) != OBJECT_INT) return false;
+    uint64_t fields = fields_of(heap, object), count = heap_word(heap, fields);
+    if (heap->layout->minor == PYTHON_2_7) return (int64_t)(*value = count) >= 0;
+    if (heap->layout->minor >= 12) count = (count & 3) == 2 ? UINT64_MAX : count >> 3;
+    uint32_t digits[3] = {0};
+    if (count > COUNT_OF(digits) || !heap_read(heap, fields + 8, digits, 4 * count) || digits[2] >> 4) return false;
+    *value = (uint64_t)digits[2] << 60 | (uint64_t)digits[1] << 30 | digits[0];
+    return true;
 }
 
 static bool string_is(struct heap *heap, uint64_t string, const char *wanted) {
@@ -140,6 +167,38 @@ static struct dict_entries entries_of(struct heap *heap, uint64_t keys) {
 }
 
 /* `values` is 0 if they lie beside their keys. */
+static uint64_t value_at(struct heap *heap, const struct dict_entries *entries, uint64_t values, uint64_t at) {
+    uint64_t values_header = heap->layout->minor >= 13 ? 8 : 0;
+    return heap_word(heap, values ? values + values_header + 8 * at : entries->first_key + at * entries->stride + 8);
+}
+
+struct dict_cursor dict_begin(struct heap *heap, uint64_t dict) {
+    if (object_kind(heap, dict) != OBJECT_DICT) return (struct dict_cursor){.next = 0};
+    uint64_t fields = fields_of(heap, dict);
+    if (heap->layout->minor == PYTHON_2_7)
+        return (struct dict_cursor){
+            .entries = {heap_word(heap, fields + DICT_TABLE_2_7) + 8, heap_word(heap, fields + DICT_MASK_2_7) + 1, 24}};
+    return (struct dict_cursor){entries_of(heap, heap_word(heap, fields + DICT_KEYS)),
+                                heap_word(heap, fields + DICT_VALUES), 0};
+}
+
+bool dict_next(struct heap *heap, struct dict_cursor *cursor, uint64_t *key, uint64_t *value) {
+    while (cursor->next < MIN(cursor->entries.count, MAX_DICT_ENTRIES)) {
+        uint64_t at = cursor->next++;
+        if (!heap_read(heap, cursor->entries.first_key + at * cursor->entries.stride, key, sizeof *key)) break;
+        if (*key && (*value = value_at(heap, &cursor->entries, cursor->values, at))) return true;
+    }
+    return false;
+}
+
+/* 2.7's entries are in no order, so no search can go on from where another ended. */
+static uint64_t search_2_7(struct heap *heap, uint64_t dict, const char *wanted) {
+    uint64_t key, value;
+    for (struct dict_cursor cursor = dict_begin(heap, dict); dict_next(heap, &cursor, &key, &value);)
+        if (string_is(heap, key, wanted)) return value;
+    return 0;
+}
+
 static uint64_t search(struct heap *heap, uint64_t keys, uint64_t values, const char *key, struct bookmark *bookmark) {
     struct dict_entries entries = entries_of(heap, keys);
     uint64_t count = MIN(entries.count, MAX_DICT_ENTRIES), first_key = entries.first_key, stride = entries.stride;
@@ -147,13 +206,12 @@ static uint64_t search(struct heap *heap, uint64_t keys, uint64_t values, const 
     uint64_t at = bookmark && bookmark->keys == keys && bookmark->entries <= count ? bookmark->entries : 0;
     while (at < count && !string_is(heap, heap_word(heap, first_key + at * stride), key)) at++;
     if (bookmark) *bookmark = (struct bookmark){keys, at};
-    if (at == count) return 0;
-    uint64_t values_header = heap->layout->minor >= 13 ? 8 : 0;
-    return heap_word(heap, values ? values + values_header + 8 * at : first_key + at * stride + 8);
+    return at < count ? value_at(heap, &entries, values, at) : 0;
 }
 
 uint64_t dict_find(struct heap *heap, uint64_t dict, const char *key, struct bookmark *bookmark) {
     if (object_kind(heap, dict) != OBJECT_DICT) return 0;
+    if (heap->layout->minor == PYTHON_2_7) return search_2_7(heap, dict, key);
     uint64_t fields = fields_of(heap, dict);
     return search(heap, heap_word(heap, fields + DICT_KEYS), heap_word(heap, fields + DICT_VALUES), key, bookmark);
 }
@@ -186,4 +244,12 @@ uint64_t object_attribute(struct heap *heap, uint64_t object, const char *name) 
     case OBJECT_INSTANCE: return instance_attribute(heap, object, name);
     default: return 0;
     }
+}
+
+/* From 3.13 the offset is among those that _PyRuntime starts with. */
+uint64_t modules_of(struct heap *heap, uint64_t runtime, uint64_t interpreter) {
+    uint32_t minor = heap->layout->minor;
+    static const uint16_t before_3_13[13] = {[PYTHON_2_7] = 16, [6] = 16, 40, 56, 856, 856, 888, 944};
+    uint64_t offset = minor < 13 ? before_3_13[minor] : heap_word(heap, runtime + 8 * (minor == 13 ? 11 : 12));
+    return heap_word(heap, interpreter + offset);
 }

@@ -16,6 +16,7 @@ enum object_kind {
     OBJECT_MODULE,
     OBJECT_WEAK_REFERENCE,
     OBJECT_INSTANCE,  /* of a class written in Python */
+    OBJECT_GREENLET,  /* greenlet.greenlet, or a subclass */
     OBJECT_TASK,      /* _asyncio.Task, or a subclass */
     OBJECT_GENERATOR, /* or a coroutine, or an async generator: they are laid out alike */
     OBJECT_WRAPPER,   /* an awaitable whose first field is the one that does the work */
@@ -51,10 +52,17 @@ enum object_kind object_kind(struct heap *heap, uint64_t object);
 struct short_text {
     uint32_t width, size;
     bool cut;
+    bool is_bytes; /* 2.7's str */
     uint8_t bytes[400];
 };
 
+#define SHORT_TEXT_UTF8_BYTES 404
+
 bool string_read(struct heap *heap, uint64_t string, struct short_text *text);
+/* Writes it with a terminator, and with an ellipsis if it is cut. */
+void short_text_to_utf8(const struct short_text *text, char utf8[SHORT_TEXT_UTF8_BYTES]);
+/* False unless it is an int that is not negative and fits. */
+bool int_read(struct heap *heap, uint64_t object, uint64_t *value);
 
 /* How far a dict has been searched. New keys go at its end, so a search can go on from there. */
 struct bookmark {
@@ -75,3 +83,14 @@ uint64_t task_size(struct heap *heap, uint64_t task);
 uint64_t dict_find(struct heap *heap, uint64_t dict, const char *key, struct bookmark *bookmark);
 struct bookmark dict_end(struct heap *heap, uint64_t dict);
 uint64_t object_attribute(struct heap *heap, uint64_t object, const char *name);
+/* An interpreter's sys.modules. */
+uint64_t modules_of(struct heap *heap, uint64_t runtime, uint64_t interpreter);
+
+/* For going through a dict, which may change meanwhile. What is no dict gives no items. */
+struct dict_cursor {
+    struct dict_entries entries;
+    uint64_t values, next;
+};
+
+struct dict_cursor dict_begin(struct heap *heap, uint64_t dict);
+bool dict_next(struct heap *heap, struct dict_cursor *cursor, uint64_t *key, uint64_t *value);

@@ -1,0 +1,93 @@
+"""Threads by their threading names, and processes by their titles. The programs say what those are."""
+
+import contextlib
+import importlib.util
+import json
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from support.interpreters import LEGACY, WALKED, python
+from support.optional import optional
+from support.puppets import flags, needs
+from support.running import PROGRAMS, PYPROF, count, exported, folded, pyprof, select, wait_until
+
+TITLED = """
+import ctypes, os, sys
+def set_title(title):
+    start, end = map(int, open("/proc/self/stat").read().rpartition(")")[2].split()[45:47])
+    ctypes.memmove(start, title.encode().ljust(end - start, b"\\0"), end - start)
+child = os.fork()
+set_title("shop: master /srv/shop" if child else "shop: billing")
+print(flush=True)
+os.wait() if child else sys.stdin.read()
+"""
+
+
+def rows(query):
+    with contextlib.suppress(sqlite3.Error):
+        return select(query, "out.dtps")
+    return []
+
+
+@contextlib.contextmanager
+def recording(*words):
+    """The program runs until its input is closed."""
+    command = [PYPROF, "-timeprofiler", "-T", "0", "-o", "out", *map(str, words)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        yield process
+    assert process.returncode == 0
+
+
+def assert_named(*words):
+    with recording(*words) as process:
+        told = {(int(tid), name) for tid, name in json.loads(process.stdout.readline()).items()}
+        wait_until(lambda: told <= set(rows("SELECT tid, name FROM threads")))
+    return {name for _, name in told}
+
+
+@pytest.mark.parametrize("version", [*LEGACY, *WALKED])
+def test_threads_have_their_names_in_a_forked_worker(version):
+    names = assert_named(python(version), PROGRAMS / "named_threads.py", "fork")
+    assert names == {"conductor", "a name of more than fifteen bytes", "after", "chargé 📦"}
+
+
+def test_under_the_ptrace_trigger():
+    assert len(assert_named(*flags("ptrace"), sys.executable, PROGRAMS / "named_threads.py")) == 4
+
+
+def test_in_another_pid_namespace():
+    prefix = needs("unshare", "--pid", "--fork")
+    with recording(*prefix, sys.executable, PROGRAMS / "named_threads.py") as process:
+        told = set(json.loads(process.stdout.readline()).values())
+        wait_until(lambda: told <= {name for (name,) in rows("SELECT name FROM threads")})
+
+
+def test_gevents_stand_ins_do_not_name_the_thread_that_runs_them():
+    optional(importlib.util.find_spec("gevent"), "gevent")
+    assert assert_named(sys.executable, PROGRAMS / "named_threads.py", "gevent") == {"conductor"}
+
+
+def test_the_main_thread_has_its_name_without_threading():
+    pyprof("-timeprofiler", "-o", "out", sys.executable, "-S", "-c", "sum(range(5_000_000))")
+    assert count(folded("out.dtps", "--thread", "MainThread"), "<module>")
+
+
+def test_processes_have_their_titles():
+    titles = [("shop: master /srv/shop",), ("shop: billing",)]
+    with recording(sys.executable, "-c", TITLED):
+        wait_until(lambda: rows("SELECT name FROM processes ORDER BY id") == titles)
+    table = pyprof("--summary=0", "out.dtps").stdout.partition("PROCESSES")[2]
+    assert all(f"  {title}\n" in table for (title,) in titles)
+    assert "set_title" in rows("SELECT command FROM processes")[0][0]
+
+
+def test_titles_from_before_an_attach():
+    command = [sys.executable, "-c", TITLED]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as target:
+        target.stdout.readline(), target.stdout.readline()
+        pyprof("-timeprofiler", "-T", "100ms", "-o", "out", "-a", target.pid)
+    names = [process["name"] for process in exported("out.dtps")["processes"]]
+    assert names == ["shop: master /srv/shop", "shop: billing"]
