@@ -201,14 +201,14 @@ class BytecodeEvent(SamplerEvent, number=24):
     minor_version: int
 
 
-class TurnEvent(SamplerEvent, number=24):
+class TurnEvent(SamplerEvent, number=25):
     thread: int
     length_ns: int
     seen_after_ns: int
     runnable_ns: int
 
 
-class TaskRunningEvent(SamplerEvent, number=25):
+class TaskRunningEvent(SamplerEvent, number=26):
     stack: int
 
 
