@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from pyprof.analysis import usage
 from pyprof.analysis.difference import Difference, Run, Side
 from pyprof.analysis.noise import DEVIATIONS, Amount, Change
 from pyprof.analysis.tree import ROOT
@@ -135,8 +136,7 @@ def _cpu_time(run: Run) -> Amount | None:
     counted_ns = sum(process.cpu_ns or 0 for process in run.processes)
     if "cpu" not in bundle.metrics:
         return Amount(counted_ns) if len(unknown) < len(run.processes) else None
-    samples = sum(sum(bundle.sample_counts[process].values()) for process in unknown)
-    samples += sum(drop.samples for drop in bundle.dropped if drop.process in unknown)
+    samples = sum(usage.intervals(bundle, process) for process in run.processes if process.id in unknown)
     return Amount(counted_ns + samples * interval_ns, samples * interval_ns**2)
 
 

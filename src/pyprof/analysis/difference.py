@@ -1,5 +1,6 @@
 """One metric of all the runs that are compared, laid over one tree of calls."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,8 @@ from pyprof.analysis.noise import DEVIATIONS, Amount, Change
 from pyprof.analysis.profile import call_tree_of
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.analysis.shares import Shift, largest_shift
-from pyprof.analysis.tree import Tree
-from pyprof.bundle.model import Function
+from pyprof.analysis.tree import ROOT, Tree
+from pyprof.bundle.model import Function, is_unknown_time
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.descriptor import Unit
@@ -125,6 +126,12 @@ class Difference:
         self._least = max(run.least for run in runs)
         if self.unit is Unit.SAMPLES:
             self._least = round(DEVIATIONS * self.largest_grain)
+        self._unknown = {label for label, each in enumerate(self.functions) if is_unknown_time(each)}
+        old, new = (
+            [Amount(sum(run.function_own.values[label] for label in self._unknown)) for run in side]
+            for side in self._sides
+        )
+        self._unknown_growth = Change.of(old, new).growth
         self.changes = [self._function_change(*each) for each in self._least_depths().items()]
 
     def amounts_at(self, node: int) -> tuple[list[Amount], list[Amount]]:
@@ -132,7 +139,15 @@ class Difference:
         return [run.below[node] for run in self._sides[0]], [run.below[node] for run in self._sides[1]]
 
     def change_at(self, node: int) -> Change:
-        return Change.of(*self.amounts_at(node), self._least)
+        change = Change.of(*self.amounts_at(node), self._least)
+        return change if node == ROOT else self._beyond_unknown(change, self.tree.labels[node])
+
+    def _beyond_unknown(self, change: Change, function: int) -> Change:
+        """Time that has no stack on one side may have one on the other, and that is no change."""
+        if function in self._unknown:
+            return change._replace(noise=math.inf)
+        may_be_moved = change.growth * self._unknown_growth < 0
+        return change._replace(noise=change.noise + abs(self._unknown_growth)) if may_be_moved else change
 
     def own_values(self, side: int) -> Mapping[int, int]:
         """By node and without the callees, the sum of a side's runs."""
@@ -143,10 +158,15 @@ class Difference:
         if self.metric != "cpu":
             return None
         old, new = (
-            [{function: run.charged[function] for function in run.charged.values} for run in side]
+            [
+                {function: run.charged[function] for function in run.charged.values.keys() - self._unknown}
+                for run in side
+            ]
             for side in self._sides
         )
-        return largest_shift(old, new)
+        shift = largest_shift(old, new)
+        is_clear = shift and shift.growth * self.change_at(ROOT).before > -self._unknown_growth
+        return shift if is_clear else None
 
     def _least_depths(self) -> dict[int, int]:
         depths, least = [0], dict[int, int]()
@@ -158,7 +178,7 @@ class Difference:
     def _function_change(self, function: int, depth: int) -> FunctionChange:
         def change(amount: Callable[[_Weighed], Amount]) -> Change:
             old, new = (list(map(amount, side)) for side in self._sides)
-            return Change.of(old, new, self._least)
+            return self._beyond_unknown(Change.of(old, new, self._least), function)
 
         charged, total = (
             change(lambda run: run.charged[function]),

@@ -2,12 +2,37 @@
 
 from collections import Counter
 
-from pyprof.bundle.model import Drop, Process
-from pyprof.bundle.reader import Bundle
+from pyprof.bundle.model import Drop, Process, is_unknown_time
+from pyprof.bundle.reader import Bundle, per_bundle
+
+
+@per_bundle
+def _unknown_stacks(bundle: Bundle) -> dict[int, str]:
+    """The stacks that stand for CPU time with none, and their markers."""
+    stacks = bundle.stacks
+    functions = ((location, frames[0].function) for location, frames in stacks.locations.items())
+    markers = {location: function.name for location, function in functions if is_unknown_time(function)}
+    nodes = stacks.nodes.items() if markers else ()
+    return {stack: markers[location] for stack, (_, location) in nodes if location in markers}
+
+
+def unknown(bundle: Bundle, process: Process) -> Counter[str]:
+    """By marker, the intervals of CPU time that have no stack."""
+    counts, rows = bundle.sample_counts[process.id], Counter[str]()
+    for stack, marker in _unknown_stacks(bundle).items() if counts else ():
+        rows[marker] += counts.get(stack, 0)
+    return +rows
 
 
 def samples(bundle: Bundle, process: Process) -> int:
+    """One for each interval on a row, with a stack or a marker in its place."""
     return sum(bundle.sample_counts[process.id].values())
+
+
+def intervals(bundle: Bundle, process: Process) -> int:
+    """All its CPU time. In older bundles, dropped samples are counted but have no rows."""
+    unlisted = 0 if _unknown_stacks(bundle) else dropped(bundle, process).total()
+    return samples(bundle, process) + unlisted
 
 
 def dropped(bundle: Bundle, process: Process) -> Counter[Drop]:
@@ -24,7 +49,7 @@ def cpu_ns(bundle: Bundle, process: Process) -> int:
     """As the kernel counted it or, where that is not known, as the samples put it."""
     if process.cpu_ns is not None:
         return process.cpu_ns
-    return samples(bundle, process) * bundle.recording.interval_ns
+    return intervals(bundle, process) * bundle.recording.interval_ns
 
 
 def busiest_first(bundle: Bundle) -> list[Process]:
@@ -32,6 +57,7 @@ def busiest_first(bundle: Bundle) -> list[Process]:
 
 
 def running_ns(bundle: Bundle) -> int:
-    """The CPU time of all processes, as the samples put it, with those that were dropped."""
-    kept = sum(samples(bundle, process) for process in bundle.processes)
-    return (kept + sum(drop.samples for drop in bundle.dropped)) * bundle.recording.interval_ns
+    """The CPU time of all processes, as the rows put it, with or without a stack."""
+    owned = sum(intervals(bundle, process) for process in bundle.processes)
+    unowned = 0 if _unknown_stacks(bundle) else sum(d.samples for d in bundle.dropped if d.process is None)
+    return (owned + unowned) * bundle.recording.interval_ns

@@ -36,6 +36,20 @@ class Marker(StrEnum):
     OWN_WORK = "[pyprof]"
     """The whole stack while pyprof's library inside the target works for another instrument."""
 
+    # Each of these is the whole stack of CPU time that has none. docs/how-it-works.md has their causes.
+    DROPPED_OVERFLOW = "[dropped: buffer full]"
+    DROPPED_THROTTLED = "[dropped: throttled]"
+    DROPPED_LATE = "[dropped: read too late]"
+    DROPPED_UNREADABLE = "[dropped: unreadable]"
+    UNSAMPLED_KERNEL = "[not sampled: kernel]"
+    UNSAMPLED_SHORT_THREADS = "[not sampled: short threads]"
+    UNSAMPLED_SHORT_PROCESS = "[not sampled: short process]"
+    UNSAMPLED_START_OR_EXIT = "[not sampled: start or exit]"
+    UNSAMPLED_BETWEEN = "[not sampled: between samples]"
+    UNSAMPLED_REFUSED = "[not sampled: refused]"
+    UNSAMPLED_PY_SPY = "[not sampled: missed by py-spy]"
+    UNSAMPLED_NOT_PYTHON = "[not sampled: not Python]"
+
 
 class Role(StrEnum):
     PLAIN = "plain"
@@ -142,6 +156,11 @@ class Function(NamedTuple):
     file: str | None = None
     first_line: int | None = None
     image: Image | None = None
+
+
+def is_unknown_time(function: Function) -> bool:
+    """Whether it is the marker of CPU time that has no stack, and so may belong to any function."""
+    return function.kind is Kind.MARKER and function.name.startswith(("[dropped: ", "[not sampled: "))
 
 
 class Frame(NamedTuple):

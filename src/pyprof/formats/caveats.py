@@ -16,6 +16,8 @@ _CAUSES = {
     Drop.UNREADABLE: "the stack could not be read",
 }
 _NAMED_PROCESSES = 4
+_NOTICED_SAMPLES, _NOTICED_SHARE = 5, 0.005
+"""A smaller loss is within the noise of every figure. It still has its row, and its count in the JSON."""
 
 
 def caveats(bundle: Bundle) -> list[str]:
@@ -25,8 +27,7 @@ def caveats(bundle: Bundle) -> list[str]:
         reasons: Counter[Drop] = Counter()
         for drop in bundle.dropped:
             reasons[drop.reason] += drop.samples
-        kept = sum(usage.samples(bundle, process) for process in bundle.processes)
-        sentences.append(_dropped(reasons, kept))
+        sentences += _dropped(reasons, usage.running_ns(bundle) // bundle.recording.interval_ns)
     return sentences + _warnings(bundle.warnings, name_processes=len(bundle.processes) > 1)
 
 
@@ -38,8 +39,11 @@ def process_caveats(bundle: Bundle, process: Process) -> list[str]:
     if len(bundle.processes) == 1:
         reasons, unowned = reasons + unowned, Counter()
     if reasons:
-        sentences.append(_dropped(reasons, usage.samples(bundle, process)))
-    if unowned:
+        whole = usage.intervals(bundle, process)
+        if len(bundle.processes) == 1:
+            whole = usage.running_ns(bundle) // bundle.recording.interval_ns
+        sentences += _dropped(reasons, whole)
+    if unowned.total() >= _NOTICED_SAMPLES:
         lost = counted(unowned.total(), "sample")
         sentences.append(f"The recording dropped {lost} of unknown processes: {_causes(unowned)}.")
     notices = [notice for notice in bundle.warnings if notice.process in (None, process.id)]
@@ -65,12 +69,15 @@ def _losses(bundle: Bundle) -> list[str]:
     return [sentence for losses in bundle.parts("caveats").values() for sentence in losses(bundle)]
 
 
-def _dropped(reasons: Counter[Drop], kept: int) -> str:
+def _dropped(reasons: Counter[Drop], whole: int) -> list[str]:
     lost = reasons.total()
-    verb = "was" if lost == 1 else "were"
-    sentence = f"{counted(lost, 'sample')} ({share(lost, lost + kept)}) {verb} dropped: {_causes(reasons)}."
+    if lost < max(_NOTICED_SAMPLES, _NOTICED_SHARE * whole):
+        return []
+    sentence = (
+        f"{counted(lost, 'sample')} ({share(lost, max(whole, lost))}) were dropped: {_causes(reasons)}."
+    )
     too_fast = reasons[Drop.OVERFLOW] or reasons[Drop.THROTTLED]
-    return f"{sentence} A longer -I drops fewer." if too_fast else sentence
+    return [f"{sentence} A longer -I drops fewer." if too_fast else sentence]
 
 
 def _causes(reasons: Counter[Drop]) -> str:

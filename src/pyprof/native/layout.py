@@ -11,7 +11,10 @@ NOT_KNOWN = -9223372036854775808
 STACKS_USER = 1
 STACKS_KERNEL = 2
 MARKER_NAMES = {
-    0: "NONE", 1: "TRUNCATED", 2: "MISSING", 3: "USER", 4: "UNREAD", 5: "COLLECTING", 6: "OWN_WORK"}
+    0: "NONE", 1: "TRUNCATED", 2: "MISSING", 3: "USER", 4: "UNREAD", 5: "COLLECTING", 6: "OWN_WORK",
+    7: "DROPPED_OVERFLOW", 8: "DROPPED_THROTTLED", 9: "DROPPED_LATE", 10: "DROPPED_UNREADABLE",
+    11: "UNSAMPLED_KERNEL", 12: "UNSAMPLED_SHORT_THREADS", 13: "UNSAMPLED_SHORT_PROCESS",
+    14: "UNSAMPLED_START_OR_EXIT", 15: "UNSAMPLED_BETWEEN", 16: "UNSAMPLED_REFUSED"}
 DROP_NAMES = {0: "OVERFLOW", 1: "THROTTLED", 2: "LATE", 3: "UNREADABLE"}
 WAIT_REASON_NAMES = {
     0: "NETWORK", 1: "PIPE", 2: "TERMINAL", 3: "CHILD", 4: "FILE", 5: "SLEEP", 6: "OTHER", 7: "GIL",
@@ -139,76 +142,81 @@ class DroppedEvent(SamplerEvent, number=12):
     samples: int
 
 
-class TroubleEvent(SamplerEvent, number=13):
+class UnsampledEvent(SamplerEvent, number=13):
+    marker: int
+    intervals: int
+
+
+class TroubleEvent(SamplerEvent, number=14):
     trouble: int
     errno_value: int
 
 
-class ForgotEvent(SamplerEvent, number=14):
+class ForgotEvent(SamplerEvent, number=15):
     last_location: int
     last_stack: int
 
 
-class TaskNameEvent(SamplerEvent, number=15):
+class TaskNameEvent(SamplerEvent, number=16):
     location: int
     character_bytes: int
     is_cut: int
 
 
-class TaskSuspendedEvent(SamplerEvent, number=16):
+class TaskSuspendedEvent(SamplerEvent, number=17):
     suspension: int
     stack: int
 
 
-class TaskResumedEvent(SamplerEvent, number=17):
+class TaskResumedEvent(SamplerEvent, number=18):
     suspension: int
 
 
-class TaskPassesEvent(SamplerEvent, number=18):
+class TaskPassesEvent(SamplerEvent, number=19):
     passes: int
     span_ns: int
     longest_gap_ns: int
     failures: int
 
 
-class TasksGoneEvent(SamplerEvent, number=19):
+class TasksGoneEvent(SamplerEvent, number=20):
     pass
 
 
-class CountEvent(SamplerEvent, number=20):
+class CountEvent(SamplerEvent, number=21):
     counter: int
     amount: int
     enabled_ns: int
     running_ns: int
 
 
-class TallyEvent(SamplerEvent, number=21):
+class TallyEvent(SamplerEvent, number=22):
     pass
 
 
-class CallEvent(SamplerEvent, number=22):
+class CallEvent(SamplerEvent, number=23):
     location: int
     value: int
 
 
-class FileEvent(SamplerEvent, number=23):
+class FileEvent(SamplerEvent, number=24):
     file: int
 
 
-class BytecodeEvent(SamplerEvent, number=24):
+class BytecodeEvent(SamplerEvent, number=25):
     location: int
     code: int
     minor_version: int
 
 
-class TurnEvent(SamplerEvent, number=25):
+class TurnEvent(SamplerEvent, number=26):
     thread: int
     length_ns: int
     seen_after_ns: int
     runnable_ns: int
 
 
-class TaskRunningEvent(SamplerEvent, number=26):
+class TaskRunningEvent(SamplerEvent, number=27):
     stack: int
 
 

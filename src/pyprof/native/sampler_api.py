@@ -85,8 +85,11 @@ class Sampler:
         self._library = library()
         self._sampler = c_void_p(self._library.pyprof_new(layout.OPTIONS.pack(**options)))
 
-    def use_perf(self, kernel_time: bool) -> None:
-        _check(self._library.pyprof_use_perf(self._sampler, kernel_time))
+    def use_perf(self, kernel_time: bool, ring_bytes: int) -> None:
+        _check(self._library.pyprof_use_perf(self._sampler, kernel_time, c_uint64(ring_bytes)))
+
+    def try_rings(self) -> None:
+        _check(self._library.pyprof_try_rings(self._sampler))
 
     def use_polling(self, stop_threads: bool) -> None:
         self._library.pyprof_use_polling(self._sampler, stop_threads)
@@ -99,7 +102,7 @@ class Sampler:
 
     def trace_by_perf(self, tracepoints: Tracepoints) -> None:
         packed = layout.TRACEPOINTS.pack(**tracepoints._asdict())
-        _check(self._library.pyprof_trace_by_perf(self._sampler, packed))
+        self._library.pyprof_trace_by_perf(self._sampler, packed)
 
     def trace_by_ptrace(self) -> None:
         self.traces_by_ptrace = True

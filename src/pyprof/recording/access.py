@@ -187,7 +187,8 @@ def perf_buffers() -> Refusal | None:
     """Whether the smallest buffers that a recording can work with fit in locked memory."""
     sampler = Sampler(interval_ns=10**9, stacks=STACKS_USER, cpu_time=True)
     try:
-        sampler.use_perf(kernel_time=False)
+        sampler.use_perf(kernel_time=False, ring_bytes=0)
+        sampler.try_rings()
     except OSError as error:
         return perf_events() or (descriptors() if error.errno == errno.EMFILE else locked_memory())
     finally:
@@ -201,6 +202,6 @@ def thread_states() -> Refusal | None:
 
 def locked_memory() -> Refusal:
     return Refusal(
-        "the limit on locked memory leaves no room for perf's buffers",
+        "the limit on locked memory leaves no room for perf's buffers beside the program's own",
         "Raise it with ulimit -l or sysctl kernel.perf_event_mlock_kb, or end other profilers of this user",
     )

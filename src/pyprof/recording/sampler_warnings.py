@@ -56,6 +56,8 @@ def notice_of(event: TroubleEvent, tracked: TrackedProcess | None) -> Notice:
     if trouble == Trouble.CANNOT_STOP and tracer != "0":
         message = f"{who} is being traced by pid {tracer}. Detach that debugger, or allow perf events."
         return Notice("already-traced", message, process)
+    if trouble == Trouble.CANNOT_WATCH and error == errno.ENOMEM:
+        return Notice("not-sampled", f"{who} moved to a CPU where {access.locked_memory()}", process)
     why = access.descriptors() if error == errno.EMFILE else access.process(event.pid)
     why = why or (access.reading_memory() if trouble == Trouble.CANNOT_READ else None)
     return Notice("not-sampled", f"{who} could not be sampled: {why or f'{os.strerror(error)}.'}", process)

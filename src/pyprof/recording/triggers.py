@@ -11,7 +11,7 @@ from pyprof.bundle.model import Notice
 from pyprof.errors import PyprofError
 from pyprof.native.layout import STACKS_KERNEL, STACKS_USER
 from pyprof.native.sampler_api import Sampler
-from pyprof.recording import access
+from pyprof.recording import access, locked_memory
 from pyprof.recording.plan import Need, Plan
 from pyprof.recording.target import Target
 
@@ -89,7 +89,7 @@ def follow(
     )
     try:
         if trigger.perf:
-            sampler.use_perf(trigger.kernel_time)
+            sampler.use_perf(trigger.kernel_time, locked_memory.ring_budget(plan, needs))
         else:
             sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs)
         prepare(plan, trigger, sampler)

@@ -106,7 +106,7 @@ def _facts(snapshot: Snapshot, trend: str) -> list[str]:
         facts[-1] += f" (sum of {snapshot.processes:,} processes)"
     facts.append(counted(snapshot.threads, "thread"))
     if lost := snapshot.dropped_samples:
-        facts.append(f"{share(lost, lost + snapshot.samples)} dropped")
+        facts.append(f"{share(lost, max(snapshot.samples, lost))} dropped")
     return facts
 
 

@@ -18,6 +18,7 @@ def add_samples(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -
         row["samples"] = usage.samples(bundle, process)
         row["dropped_samples"] = dropped.total()
         row["dropped_by_reason"] = dropped
+        row["samples_without_stack"] = usage.unknown(bundle, process)
 
 
 def add_waits(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> None:

@@ -72,7 +72,7 @@ class ThreadStates(Section):
         return analysis.Collecting(self._bundle)
 
     def _running_ns(self, process: Process) -> int:
-        samples = usage.samples(self._bundle, process) + usage.dropped(self._bundle, process).total()
+        samples = usage.intervals(self._bundle, process)
         return samples * self._bundle.recording.interval_ns
 
     def _longest(self, waits: Sequence[Waited], most: int, total_ns: int) -> list[tuple[str, ...]]:

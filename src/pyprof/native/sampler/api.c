@@ -20,11 +20,17 @@ struct sampler *pyprof_new(const struct options *options) {
     return sampler;
 }
 
-int pyprof_use_perf(struct sampler *sampler, int kernel_time) { return perf_new(sampler, kernel_time); }
+int pyprof_use_perf(struct sampler *sampler, int kernel_time, uint64_t ring_bytes) {
+    return perf_new(sampler, kernel_time, ring_bytes);
+}
+
+int pyprof_try_rings(struct sampler *sampler) { return perf_prepare(sampler, 0); }
 
 void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
 
 int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
+    int error = sampler->perf ? perf_prepare(sampler, pid) : 0;
+    if (error) return error;
     if (sampler->tracer) sampler->tracer->held = pid;
     announce_found(sampler, pid, pid, 0);
     return sampler->trigger->watch(sampler, pid, pid, true);
@@ -32,7 +38,8 @@ int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
 
 int pyprof_attach(struct sampler *sampler, pid_t pid) {
     sampler->follows_all = !pid;
-    return attach_tree(sampler, pid);
+    int error = sampler->perf ? perf_prepare(sampler, pid) : 0;
+    return error ? error : attach_tree(sampler, pid);
 }
 
 int pyprof_start(struct sampler *sampler) {

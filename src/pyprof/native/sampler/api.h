@@ -82,6 +82,7 @@ enum sampler_event_type {
     OUTPUT_KERNEL,
     OUTPUT_MARKER,
     OUTPUT_DROPPED,     /* pid is 0 if it is not known */
+    OUTPUT_UNSAMPLED,   /* marker rows for CPU time in which no sample was taken */
     OUTPUT_TROUBLE,
     OUTPUT_FORGOT,      /* nothing later refers to these ids, or to lower ones */
     OUTPUT_TASK_NAME,   /* text: name */
@@ -130,6 +131,7 @@ struct sampler_event {
         struct { uint64_t location, line /* or 0 */, first_line, offset /* in the bytecode */; } python_line;
         struct { uint64_t location, value /* an address; an enum marker; a system call */; } kernel, marker, call;
         struct { uint64_t reason /* enum drop */, samples; } dropped;
+        struct { uint64_t marker, intervals; } unsampled;
         struct { uint64_t trouble, errno_value; } trouble;
         struct { uint64_t last_location, last_stack; } forgot;
         struct { uint64_t location, character_bytes /* 0 if it was not read */, is_cut; } task_name;
@@ -161,8 +163,11 @@ EXPORTED int pyprof_mount_tracefs(void);
 EXPORTED int pyprof_is_own(pid_t pid);
 
 EXPORTED struct sampler *pyprof_new(const struct options *options);
-/* Sets up perf events. Without `kernel_time`, the kernel discards samples that land in it. */
-EXPORTED int pyprof_use_perf(struct sampler *sampler, int kernel_time);
+/* Sets up perf events. Without `kernel_time`, the kernel discards samples that land in it. The rings lock
+ * no more than `ring_bytes` in all, unless the smallest need more. */
+EXPORTED int pyprof_use_perf(struct sampler *sampler, int kernel_time, uint64_t ring_bytes);
+/* Opens perf's rings as for a target, and follows none. */
+EXPORTED int pyprof_try_rings(struct sampler *sampler);
 /* Without perf events, finds processes and threads by polling. With `stop_threads`, samples by ptrace. */
 EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
 /* These come before any process is followed, and all but the last need perf events. Events are numbered
@@ -170,7 +175,7 @@ EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
 EXPORTED void pyprof_count(struct sampler *sampler, const struct event_spec *spec, uint64_t poll_ns);
 EXPORTED void pyprof_sample_event(struct sampler *sampler, const struct event_spec *spec, uint32_t index,
                                   uint64_t period);
-EXPORTED int pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *tracepoints);
+EXPORTED void pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *tracepoints);
 EXPORTED void pyprof_trace_by_ptrace(struct sampler *sampler);
 /* Follows a process that is being held before exec. */
 EXPORTED int pyprof_await_exec(struct sampler *sampler, pid_t pid);

@@ -25,6 +25,8 @@ enum event_type {
     EVENT_LOOK, /* see waits/turns.c */
     EVENT_SAMPLE,
     EVENT_DROPPED,
+    EVENT_UNSAMPLED, /* intervals of a thread's CPU time that no sample will stand for, in dropped.count */
+    EVENT_CPU_CLOCK, /* what a process has used so far */
     EVENT_TROUBLE,
     EVENT_COUNTED, /* by a thread that has exited, on one CPU */
     /* -systemtrace's, from here on */
@@ -49,6 +51,7 @@ struct sample {
     uint32_t slot;                    /* and that event's kind and CPU */
     uint32_t event;                   /* 0 for CPU time, else one more than the event's index */
     uint64_t weight;                  /* how many intervals, or events, it stands for */
+    bool is_extra;                    /* of a young thread, for short_threads.c; it has no weight of its own */
     bool for_call;                    /* it is only to explain the system call that began at taken_ns */
     char *file;                       /* that call's */
     bool in_kernel, has_registers;

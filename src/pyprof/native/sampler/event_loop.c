@@ -32,7 +32,9 @@ static void take_events(struct event_loop *loop, uint64_t horizon_ns) {
         case EVENT_SWITCH: take_switch(loop, event); break;
         case EVENT_LOOK: turns_take(loop, event); break;
         case EVENT_SAMPLE: sample_record(loop, event); break;
-        case EVENT_DROPPED: dropped_add(loop, event->pid, event->dropped.reason, event->dropped.count); break;
+        case EVENT_DROPPED:
+        case EVENT_UNSAMPLED:
+        case EVENT_CPU_CLOCK: account_take(loop, event); break;
         default: (event->type >= EVENT_ENTER ? trace_take : tree_apply)(loop, event);
         }
         if (perf && (event->type == EVENT_EXIT || event->type == EVENT_COUNTED)) counters_take(&perf->counters, event);
@@ -77,6 +79,7 @@ static void *run(void *context) {
         if (atomic_exchange(&sampler->should_forget, false)) {
             waits_restart(loop);
             trace_restart(loop);
+            short_threads_tick(loop, now, true);
             output_forget(&sampler->output);
         }
         if (sampler->options.all_states) waits_tick(loop, last);
@@ -91,6 +94,7 @@ static void *run(void *context) {
             totals_due_ns = now + TOTALS_REPORTED_NS;
         }
         if (now >= usage_due_ns) usage_due_ns = now + (usage_poll(loop) ? GROWING_NS : ROUND_NS - GROWING_NS);
+        if (!last) account_tick(loop, now);
         if (!last) latecomers_find(loop);
         tree_settle(loop, horizon_ns, last);
         output_publish(&sampler->output);
@@ -119,6 +123,8 @@ void event_loop_join(struct event_loop *loop) {
 }
 
 void event_loop_free(struct event_loop *loop) {
+    accounts_free(loop);
+    free(loop->retired.items);
     FOR_EACH(struct process, process, &loop->processes) space_clear(&process->space);
     FOR_EACH(struct thread, thread, &loop->threads) table_clear(&thread->sources, NULL), free(thread->python_name);
     table_clear(&loop->processes, free);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/proc.h"
+#include "sampler/accounting.h"
 #include "sampler/names.h"
 #include "sampler/sampler.h"
 #include "sampler/waits/turns.h"
@@ -22,6 +23,7 @@ struct process {
     uint32_t troubles; /* a bit for each that has been reported */
     uint64_t dropped[DROP_KINDS];
     struct name_watch names;
+    struct process_account account;
 
     /* process_usage.c */
     clockid_t clock;
@@ -68,6 +70,7 @@ struct thread {
     pid_t inner_tid;        /* in its own PID namespace; 0 until names.c needs it */
     uint64_t in_ns, out_ns; /* its last context switches */
     uint64_t last_stack, python_state;
+    struct thread_account account;
     struct wait_state watch;
     struct turn_state turn;
     struct syscall_state trace;
@@ -80,6 +83,9 @@ struct event_loop {
     event_vector events;
     struct table processes, threads; /* by pid and tid */
     VECTOR(pid_t) emptied;
+    VECTOR(struct retired { uint64_t serial, time_ns; }) retired; /* ended threads whose numbers are still in use */
+    uint64_t released_ns; /* those of threads that had ended by then are not */
+    struct accounts accounts;
     uint64_t last_serial;
     uint64_t lost[DROP_KINDS]; /* dropped samples of no known process */
     size_t next_usage;
@@ -112,6 +118,8 @@ struct thread *tree_thread(struct event_loop *loop, const struct event *event);
 /* The number that the output knows a thread by. */
 uint64_t tree_thread_serial(struct event_loop *loop, struct thread *thread);
 void tree_report_thread(struct event_loop *loop, const struct thread *thread);
+/* The same for a thread that has ended; 0 if there was none. */
+uint64_t tree_ended_serial(struct event_loop *loop, struct process *process, struct ended_thread *ended);
 /* Ends the processes whose last thread exited long enough ago. With `last`, reports on all the rest too. */
 void tree_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
 void tree_trouble(struct event_loop *loop, struct process *process, enum trouble trouble, int error);
@@ -122,6 +130,7 @@ void usage_begin(struct process *process, bool was_running);
 bool usage_poll(struct event_loop *loop);
 /* False if the process has no memory any more. */
 bool usage_read(struct process *process);
+uint64_t usage_cpu_ns(const struct process *process);
 void usage_report(struct event_loop *loop, const struct process *process, uint64_t time_ns, bool ended);
 
 /* samples.c */

@@ -6,6 +6,8 @@
 
 /* The records of a thread's CPU time follow that of its exit. */
 #define LINGER_NS (30 * MS)
+/* Rows can be written for a thread some time after its end. */
+#define RETIRED_NS SECOND
 
 static void report_process(struct event_loop *loop, struct process *process, enum sampler_event_type type,
                            uint64_t time_ns) {
@@ -35,6 +37,29 @@ uint64_t tree_thread_serial(struct event_loop *loop, struct thread *thread) {
     return thread->serial;
 }
 
+uint64_t tree_ended_serial(struct event_loop *loop, struct process *process, struct ended_thread *ended) {
+    if (ended->tid && (!ended->serial || ended->time_ns <= loop->released_ns)) {
+        struct thread thread = {ended->tid, process, .serial = 0};
+        memcpy(thread.name, ended->name, NAME_BYTES);
+        ended->serial = tree_thread_serial(loop, &thread);
+        ended->time_ns = MAX(ended->time_ns, loop->released_ns + 1);
+        PUSH(&loop->retired, ((struct retired){ended->serial, ended->time_ns}));
+    }
+    return ended->serial;
+}
+
+static void release_retired(struct event_loop *loop, uint64_t horizon_ns) {
+    if (horizon_ns < loop->released_ns + RETIRED_NS + RETIRED_NS / 4) return;
+    size_t kept = 0;
+    loop->released_ns = horizon_ns - RETIRED_NS;
+    for (size_t i = 0; i < loop->retired.count; i++) {
+        struct retired thread = loop->retired.items[i];
+        if (thread.time_ns > loop->released_ns) loop->retired.items[kept++] = thread;
+        else output_event(&loop->sampler->output, (struct sampler_event){OUTPUT_THREAD_END, .thread_end = {thread.serial}});
+    }
+    loop->retired.count = kept;
+}
+
 void tree_trouble(struct event_loop *loop, struct process *process, enum trouble trouble, int error) {
     if (process && process->troubles >> trouble & 1) return;
     if (process) process->troubles |= 1u << trouble;
@@ -46,9 +71,8 @@ static void remove_thread(struct event_loop *loop, struct thread *thread, uint64
     struct process *process = thread->process;
     waits_leave(loop, thread, time_ns);
     trace_leave(loop, thread, time_ns);
-    if (thread->serial)
-        output_event(&loop->sampler->output,
-                      (struct sampler_event){OUTPUT_THREAD_END, process->pid, .thread_end = {thread->serial}});
+    account_end_thread(loop, thread, time_ns);
+    if (thread->serial) PUSH(&loop->retired, ((struct retired){thread->serial, time_ns}));
     if ((*thread->link = thread->next)) thread->next->link = thread->link;
     table_remove(&loop->threads, thread->tid, 0);
     table_clear(&thread->sources, NULL);
@@ -75,6 +99,7 @@ static struct thread *add_thread(struct event_loop *loop, struct process *proces
 }
 
 static void end_process(struct event_loop *loop, struct process *process) {
+    account_close(loop, process, process->emptied_ns);
     dropped_report(loop, process->pid, process->dropped);
     if (loop->sampler->perf) counters_report(loop->sampler, process->pid);
     usage_report(loop, process, process->emptied_ns, true);
@@ -108,6 +133,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     }
     bool is_new = !table_get(&loop->threads, event->tid, 0);
     struct thread *thread = add_thread(loop, process, event->tid, event->time_ns);
+    if (is_new) account_begin(loop, thread, event);
     if (!forked || !is_new) return;
     if (creator) memcpy(thread->name, creator->name, NAME_BYTES);
     if (process->reported) return;
@@ -204,7 +230,10 @@ void tree_apply(struct event_loop *loop, const struct event *event) {
         process->cpu_ns = MAX(process->cpu_ns, event->cpu_ns);
         if (thread) remove_thread(loop, thread, event->time_ns);
         break;
-    case EVENT_CPU_USED: process->exited_threads_ns += event->cpu_ns; break;
+    case EVENT_CPU_USED:
+        process->exited_threads_ns += event->cpu_ns;
+        short_thread_used(loop, process, event);
+        break;
     default: break;
     }
 }
@@ -225,6 +254,10 @@ void tree_settle(struct event_loop *loop, uint64_t horizon_ns, bool last) {
     loop->emptied.count = kept;
     if (last) FOR_EACH(struct process, process, &loop->processes) {
         usage_read(process);
+        account_close(loop, process, process->threads ? horizon_ns : process->emptied_ns);
+        dropped_report(loop, process->pid, process->dropped);
         usage_report(loop, process, horizon_ns, false);
     }
+    if (last) short_threads_tick(loop, horizon_ns, true);
+    release_retired(loop, horizon_ns);
 }

@@ -54,10 +54,14 @@ bool usage_poll(struct event_loop *loop) {
     return growing;
 }
 
+/* The threads' own records are exact, but there are none for those that were running at the start. */
+uint64_t usage_cpu_ns(const struct process *process) {
+    return MAX(process->cpu_ns - process->cpu_before_ns, process->exited_threads_ns);
+}
+
 void usage_report(struct event_loop *loop, const struct process *process, uint64_t time_ns, bool ended) {
-    /* The threads' own records are exact, but there are none for those that were running at the start. */
-    uint64_t cpu_ns = MAX(process->cpu_ns - process->cpu_before_ns, process->exited_threads_ns);
     uint64_t status = ended ? exits_take(&loop->sampler->exits, process->pid) + 1 : 0;
+    uint64_t cpu_ns = usage_cpu_ns(process);
     output_event(&loop->sampler->output, (struct sampler_event){OUTPUT_USAGE, process->pid, time_ns,
                                                              .usage = {cpu_ns, process->peak_bytes, ended, status}});
 }

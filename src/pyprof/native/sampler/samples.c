@@ -155,16 +155,17 @@ static void record_time(struct event_loop *loop, struct thread *thread, const st
     bool wanted = (counts || (explains && sample->has_registers)) && !sampler->output.backed_up;
     uint64_t stack = wanted ? sample_stack(loop, thread, sample, &why) : 0;
     if (explains) trace_explain(thread, sample->taken_ns, stack, sample->file);
-    if (counts && !stack) dropped_add(loop, thread->process->pid, why, sample->weight);
-    for (uint64_t i = 0; counts && stack && i < sample->weight; i++)
-        output_sample(&sampler->output, sample->taken_ns, tree_thread_serial(loop, thread), stack);
+    if (counts && stack) account_sample(loop, thread, sample->taken_ns, stack, sample->weight);
+    else if (counts) account_dropped(loop, thread, sample->taken_ns, why, sample->weight);
 }
 
 void sample_record(struct event_loop *loop, const struct event *event) {
     const struct sample *sample = event->sample;
     struct thread *thread = tree_thread(loop, event);
-    if (!thread) return dropped_add(loop, event->pid, DROP_LATE, sample->event ? 1 : sample->weight);
+    if (!thread && sample->event) dropped_add(loop, event->pid, DROP_LATE, 1);
+    if (!thread) return; /* CPU time shows on its process's clock */
     if ((!sample->weight && !sample->for_call) || is_duplicate(thread, sample->slot, sample->source)) return;
+    if (sample->is_extra) return short_thread_sample(loop, thread, sample);
     if (sample->reading == READ_RUNNING && !loop->sampler->options.nonblocking)
         tree_trouble(loop, thread->process, TROUBLE_READ_RUNNING, 0);
     if (sample->event && loop->sampler->output.backed_up) dropped_add(loop, event->pid, DROP_OVERFLOW, 1);

@@ -9,7 +9,7 @@ from pyprof.instruments.time.record.tasks import TASK_EVENTS, Tasks
 from pyprof.instruments.time.rows import Reason, Wait
 from pyprof.native import layout
 from pyprof.native.layout import PythonKind
-from pyprof.native.sampler_events import Drained
+from pyprof.native.sampler_events import MARKERS, Drained
 from pyprof.recording.instrument import Instrument, RecordingContext
 from pyprof.recording.plan import Need, Plan
 from pyprof.recording.stacks import Stacks
@@ -33,7 +33,7 @@ class TimeProfiler(Instrument):
     def __init__(self, context: RecordingContext, stacks: Stacks) -> None:
         self._context = context
         self._stacks = stacks
-        self._shortfall = Shortfall(context)
+        self._shortfall = Shortfall(context, stacks)
         self._tasks = Tasks(context.writer)
         self._pyspy = PySpyPool(context, self._stacks.sources, self._shortfall)
         self._is_forgetting = False
@@ -51,8 +51,8 @@ class TimeProfiler(Instrument):
             self._take_turn(event)
         elif isinstance(event, layout.ForgotEvent):
             self._is_forgetting = True
-        elif tracked and isinstance(event, layout.DroppedEvent):
-            self._shortfall.count(tracked, event.samples)
+        elif tracked and isinstance(event, layout.UnsampledEvent):
+            self._shortfall.note_unsampled(tracked, MARKERS[event.marker], event.intervals)
         elif tracked and isinstance(event, (layout.ProcessEvent, layout.ExecEvent, layout.PythonEvent)):
             self._take_program(tracked)
         elif tracked and isinstance(event, layout.UsageEvent):

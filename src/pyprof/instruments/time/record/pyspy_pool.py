@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from pyprof.bundle.model import Drop, Frame, Notice
+from pyprof.bundle.model import Drop, Frame, Marker, Notice
 from pyprof.instruments.time.record.pyspy.batch import Batch
 from pyprof.instruments.time.record.shortfall import Shortfall
 from pyprof.instruments.time.rows import Reason, Wait
@@ -162,5 +162,10 @@ class PySpyPool:
         writer.add_samples(rows)
         writer.add("waits", waits)
         if batch.dropped:
-            writer.add_dropped(writer.now_ns(), process, Drop.UNREADABLE, batch.dropped)
-        self._shortfall.count(spy.tracked, len(rows) + batch.dropped)
+            to_ns = spy.tracked.row.end_ns or writer.now_ns()
+            from_ns = max(to_ns - batch.dropped * writer.interval_ns, spy.tracked.row.start_ns)
+            if rows:
+                from_ns, to_ns = min(rows)[0], max(rows)[0]
+            writer.add_dropped(to_ns, process, Drop.UNREADABLE, batch.dropped)
+            self._shortfall.mark(spy.tracked, Marker.DROPPED_UNREADABLE, batch.dropped, from_ns, to_ns)
+        self._shortfall.count(spy.tracked, len(rows))

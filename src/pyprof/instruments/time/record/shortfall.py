@@ -1,10 +1,14 @@
-"""Holds each process's samples against its CPU time, so that what was never sampled is told."""
+"""Warns where much of a process's CPU time has no samples, and writes the marker rows of py-spy's processes.
 
-from collections import Counter
+The native sampler writes its own: see native/sampler/accounting.c.
+"""
 
-from pyprof.bundle.model import Notice
+from collections import Counter, defaultdict
+
+from pyprof.bundle.model import Frame, Function, Kind, Marker, Notice
 from pyprof.recording import access
 from pyprof.recording.instrument import RecordingContext
+from pyprof.recording.stacks import Stacks
 from pyprof.recording.tree import TrackedProcess
 
 _NOTICED_SHARE = 0.1
@@ -13,19 +17,38 @@ _NOTICED_SAMPLES = 20
 _LAST_SAMPLES_NS = 5_000_000_000
 """py-spy's last samples come after its process has ended."""
 
+_CAUSES = {
+    Marker.UNSAMPLED_SHORT_THREADS: "Its threads ended before they were sampled. A shorter -I samples more.",
+    Marker.UNSAMPLED_START_OR_EXIT: "The kernel used it to start or end the process or its threads.",
+    Marker.UNSAMPLED_PY_SPY: "py-spy takes a moment to start, and sees only threads that run Python.",
+    Marker.UNSAMPLED_NOT_PYTHON: "py-spy samples only Python: use --sampler auto.",
+}
+
 
 class Shortfall:
-    def __init__(self, context: RecordingContext) -> None:
+    def __init__(self, context: RecordingContext, stacks: Stacks) -> None:
         self._context = context
-        self._samples: Counter[TrackedProcess] = Counter()
+        self._stacks = stacks
+        self._rows: Counter[TrackedProcess] = Counter()
+        self._unsampled: dict[TrackedProcess, Counter[Marker]] = defaultdict(Counter)
         self._ended: dict[TrackedProcess, int] = {}
 
-    def count(self, tracked: TrackedProcess, samples: int) -> None:
-        """Samples that were taken or dropped."""
-        self._samples[tracked] += samples
+    def count(self, tracked: TrackedProcess, rows: int) -> None:
+        self._rows[tracked] += rows
+
+    def note_unsampled(self, tracked: TrackedProcess, marker: Marker, rows: int) -> None:
+        self._unsampled[tracked][marker] += rows
 
     def note_end(self, tracked: TrackedProcess) -> None:
         self._ended[tracked] = self._context.writer.now_ns()
+
+    def mark(self, tracked: TrackedProcess, marker: Marker, rows: int, from_ns: int, to_ns: int) -> None:
+        """Spreads marker rows evenly over a time, on the process's first thread."""
+        writer = self._context.writer
+        thread = self._stacks.thread_of(tracked, tracked.row.pid)
+        stack = writer.stack([Frame(Function(Kind.MARKER, marker.value))])
+        writer.add_samples((from_ns + row * (to_ns - from_ns) // rows, thread, stack) for row in range(rows))
+        self.count(tracked, rows)
 
     def drain(self) -> None:
         due_ns = self._context.writer.now_ns() - _LAST_SAMPLES_NS
@@ -37,24 +60,33 @@ class Shortfall:
             self._judge(tracked)
 
     def _judge(self, tracked: TrackedProcess) -> None:
-        del self._ended[tracked]
-        row, interval_ns = tracked.row, self._context.writer.interval_ns
-        missing_ns = (row.cpu_ns or 0) - self._samples.pop(tracked, 0) * interval_ns
-        least_ns = max(_NOTICED_NS, _NOTICED_SAMPLES * interval_ns, _NOTICED_SHARE * (row.cpu_ns or 0))
-        if row.cpu_ns and missing_ns > least_ns:
-            share = f"{missing_ns / row.cpu_ns:.0%} of the CPU time of {row.name} (pid {row.pid})"
-            self._context.writer.warn(
-                Notice("unsampled-time", f"{share} has no samples. {self._why(tracked)}", row.id)
-            )
+        row, writer = tracked.row, self._context.writer
+        ended_ns, cpu_ns = self._ended.pop(tracked), row.cpu_ns or 0
+        missing = round(cpu_ns / writer.interval_ns) - self._rows[tracked]
+        if missing > 0 and "py-spy" in (row.sampler, self._context.plan.sampler):
+            marker = Marker.UNSAMPLED_PY_SPY if row.python_version else Marker.UNSAMPLED_NOT_PYTHON
+            self.mark(tracked, marker, missing, row.start_ns, row.end_ns or ended_ns)
+            self.note_unsampled(tracked, marker, missing)
+        del self._rows[tracked]
+        least_ns = max(_NOTICED_NS, _NOTICED_SAMPLES * writer.interval_ns, _NOTICED_SHARE * cpu_ns)
+        for marker, rows in self._unsampled.pop(tracked, Counter()).most_common(1):
+            # A refusal has a warning of its own.
+            if cpu_ns and rows * writer.interval_ns > least_ns and marker is not Marker.UNSAMPLED_REFUSED:
+                share = min(rows * writer.interval_ns / cpu_ns, 1)
+                message = f"{share:.0%} of the CPU time of {row.name} (pid {row.pid}) has no samples."
+                writer.warn(Notice("unsampled-time", f"{message} {self._why(marker)}", row.id))
 
-    def _why(self, tracked: TrackedProcess) -> str:
-        if tracked.row.sampler == "py-spy":
-            return "py-spy takes a moment to start, and sees only threads that run Python."
-        if self._context.plan.sampler == "py-spy":
-            return "py-spy samples only Python: use --sampler auto."
-        if not self._context.trigger.kernel_time:
+    def _why(self, marker: Marker) -> str:
+        if marker is Marker.UNSAMPLED_KERNEL:
             return (
                 f"Time in the kernel is not sampled, since {access.perf_events(kernel_time=True)} "
                 "--trigger ptrace samples it without privileges."
             )
-        return "A thread has none while it starts or exits, or if it runs for less than an interval."
+        if marker in _CAUSES:
+            return _CAUSES[marker]
+        if self._context.trigger.perf:
+            return "The kernel's timer came less often than once per interval. Use a longer -I."
+        return (
+            "ptrace seldom found its threads on a CPU: they ran briefly, or the machine was busy. "
+            "Allow perf events: see pyprof doctor."
+        )

@@ -23,6 +23,7 @@ static struct sample *parse_sample(const struct collector *collector, const stru
     cursor_skip(&cursor, sizeof *record + sizeof *identity);
     sample->slot = collector->cpu * MAX_SOURCES + template->kind + template->index;
     sample->weight = 1;
+    sample->is_extra = template->kind == SOURCE_BURST;
     sample->in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
     if (template->kind == SOURCE_EVENT) {
         sample->event = template->index + 1;

@@ -5,9 +5,6 @@
 
 #include "sampler/perf/perf.h"
 
-#define ALL_TRACE_RINGS_BYTES (32u << 20)
-#define MIN_TRACE_RING_BYTES (64u << 10)
-
 struct perf_event_attr attributes_of(const struct event_spec *spec) {
     return (struct perf_event_attr){.type = spec->type, .config = spec->config[0], .config1 = spec->config[1],
                                     .config2 = spec->config[2], .exclude_user = spec->exclude_user,
@@ -40,6 +37,7 @@ void pyprof_count(struct sampler *sampler, const struct event_spec *spec, uint64
 }
 
 void pyprof_sample_event(struct sampler *sampler, const struct event_spec *spec, uint32_t index, uint64_t period) {
+    sampler->perf->samples_events = true;
     sampler->perf->fills_quickly |= period != 0;
     PUSH(&sampler->perf->templates,
          (struct event_template){sampling(spec, period, sampler->options.interval_ns), SOURCE_EVENT, index});
@@ -51,18 +49,8 @@ static void trace(struct perf *perf, enum source kind, uint32_t type, uint64_t c
     PUSH(&perf->templates, (struct event_template){attributes, kind, 0});
 }
 
-int pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *tracepoints) {
+void pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *tracepoints) {
     struct perf *perf = sampler->perf;
-    size_t size = MIN_TRACE_RING_BYTES;
-    while (2 * size * perf->collectors.count <= ALL_TRACE_RINGS_BYTES) size *= 2;
-    for (size_t i = 0; i < perf->collectors.count; i++) {
-        struct collector *collector = perf->collectors.items[i];
-        int error;
-        while ((error = ring_open(&collector->trace, collector->cpu, size, false)) == ENOMEM &&
-               size > MIN_TRACE_RING_BYTES)
-            size /= 2;
-        if (error) return error;
-    }
     perf->fills_quickly = true;
     perf->tracepoints = *tracepoints;
     sampler->tracing = TRACING_BY_PERF;
@@ -71,5 +59,4 @@ int pyprof_trace_by_perf(struct sampler *sampler, const struct tracepoints *trac
     trace(perf, SOURCE_WAKE, PERF_TYPE_TRACEPOINT, tracepoints->wake);
     trace(perf, SOURCE_MINOR_FAULT, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MIN);
     trace(perf, SOURCE_MAJOR_FAULT, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_PAGE_FAULTS_MAJ);
-    return 0;
 }

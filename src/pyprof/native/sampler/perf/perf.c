@@ -4,88 +4,26 @@
 
 #include <errno.h>
 #include <poll.h>
-#include <sched.h>
-#include <stdio.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define MAX_STACK_BYTES (32u << 10)
-#define MIN_RING_BYTES (128u << 10)
-#define ALL_RINGS_BYTES (32u << 20)
-/* Every rank's recorder has rings on every CPU. It keeps them small, and smaller where its rank is not bound. */
-#define RANK_RINGS_BYTES (8u << 20)
-#define SPARE_RING_BYTES (64u << 10)
-#define RING_HOLDS_NS (60 * MS)
+#define SHORTEST_NAP_NS (100 * US)
 /* A record is stamped a little before it can be read. */
 #define WRITING_NS (200 * US)
 
 static const struct trigger perf_trigger;
 
-static void add_online_cpus(struct sampler *sampler) {
-    FILE *list = fopen("/sys/devices/system/cpu/online", "re");
-    int first = 0, last = (int)sysconf(_SC_NPROCESSORS_ONLN) - 1;
-    for (bool more = true; more;) {
-        if (list && fscanf(list, "%d", &first) == 1 && fscanf(list, "-%d", &last) != 1) last = first;
-        for (int cpu = first; cpu <= last; cpu++) {
-            struct collector *collector = NEW(struct collector);
-            *collector = (struct collector){sampler, cpu, .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP};
-            PUSH(&sampler->perf->collectors, collector);
-        }
-        more = list && fgetc(list) == ',';
-    }
-    if (list) fclose(list);
-}
-
-static int open_rings(struct sampler *sampler, size_t usual_size, const cpu_set_t *usual) {
-    struct perf *perf = sampler->perf;
-    int error = 0;
-    for (size_t i = 0; !error && i < perf->collectors.count; i++) {
-        struct collector *collector = perf->collectors.items[i];
-        size_t size = !usual || CPU_ISSET(collector->cpu, usual) ? usual_size : SPARE_RING_BYTES;
-        collector->stack_bytes = MIN(size / 16, MAX_STACK_BYTES);
-        error = ring_open(&collector->sideband, collector->cpu, MIN(size / 2, 256u << 10), true);
-        if (!error) error = ring_open(&collector->totals, collector->cpu, MIN(size / 8, 128u << 10), false);
-        if (!error && sampler->options.stacks) error = ring_open(&collector->samples, collector->cpu, size, false);
-    }
-    for (size_t i = 0; i < perf->collectors.count; i++) {
-        struct collector *collector = perf->collectors.items[i];
-        if (error) ring_close(&collector->sideband), ring_close(&collector->totals), ring_close(&collector->samples);
-        else epoll_ctl(perf->sideband_poll, EPOLL_CTL_ADD, collector->sideband.file,
-                       &(struct epoll_event){.events = EPOLLIN});
-    }
-    return error;
-}
-
-int perf_new(struct sampler *sampler, bool kernel_time) {
+int perf_new(struct sampler *sampler, bool kernel_time, size_t ring_bytes) {
     struct perf *perf = sampler->perf = NEW(struct perf);
     sampler->trigger = &perf_trigger;
     perf->kernel_time = kernel_time;
+    perf->ring_bytes_left = ring_bytes;
     perf->events_lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     perf->sideband_poll = epoll_create1(EPOLL_CLOEXEC);
     perf->stop_signal = eventfd(0, EFD_CLOEXEC);
-    if (perf->sideband_poll < 0 || perf->stop_signal < 0) return errno;
-    add_online_cpus(sampler);
-
-    size_t size = 4 * MIN_RING_BYTES, wanted = RING_HOLDS_NS / sampler->options.interval_ns * MAX_STACK_BYTES;
-    while (size < wanted && 2 * size * perf->collectors.count <= ALL_RINGS_BYTES) size *= 2;
-    cpu_set_t bound;
-    const cpu_set_t *usual = sampler->options.is_rank && !sched_getaffinity(0, sizeof bound, &bound) ? &bound : NULL;
-    size_t cpus = usual ? (size_t)CPU_COUNT(usual) : perf->collectors.count;
-    while (sampler->options.is_rank && size > MIN_RING_BYTES && size * cpus > RANK_RINGS_BYTES) size /= 2;
-    int error;
-    while ((error = open_rings(sampler, size, usual)) == ENOMEM && size > MIN_RING_BYTES) size /= 2;
-    return error;
-}
-
-static struct ring *ring_for(struct collector *collector, const struct event_template *template) {
-    switch (template->kind) {
-    case SOURCE_SIDEBAND: return &collector->sideband;
-    case SOURCE_TOTAL: return &collector->totals;
-    case SOURCE_COUNTER: return &collector->counted[template->index];
-    default: return template->kind >= SOURCE_TIMER ? &collector->samples : &collector->trace;
-    }
+    return perf->sideband_poll < 0 || perf->stop_signal < 0 ? errno : 0;
 }
 
 static void ask_for_stacks(const struct collector *collector, struct perf_event_attr *attributes) {
@@ -102,32 +40,50 @@ static void ask_for_stacks(const struct collector *collector, struct perf_event_
     }
 }
 
-static int open_template(struct sampler *sampler, size_t index, pid_t tid, struct collector *collector, bool at_exec) {
+int open_event(struct sampler *sampler, const struct event_template *template, pid_t tid, struct collector *collector,
+               bool at_exec, struct opened *opened) {
     struct perf *perf = sampler->perf;
-    const struct event_template *template = &perf->templates.items[index];
     struct ring *ring = ring_for(collector, template);
-    if (template->kind == SOURCE_COUNTER && !ring->page) {
-        pthread_mutex_lock(&perf->sideband_lock);
-        int error = ring_open(ring, collector->cpu, collector->totals.size, false);
-        pthread_mutex_unlock(&perf->sideband_lock);
-        if (error) return error;
-    }
     struct perf_event_attr attributes = template->attributes;
+    bool waits = !at_exec && template->kind > SOURCE_TOTAL && !perf->started;
     attributes.sample_type |= RECORD_IDENTITY;
     attributes.inherit = attributes.sample_id_all = 1;
-    attributes.disabled = at_exec || (template->kind > SOURCE_TOTAL && !perf->started);
+    attributes.disabled |= at_exec || waits;
     attributes.enable_on_exec = at_exec;
     if (template->kind >= SOURCE_TIMER) ask_for_stacks(collector, &attributes);
-    uint64_t id = 0;
     int event = perf_open(&attributes, tid, collector->cpu);
     if (event < 0) return errno;
-    ioctl(event, PERF_EVENT_IOC_ID, &id);
+    *opened = (struct opened){event, perf->started, 0, template, collector};
+    ioctl(event, PERF_EVENT_IOC_ID, &opened->id);
     pthread_mutex_lock(&perf->events_lock);
-    PUSH(&perf->events, (struct opened){event, perf->started, id});
-    table_put(&perf->sources, id, 0, index + 1);
+    table_put(&perf->sources, opened->id, 0, template - perf->templates.items + 1);
     pthread_mutex_unlock(&perf->events_lock);
-    if (attributes.disabled && !at_exec) PUSH(&perf->waiting_events, event);
-    return ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring->file) ? errno : 0;
+    int error = ring->page && ioctl(event, PERF_EVENT_IOC_SET_OUTPUT, ring->file) ? errno : 0;
+    if (error) close_event(perf, *opened);
+    else if (waits) PUSH(&perf->waiting_events, event);
+    return error;
+}
+
+void close_event(struct perf *perf, struct opened event) {
+    close(event.file);
+    pthread_mutex_lock(&perf->events_lock);
+    table_remove(&perf->sources, event.id, 0);
+    pthread_mutex_unlock(&perf->events_lock);
+}
+
+static int open_on_cpu(struct sampler *sampler, pid_t tid, struct collector *collector, bool at_exec) {
+    struct perf *perf = sampler->perf;
+    for (size_t i = 0; i < perf->templates.count; i++) {
+        const struct event_template *template = &perf->templates.items[i];
+        if (template->kind == SOURCE_BURST || (template->kind == SOURCE_TRIPWIRE && !collector->is_spare)) continue;
+        struct opened opened;
+        int error = open_event(sampler, template, tid, collector, at_exec, &opened);
+        if (error) return error;
+        pthread_mutex_lock(&perf->events_lock);
+        PUSH(&perf->events, opened);
+        pthread_mutex_unlock(&perf->events_lock);
+    }
+    return 0;
 }
 
 /* Without -timeprofiler, the timer is there for its records of context switches, and to catch a thread that
@@ -141,6 +97,10 @@ static void add_own_templates(struct sampler *sampler) {
     /* With inherit_stat, each thread that exits leaves a record of the CPU time that it used. */
     total.attributes.inherit_stat = 1;
     sideband.attributes.config = PERF_COUNT_SW_DUMMY;
+    struct event_template tripwire = {sideband.attributes, SOURCE_TRIPWIRE, 0}, burst = {clock, SOURCE_BURST, 0};
+    tripwire.attributes.context_switch = 1;
+    burst.attributes.sample_period = BURST_PERIOD_NS;
+    burst.attributes.disabled = 1;
     sideband.attributes.task = sideband.attributes.comm = sideband.attributes.comm_exec = 1;
     sideband.attributes.mmap = sideband.attributes.mmap2 = 1;
     timer.attributes.context_switch = 1;
@@ -151,38 +111,71 @@ static void add_own_templates(struct sampler *sampler) {
         timer.attributes.exclude_user = 1;
     }
     PUSH(&perf->templates, sideband);
+    PUSH(&perf->templates, tripwire);
     PUSH(&perf->templates, total);
     if (sampler->options.stacks) PUSH(&perf->templates, timer);
+    if (!sampler->options.stacks || !sampler->options.cpu_time || sampler->options.interval_ns < 2 * BURST_PERIOD_NS)
+        return;
+    PUSH(&perf->templates, burst);
+    perf->bursts.template = &perf->templates.items[perf->templates.count - 1];
+}
+
+int perf_prepare(struct sampler *sampler, pid_t pid) {
+    add_own_templates(sampler);
+    return cpus_open(sampler, pid);
 }
 
 static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {
     struct perf *perf = sampler->perf;
-    if (!perf->watching) add_own_templates(sampler);
-    perf->watching = true;
+    cpus_follow(sampler, pid, tid);
     perf->watched_threads++;
     int error = 0;
     for (size_t i = 0; !error && i < perf->collectors.count; i++)
-        for (size_t template = 0; !error && template < perf->templates.count; template++)
-            error = open_template(sampler, template, tid, perf->collectors.items[i], at_exec);
+        error = open_on_cpu(sampler, tid, perf->collectors.items[i], at_exec);
     return error ? error : counters_open(sampler, pid, tid, !perf->started, at_exec);
 }
 
 static int start(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
     int error = 0;
-    for (size_t i = 0; !error && sampler->options.stacks & STACKS_USER && i < perf->collectors.count; i++)
-        error = thread_start(&perf->collectors.items[i]->thread, "collector", collector_run, perf->collectors.items[i]);
+    pthread_mutex_lock(&perf->cpus_lock);
+    for (size_t i = 0; !error && i < perf->collectors.count; i++) error = collector_start(perf->collectors.items[i]);
     for (size_t i = 0; i < perf->waiting_events.count; i++)
         ioctl(perf->waiting_events.items[i], PERF_EVENT_IOC_ENABLE, 0);
     perf->started = true;
+    pthread_mutex_unlock(&perf->cpus_lock);
     return error;
 }
 
+/* The time in which the timer can fill a quarter of the smallest ring. */
+static uint64_t longest_nap_ns(const struct sampler *sampler) {
+    const struct perf *perf = sampler->perf;
+    uint64_t nap_ns = SECOND, period_ns = perf->bursts.is_running ? BURST_PERIOD_NS : sampler->options.interval_ns;
+    for (size_t i = 0; i < perf->collectors.count; i++) {
+        const struct collector *collector = perf->collectors.items[i];
+        if (collector->samples.page) nap_ns = MIN(nap_ns, period_ns * collector->samples.size / collector->stack_bytes / 4);
+    }
+    return MAX(nap_ns, SHORTEST_NAP_NS);
+}
+
+static bool is_filling(const struct ring *ring) { return ring->page && ring_unread(ring) >= ring->size / 8; }
+
+static bool has_filling_ring(const struct perf *perf) {
+    for (size_t i = 0; i < perf->collectors.count; i++)
+        if (is_filling(&perf->collectors.items[i]->samples) || is_filling(&perf->collectors.items[i]->trace)) return true;
+    return false;
+}
+
+/* A ring of samples cannot be waited on here: it wakes its reader at each one, at the target's expense. */
 static void idle(struct sampler *sampler, uint64_t until_ns) {
-    struct pollfd sideband = {sampler->perf->sideband_poll, POLLIN, 0};
+    struct perf *perf = sampler->perf;
+    struct pollfd sideband = {perf->sideband_poll, POLLIN, 0};
     for (uint64_t now; (now = now_ns()) < until_ns;) {
-        struct timespec left = to_timespec(until_ns - now);
+        if (atomic_exchange(&perf->has_visitors, false)) cpus_follow(sampler, 0, 0);
+        uint64_t burst_ns = bursts_tick(sampler, now);
+        struct timespec left = to_timespec(MIN(MIN(until_ns, burst_ns) - now, longest_nap_ns(sampler)));
         if (ppoll(&sideband, 1, &left, NULL) > 0) sideband_drain(sampler);
+        if (has_filling_ring(perf)) return;
     }
 }
 
@@ -190,15 +183,24 @@ static uint64_t flush(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
     uint64_t horizon_ns = now_ns() - (sampler->stopping ? 0 : WRITING_NS);
     sideband_drain(sampler);
+    if (atomic_exchange(&perf->has_visitors, false)) cpus_follow(sampler, 0, 0);
+    if (sampler->stopping) bursts_end(sampler);
+    else bursts_tick(sampler, now_ns());
     for (size_t i = 0; i < perf->collectors.count; i++) {
         uint64_t left_ns = collector_sweep(perf->collectors.items[i], horizon_ns, sampler->stopping);
         horizon_ns = trace_sweep(perf->collectors.items[i], MIN(horizon_ns, left_ns));
+        /* The kernel tells of a loss only with the next record, which may never come. */
+        if (atomic_exchange(&perf->collectors.items[i]->samples.was_full, false))
+            inbox_post_one(&sampler->inbox, (struct event){now_ns(), .type = EVENT_DROPPED, .dropped = {DROP_OVERFLOW, 0}});
     }
     return horizon_ns;
 }
 
 static void stop(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
+    pthread_mutex_lock(&perf->cpus_lock);
+    perf->has_stopped = true;
+    pthread_mutex_unlock(&perf->cpus_lock);
     pthread_mutex_lock(&perf->events_lock);
     for (size_t i = 0; i < perf->events.count; i++) ioctl(perf->events.items[i].file, PERF_EVENT_IOC_DISABLE, 0);
     pthread_mutex_unlock(&perf->events_lock);
@@ -211,14 +213,11 @@ static void stop(struct sampler *sampler) {
 
 static void release(struct sampler *sampler) {
     struct perf *perf = sampler->perf;
+    bursts_end(sampler);
     for (size_t i = 0; i < perf->events.count; i++) close(perf->events.items[i].file);
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct collector *collector = perf->collectors.items[i];
-        ring_close(&collector->sideband);
-        ring_close(&collector->samples);
-        ring_close(&collector->trace);
-        ring_close(&collector->totals);
-        for (size_t counter = 0; counter < MAX_EVENTS; counter++) ring_close(&collector->counted[counter]);
+        collector_close_rings(collector);
         walker_free(collector->walker);
         free(collector->events.items);
         free(collector);
@@ -231,6 +230,7 @@ static void release(struct sampler *sampler) {
     table_clear(&perf->unwatched, NULL);
     free(perf->templates.items);
     free(perf->events.items);
+    free(perf->bursts.events.items);
     free(perf->waiting_events.items);
     free(perf->sideband_order.items);
     free(perf->sideband_records.items);

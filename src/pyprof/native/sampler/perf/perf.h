@@ -4,13 +4,13 @@
  *   totals    the CPU time of each thread that exits
  *   samples   a task-clock timer that copies the registers and the top of the stack; context switches
  *
- * Each kind writes to a ring per CPU. The rings belong to idle events on pyprof itself, and so outlive any
+ * Each kind writes to a ring per CPU that the target uses (cpus.c). The rings belong to idle events on pyprof itself, and so outlive any
  * one thread of the target.
  *
  * The kernel takes no lock to write to a ring, since only that CPU should. But a thread that exits writes its
  * totals to the rings of all CPUs, and a ring that two CPUs write to at once can stall for good. Threads that
  * inherited one event do take turns, so each event with totals has rings of its own. Threads that descend
- * from different watched threads do not, so `news_check_totals` looks for a stall. */
+ * from different watched threads do not, so `sideband_check_totals` looks for a stall. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -23,6 +23,7 @@ struct ring {
     size_t size;
     byte_vector joined; /* for a record that wraps around the end */
     bool is_damaged;    /* records were skipped; for the reader to clear */
+    atomic_bool was_full; /* or so nearly that records may have been lost; for the event loop to clear */
     uint64_t totals;    /* how many exited threads' it has had */
 };
 
@@ -33,6 +34,7 @@ int ring_open(struct ring *ring, int cpu, size_t size, bool wake_on_any_record);
 const struct perf_event_header *ring_peek(struct ring *ring);
 void ring_consume(struct ring *ring, const struct perf_event_header *record);
 uint64_t ring_written(const struct ring *ring);
+size_t ring_unread(const struct ring *ring);
 void ring_close(struct ring *ring);
 
 /* The fields of sample_type that the kernel adds to the end of every record that is not a sample. */
@@ -49,9 +51,9 @@ static inline const struct record_identity *identity_of(const struct perf_event_
 
 /* What an event is for, which decides its ring. */
 enum source {
-    SOURCE_SIDEBAND, SOURCE_TOTAL, SOURCE_COUNTER,
+    SOURCE_SIDEBAND, SOURCE_TRIPWIRE, SOURCE_TOTAL, SOURCE_COUNTER,
     SOURCE_ENTER, SOURCE_LEAVE, SOURCE_WAKE, SOURCE_MINOR_FAULT, SOURCE_MAJOR_FAULT,
-    SOURCE_TIMER, SOURCE_EVENT, /* and one more for each further sampled event */
+    SOURCE_TIMER, SOURCE_BURST, SOURCE_EVENT, /* and one more for each further sampled event */
     MAX_SOURCES = SOURCE_EVENT + MAX_EVENTS,
 };
 
@@ -67,6 +69,8 @@ struct collector {
     int cpu;
     struct ring sideband, samples, trace;
     struct ring totals, counted[MAX_EVENTS];
+    bool is_spare;         /* it has only a sideband, until the target runs there */
+    _Atomic pid_t visitor; /* a process that has */
     uint32_t stack_bytes; /* copied by the kernel with each sample */
     pthread_t thread;
     bool pinned, real_time;
@@ -75,6 +79,24 @@ struct collector {
     pthread_mutex_t lock; /* over `samples` and what follows */
     event_vector events;
     uint64_t throttled_ns;
+};
+
+struct opened {
+    int file;
+    bool is_latecomers;
+    uint64_t id;
+    const struct event_template *template;
+    struct collector *collector;
+};
+
+#define BURST_PERIOD_NS (125 * US)
+
+struct bursts {
+    const struct event_template *template; /* NULL where the interval is short enough without */
+    struct table creators;
+    VECTOR(struct opened) events;
+    bool is_running;
+    uint64_t changed_ns, due_ns;
 };
 
 struct perf {
@@ -86,12 +108,19 @@ struct perf {
     _Atomic uint64_t watched_threads; /* with events of their own, and so no totals at their exit */
     pthread_mutex_t events_lock; /* over these two */
     struct table sources;        /* an event's id to its template's index, plus one */
-    VECTOR(struct opened { int file; bool is_latecomers; uint64_t id; }) events;
+    VECTOR(struct opened) events;
     atomic_bool started;
     struct table unwatched; /* latecomers.c's */
     uint64_t scan_due_ns;
     VECTOR(int) waiting_events; /* those of them that `start` is to enable */
-    bool kernel_time, watching;
+    pthread_mutex_t cpus_lock; /* over the collectors' threads, and these two */
+    bool has_stopped;
+    size_t ring_bytes_left;
+    bool waits_for_use; /* a CPU is spare even if the target may use it */
+    atomic_bool has_visitors;
+    struct bursts bursts;
+    bool kernel_time;
+    bool samples_events; /* other than CPU time */
     bool fills_quickly; /* some events come as fast as the target makes them */
     int sideband_poll, stop_signal;
     pthread_mutex_t sideband_lock;
@@ -99,7 +128,27 @@ struct perf {
     byte_vector sideband_records;
 };
 
-int perf_new(struct sampler *sampler, bool kernel_time);
+/* perf.c */
+int perf_new(struct sampler *sampler, bool kernel_time, size_t ring_bytes);
+/* Opens the rings, once all events have been asked for. `pid` is the target, or 0 for pyprof itself. */
+int perf_prepare(struct sampler *sampler, pid_t pid);
+int open_event(struct sampler *sampler, const struct event_template *template, pid_t tid, struct collector *collector,
+               bool at_exec, struct opened *opened);
+void close_event(struct perf *perf, struct opened event);
+
+/* cpus.c */
+int cpus_open(struct sampler *sampler, pid_t pid);
+/* Brings into use the spare CPUs that have had a visitor, and those that a thread may use, if one is given. */
+void cpus_follow(struct sampler *sampler, pid_t pid, pid_t tid);
+struct ring *ring_for(struct collector *collector, const struct event_template *template);
+int collector_start(struct collector *collector);
+void collector_close_rings(struct collector *collector);
+
+/* bursts.c, for the event loop */
+void bursts_follow(struct sampler *sampler, pid_t creator);
+/* Starts or ends a burst if it is time to. Returns when it next is. */
+uint64_t bursts_tick(struct sampler *sampler, uint64_t now);
+void bursts_end(struct sampler *sampler);
 
 static inline const struct event_template *template_of(struct perf *perf, uint64_t source) {
     pthread_mutex_lock(&perf->events_lock);

@@ -30,10 +30,16 @@ int ring_open(struct ring *ring, int cpu, size_t size, bool wake_on_any_record) 
 
 uint64_t ring_written(const struct ring *ring) { return __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE); }
 
+size_t ring_unread(const struct ring *ring) {
+    if (!ring->page) return 0;
+    return MAX((int64_t)(ring_written(ring) - __atomic_load_n(&ring->page->data_tail, __ATOMIC_RELAXED)), 0);
+}
+
 /* Where two CPUs have written at once, the head can go back, and cover bytes that are no record. */
 const struct perf_event_header *ring_peek(struct ring *ring) {
-    int64_t unread = ring->page ? (int64_t)(ring_written(ring) - ring->page->data_tail) : 0;
-    if (unread <= 0) return NULL;
+    size_t unread = ring_unread(ring);
+    if (!unread) return NULL;
+    if (unread > ring->size - ring->size / 4) ring->was_full = true;
     const uint8_t *data = (const uint8_t *)ring->page + ring->page->data_offset;
     size_t at = ring->page->data_tail & (ring->size - 1), before_end = ring->size - at;
     const struct perf_event_header *record = (const void *)(data + at);

@@ -109,6 +109,11 @@ void sideband_drain(struct sampler *sampler) {
     perf->sideband_order.count = perf->sideband_records.count = 0;
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct collector *collector = perf->collectors.items[i];
+        const struct perf_event_header *visit = collector->is_spare ? ring_peek(&collector->sideband) : NULL;
+        if (visit) {
+            collector->visitor = MAX(identity_of(visit)->pid, 1);
+            perf->has_visitors = true;
+        }
         gather(sampler, &collector->sideband, now);
         gather(sampler, &collector->totals, now);
         for (size_t counter = 0; counter < perf->counters.specs.count; counter++)
@@ -129,7 +134,7 @@ void sideband_check_totals(struct sampler *sampler) {
     uint64_t excused = perf->watched_threads + perf->collectors.count; /* each CPU may have an exit under way */
     for (size_t i = 0; i < perf->collectors.count; i++) {
         const struct collector *collector = perf->collectors.items[i];
-        has_stalled |= collector->totals.totals + excused < perf->exits;
+        has_stalled |= collector->totals.page && collector->totals.totals + excused < perf->exits;
         for (size_t counter = 0; counter < perf->counters.specs.count; counter++)
             has_stalled |= collector->counted[counter].page &&
                            collector->counted[counter].totals + excused < perf->exits;

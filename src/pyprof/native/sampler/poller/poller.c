@@ -51,7 +51,8 @@ static void consider_sample(struct poller *poller, struct polled_thread *thread,
     }
     /* The kernel brings a running thread's CPU time up to date only now and then. A process that has not
      * yet run for an interval is left alone: it is likely on its way to exec, which a tracer can affect. */
-    if (owed_ns < poller->sampler->options.interval_ns && !(on_cpu && thread->sampled_ns)) return;
+    bool is_young = !thread->sampled_ns && thread->tid != thread->process->pid;
+    if (owed_ns < poller->sampler->options.interval_ns && !(on_cpu && thread->sampled_ns) && !is_young) return;
     if (thread->schedule.ran_ns < thread->spared_until_ns) return;
     if (thread->just_woken) return; /* a stop would show no work, and might cut its call short */
     bool is_fair = on_cpu || was_preempted_by_timer(poller, thread);

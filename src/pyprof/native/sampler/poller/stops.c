@@ -19,8 +19,13 @@ void poller_trouble(struct poller *poller, struct polled_thread *thread, enum tr
 
 static void drop(struct poller *poller, struct polled_thread *thread, enum drop reason, uint64_t count) {
     inbox_post_one(&poller->sampler->inbox,
-                   (struct event){now_ns(), .type = EVENT_DROPPED, .pid = thread->process->pid,
+                   (struct event){now_ns(), .type = EVENT_DROPPED, .pid = thread->process->pid, .tid = thread->tid,
                                   .dropped = {reason, count}});
+}
+
+static void leave_unsampled(struct poller *poller, struct polled_thread *thread, uint64_t count) {
+    inbox_post_one(&poller->sampler->inbox, (struct event){now_ns(), .type = EVENT_UNSAMPLED, .pid = thread->process->pid,
+                                                           .tid = thread->tid, .dropped.count = count});
 }
 
 /* How many samples the thread's CPU time has earned since it last had some. */
@@ -122,10 +127,12 @@ static void take_stop(struct poller *poller, struct tracee *tracee) {
     }
 
     schedule_refresh(thread);
-    uint64_t owed = take_owed(poller, thread), most = MAX(MAX_OWED_NS / poller->sampler->options.interval_ns, 2);
+    uint64_t interval_ns = poller->sampler->options.interval_ns;
+    sample->is_extra = !thread->sampled_ns && thread->schedule.ran_ns < interval_ns;
+    uint64_t owed = sample->is_extra ? 1 : take_owed(poller, thread), most = MAX(MAX_OWED_NS / interval_ns, 2);
     if (was_followed) most = UINT32_MAX; /* it has been in this one call since its last sample */
     sample->weight = MIN(owed, most);
-    if (owed > most) drop(poller, thread, DROP_LATE, owed - most);
+    if (owed > most) leave_unsampled(poller, thread, owed - most);
     struct event event = {sample->taken_ns, .type = EVENT_SAMPLE, .pid = thread->process->pid, .tid = tid};
     event.sample = sample;
     inbox_post_one(&poller->sampler->inbox, event);

@@ -1,0 +1,50 @@
+"""How much memory perf's rings may lock, so that the target can still lock its own.
+
+The kernel charges rings to their user, up to an allowance for each CPU, and the rest to pyprof's own limit.
+But io_uring holds all that the user is charged against its caller's limit, so rings can use up the target's.
+"""
+
+import errno
+import os
+import re
+import resource
+
+from pyprof.proc import status_of
+from pyprof.recording import access
+from pyprof.recording.plan import Need, Plan
+
+_CAP_IPC_LOCK = 14
+_MOST_BYTES, _MOST_BYTES_FOR_A_RANK = 96 << 20, 8 << 20
+_LEAST_BYTES_PER_CPU, _LEAST_BYTES_WITHOUT_STACKS = 56 << 10, 20 << 10
+"""The smallest rings of native/sampler/perf/cpus.c."""
+_FIRST_WITH_IO_URING = [5, 1]
+_IO_URING_IS_OFF = 2
+
+
+def ring_budget(plan: Plan, needs: Need) -> int:
+    """In bytes. Raises OSError if perf events would leave the target no room, and were not asked for."""
+    most = _MOST_BYTES_FOR_A_RANK if plan.rank_info else _MOST_BYTES
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    if limit == resource.RLIM_INFINITY or _may_pass_the_limit():
+        return most
+    cpus = os.cpu_count() or 1
+    allowance = 1024 * (access.setting("kernel.perf_event_mlock_kb") or 0) * cpus
+    recorders = min(plan.rank_info.size or cpus, cpus) if plan.rank_info else 1
+    all_there_is = min(allowance // recorders + limit, most)
+    if allowance <= limit // 2 or not limit or not _has_io_uring():
+        return all_there_is
+    least_per_cpu = _LEAST_BYTES_PER_CPU if Need.NATIVE_STACKS in needs else _LEAST_BYTES_WITHOUT_STACKS
+    if least_per_cpu * len(os.sched_getaffinity(0)) <= limit // 2:
+        return min(limit // 2 // recorders, most)
+    if plan.trigger == "perf" or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs:
+        return all_there_is
+    raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+
+def _may_pass_the_limit() -> bool:
+    return bool(int(status_of("self").get("CapEff", "0"), 16) >> _CAP_IPC_LOCK & 1)
+
+
+def _has_io_uring() -> bool:
+    release = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
+    return release >= _FIRST_WITH_IO_URING and access.setting("kernel.io_uring_disabled") != _IO_URING_IS_OFF
