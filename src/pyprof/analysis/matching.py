@@ -11,6 +11,7 @@ from pyprof.bundle.model import Function, Kind
 _COMPILER_SUFFIX = re.compile(
     r"(?:\.(?:isra|constprop|part|lto_priv|llvm|cold)(?:\.\d+)?)+$|::h[0-9a-f]{16}$"
 )
+_NAMESAKE_NUMBER = re.compile(r" #\d+\+?(?=>?$)")
 _OFFSET = re.compile(r"\+0x[0-9a-f]+$")
 _VERSION = re.compile(r"\.cpython-[\w-]+(?=\.so)|(?<=\.so)[.\d]+$|(?<=python)\d[\d.]*t?(?=\.so|$)")
 _DEEPEST_SUFFIX = 32
@@ -57,7 +58,7 @@ def match(
 def _name(function: Function, unchanged_builds: set[str | None]) -> _Name:
     """Code without a symbol goes by its address, which means nothing in another build."""
     if function.kind is not Kind.NATIVE:
-        return function.kind, function.name
+        return function.kind, _NAMESAKE_NUMBER.sub("", function.name)
     if function.image and function.image.build_id not in unchanged_builds and _OFFSET.search(function.name):
         return function.kind, f"[unnamed code in {_parts(function.image.path)[-1]}]"
     return function.kind, _COMPILER_SUFFIX.sub("", function.name)

@@ -180,6 +180,9 @@ class Writer:
     def put_source(self, file: str, line: int, text: str) -> None:
         self.add("sources", [(self._file_id(file), line, storable(text))])
 
+    def delete_source(self, file: str, line: int) -> None:
+        self.db.execute("DELETE FROM sources WHERE file = ? AND line = ?", (self._file_id(file), line))
+
     def put_machine_code(self, image: int, address: int, code: bytes) -> None:
         self.add("machine_code", [(image, address, code, None)])
 

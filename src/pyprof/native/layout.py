@@ -120,103 +120,110 @@ class NativeEvent(SamplerEvent, number=8):
     function_start: int
 
 
-class PythonLineEvent(SamplerEvent, number=9):
+class PythonCodeEvent(SamplerEvent, number=9):
+    code: int
+    first_line: int
+    minor_version: int
+    name_size: int
+
+
+class PythonLineEvent(SamplerEvent, number=10):
     location: int
     line: int
-    first_line: int
+    code: int
     offset: int
 
 
-class KernelEvent(SamplerEvent, number=10):
+class KernelEvent(SamplerEvent, number=11):
     location: int
     value: int
 
 
-class MarkerEvent(SamplerEvent, number=11):
+class MarkerEvent(SamplerEvent, number=12):
     location: int
     value: int
 
 
-class DroppedEvent(SamplerEvent, number=12):
+class DroppedEvent(SamplerEvent, number=13):
     reason: int
     samples: int
 
 
-class UnsampledEvent(SamplerEvent, number=13):
+class UnsampledEvent(SamplerEvent, number=14):
     marker: int
     intervals: int
 
 
-class TroubleEvent(SamplerEvent, number=14):
+class TroubleEvent(SamplerEvent, number=15):
     trouble: int
     errno_value: int
 
 
-class ForgotEvent(SamplerEvent, number=15):
+class ForgotEvent(SamplerEvent, number=16):
     last_location: int
     last_stack: int
 
 
-class TaskNameEvent(SamplerEvent, number=16):
+class TaskNameEvent(SamplerEvent, number=17):
     location: int
     character_bytes: int
     is_cut: int
 
 
-class TaskSuspendedEvent(SamplerEvent, number=17):
+class TaskSuspendedEvent(SamplerEvent, number=18):
     suspension: int
     stack: int
 
 
-class TaskResumedEvent(SamplerEvent, number=18):
+class TaskResumedEvent(SamplerEvent, number=19):
     suspension: int
 
 
-class TaskPassesEvent(SamplerEvent, number=19):
+class TaskPassesEvent(SamplerEvent, number=20):
     passes: int
     span_ns: int
     longest_gap_ns: int
     failures: int
 
 
-class TasksGoneEvent(SamplerEvent, number=20):
+class TasksGoneEvent(SamplerEvent, number=21):
     pass
 
 
-class CountEvent(SamplerEvent, number=21):
+class CountEvent(SamplerEvent, number=22):
     counter: int
     amount: int
     enabled_ns: int
     running_ns: int
 
 
-class TallyEvent(SamplerEvent, number=22):
+class TallyEvent(SamplerEvent, number=23):
     pass
 
 
-class CallEvent(SamplerEvent, number=23):
+class CallEvent(SamplerEvent, number=24):
     location: int
     value: int
 
 
-class FileEvent(SamplerEvent, number=24):
+class FileEvent(SamplerEvent, number=25):
     file: int
 
 
-class BytecodeEvent(SamplerEvent, number=25):
+class BytecodeEvent(SamplerEvent, number=26):
     location: int
     code: int
     minor_version: int
 
 
-class TurnEvent(SamplerEvent, number=26):
+class TurnEvent(SamplerEvent, number=27):
     thread: int
     length_ns: int
     seen_after_ns: int
     runnable_ns: int
 
 
-class TaskRunningEvent(SamplerEvent, number=27):
+class TaskRunningEvent(SamplerEvent, number=28):
     stack: int
 
 

@@ -16,6 +16,7 @@ from pyprof.native.sampler_events import Drained
 _DRAINED = layout.DRAINED.struct(
     *(f"{part}.items {part}.size" for part in ("events", "stacks", "samples", "waits")), until="rows"
 )
+_CACHED_SOURCE_BYTES = 1 << 20
 _DRAINED_ROWS = layout.DRAINED_ROWS.struct("items size")
 
 
@@ -132,6 +133,15 @@ class Sampler:
 
     def sample_anyway(self, pid: int) -> None:
         self._library.pyprof_sample_anyway(self._sampler, pid)
+
+    def cached_source(self, pid: int, file: str) -> tuple[bytes, int | None]:
+        """What the process's linecache has under a file name, and its number if it is a cell of IPython."""
+        text, cell = ctypes.create_string_buffer(_CACHED_SOURCE_BYTES), ctypes.c_uint32()
+        name = file.encode(errors="replace")
+        size = self._library.pyprof_cached_source(
+            self._sampler, pid, name, text, c_uint64(len(text)), ctypes.byref(cell)
+        )
+        return ctypes.string_at(text, size), cell.value or None
 
     def forget(self) -> None:
         self._library.pyprof_forget(self._sampler)

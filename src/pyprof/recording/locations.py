@@ -16,7 +16,8 @@ from pyprof.recording.tree import TrackedProcess
 from pyprof.symbols.kernel import KernelSymbols
 from pyprof.symbols.namer import Namer
 from pyprof.symbols.perf_map import PerfMap
-from pyprof.symbols.qualified_names import QualifiedNames
+from pyprof.symbols.line_tables import Code
+from pyprof.recording.python_code import PythonCode
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.system_calls import call_name
 
@@ -30,12 +31,12 @@ _NOT_NATIVE = (layout.PythonLineEvent, layout.KernelEvent, layout.CallEvent, lay
 
 
 class Locations:
-    def __init__(self, writer: Writer, sources: Sources, among_ranks: bool) -> None:
+    def __init__(self, writer: Writer, sources: Sources, python_code: PythonCode, among_ranks: bool) -> None:
         self._writer = writer
         self._sources = sources
         self.namer = Namer(writer, sources, among_ranks)
         self._kernel = KernelSymbols()
-        self._qualified_names = QualifiedNames()
+        self._python_code = python_code
         self._perf_maps: WeakKeyDictionary[TrackedProcess, PerfMap] = WeakKeyDictionary()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
         self._not_native: set[int] = set()
@@ -46,8 +47,10 @@ class Locations:
         match event:
             case layout.NativeEvent():
                 self._take_native(event, tracked)
+            case layout.PythonCodeEvent():
+                self._take_code(event, tracked)
             case layout.PythonLineEvent():
-                self._take_python(event, tracked)
+                self._take_python(event)
             case layout.BytecodeEvent():
                 self._take_bytecode(event)
             case layout.ImageEvent():
@@ -91,6 +94,7 @@ class Locations:
     def drain(self) -> None:
         self.namer.drain()
         self._sources.drain()
+        self._python_code.forget_files()
 
     def finish(self) -> None:
         self.namer.finish()
@@ -128,14 +132,15 @@ class Locations:
             self._perf_maps[tracked] = PerfMap(tracked.view, int(inner_pid))
         return self._perf_maps[tracked].name(address)
 
-    def _take_python(self, event: layout.PythonLineEvent, tracked: TrackedProcess | None) -> None:
-        line, first_line = event.line, event.first_line
-        name, file = (text.decode(errors="surrogateescape") for text in (event.first_text, event.second_text))
-        if tracked and tracked.view and tracked.has_python_before_3_11:
-            name = self._qualified_names.qualified(name, file, first_line, tracked.view)
-        function = Function(Kind.PYTHON, name, file, first_line if first_line < 2**31 else None)
-        self._writer.put_location(event.location, [Frame(function, line or None)], event.offset)
-        self._sources.want(file, line, tracked.view if tracked else None)
+    def _take_code(self, event: layout.PythonCodeEvent, tracked: TrackedProcess | None) -> None:
+        names = event.first_text[: event.name_size], event.first_text[event.name_size :]
+        name, file = (text.decode(errors="surrogateescape") for text in names)
+        code = Code(name, file, event.first_line, event.minor_version, event.second_text)
+        self._python_code.add(event.code, code, tracked)
+
+    def _take_python(self, event: layout.PythonLineEvent) -> None:
+        frame = self._python_code.frame(self._python_code[event.code], event.line)
+        self._writer.put_location(event.location, [frame], event.offset)
 
     def _take_bytecode(self, event: layout.BytecodeEvent) -> None:
         number, minor = event.code, event.minor_version

@@ -15,6 +15,7 @@ from pyprof.proc import thread_name
 from pyprof.recording.instrument import RecordingContext, Service
 from pyprof.recording.locations import Locations
 from pyprof.recording.plan import Need
+from pyprof.recording.python_code import PythonCode
 from pyprof.recording.tree import TrackedProcess
 from pyprof.symbols.sources import Sources
 
@@ -26,7 +27,9 @@ class Stacks(Service):
     def __init__(self, context: RecordingContext) -> None:
         self._writer = context.writer
         self.sources = Sources(context.writer)
-        self._locations = Locations(context.writer, self.sources, context.plan.rank_info is not None)
+        self.python_code = PythonCode(self.sources, context.sampler.cached_source)
+        among_ranks = context.plan.rank_info is not None
+        self._locations = Locations(context.writer, self.sources, self.python_code, among_ranks)
         self.namer = self._locations.namer
         # These three are by the sampler's number for a thread.
         self.thread_ids: dict[int, int] = {}

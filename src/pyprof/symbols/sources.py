@@ -18,6 +18,7 @@ MAX_LINE_CHARACTERS = 400
 
 _MAX_WANTED = 20_000
 _REMEMBERED = 20_000
+_MAX_WITHHELD = 100_000
 _INSTALLED = re.compile(r"^/usr/(?:include|lib)|/(?:site|dist)-packages/|/lib(?:64)?/python\d")
 """A library's lines come without their neighbours, which would be most of a small bundle."""
 _SYSTEM_HEADERS = "/usr/include/"
@@ -27,6 +28,7 @@ _SYSTEM_HEADERS = "/usr/include/"
 class _Reader(NamedTuple):
     view: ProcessView
     built_ns: int | None
+    path: str
 
 
 class _Version(NamedTuple):
@@ -38,7 +40,8 @@ class _Version(NamedTuple):
 
 
 class _Embedded(NamedTuple):
-    stamp: Stamp
+    stamp: Stamp | None
+    """None for text that is in no file."""
     text_hash: int
 
 
@@ -50,16 +53,36 @@ class Sources:
         self._wanted: defaultdict[str, defaultdict[_Reader, set[int]]] = defaultdict(lambda: defaultdict(set))
         self._wanted_count = 0
         self._embedded: dict[tuple[str, int], _Embedded] = {}
+        self._withheld: dict[tuple[str, int], None] = {}
 
-    def want(self, file: str, line: int, view: ProcessView | None, built_ns: int | None = None) -> None:
-        """The line is Python's, unless `built_ns` tells when it was compiled into an image."""
+    def want(
+        self, file: str, line: int, view: ProcessView | None, built_ns: int | None = None, path: str = ""
+    ) -> None:
+        """The line is Python's, unless `built_ns` tells when it was compiled into an image.
+
+        `path` is where the file is, if its name does not say.
+        """
         if view is None or line < 1 or (file.startswith("<") and file.endswith(">")):
             return
-        before, after = (0, 0) if _INSTALLED.search(file) else (LINES_BEFORE, LINES_AFTER)
-        self._wanted[file][_Reader(view, built_ns)].update(range(max(line - before, 1), line + after + 1))
+        self._wanted[file][_Reader(view, built_ns, path or file)].update(_around(file, line))
         self._wanted_count += 1
         if self._wanted_count >= _MAX_WANTED:
             self.drain()
+
+    def quote(self, file: str, line: int, lines: list[bytes]) -> None:
+        """Embeds a line of a text that is in no file."""
+        for number in _around(file, line):
+            if 0 < line and number <= len(lines):
+                self._put(file, number, lines[number - 1].decode(errors="replace")[:MAX_LINE_CHARACTERS], None)
+
+    def withhold(self, file: str, line: int) -> None:
+        """Code whose source is unknown ran at this line, so the text of other code by that name would mislead."""
+        if line < 1 or (file, line) in self._withheld:
+            return
+        if len(self._withheld) >= _MAX_WITHHELD:
+            self._withheld = dict.fromkeys(list(self._withheld)[_MAX_WITHHELD // 2 :])
+        self._withheld[file, line] = None
+        self._writer.delete_source(file, line)
 
     def drain(self) -> None:
         if len(self._embedded) > _REMEMBERED:
@@ -80,17 +103,17 @@ class Sources:
 
     def _gather(self, file: str, reader: _Reader, lines: set[int], versions: dict[Stamp, _Version]) -> None:
         """Each process opens the file for itself. Those that reach the same one share a read."""
-        if not (opened := reader.view.open(file)):
+        if not (opened := reader.view.open(reader.path)):
             return
         stamp = Stamp.of(opened)
         status = os.fstat(opened.fileno())
-        if reader.view.rights.is_doubtful and not status.st_mode & stat.S_IROTH:
+        if not may_quote(status, reader.view):
             opened.close()
             return
         if _has_changed(status, reader):
             since = "the process started" if reader.built_ns is None else "its program was built"
             if not file.startswith(_SYSTEM_HEADERS):
-                self._warn(f"{file} changed after {since}")
+                self.warn_changed(f"{file} changed after {since}")
         else:
             version = versions.setdefault(stamp, _Version(opened, reader.built_ns is None, set()))
             version.lines.update(line for line in lines if not self._has(file, line, stamp))
@@ -107,19 +130,38 @@ class Sources:
             return
         texts = _read_lines(version, stamp.size_bytes)
         if Stamp.of(version.file) != stamp:
-            self._warn(f"{file} changed while it was read")
+            self.warn_changed(f"{file} changed while it was read")
             return
         for line, text in texts.items():
-            known = self._embedded.get((file, line))
-            if known and known.text_hash != hash(text):
-                # The bundle has one text for a file's line, and either would be wrong for some process.
-                self._warn(f"{file} was not the same file for every process")
-                text = ""
-            self._embedded[file, line] = _Embedded(stamp, hash(text))
-            self._writer.put_source(file, line, text)
+            self._put(file, line, text, stamp)
 
-    def _warn(self, cause: str) -> None:
+    def _put(self, file: str, line: int, text: str, stamp: Stamp | None) -> None:
+        known = self._embedded.get((file, line))
+        if (file, line) in self._withheld or known == (stamp, hash(text)):
+            return
+        if known and known.text_hash != hash(text):
+            # The bundle has one text for a file's line, and either would be wrong for some of the code.
+            self.warn_changed(f"{file} stood for more than one file")
+            text = ""
+        self._embedded[file, line] = _Embedded(stamp, hash(text))
+        self._writer.put_source(file, line, text)
+
+    def warn_changed(self, cause: str) -> None:
         self._writer.warn(Notice("source-changed", f"{cause}, so its source lines are left out."))
+
+
+def is_installed(file: str) -> bool:
+    return bool(_INSTALLED.search(file))
+
+
+def may_quote(status: os.stat_result, view: ProcessView) -> bool:
+    """A process that may have given up root is lent only what anybody may read."""
+    return not view.rights.is_doubtful or bool(status.st_mode & stat.S_IROTH)
+
+
+def _around(file: str, line: int) -> range:
+    before, after = (0, 0) if is_installed(file) else (LINES_BEFORE, LINES_AFTER)
+    return range(max(line - before, 1), line + after + 1)
 
 
 def _has_changed(status: os.stat_result, reader: _Reader) -> bool:

@@ -92,6 +92,14 @@ class ProcessView:
         return open_as(self.rights.look(), self.root.descriptor, os.path.join(self.cwd, path))
 
 
+def working_directory(pid: int) -> str | None:
+    """Where a process is now, as it spells that itself."""
+    try:
+        return _cwd_of(pid)
+    except OSError:
+        return None
+
+
 def _root_of(pid: int) -> _Root:
     directory = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:

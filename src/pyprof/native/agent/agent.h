@@ -229,7 +229,7 @@ void python_watch_lending(void);
 uint32_t location_native(const void *address);     /* the instruction there */
 uint32_t location_caller(const void *return_address); /* the call before it */
 /* A byte offset in a code object, which must be alive. */
-uint32_t location_in_code(const void *code, int32_t offset);
+uint32_t location_in_code(const void *code, const void *frame /* that runs it, or NULL */, int32_t offset);
 /* The innermost Python frame of this thread. Python must be its caller, but it need not have the GIL. */
 uint32_t location_python(void);
 /* A hash that stands for that location and takes a tenth of the time, as a key to remember it by. 0 if there is none. */

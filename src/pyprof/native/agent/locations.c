@@ -31,9 +31,10 @@ struct library_entry {
     uint8_t build_id[sizeof((struct elf *)0)->build_id];
 };
 
-/* In the log, the name and the file follow. */
+/* In the log, the name, the file and the start of the line table follow. */
 struct code_entry {
-    uint32_t id, first_line, name_size;
+    uint64_t identity;
+    uint32_t id, first_line, name_size, file_size, minor_version;
 };
 
 /* Items in shared memory, and a private hash index of their ids. Item 0 is unused. */
@@ -150,8 +151,8 @@ uint32_t location_of_python(const struct python_code *code, int32_t offset) {
     lock_take(&shared.lock);
     uint32_t owner = find(&shared.codes, &code->identity);
     if (!owner && (owner = intern(&shared.codes, &code->identity))) {
-        struct code_entry head = {owner, code->first_line, code->name_size};
-        log_write(KIND_CODE, &head, sizeof head, code->text, code->name_size + code->file_size);
+        struct code_entry head = {code->identity, owner, code->first_line, code->name_size, code->file_size, code->minor};
+        log_write(KIND_CODE, &head, sizeof head, code->text, code->name_size + code->file_size + MIN(code->lines_size, REPORTED_TABLE_BYTES));
     }
     struct location location = {LOCATION_PYTHON, owner, offset, 0};
     uint32_t id = find(&shared.locations, &location);

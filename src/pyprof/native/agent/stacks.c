@@ -117,14 +117,15 @@ static uint32_t location_of_first(struct walker *walker, bool found) {
         walker, found && walker->python.frames.count ? location_of(walker, (struct mixed_frame){.python = first}) : 0);
 }
 
-uint32_t location_in_code(const void *code, int32_t offset) {
+uint32_t location_in_code(const void *code, const void *frame, int32_t offset) {
     const struct python *python = agent_python();
     struct walker *walker = python ? walker_take() : NULL;
     if (!walker) return 0;
     KEEP_ERRNO;
     memory_read_by(walker->known_pages);
-    return location_of_first(
-        walker, python_read_code(&walker->python, &python->build.layout, agent_tid(), (uint64_t)code, offset));
+    const struct python_layout *layout = &python->build.layout;
+    uint64_t function = frame ? load64((const uint8_t *)frame + frame_function(layout)) : 0;
+    return location_of_first(walker, python_read_code(&walker->python, layout, agent_tid(), (uint64_t)code, function, offset));
 }
 
 static enum python_result walk_python(struct walker *walker, bool is_called_by_python, const struct window *stack, size_t most) {

@@ -78,7 +78,8 @@ enum sampler_event_type {
     OUTPUT_THREAD_END,
     OUTPUT_IMAGE,       /* text: path, build id */
     OUTPUT_NATIVE,
-    OUTPUT_PYTHON_LINE, /* text: name, file */
+    OUTPUT_PYTHON_CODE, /* text: name and file, the start of the line table */
+    OUTPUT_PYTHON_LINE,
     OUTPUT_KERNEL,
     OUTPUT_MARKER,
     OUTPUT_DROPPED,     /* pid is 0 if it is not known */
@@ -128,7 +129,8 @@ struct sampler_event {
         struct { uint64_t thread; } thread_end;
         struct { uint64_t image, descriptor /* to own, or -1 */, holds_python, is_interpreter; } image;
         struct { uint64_t location, image /* or 0 */, address, function_start /* or 0 */; } native;
-        struct { uint64_t location, line /* or 0 */, first_line, offset /* in the bytecode */; } python_line;
+        struct { uint64_t location, line /* or 0 */, code, offset /* in the bytecode */; } python_line;
+        struct { uint64_t code, first_line, minor_version, name_size; } python_code;
         struct { uint64_t location, value /* an address; an enum marker; a system call */; } kernel, marker, call;
         struct { uint64_t reason /* enum drop */, samples; } dropped;
         struct { uint64_t marker, intervals; } unsampled;
@@ -185,6 +187,10 @@ EXPORTED int pyprof_start(struct sampler *sampler);
 EXPORTED void pyprof_drain(struct sampler *sampler, struct drained *drained);
 /* Takes native stacks of a process that would be left to py-spy. */
 EXPORTED void pyprof_sample_anyway(struct sampler *sampler, pid_t pid);
+/* Copies the text that a process's linecache module has under a file name, in UTF-8, and returns its size: 0 if there
+ * is none, or it does not fit. `cell` gets its number as a cell of IPython, or 0. */
+EXPORTED size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file, uint8_t *into, size_t size,
+                                     uint32_t *cell);
 /* Asks that locations and stacks be numbered afresh, so that the old ones can be deleted. */
 EXPORTED void pyprof_forget(struct sampler *sampler);
 /* Called before pyprof itself is suspended, so that no thread of the target is left stopped meanwhile. */

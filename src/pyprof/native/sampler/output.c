@@ -61,12 +61,18 @@ static int64_t native_location(struct output *output, pid_t pid, uint64_t space,
 static int64_t python_location(struct output *output, pid_t pid, const struct python_frame *frame) {
     const struct python_code *code = frame->code;
     int64_t id;
-    if (is_new(output, code->identity | 1ull << 63, frame->offset, &id))
-        output_event_text(
-            output,
-            (struct sampler_event){OUTPUT_PYTHON_LINE, pid,
-                            .python_line = {id, code_line(code, frame->offset), code->first_line, frame->offset}},
-            (struct text){code->text, code->name_size}, (struct text){code->text + code->name_size, code->file_size});
+    uint64_t key = code->identity | 1ull << 63;
+    if (!is_new(output, key, frame->offset, &id)) return id;
+    if (!table_get(&output->locations, key, UINT64_MAX)) {
+        table_put(&output->locations, key, UINT64_MAX, true);
+        output_event_text(output,
+                          (struct sampler_event){OUTPUT_PYTHON_CODE, pid,
+                                                 .python_code = {code->identity, code->first_line, code->minor, code->name_size}},
+                          (struct text){code->text, code->name_size + code->file_size},
+                          (struct text){code_line_table(code), MIN(code->lines_size, REPORTED_TABLE_BYTES)});
+    }
+    output_event(output, (struct sampler_event){OUTPUT_PYTHON_LINE, pid,
+                                                .python_line = {id, code_line(code, frame->offset), code->identity, frame->offset}});
     return id;
 }
 

@@ -32,6 +32,9 @@ struct python_layout {
 /* The same in every version from 3.11. */
 enum { GIL_HOLDER = 8, GIL_LOCKED = 16, GIL_BYTES = 208, OWNED_BY_GENERATOR = 1, FIRST_ENTRY_OWNER = 3 };
 
+/* From 3.11: where a frame has its function. From 3.14 the low bits there are tags. */
+static inline uint32_t frame_function(const struct python_layout *layout) { return layout->minor == 11 ? 0 : 16; }
+
 enum python_kind { PYTHON_NONE, PYTHON_WALKED, PYTHON_FOREIGN };
 
 struct python_build {

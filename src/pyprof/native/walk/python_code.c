@@ -9,6 +9,7 @@
 #define MAX_BYTECODE_BYTES (1u << 20)
 #define SHORT_BYTES (16u << 10)
 #define MAX_LONG_BYTES (64u << 20)
+#define FUNCTION_QUALIFIED_NAME 24 /* from the end of the header, in 3.11 to 3.15 */
 
 /* Any number of code objects can share one long table, and each would get a copy. So long copies have one allowance. */
 static _Atomic size_t long_bytes;
@@ -72,6 +73,19 @@ static uint32_t to_utf8(uint8_t *text, const uint8_t *raw, const struct characte
     return out - text;
 }
 
+bool string_append(pid_t tid, const struct python_layout *layout, uint64_t string, byte_vector *text) {
+    uint8_t header[128];
+    struct characters found;
+    if (!remote_read(tid, string, header, layout->string_ascii_data) || !find_characters(tid, layout, string, header, &found))
+        return false;
+    uint8_t *raw = must(malloc(found.count * found.width + 1));
+    bool is_read = !found.count || remote_read(tid, found.address, raw, found.count * found.width);
+    RESERVE(text, text->count + 4 * (found.count + 1));
+    if (is_read) text->count += to_utf8(text->items + text->count, raw, &found);
+    free(raw);
+    return is_read;
+}
+
 static bool is_code(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
     char name[sizeof "code"];
     uint64_t address = remote_word(tid, load64(header + layout->object_type) + layout->type_name);
@@ -81,6 +95,23 @@ static bool is_code(pid_t tid, const struct python_layout *layout, const uint8_t
 static uint64_t bytecode_size(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
     if (!layout->has_frame_objects) return 2 * load64(header + layout->object_length);
     return remote_word(tid, load64(header + layout->code_bytecode) + layout->object_length);
+}
+
+static uint64_t identity_of(const struct python_code *code) {
+    uint64_t seed = (uint64_t)code->name_size << 32 | (uint32_t)code->first_line;
+    /* Two versions can give one line table two meanings, or other opcodes. */
+    return hash_bytes(seed, code->text, code_bytecode(code) - code->text) + code->minor;
+}
+
+static bool has_no_file(const struct python_code *code) { return code->file_size && code->text[code->name_size] == '<'; }
+
+/* Before 3.11 a line table has no columns, so only their instructions tell two lambdas on a line apart. */
+static uint64_t hash_of_instructions(const struct python_code *code, pid_t tid, const struct python_layout *layout) {
+    uint8_t start[128];
+    size_t size = MIN(code->bytecode_size, sizeof start);
+    if (!has_no_file(code) && !(code->name_size && code->text[0] == '<')) return 0;
+    return remote_read(tid, load64(code->header + layout->code_bytecode) + layout->bytes_data, start, size)
+               ? hash_bytes(0, start, size) : 0;
 }
 
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header) {
@@ -122,10 +153,36 @@ struct python_code *code_read(pid_t tid, const struct python_layout *layout, con
         code->is_shim = name == file && !code->first_line;
         memcpy(code->header, header, code_header_size(layout));
         memcpy(mempcpy(code->text, text, name_size + file_size), table, lines_size);
-        code->identity = hash_bytes((uint64_t)name_size << 32 | (uint32_t)code->first_line, code->text, text_size);
-        code->identity += layout->minor; /* two versions can give one line table two meanings, or other opcodes */
+        code->identity = identity_of(code) + (layout->has_frame_objects ? hash_of_instructions(code, tid, layout) : 0);
     }
     free(table);
+    return code;
+}
+
+static bool ends_in(const byte_vector *text, const void *end, size_t size) {
+    return text->count > size && text->items[text->count - size - 1] == '.' && !memcmp(text->items + text->count - size, end, size);
+}
+
+struct python_code *code_take_function_name(struct python_code *code, pid_t tid, const struct python_layout *layout,
+                                            uint64_t address, uint64_t function) {
+    static const char dataclass[] = "__create_fn__.<locals>.";
+    size_t skipped = memmem(code->text, code->name_size, dataclass, strlen(dataclass)) == code->text ? strlen(dataclass) : 0;
+    const uint8_t *plain = code->text + skipped;
+    size_t plain_size = code->name_size - skipped;
+    /* The code of any other nested function may be shared by many functions. */
+    if (!function || code->is_shim || !has_no_file(code) || memchr(plain, '.', plain_size)) return code;
+    uint64_t fields[2]; /* the qualified name, and the code */
+    byte_vector name = {0};
+    if (remote_read(tid, function + layout->object_length + FUNCTION_QUALIFIED_NAME, fields, sizeof fields) &&
+        fields[1] == address && string_append(tid, layout, fields[0], &name) &&
+        (ends_in(&name, plain, plain_size) || ends_in(&name, "__new__", strlen("__new__")))) { /* a named tuple's */
+        size_t rest = code->file_size + code->lines_size;
+        code = must(realloc(code, sizeof *code + MAX(name.count, code->name_size) + rest));
+        memmove(code->text + name.count, code->text + code->name_size, rest);
+        memcpy(code->text, name.items, code->name_size = name.count);
+        code->identity = identity_of(code);
+    }
+    free(name.items);
     return code;
 }
 
@@ -176,7 +233,7 @@ bool code_keeps_names(const struct python_code *code, pid_t tid, const struct py
  * set, a form, and the number of code units that it covers. */
 int32_t code_line(const struct python_code *code, int32_t offset) {
     if (code->minor < 11) return frame_objects_line(code, offset);
-    struct cursor cursor = cursor_over(code->text + code->name_size + code->file_size, code->lines_size, 0);
+    struct cursor cursor = cursor_over(code_line_table(code), code->lines_size, 0);
     int64_t line = code->first_line, end = 0;
     while (cursor_more(&cursor)) {
         unsigned first = read_unsigned(&cursor, 1), form = first >> 3 & 15;

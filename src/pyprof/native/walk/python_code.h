@@ -9,6 +9,7 @@
 
 #define STRING_IS_COMPACT 8
 #define ENDING_BYTES 64
+#define REPORTED_TABLE_BYTES 2048u /* of the line table: enough to tell whether a text is the code's source */
 
 enum { CODE_NAME, CODE_FILE, CODE_NAMES };
 
@@ -50,6 +51,12 @@ static inline uint64_t code_name_at(const struct python_layout *layout, const ui
 
 /* Reads the code object that has this header, or returns NULL. */
 struct python_code *code_read(pid_t tid, const struct python_layout *layout, const uint8_t *header);
+/* Code that was compiled from a string, as a dataclass's methods are, is often named only by its function. This
+ * gives that name to code that was just read at `address`. Returns the code, which may have moved. */
+struct python_code *code_take_function_name(struct python_code *code, pid_t tid, const struct python_layout *layout,
+                                            uint64_t address, uint64_t function);
+/* Adds a str to `text`, in UTF-8. */
+bool string_append(pid_t tid, const struct python_layout *layout, uint64_t string, byte_vector *text);
 /* Adds the bytecode, as specialised as it is now, to code that was just read and that nobody else holds yet.
  * Returns the code, which may have moved. */
 struct python_code *code_add_bytecode(struct python_code *code, pid_t tid, const struct python_layout *layout,
@@ -63,6 +70,10 @@ int32_t code_line(const struct python_code *code, int32_t offset);
 void code_release(void *code);
 /* A lone surrogate stands for a byte of a file name that was not UTF-8, and becomes that byte again. */
 uint8_t *put_utf8(uint8_t *out, uint32_t point);
+
+static inline const uint8_t *code_line_table(const struct python_code *code) {
+    return code->text + code->name_size + code->file_size;
+}
 
 static inline const uint8_t *code_bytecode(const struct python_code *code) {
     return code->text + code->name_size + code->file_size + code->lines_size;

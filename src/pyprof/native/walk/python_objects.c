@@ -150,10 +150,15 @@ bool int_read(struct heap *heap, uint64_t object, uint64_t *value) {
 }
 
 static bool string_is(struct heap *heap, uint64_t string, const char *wanted) {
-    struct short_text text;
     size_t size = strlen(wanted);
-    return heap_word(heap, string + heap->layout->string_length) == size && string_read(heap, string, &text) &&
-           text.size == size && !memcmp(text.bytes, wanted, size);
+    if (heap_word(heap, string + heap->layout->string_length) != size) return false;
+    struct short_text text;
+    if (!string_read(heap, string, &text) || text.width != 1 || memcmp(text.bytes, wanted, text.size)) return false;
+    byte_vector whole = {0};
+    bool is_same = !text.cut || (string_append(heap->tid, heap->layout, string, &whole) && whole.count == size &&
+                                 !memcmp(whole.items, wanted, size));
+    free(whole.items);
+    return is_same;
 }
 
 /* An entry starts with a hash unless all keys are strings. */

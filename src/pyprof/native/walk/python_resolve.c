@@ -9,6 +9,7 @@
 
 struct known_code {
     uint64_t address, walk;
+    uint64_t function;        /* of a frame that runs it in this walk, or 0 */
     struct python_code *code; /* NULL until it is read */
     uint8_t header[CODE_HEADER_BYTES], endings[CODE_NAMES][ENDING_BYTES];
     bool checks_name;
@@ -43,6 +44,7 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
         struct known_code *known = raw->known;
         if (known->walk == walker->walks) continue;
         known->walk = walker->walks;
+        known->function = raw->function & -8ull;
         known->header_transfer = walker->transfers.count;
         PUSH(&walker->distinct, known);
         PUSH(&walker->transfers, (struct transfer){known->address, code_header_size(layout), known->header, 0});
@@ -88,6 +90,7 @@ static bool refresh(struct python_walker *walker, uint64_t serial, const struct 
         if (known->code) code_release(known->code);
         known->copy = 0;
         if (!(known->code = code_read(tid, layout, known->header))) return false;
+        known->code = code_take_function_name(known->code, tid, layout, known->address, known->function);
         if (!walker->is_inside && !layout->has_frame_objects)
             known->code = code_add_bytecode(known->code, tid, layout, known->address);
         walker->code_bytes += known->code->lines_size + known->code->name_size + known->code->file_size;

@@ -69,6 +69,7 @@ static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t 
             uint64_t code = load64(bytes + layout->frame_code) & ~STACK_REFERENCE_TAGS;
             PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, serial, code),
                                                   .instruction = load64(bytes + layout->frame_instruction),
+                                                  .function = load64(bytes + frame_function(layout)),
                                                   .copy = layout->frame_copy ? load32(bytes + layout->frame_copy) : 0});
         }
         bool is_entry = only_entry || (layout->frame_is_entry && bytes[layout->frame_is_entry]);
@@ -212,11 +213,11 @@ enum python_result python_walk_state(struct python_walker *walker, const struct 
 }
 
 bool python_read_code(struct python_walker *walker, const struct python_layout *layout, pid_t tid, uint64_t code,
-                      int32_t offset) {
+                      uint64_t function, int32_t offset) {
     trim(walker);
     walker->frames.count = walker->raw.count = 0;
     walker->walks++;
-    PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, 0, code),
+    PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, 0, code), .function = function,
                                           .instruction = code + layout->code_bytecode + offset});
     return python_resolve(walker, 0, layout, tid);
 }

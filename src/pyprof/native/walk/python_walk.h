@@ -74,7 +74,7 @@ struct python_walker {
         uint64_t instruction, anchor; /* before 3.11 the first is an offset */
         uint32_t copy;
         bool is_evaluating;
-        uint64_t object;
+        uint64_t object, function;
     }) raw;
     VECTOR(struct known_code *) distinct;
     VECTOR(struct transfer) transfers;
@@ -89,7 +89,7 @@ enum python_result python_walk(struct python_walker *walker, const struct python
 enum python_result python_walk_state(struct python_walker *walker, const struct python_state *state, pid_t tid,
                                      const struct window *stack, size_t most);
 bool python_read_code(struct python_walker *walker, const struct python_layout *layout, pid_t tid, uint64_t code,
-                      int32_t offset);
+                      uint64_t function, int32_t offset);
 /* The GIL that a thread state's interpreter uses. What is not known is zero. */
 struct gil {
     struct range futexes; /* a thread that waits on an address in here waits for the GIL */

@@ -31,7 +31,8 @@ LOCATION = Layout(24, "kind@0:I owner@4:I address@8:Q detail@16:Q")
 NODE = Layout(8, "parent@0:I location@4:I")
 LIBRARY_ENTRY = Layout(72,
     "id@0:I holds_python@4:I start@8:Q end@16:Q bias@24:Q build_id_size@32:Q build_id@40:32s")
-CODE_ENTRY = Layout(12, "id@0:I first_line@4:I name_size@8:I")
+CODE_ENTRY = Layout(32,
+    "identity@0:Q id@8:I first_line@12:I name_size@16:I file_size@20:I minor_version@24:I")
 MESSAGE_FILTERED = 16
 SKIP_REASON_NAMES = {
     0: "NONE", 1: "STATIC", 2: "PRIVILEGED", 3: "SANITIZED", 4: "FOREIGN", 5: "OUT_OF_REACH", 6: "UNREAD"}

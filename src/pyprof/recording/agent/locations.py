@@ -12,16 +12,19 @@ from pyprof.bundle.writer import Writer
 from pyprof.native.sampler_events import MARKERS
 from pyprof.recording.agent import layout
 from pyprof.recording.agent.shared_memory import SharedMemory
+from pyprof.symbols.line_tables import Code
+from pyprof.recording.python_code import NamedCode
 from pyprof.recording.stacks import Stacks
 from pyprof.recording.tree import TrackedProcess
 
 _LOCATION = layout.LOCATION.struct("kind owner address detail")
 _NODE = layout.NODE.struct("parent location")
 _LIBRARY_HEAD = layout.LIBRARY_ENTRY.struct("id holds_python start end build_id_size build_id")
-_CODE_HEAD = layout.CODE_ENTRY.struct("id first_line name_size")
+_CODE_HEAD = layout.CODE_ENTRY.struct("identity id first_line name_size file_size minor_version")
 _RUN_ITEMS, _RUNS_KEPT = 256, 128
 _FIRST_IMAGE_ID = 2**32
 """The sampler numbers its own images from 1."""
+_MOST_TABLE_BYTES = 4096
 _MAX_DEPTH = 20_000
 _REMEMBERED = 100_000
 
@@ -76,7 +79,7 @@ class AgentLocations:
     def __init__(self, names: SharedLocations, memory: SharedMemory, tracked: TrackedProcess) -> None:
         self._names, self._memory, self._tracked = names, memory, tracked
         self._libraries: dict[int, Library] = {}
-        self._codes: dict[int, Function] = {}
+        self._codes: dict[int, NamedCode] = {}
         self._locations: dict[int, int] = {}
         self._stacks: dict[int, int] = {}
         self._runs: dict[tuple[int, int], bytes] = {}
@@ -90,14 +93,7 @@ class AgentLocations:
                 self._take_library(entry)
         for entry in self._memory.entries(layout.KIND_CODE):
             if len(entry) >= _CODE_HEAD.size:
-                number, first_line, name_size = _CODE_HEAD.unpack_from(entry)
-                text = entry[_CODE_HEAD.size :]
-                name, file = (
-                    part.decode(errors="surrogateescape") for part in (text[:name_size], text[name_size:])
-                )
-                self._codes[number] = Function(
-                    Kind.PYTHON, name, file, first_line if first_line < 2**31 else None
-                )
+                self._take_code(entry)
 
     def library(self, number: int) -> Library | None:
         if number not in self._libraries:
@@ -157,14 +153,22 @@ class AgentLocations:
             self.catch_up()
         if (
             kind == layout.LOCATION_PYTHON
-            and (function := self._codes.get(owner))
+            and (code := self._codes.get(owner))
             and max(address, detail) < 2**31
         ):
-            self._names.stacks.sources.want(function.file or "", detail, self._tracked.view)
-            return self._names.plain(Frame(function, detail or None), address)
+            return self._names.plain(self._names.stacks.python_code.frame(code, detail), address)
         return self._names.marker(
             MARKERS.get(address, Marker.UNREAD) if kind == layout.LOCATION_MARKER else Marker.UNREAD
         )
+
+    def _take_code(self, entry: bytes) -> None:
+        identity, number, first_line, name_size, file_size, minor = _CODE_HEAD.unpack_from(entry)
+        text, table_at = entry[_CODE_HEAD.size :], name_size + file_size
+        name, file = (
+            part.decode(errors="surrogateescape") for part in (text[:name_size], text[name_size:table_at])
+        )
+        code = Code(name, file, first_line, minor, text[table_at:][:_MOST_TABLE_BYTES])
+        self._codes[number] = self._names.stacks.python_code.add(identity, code, self._tracked)
 
     def _take_library(self, entry: bytes) -> None:
         number, holds_python, start, end, build_id_size, build_id = _LIBRARY_HEAD.unpack_from(entry)

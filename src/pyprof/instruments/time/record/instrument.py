@@ -35,7 +35,7 @@ class TimeProfiler(Instrument):
         self._stacks = stacks
         self._shortfall = Shortfall(context, stacks)
         self._tasks = Tasks(context.writer)
-        self._pyspy = PySpyPool(context, self._stacks.sources, self._shortfall)
+        self._pyspy = PySpyPool(context, self._stacks.python_code, self._shortfall)
         self._is_forgetting = False
 
     @property

@@ -10,7 +10,7 @@ from pyprof.instruments.time.rows import Reason, Wait
 from pyprof.native.layout import PythonKind
 from pyprof.recording.instrument import RecordingContext
 from pyprof.recording.tree import TrackedProcess
-from pyprof.symbols.sources import Sources
+from pyprof.recording.python_code import PythonCode
 
 if TYPE_CHECKING:
     from pyprof.instruments.time.record.pyspy.sampler import SpySampler
@@ -31,9 +31,9 @@ class _Spy:
 
 
 class PySpyPool:
-    def __init__(self, context: RecordingContext, sources: Sources, shortfall: Shortfall) -> None:
+    def __init__(self, context: RecordingContext, python_code: PythonCode, shortfall: Shortfall) -> None:
         self._context = context
-        self._sources = sources
+        self._python_code = python_code
         self._shortfall = shortfall
         self._changed: dict[int, TrackedProcess] = {}
         self._running: dict[int, _Spy] = {}
@@ -158,7 +158,7 @@ class PySpyPool:
                 waits.append(Wait(writer.new_id(), time_ns, end_ns, number, stack, Reason.UNKNOWN))
         for frame in {frame for frames in stacks for frame in frames}:
             if frame.function.file and frame.line:
-                self._sources.want(frame.function.file, frame.line, spy.tracked.view)
+                self._python_code.want_line(frame.function.file, frame.line, spy.tracked)
         writer.add_samples(rows)
         writer.add("waits", waits)
         if batch.dropped:

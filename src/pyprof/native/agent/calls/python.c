@@ -25,11 +25,11 @@ static uint32_t name_hash(const struct cpython_method *method) {
 }
 
 static __attribute__((noinline)) struct route *learn(struct counter *counter, const void *token, const void *builtin,
-                                                     const void *caller, uintptr_t site) {
+                                                     const void *frame, const void *caller, uintptr_t site) {
     if (counter->is_rehearsal) return counter_learn(counter, token, site, (uintptr_t)token | 1, site);
     if (!agent_enter()) return NULL;
-    uint32_t callee_id = builtin ? calls_builtin_id(builtin) : location_in_code(token, 0);
-    uint32_t site_id = site ? location_in_code(cpython_frame_code(caller), cpython_frame_offset(caller)) : 0;
+    uint32_t callee_id = builtin ? calls_builtin_id(builtin) : location_in_code(token, frame && cpython_frame_code(frame) == token ? frame : NULL, 0);
+    uint32_t site_id = site ? location_in_code(cpython_frame_code(caller), caller, cpython_frame_offset(caller)) : 0;
     struct route *route = counter_learn(counter, token, site, callee_id, site_id);
     if (route && builtin && !library_at(token)) route->name_hash = name_hash(token);
     if (py.layout.minor > 11 && py.PyInterpreterState_Head() != py.PyInterpreterState_Main())
@@ -44,7 +44,7 @@ static inline struct call *push(struct counter *counter, enum call_kind kind, co
     uintptr_t site = site_in(counter, caller);
     struct route *route = counter_route(counter, token, site);
     if (UNLIKELY(!route || (builtin && route->name_hash && route->name_hash != name_hash(token))))
-        route = learn(counter, token, builtin, caller, site);
+        route = learn(counter, token, builtin, frame, caller, site);
     return counter_push(counter, route, kind, frame, count);
 }
 

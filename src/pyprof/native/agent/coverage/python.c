@@ -189,13 +189,25 @@ static struct routine *describe(void *code, struct source *source, int depth) {
     return routine;
 }
 
+static enum bundled how_bundled(const char *name) {
+    if (name[0] == '/' || name[0] == '<' || !py.PySys_GetObject("_MEIPASS")) return NOT_BUNDLED;
+    if (!strncmp(name, "pyimod", 6) || !strncmp(name, "pyiboot", 7) || !strncmp(name, "pyi_", 4)) return BUNDLED_LIBRARY;
+    void *standard = py.PySys_GetObject("stdlib_module_names");
+    void *package = standard ? py.PyUnicode_FromStringAndSize(name, strcspn(name, "/.")) : NULL;
+    int is_standard = package ? py.PySet_Contains(standard, package) : -1;
+    if (is_standard < 0) py.PyErr_Clear();
+    py.Py_DecRef(package);
+    return is_standard > 0 ? BUNDLED_LIBRARY : BUNDLED;
+}
+
 /* The encoding is named, since the file system's may be one that is written in Python. */
 static struct routine *meet(void *code) {
     void *name = py.PyUnicode_AsEncodedString(pointer_at(code, py.layout.code_file), "utf-8", "surrogateescape");
     if (!name) return py.PyErr_Clear(), NULL;
     bool is_module = is_named(code, "<module>");
+    enum bundled bundled = how_bundled((const char *)data_of(name));
     lock_take(&lock);
-    struct source *source = coverage_source((const char *)data_of(name), is_module);
+    struct source *source = coverage_source((const char *)data_of(name), is_module, bundled);
     lock_release(&lock);
     py.Py_DecRef(name);
     if (!source && py.layout.minor == 11) keep(code, (uintptr_t)coverage_choice << 2 | UNWANTED);

@@ -65,8 +65,11 @@ extern bool coverage_is_contended;
 /* Counts up at each launch or attach, since those may choose other files. */
 extern uint32_t coverage_choice;
 
+/* PyInstaller leaves of a file's name only its path within its package, which does not show whose it is. */
+enum bundled { NOT_BUNDLED, BUNDLED, BUNDLED_LIBRARY };
+
 /* python_sources.c. It needs the lock. NULL for a file that is not to be counted. */
-struct source *coverage_source(const char *name, bool is_module);
+struct source *coverage_source(const char *name, bool is_module, enum bundled bundled);
 void coverage_sources_reset(bool all);
 
 /* python_blocks.c. Pure. `lines` has a line, or 0, for each unit. */

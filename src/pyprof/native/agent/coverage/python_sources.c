@@ -44,9 +44,11 @@ static bool is_installed_script(void) {
     return found;
 }
 
-static bool is_wanted(const char *name) {
+static bool is_wanted(const char *name, enum bundled bundled) {
     if (matches("omit", name)) return false;
     if (agent_setting("coverage.include.0")) return matches("include", name);
+    /* A bundled package is the user's if its source is here. */
+    if (bundled == BUNDLED_LIBRARY || (bundled && strchr(name, '/') && access(path, F_OK))) return false;
     return !matches("library", name) && !is_installed_script();
 }
 
@@ -97,13 +99,13 @@ static struct source *read_source(struct source *known, bool is_module) {
     return source;
 }
 
-struct source *coverage_source(const char *name, bool is_module) {
+struct source *coverage_source(const char *name, bool is_module, enum bundled bundled) {
     uint64_t key = hash_bytes(0, name, strlen(name));
     struct source *source = table_find(&by_name, key, 0);
     /* The file may have been edited since it was last imported, and a relative name may now mean another. */
     if (!source || (is_module && (source != UNWANTED || name[0] != '/'))) {
         resolve(name);
-        source = path[0] == '/' && is_wanted(name) ? read_source(source == UNWANTED ? NULL : source, is_module) : UNWANTED;
+        source = path[0] == '/' && is_wanted(name, bundled) ? read_source(source == UNWANTED ? NULL : source, is_module) : UNWANTED;
         table_keep(&by_name, key, 0, source);
     }
     return source == UNWANTED ? NULL : source;

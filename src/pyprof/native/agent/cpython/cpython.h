@@ -40,6 +40,8 @@
     X(void *, PyObject_GetAttrString, void *, const char *)          \
     X(void *, PyObject_GetIter, void *)                              \
     X(void, PyObject_SetArenaAllocator, void *)                      \
+    X(int, PySet_Contains, void *, void *)                           \
+    X(void *, PyUnicode_FromStringAndSize, const char *, ssize_t)    \
     X(void *, PySys_GetObject, const char *)                         \
     X(void, PyThreadState_EnterTracing, void *)                      \
     X(void *, PyThreadState_Get, void)                               \
