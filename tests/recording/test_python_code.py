@@ -86,9 +86,7 @@ def test_code_that_is_in_linecache_is_quoted_from_there(version):
         f"exec(compile(text, {name!r}, 'exec'))\ninput()\n"
     )
     Path("main.py").write_text(script)
-    with subprocess.Popen(
-        [PYPROF, "-o", "b", python(version), "main.py"], stdin=subprocess.PIPE
-    ) as recorder:
+    with subprocess.Popen([PYPROF, "-o", "b", python(version), "main.py"], stdin=subprocess.PIPE) as recorder:
         wait_until(lambda: has_text(HOT))
         recorder.communicate(b"\n")
     assert quoted(name, 4) == HOT
@@ -144,7 +142,14 @@ for _ in range(17): Pair(1, 2)
 def test_functions_with_one_name_and_line_stay_apart(version):
     record(version, NAMESAKES, "-calls")
     calls = {each["name"]: each["calls"] for each in exported("b.dtps")["processes"][0]["calls"]["functions"]}
-    expected = ["First.__init__", "Second.__init__", "<lambda #2>", "<lambda #1>", "generated", "generated #2"]
+    expected = [
+        "First.__init__",
+        "Second.__init__",
+        "<lambda #2>",
+        "<lambda #1>",
+        "generated",
+        "generated #2",
+    ]
     assert [calls.get(name) for name in [*expected, "Pair.__new__"]] == list(range(11, 18))
 
 

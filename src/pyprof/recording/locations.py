@@ -12,12 +12,12 @@ from pyprof.c_types import SamplerEvent
 from pyprof.native import layout
 from pyprof.native.sampler_events import MARKERS
 from pyprof.proc import status_of
+from pyprof.recording.python_code import PythonCode
 from pyprof.recording.tree import TrackedProcess
 from pyprof.symbols.kernel import KernelSymbols
+from pyprof.symbols.line_tables import Code
 from pyprof.symbols.namer import Namer
 from pyprof.symbols.perf_map import PerfMap
-from pyprof.symbols.line_tables import Code
-from pyprof.recording.python_code import PythonCode
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.system_calls import call_name
 

@@ -175,7 +175,9 @@ def _frozen_library(file: str, tracked: TrackedProcess, view: ProcessView) -> st
     """PyInstaller leaves only a module's path in its package. Its own and Python's get CPython's spelling."""
     module = file.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
     top = module.partition(".")[0]
-    is_library = top in sys.stdlib_module_names or top.startswith(("PyInstaller", "pyimod", "pyiboot", "pyi_"))
+    is_library = top in sys.stdlib_module_names or top.startswith(
+        ("PyInstaller", "pyimod", "pyiboot", "pyi_")
+    )
     return f"<frozen {module}>" if is_library and _frozen_ns(tracked, view) else None
 
 

@@ -72,11 +72,13 @@ class Sources:
     def quote(self, file: str, line: int, lines: list[bytes]) -> None:
         """Embeds a line of a text that is in no file."""
         for number in _around(file, line):
-            if 0 < line and number <= len(lines):
-                self._put(file, number, lines[number - 1].decode(errors="replace")[:MAX_LINE_CHARACTERS], None)
+            if line > 0 and number <= len(lines):
+                self._put(
+                    file, number, lines[number - 1].decode(errors="replace")[:MAX_LINE_CHARACTERS], None
+                )
 
     def withhold(self, file: str, line: int) -> None:
-        """Code whose source is unknown ran at this line, so the text of other code by that name would mislead."""
+        """Code of unknown source ran at this line, so the text of other code by that name would mislead."""
         if line < 1 or (file, line) in self._withheld:
             return
         if len(self._withheld) >= _MAX_WITHHELD:

@@ -24,7 +24,8 @@ static bool read_lines(struct heap *heap, uint64_t modules, const char *file, si
     for (size_t i = 0; i < MIN(count, MAX_LINES); i++) {
         uint64_t line = heap_word(heap, items + 8 * i);
         size_t before = text->count;
-        if (object_kind(heap, line) != OBJECT_STRING || !string_append(heap->tid, heap->layout, line, text)) return false;
+        if (object_kind(heap, line) != OBJECT_STRING || !string_append(heap->tid, heap->layout, line, text))
+            return false;
         if (text->count == before || text->items[text->count - 1] != '\n') PUSH(text, '\n');
         if (text->count > most) return false;
     }
@@ -47,7 +48,8 @@ size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file
     struct heap *heap = NEW(struct heap);
     byte_vector text = {0};
     bool is_found = false;
-    for (const struct python_runtime *runtime = python.runtimes; runtime < python.runtimes + python.count && !is_found; runtime++) {
+    for (const struct python_runtime *runtime = python.runtimes; runtime < python.runtimes + python.count && !is_found;
+         runtime++) {
         heap_begin(heap, python.serial, pid, runtime->layout);
         uint64_t interpreter = heap_word(heap, runtime->address + runtime->layout->runtime_interpreters);
         uint64_t modules = modules_of(heap, runtime->address, interpreter);

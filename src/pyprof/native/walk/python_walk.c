@@ -217,7 +217,8 @@ bool python_read_code(struct python_walker *walker, const struct python_layout *
     trim(walker);
     walker->frames.count = walker->raw.count = 0;
     walker->walks++;
-    PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, 0, code), .function = function,
+    PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, 0, code),
+                                          .function = function,
                                           .instruction = code + layout->code_bytecode + offset});
     return python_resolve(walker, 0, layout, tid);
 }

@@ -12,10 +12,10 @@ from pyprof.bundle.writer import Writer
 from pyprof.native.sampler_events import MARKERS
 from pyprof.recording.agent import layout
 from pyprof.recording.agent.shared_memory import SharedMemory
-from pyprof.symbols.line_tables import Code
 from pyprof.recording.python_code import NamedCode
 from pyprof.recording.stacks import Stacks
 from pyprof.recording.tree import TrackedProcess
+from pyprof.symbols.line_tables import Code
 
 _LOCATION = layout.LOCATION.struct("kind owner address detail")
 _NODE = layout.NODE.struct("parent location")

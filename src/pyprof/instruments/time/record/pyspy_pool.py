@@ -9,8 +9,8 @@ from pyprof.instruments.time.record.shortfall import Shortfall
 from pyprof.instruments.time.rows import Reason, Wait
 from pyprof.native.layout import PythonKind
 from pyprof.recording.instrument import RecordingContext
-from pyprof.recording.tree import TrackedProcess
 from pyprof.recording.python_code import PythonCode
+from pyprof.recording.tree import TrackedProcess
 
 if TYPE_CHECKING:
     from pyprof.instruments.time.record.pyspy.sampler import SpySampler

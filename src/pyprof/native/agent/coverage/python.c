@@ -190,7 +190,9 @@ static struct routine *describe(void *code, struct source *source, int depth) {
 }
 
 static enum bundled how_bundled(const char *name) {
-    if (name[0] == '/' || name[0] == '<' || !py.PySys_GetObject("_MEIPASS")) return NOT_BUNDLED;
+    if (name[0] == '/' || name[0] == '<') return NOT_BUNDLED;
+    /* The interpreter imports its encodings before PyInstaller has set this. */
+    if (!py.PySys_GetObject("_MEIPASS")) return strncmp(name, "encodings/", 10) ? NOT_BUNDLED : BUNDLED_LIBRARY;
     if (!strncmp(name, "pyimod", 6) || !strncmp(name, "pyiboot", 7) || !strncmp(name, "pyi_", 4)) return BUNDLED_LIBRARY;
     void *standard = py.PySys_GetObject("stdlib_module_names");
     void *package = standard ? py.PyUnicode_FromStringAndSize(name, strcspn(name, "/.")) : NULL;
