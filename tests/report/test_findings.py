@@ -13,13 +13,18 @@ from pyprof.instruments.activity.rows import Activity
 from pyprof.instruments.catalog import open_bundle
 from pyprof.instruments.time.rows import Reason
 from support import reports
-from support.bundles import building, native, py
+from support.bundles import CPYTHON, building, native, py
 from support.jobs import MS, Call, job_of
 from support.reports import MIB
 
 MAIN, PARSE = py("main", 3), py("parse", 40)
 LOADS = py("loads", 9, "/usr/lib/python3.12/json/__init__.py")
 IMPORT = py("_find_and_load", 9, "<frozen importlib._bootstrap>")
+IN_CALLBACK = (
+    py("BaseEventLoop._run_once", 9, "/usr/lib/python3.12/asyncio/base_events.py"),
+    py("Handle._run", 9, "/usr/lib/python3.12/asyncio/events.py"),
+)
+IN_NOTEBOOK = py("do_execute", 9, "/env/site-packages/ipykernel/ipkernel.py")
 WAITING = ("timeprofiler", "allthreadstates")
 
 CASES = []
@@ -68,6 +73,25 @@ def _(made, samples):
 def _(made, samples):
     made.sample(samples, MAIN, IMPORT, LOADS, IMPORT, LOADS)
     spread(made, 100 - samples)
+
+
+@case("shutting-down", ("timeprofiler",), 150, [120], "30% of CPU time goes to the interpreter's shutdown")
+def _(made, samples):
+    made.sample(samples, native("Py_FinalizeEx", CPYTHON))
+    spread(made, 500 - samples)
+
+
+@case(
+    "loop-blocked",
+    WAITING,
+    (IN_CALLBACK, 0),
+    [(IN_CALLBACK, 70), (IN_CALLBACK[:1], 0), ((*IN_CALLBACK, IN_NOTEBOOK), 0), ((), 0)],
+    "parse blocked the event loop once, for 80.0 ms",
+)
+def _(made, turn):
+    callers, runnable_ms = turn
+    made.writer.add("turns", [(100 * MS, 180 * MS, 1, 101 * MS, runnable_ms * MS)])
+    reports.put_samples(made, 100 + runnable_ms, 180, *callers, PARSE)
 
 
 @case(

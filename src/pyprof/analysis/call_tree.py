@@ -8,8 +8,10 @@ from pyprof.analysis.tree import ROOT, Tree
 from pyprof.bundle.contents import NO_STACK, Stacks
 from pyprof.bundle.model import Frame, Function, Kind, Marker
 
+STARTING_UP = Frame(Function(Kind.MARKER, "[interpreter start-up]"))
+SHUTTING_DOWN = Frame(Function(Kind.MARKER, "[interpreter shutdown]"))
 INTERPRETER = Frame(Function(Kind.MARKER, "[interpreter]"))
-"""Stands for a stack of nothing but plumbing: the interpreter was starting or shutting down."""
+"""Stands for any other stack of nothing but plumbing, as while the script is compiled or a thread ends."""
 NO_FRAMES = Frame(Function(Kind.MARKER, "[no frames]"))
 COLLECTING = Function(Kind.MARKER, Marker.COLLECTING.value)
 
@@ -107,6 +109,15 @@ class CallTree:
     def _step_in_interpreter(self, folded: FoldedStack, label: int, part: Part) -> FoldedStack:
         """Of a run of the interpreter's frames, only the first built-in and the collector are kept."""
         node, settled, code = folded
+        if part in (Part.INITIALISING, Part.FINALISING):
+            label = self._label(STARTING_UP if part is Part.INITIALISING else SHUTTING_DOWN)
+            if settled == ROOT or self.tree.labels[settled] != label:
+                settled = self.tree.child(settled, label)
+            return settled, settled, Code.PYTHON
+        if part is Part.MAIN and settled == ROOT:
+            return self.tree.child(ROOT, self._label(SHUTTING_DOWN)), ROOT, Code.PYTHON
+        if part in (Part.MAIN, Part.RUNNING_FILE):
+            part = Part.PLUMBING
         if code is Code.BUILT_IN:
             if part is not Part.COLLECTOR or self._parts[self.tree.labels[node]] is Part.COLLECTOR:
                 return folded

@@ -20,6 +20,11 @@ class Part(Enum):
     """The garbage collector, which interrupts whatever was allocating."""
     START_UP = auto()
     """What libc runs first in a process or a thread, if it is at the outer end of a stack."""
+    INITIALISING = auto()
+    FINALISING = auto()
+    MAIN = auto()
+    """Py_RunMain. What it does outside RUNNING_FILE is the shutdown, which a stripped build does not name."""
+    RUNNING_FILE = auto()
     OTHER = auto()
 
 
@@ -51,6 +56,14 @@ _START_UP = re.compile(
     r"_start|_*(?:GI_+)?(?:libc_start_main(?:_impl|_stage2)?|libc_start_call_main|clone3?)"
     r"|start_thread|thread_start"
 )
+_STAGES = {
+    Part.INITIALISING: re.compile(r"_?Py_Initialize(?:Ex|FromConfig|Core|Main)?|pymain_init"),
+    Part.FINALISING: re.compile(r"_?Py_Finalize(?:Ex)?|Py_Exit"),
+    Part.MAIN: re.compile(r"Py_RunMain"),
+    Part.RUNNING_FILE: re.compile(
+        r"_?PyRun_\w*(?:File|String|Interactive)\w*|pymain_run_\w+|PyEval_EvalCode"
+    ),
+}
 _LIBC = re.compile(r"libc[.-].*|libpthread[.-].*|ld-musl-.*")
 _COMPILER_SUFFIX = re.compile(r"[.@].*")
 """As in list_sort_impl.lto_priv.0, or __libc_start_main@@GLIBC_2.34."""
@@ -65,6 +78,10 @@ def part_of(function: Function) -> Part:
     role = Role.PLAIN if image is None else image.role
     name = _COMPILER_SUFFIX.sub("", function.name)
     unnamed = "+0x" in function.name
+    if role is not Role.PLAIN and name.startswith(("Py", "_Py", "pymain_")):
+        for stage, names in _STAGES.items():
+            if names.fullmatch(name):
+                return stage
     if role is Role.INTERPRETER:
         return Part.PLUMBING if unnamed else _part_in_interpreter(name)
     if role is Role.EMBEDDER and not unnamed and _PLAINLY_CPYTHON.fullmatch(name):

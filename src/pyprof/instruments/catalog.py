@@ -23,6 +23,7 @@ _LISTED = (
     "systemtrace:SYSTEM_TRACE",
     "spans:SPANS",
     "stalls:STALLS",
+    "startup:START_UP",
     "time:TIME_PROFILER",
     "time:THREAD_STATES",
 )

@@ -9,6 +9,7 @@ TIME_PROFILER = Descriptor(
     flags=("window_ns", "stacks", "all_thread_states"),
     in_bare_launch=True,
     timed=True,
+    includes=("startup",),
     metrics=(Metric("cpu", "CPU time", Unit.SAMPLES, Part(f"{__name__}.metrics:Cpu", 10)),),
     summary=Part(f"{__name__}.cpu_summary:TimeProfiler", 20),
     findings=Part(f"{__name__}.findings:CPU_RULES", 10),

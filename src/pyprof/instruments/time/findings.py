@@ -19,12 +19,10 @@ from pyprof.units import duration
 
 FEWEST_SAMPLES = 50
 HOT_SHARE = 0.15
-IMPORT_SHARE = 0.25
 OWN_WORK_SHARE = 0.25
 
 _MOST_SPOTS = 3
 _ONE_LINE_SHARE = 0.8
-_IMPORTER = "_find_and_load"
 GIL_SHARE = 0.1
 BLOCKED_SHARE = 0.3
 COLLECTING_SHARE = 0.1
@@ -111,32 +109,7 @@ def own_work(bundle: Bundle) -> Iterator[Finding]:
         )
 
 
-def importing(bundle: Bundle) -> Iterator[Finding]:
-    calls, profile = call_tree_of(bundle), profile_of(bundle, Selection())
-    importers = {
-        label: function
-        for label, (function, _) in enumerate(calls.frames)
-        if function.name == _IMPORTER and "importlib" in (function.file or "")
-    }
-    if not importers or profile.total < FEWEST_SAMPLES:
-        return
-    inside = [False]
-    for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
-        inside.append(inside[parent] or label in importers)
-    samples = sum(value for node, value in profile.own.items() if inside[node])
-    if samples >= IMPORT_SHARE * profile.total:
-        yield Finding(
-            "importing",
-            "CPU",
-            samples / profile.total,
-            (f"{percent(samples, profile.total)} of CPU time goes to importing modules",),
-            f"{duration(samples * bundle.recording.interval_ns)} in all. A module that is imported "
-            "where it is first needed costs nothing in a run that never needs it.",
-            Evidence("functions", "cpu", Frame(next(iter(importers.values())))),
-        )
-
-
-CPU_RULES = (hot_spots, importing, own_work)
+CPU_RULES = (hot_spots, own_work)
 
 
 def gil(bundle: Bundle) -> Iterator[Finding]:
