@@ -27,7 +27,8 @@ def test_the_next_command_works_as_printed(make_bundle, capfd, folder):
     conclude(make_bundle(folder=folder))
     command = capfd.readouterr().err.rpartition("Next: ")[2]
     printed = subprocess.check_output(["bash", "-c", command.replace("pyprof", '"$0"', 1), PYPROF], text=True)
-    assert printed == Path(folder, "pyprof_0.summary").read_text()
+    assert printed.startswith("pyprof summary: run.dtps, 2 processes\n")
+    assert printed.index("work_1") < printed.index("work_0")
 
 
 def test_losing_the_files_is_a_warning(make_bundle, capfd):

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -48,3 +49,19 @@ def test_from_a_bundle(make_bundle):
     assert printed_ids("--summary=507", bundle) == [7]
     assert "pid 539" in pyprof("--summary=99", bundle, status=1).stderr
     assert "-d PATH or BUNDLE" in pyprof("--summary=0", bundle, "-d", ".", status=2).stderr
+
+
+def test_the_whole_of_the_newest_bundle_is_the_default(make_bundle):
+    assert "no bundle in this directory" in pyprof("summary", status=1).stderr
+    old = make_bundle("old", processes=2)
+    os.utime(old / "manifest.json", (0, 0))
+    make_bundle("new", processes=3)
+    assert pyprof("summary").stdout.startswith("pyprof summary: new.dtps, 3 processes\n")
+    assert pyprof("summary", old).stdout.startswith("pyprof summary: old.dtps, 2 processes\n")
+    assert pyprof("summary", "--process", "501").stdout == pyprof("--summary=1", "new.dtps").stdout
+
+
+def test_several_processes_of_many(make_bundle):
+    text = pyprof("summary", make_bundle(processes=4), "--process", "1", "--process", "3").stdout
+    assert set(re.findall(r"work_\d", text)) == {"work_1", "work_3"}
+    assert "Filtered by --process 1 --process 3" in text

@@ -5,6 +5,7 @@ import pytest
 from rich.cells import cell_len
 
 from pyprof import units
+from pyprof.analysis.code_names import line_place
 from pyprof.analysis.profile import call_tree_of
 from pyprof.bundle.model import Drop, Notice
 from pyprof.formats.caveats import caveats
@@ -67,10 +68,35 @@ def test_a_crowded_summary_fits_a_screen_and_stays_text():
             made.writer.add("activity", [Activity(n, 0, *[999 * n] * 13)])
     lines = summary(made.path).splitlines()
     assert lines[0] == r"pyprof summary: process 0, pid 100, a\nb"
-    assert len(lines) <= 55
+    assert len(lines) <= 66
     for line in lines + headline(made.path).splitlines():
         assert line.isprintable()
         assert cell_len(line) <= 100
+
+
+def test_the_closing_lines_fit_however_much_there_is_to_say():
+    with building() as made:
+        for number in range(6):
+            made.sample(100 + number, py(f"work{number}", number + 1))
+            made.writer.warn(Notice(f"code-{number}", f"Trouble number {number}. " * 8))
+    lines = headline(made.path).splitlines()
+    assert len(lines) <= 13
+    assert lines[0].startswith("1. 17% of CPU time is work5, line 6.")
+    assert lines[-1].endswith("more: pyprof summary lists every warning.")
+    with open_bundle(made.path) as bundle:
+        assert Summaries(bundle).combined().count("Warning: ") == 6
+
+
+@pytest.mark.parametrize(
+    ("file", "place"),
+    [
+        ("/env/site-packages/pandas/core/internals/construction.py", "pandas/…/construction.py:1234"),
+        ("/env/site-packages/pandas/io.py", "pandas/io.py:1234"),
+        ("<frozen importlib._bootstrap>", "importlib/_bootstrap.py:1234"),
+    ],
+)
+def test_a_path_keeps_its_package(file, place):
+    assert line_place(file, 1234) == place
 
 
 def test_the_programs_own_callers_come_before_a_librarys():
@@ -173,7 +199,7 @@ def test_the_start_of_a_program_with_no_lines_is_not_its_hottest_line():
     with building() as made:
         made.sample(90, *start)
         made.sample(10, *start, native("write", LIBC, "write.c", 26))
-    assert "Hottest line: write.c:26 (10.0%)" in headline(made.path)
+    assert re.search(r"Hottest lines.*\n +10\.0% +write\.c:26 .*\n\n", summary(made.path))
 
 
 def test_a_build_is_added_up_by_program_and_a_missed_peak_is_not_shown():

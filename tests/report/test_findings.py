@@ -8,7 +8,7 @@ import pytest
 import pyprof
 from pyprof.analysis.call_tree import COLLECTING, OWN_WORK
 from pyprof.analysis.findings import findings
-from pyprof.bundle.model import Frame
+from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.instruments.activity.rows import Activity
 from pyprof.instruments.catalog import open_bundle
 from pyprof.instruments.time.rows import Reason
@@ -156,12 +156,56 @@ case(
     "blocked",
     WAITING,
     (400, 1),
-    [(290, 1), (400, 2)],
+    [(120, 1), (400, 2)],
     "The main thread spent 400 ms waiting for the network in parse, line 40",
 )
 def _(made, wait):
-    made.writer.new_thread(0, 555, "idle worker")
+    """A thread in the background holds up no main thread that is busy."""
+    made.writer.new_thread(0, 555, "background")
+    spread(made, 600)
     reports.put_wait(made, 0, wait[0], Reason.NETWORK, PARSE, thread=wait[1])
+
+
+case(
+    "joining",
+    WAITING,
+    (400, Reason.CHILD),
+    [(290, Reason.CHILD), (400, Reason.NETWORK)],
+    "The main thread spent 400 ms waiting for a child in parse, line 40",
+)(waiting)
+
+
+@case(
+    "awaiting",
+    WAITING,
+    [PARSE],
+    [[PARSE, py("Queue.get", 1, "/usr/lib/python3.12/asyncio/queues.py")], [LOADS]],
+    "Tasks spent 2.40 s suspended in parse, line 40",
+)
+def _(made, frames):
+    loop = py("BaseEventLoop._run_once", 1, "/usr/lib/python3.12/asyncio/base_events.py")
+    reports.put_wait(made, 0, 900, Reason.NETWORK, loop)
+    task = made.writer.stack([Frame(Function(Kind.MARKER, "Task-1")), *frames])
+    made.writer.add("task_waits", [(made.writer.new_id(), 0, 800 * MS, 0, task) for _ in range(3)])
+
+
+@case("hot-package", ("timeprofiler",), [LOADS], [[MAIN, LOADS]], "60% of CPU time is in json")
+def _(made, frames):
+    made.sample(60, *frames)
+    spread(made, 40)
+
+
+@case(
+    "spinning",
+    ("timeprofiler",),
+    ["blas_thread_server"],
+    [["blas_thread_server", "dgemm_kernel"]],
+    "30% of CPU time is idle threads spinning, most in libopenblas.so",
+)
+def _(made, names):
+    made.writer.put_image(blas := Image(9, "/usr/lib/libopenblas.so", "ee", Role.PLAIN))
+    made.sample(300, *(native(name, blas) for name in names))
+    spread(made, 700)
 
 
 @case("collecting", WAITING, 200, [90], "20% of CPU time is garbage collection")
@@ -335,4 +379,14 @@ def test_the_most_at_stake_comes_first():
         "78% of CPU time is render, line 1",
         "22% of CPU time is parse, line 40",
         "Threads waited 100 ms for the GIL",
+    ]
+
+
+def test_a_line_that_waits_is_weighed_against_one_that_computes():
+    with building(WAITING) as made:
+        made.sample(300, MAIN, py("render"))
+        reports.put_wait(made, 300, 1000, Reason.SLEEP, PARSE)
+    assert [(finding.rule, finding.weight) for finding in found(made.path)] == [
+        ("blocked", 0.7),
+        ("hot-spot", 0.3),
     ]

@@ -81,7 +81,16 @@ def line_place(file: str, line: int | None) -> str:
     name = file[library.end() :] if library else os.path.basename(file)
     if name == "__init__.py":
         name = "/".join(file.split("/")[-2:])
-    return layout.clipped_start(name if line is None else f"{name}:{line}", _PLACE_WIDTH)
+    elif frozen := _FROZEN.fullmatch(file):
+        name = frozen[1].replace(".", "/") + ".py"
+    text = name if line is None else f"{name}:{line}"
+    top, slash, rest = text.partition("/")
+    if not slash or cell_len(text) <= _PLACE_WIDTH:
+        return layout.clipped_start(text, _PLACE_WIDTH)
+    # The package says most, and then the file's own name.
+    start = layout.clipped(top, _PLACE_WIDTH // 2) + "/"
+    end = f"{_LEFT_OUT}/{os.path.basename(rest)}" if "/" in rest else rest
+    return start + layout.clipped_start(end, _PLACE_WIDTH - cell_len(start))
 
 
 def place(function: Function) -> str:

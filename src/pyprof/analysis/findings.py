@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from pyprof.analysis import usage
+from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.selection import WHOLE, Selection
 from pyprof.bundle.model import Frame, Process
 from pyprof.bundle.reader import Bundle, per_bundle
@@ -20,6 +21,8 @@ STARVED_SHARE = 0.25
 LEAST_NS = 100_000_000
 """A shorter wait is no finding."""
 _SHORTEST_NS = 10**9
+_NO_LINE_TO_FIX = 0.1
+"""A busy machine slows every line alike, so that comes after the lines that take the time."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Finding:
     rule: str
     topic: str
     weight: float
-    """From 0 to 1: about what share of the run is at stake. The heaviest comes first."""
+    """About what share of the run is at stake, or above 1 for what is wrong at any size. Heaviest first."""
     words: tuple[str | Name, ...]
     detail: str
     evidence: Evidence
@@ -83,7 +86,21 @@ def findings(bundle: Bundle, selection: Selection = WHOLE) -> list[Finding]:
         found += [
             each for each in _of_whole(bundle) if chosen is None or (each.evidence.process or 0) in chosen
         ]
-    return sorted(found, key=lambda finding: -finding.weight)
+    if selection.scope.stacks is not None:  # The commands would only lead here again.
+        found = [replace(each, command=()) for each in found]
+    found.sort(key=lambda finding: -finding.weight)
+    return [
+        each for index, each in enumerate(found) if not any(_covers(other, each) for other in found[:index])
+    ]
+
+
+def _covers(heavier: Finding, finding: Finding) -> bool:
+    """Where a line is a fault in itself, there is no need to add that it takes time."""
+    one, other = heavier.evidence.frame, finding.evidence.frame
+    if heavier.weight <= 1 or finding.weight > 1 or not one or not other or not one.line:
+        return False
+    is_same_line = (one.function.file, one.line) == (other.function.file, other.line)
+    return is_same_line and finding.topic in ("CPU", "Waiting")
 
 
 def _rules(bundle: Bundle) -> list[Narrowing | Callable[[Bundle], Iterable[Finding]]]:
@@ -100,7 +117,9 @@ def _of_whole(bundle: Bundle) -> list[Finding]:
 def reading(bundle: Bundle, subcommand: str, *arguments: str) -> tuple[str, ...]:
     """A finding's command that reads its bundle."""
     path = os.fspath(bundle.path)
-    return "pyprof", subcommand, f"./{path}" if path.startswith("-") else path, *arguments
+    named = ownership_of(bundle).named if subcommand in ("summary", "export", "report") else ()
+    own = (word for name in named for word in ("--own", name))
+    return "pyprof", subcommand, f"./{path}" if path.startswith("-") else path, *own, *arguments
 
 
 def percent(part: float, whole: float) -> str:
@@ -153,7 +172,7 @@ def starved(bundle: Bundle, queued_ns: int, view: str) -> Iterator[Finding]:
         yield Finding(
             "starved",
             "Waiting",
-            queued_ns / (queued_ns + running_ns),
+            _NO_LINE_TO_FIX * queued_ns / (queued_ns + running_ns),
             (f"Threads waited {duration(queued_ns)} for a free CPU",),
             f"They ran for {duration(running_ns)}. More threads were ready to run than there were CPUs.",
             Evidence(view),

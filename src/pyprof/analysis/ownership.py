@@ -6,6 +6,7 @@ from collections import defaultdict
 from functools import cached_property
 
 from pyprof.analysis import code_names
+from pyprof.analysis.selection import functions_of
 from pyprof.bundle.model import Function, Kind
 from pyprof.bundle.reader import Bundle, per_bundle
 
@@ -36,6 +37,16 @@ class Ownership:
 
     def is_named(self, function: Function) -> bool:
         return any(is_in(function, name) for name in self.named)
+
+    def is_to_blame(self, function: Function) -> bool:
+        """Own code, but not a container or an allocator's wrapper, whose user is the line to see."""
+        return self.is_own(function) and (
+            self.is_named(function) or not code_names.is_library_or_wrapper(function)
+        )
+
+    @cached_property
+    def has_own_python(self) -> bool:
+        return any(each.kind is Kind.PYTHON and self.is_own(each) for each in functions_of(self._bundle))
 
     def _is_own(self, function: Function) -> bool:
         if function.kind in (Kind.MARKER, Kind.KERNEL):
@@ -93,7 +104,7 @@ def _path_is_in(path: str, name: str) -> bool:
         return True
     # A library's modules are counted from its top, so that json is not pandas.io.json.
     inside = code_names.in_library(path)
-    folder, file = os.path.split(inside or path)
+    folder, file = os.path.split(inside.replace(".libs/", "/") if inside else path)
     module = f"/{os.path.join(folder, file.partition('.')[0])}/"
     wanted = f"/{name.replace('.', '/')}/"
     return module.startswith(wanted) if inside else wanted in module

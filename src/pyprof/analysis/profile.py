@@ -9,6 +9,7 @@ from pyprof.analysis.metric import metric_reader
 from pyprof.analysis.selection import Selection, selected_processes, selected_threads
 from pyprof.bundle.model import Process, Thread
 from pyprof.bundle.reader import Bundle, per_bundle
+from pyprof.bundle.scope import Scope
 from pyprof.descriptor import Unit
 
 
@@ -38,7 +39,7 @@ def _call_tree(bundle: Bundle, interpreter_frames: bool) -> CallTree:
 
 def profile_of(bundle: Bundle, selection: Selection) -> Profile:
     weights = weights_of(bundle, selection)
-    return _laid_over(call_tree_of(bundle, selection.interpreter_frames), weights)
+    return laid_over(call_tree_of(bundle, selection.interpreter_frames), weights)
 
 
 def profiles_by_thread(bundle: Bundle, selection: Selection) -> Iterator[tuple[Process, Thread, Profile]]:
@@ -46,8 +47,9 @@ def profiles_by_thread(bundle: Bundle, selection: Selection) -> Iterator[tuple[P
     weigh = metric_reader(bundle, selection.metric).weigh
     for thread in progress.each("adding up threads", selected_threads(bundle, selection)):
         process = bundle.process_by_id[thread.process]
-        if stacks := weigh(process, replace(selection.scope, threads=frozenset({thread.id}))):
-            yield process, thread, _laid_over(call_tree_of(bundle, selection.interpreter_frames), [stacks])
+        scope = replace(selection.scope, threads=frozenset({thread.id}))
+        if stacks := _within(weigh(process, scope), scope):
+            yield process, thread, laid_over(call_tree_of(bundle, selection.interpreter_frames), [stacks])
 
 
 def unit_of(bundle: Bundle, selection: Selection) -> Unit:
@@ -56,11 +58,17 @@ def unit_of(bundle: Bundle, selection: Selection) -> Unit:
 
 def weights_of(bundle: Bundle, selection: Selection) -> list[Mapping[int, int]]:
     """For each selected process, the value of each stored stack."""
-    weigh = metric_reader(bundle, selection.metric).weigh
-    return [weigh(process, selection.scope) for process in selected_processes(bundle, selection)]
+    weigh, scope = metric_reader(bundle, selection.metric).weigh, selection.scope
+    return [_within(weigh(process, scope), scope) for process in selected_processes(bundle, selection)]
 
 
-def _laid_over(calls: CallTree, weights: list[Mapping[int, int]]) -> Profile:
+def _within(values: Mapping[int, int], scope: Scope) -> Mapping[int, int]:
+    if scope.stacks is None:
+        return values
+    return {stack: value for stack, value in values.items() if stack in scope.stacks}
+
+
+def laid_over(calls: CallTree, weights: list[Mapping[int, int]]) -> Profile:
     own: dict[int, int] = {}
     native: dict[int, int] = {}
     by_code, in_native = dict.fromkeys(Code, 0), Code.NATIVE

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from pyprof.bundle.model import Process, Thread
-from pyprof.bundle.reader import Bundle
+from pyprof.bundle.model import Function, Process, Thread
+from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import EVERYTHING, Scope
 from pyprof.errors import PyprofError
 from pyprof.text import printable
@@ -42,3 +42,23 @@ def selected_threads(bundle: Bundle, selection: Selection) -> list[Thread]:
         for thread in bundle.threads
         if thread.process in processes and selection.scope.has_thread(thread.id)
     ]
+
+
+@per_bundle
+def functions_of(bundle: Bundle) -> frozenset[Function]:
+    return frozenset(frame.function for frames in bundle.stacks.locations.values() for frame in frames)
+
+
+def stacks_through(bundle: Bundle, functions: set[Function]) -> frozenset[int]:
+    """The stacks that hold any of some functions."""
+    stacks = bundle.stacks
+    locations = {
+        location
+        for location, frames in stacks.locations.items()
+        if any(frame.function in functions for frame in frames)
+    }
+    found: set[int] = set()
+    for stack, (parent, location) in stacks.nodes.items():
+        if location in locations or parent in found:
+            found.add(stack)
+    return frozenset(found)

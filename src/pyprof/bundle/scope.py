@@ -26,6 +26,11 @@ class Scope:
     """Which of several sampled events. None: the first."""
     span: str | None = None
     """Only the time inside the spans of this name."""
+    stacks: frozenset[int] | None = None
+    """Ids of the stacks table. None: all."""
+
+    def has_stack(self, stack: int) -> bool:
+        return self.stacks is None or stack in self.stacks
 
     def has_thread(self, thread: int) -> bool:
         return self.threads is None or thread in self.threads

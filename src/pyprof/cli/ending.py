@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from pyprof.bundle import directory, housekeeping
 from pyprof.cli.messages import say, shell_line, show
@@ -13,35 +14,43 @@ from pyprof.recording.observer import Outcome
 from pyprof.recording.plan import RankInfo
 
 _STARTED = time.monotonic()
+_WIDTH = 100
 _LATECOMERS_SECONDS = 2
 _MOST_WRITTEN_FOR_OTHERS = 128
 """A rank that has failed holds up the end of its job while it writes these."""
 
 
-def conclude(path: Path, aloud: bool = True, legacy: bool = False) -> None:
+def conclude(path: Path, aloud: bool = True, legacy: bool = False, own: tuple[str, ...] = ()) -> None:
     """The bundle is whole by now and can print every summary, so losing the files is only a warning."""
     try:
-        headline, texts, kept, was_ended = _summarise(path)
+        headline, texts, kept, was_ended, is_job = _summarise(path, own)
         with _writing_summaries(path.parent):
             housekeeping.replace_summaries(path.parent, texts, kept)
     except KeyboardInterrupt:
-        headline, texts, was_ended = "", {}, False
+        headline, was_ended, is_job = "", False, False
         say("interrupted before the summary files were written.")
     if not aloud:
         return
     if headline:
         show(headline)
-    next_command = shell_line(["pyprof", f"--summary={min(texts, default='all')}", path])
     ended = "ended the program before it had finished, and " if was_ended else ""
-    say(f"{ended}wrote {shell_line([path])}. Next: {next_command}")
+    wrote = f"{ended}wrote {shell_line([path])}."
+    naming = [word for name in own for word in ("--own", name)]
+    command = ["pyprof", "--summary=0" if is_job else "summary"]
+    next_command = f"Next: {shell_line([*command, path, *([] if is_job else naming)])}"
+    fits = len(f"pyprof: {wrote} {next_command}") <= _WIDTH
+    say(f"{wrote} {next_command}" if fits else f"{wrote}\n{next_command}")
     if legacy:
         from pyprof.cli.commands.report import after_recording
 
-        after_recording(path)
+        after_recording(path, own)
 
 
-def conclude_rank(outcome: Outcome, rank_info: RankInfo, legacy: bool = False) -> None:
+def conclude_rank(
+    outcome: Outcome, rank_info: RankInfo, legacy: bool = False, own: tuple[str, ...] = ()
+) -> None:
     """Each rank writes its own summary. The last one adds the job's, and speaks for all."""
+    from pyprof.analysis.ownership import ownership_of
     from pyprof.bundle import joining
     from pyprof.formats.summary.summaries import Summaries
     from pyprof.instruments.catalog import open_bundle
@@ -51,6 +60,7 @@ def conclude_rank(outcome: Outcome, rank_info: RankInfo, legacy: bool = False) -
     with _as_a_warning(), _writing_summaries(path.parent), directory.being_written(path):
         try:
             with open_bundle(path, directory.recorder_path(path, rank_info.rank)) as part:
+                ownership_of(part).named = own
                 for process in part.ranks:
                     housekeeping.put_summary(path.parent, process.id, Summaries(part).text(process))
             joining.wait_for_ranks(
@@ -58,17 +68,28 @@ def conclude_rank(outcome: Outcome, rank_info: RankInfo, legacy: bool = False) -
             )
         finally:
             joining.Seat(path, rank_info.rank).leave(
-                failed, lambda is_first: conclude(path, is_first, legacy)
+                failed, lambda is_first: conclude(path, is_first, legacy, own)
             )
 
 
-def _summarise(path: Path) -> tuple[str, dict[int, str], set[int], bool]:
-    """The headline, the summaries to write, the ranks that wrote theirs, and if pyprof ended the program."""
+class _Summarised(NamedTuple):
+    headline: str
+    texts: dict[int, str]
+    """The summaries to write."""
+    kept: set[int]
+    """The ranks that wrote theirs."""
+    was_ended: bool
+    is_job: bool
+
+
+def _summarise(path: Path, own: tuple[str, ...]) -> _Summarised:
     # Imported only now, so that the target does not wait for them to load.
+    from pyprof.analysis.ownership import ownership_of
     from pyprof.formats.summary.summaries import Summaries
     from pyprof.instruments.catalog import open_bundle
 
     with open_bundle(path) as bundle:
+        ownership_of(bundle).named = own
         summaries, kept = Summaries(bundle), set()
         wanted = summaries.with_files()
         if len(bundle.recorders) > 1:
@@ -78,7 +99,8 @@ def _summarise(path: Path) -> tuple[str, dict[int, str], set[int], bool]:
             wanted = wanted if bundle.recording.complete else wanted[:_MOST_WRITTEN_FOR_OTHERS]
         texts = {process.id: summaries.text(process) for process in wanted}
         was_ended = any(notice.code == "ended-by-pyprof" for notice in bundle.warnings)
-        return summaries.headline(), texts, kept, was_ended
+        is_job = any(rank.id == 0 for rank in bundle.ranks)
+        return _Summarised(summaries.headline(), texts, kept, was_ended, is_job)
 
 
 @contextlib.contextmanager

@@ -1,14 +1,18 @@
-"""Turns the flags that export, grind, wherehot and compare share into a selection for each bundle."""
+"""Turns the flags that the commands which read bundles share into a selection for each bundle."""
 
 import dataclasses
+from collections.abc import Callable
 
-from pyprof.analysis.selection import Selection
-from pyprof.bundle.model import Thread
+from pyprof.analysis.code_names import package
+from pyprof.analysis.ownership import is_in, ownership_of
+from pyprof.analysis.selection import Selection, functions_of, stacks_through
+from pyprof.bundle.model import Function, Thread
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS, Period, Scope
 from pyprof.cli import messages, missing, times
 from pyprof.cli.messages import shell_line
 from pyprof.cli.parsing import Invocation
+from pyprof.cli.spelling import closest
 from pyprof.descriptor import Unit
 from pyprof.errors import PyprofError, UsageError
 from pyprof.instruments.catalog import METRICS
@@ -17,7 +21,7 @@ from pyprof.instruments.spans.tables import SpanTables
 from pyprof.text import listed, printable, storable
 from pyprof.units import duration
 
-_NARROWING = ("processes", "threads", "span", "from_ns", "to_ns")
+_NARROWING = ("processes", "threads", "span", "from_ns", "to_ns", "modules", "functions")
 _MOST_LISTED = 40
 
 
@@ -28,6 +32,8 @@ class Filters:
         self._values = values = invocation.values
         self.narrowing = [given.flag.name for given in invocation.given if given.flag.key in _NARROWING]
         """The flags given that keep only a part of a recording."""
+        typed = (each for each in invocation.given if each.flag.key in _NARROWING)
+        self.as_typed = shell_line(word for each in typed for word in (each.flag.name, each.text or ""))
         self._complaints: dict[tuple[str, str], str | None] = {}
         for given in (each for each in invocation.given if each.flag.key in ("from_ns", "to_ns")):
             if warning := times.minutes_warning(given.flag.name, given.text or ""):
@@ -38,16 +44,24 @@ class Filters:
             )
 
     def select(self, bundle: Bundle) -> Selection:
+        self._name_own_code(bundle)
         processes = self._processes(bundle)
         threads = self._threads(bundle, processes)
         if threads is not None:
             processes = frozenset(thread.process for thread in threads)
         ids = None if threads is None else frozenset(each.id for each in threads)
-        scope = Scope(ids, self._period(bundle), self._values.get("event"), self._span(bundle))
+        scope = Scope(
+            ids, self._period(bundle), self._values.get("event"), self._span(bundle), self._stacks(bundle)
+        )
         # Any other flag whose key is a field of Selection sets that field.
         keys = self._values.keys() & {field.name for field in dataclasses.fields(Selection)}
         chosen = Selection(**{key: self._values[key] for key in keys})
         return dataclasses.replace(chosen, processes=processes, scope=scope)
+
+    def _name_own_code(self, bundle: Bundle) -> None:
+        ownership_of(bundle).named = names = self._values.get("own", ())
+        for name in names:
+            self._matching(bundle, "module or path", name, is_in)
 
     def check(self) -> None:
         """Call it after the last `select`, or after each if every bundle must have what is named."""
@@ -81,6 +95,31 @@ class Filters:
             chosen += found
         return chosen
 
+    def _stacks(self, bundle: Bundle) -> frozenset[int] | None:
+        """Those that pass through any of the modules, and any of the functions."""
+        chosen = None
+        for key, noun, test in (("modules", "module or path", is_in), ("functions", "function", _is_called)):
+            if names := self._values.get(key):
+                found = stacks_through(
+                    bundle, {each for name in names for each in self._matching(bundle, noun, name, test)}
+                )
+                chosen = found if chosen is None else chosen & found
+        return chosen
+
+    def _matching(
+        self, bundle: Bundle, noun: str, name: str, test: Callable[[Function, str], bool]
+    ) -> set[Function]:
+        functions = functions_of(bundle)
+        found = {function for function in functions if test(function, name)}
+        complaint = None
+        if not found:
+            known = {package(each) if test is is_in else each.name for each in functions}
+            meant = closest(name, known)
+            remedy = f"Did you mean {printable(meant)}?" if meant else "pyprof summary names the busiest."
+            complaint = f"no stack in {shell_line([bundle.path])} has the {noun} {printable(name)}. {remedy}"
+        self._note((noun, name), complaint)
+        return found
+
     def _span(self, bundle: Bundle) -> str | None:
         if "span" not in self._values:
             return None
@@ -105,6 +144,11 @@ class Filters:
         if "to_ns" in self._values:
             period = period._replace(end_ns=min(recording.start_ns + self._values["to_ns"], ALWAYS.end_ns))
         return period
+
+
+def _is_called(function: Function, name: str) -> bool:
+    """By its qualified name, or by what follows one of the dots in that."""
+    return function.name == name or function.name.endswith((f".{name}", f"::{name}"))
 
 
 def _no_thread(wanted: str, bundle: Bundle, existing: list[Thread]) -> str:

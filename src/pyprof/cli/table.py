@@ -34,6 +34,7 @@ _WHAT_TO_CLEAN = _one_of("files", values.ALL, default="files")
 
 HELP = Flag("-h --help", "help", "Show the help")
 _DIRECTORY = Flag("-d", "directory", "The directory of the bundle and the summaries (default: .)", _PATH)
+_OWN = Flag("--own", "own", "Count this installed package, or path, as your code", _CODE, repeats=True)
 
 # A flag whose key is a field of recording.plan.Plan sets that field.
 RECORDING_FLAGS = (
@@ -72,6 +73,7 @@ RECORDING_FLAGS = (
     Flag("-everyallocation", "sample_bytes", "Record every allocation: exact, and much slower", constant=0),
     Flag("--cover-include", "cover_include", "For -coverage: count this code, or all", _CODE, repeats=True),
     Flag("--cover-omit", "cover_omit", "For -coverage: do not count this code", _CODE, repeats=True),
+    _OWN,
     Flag("--nonblocking", "nonblocking", "Never hold up the target, at the price of some exactness"),
 )
 
@@ -150,16 +152,29 @@ _GRIND_MODE = _one_of("sample", "profile", "coverage", "bbentry", "branch")
 _COVERAGE_FORMAT = _one_of("lcov", "cachegrind")
 _IMAGE = Value("PATH", values.word, Offer.FILES)
 
-_FILTERS = (
+_NAME = Value("NAME", values.word)
+_NARROWING = (
     Flag("--process", "processes", "Only this process, by ID or pid; may repeat", _ID, repeats=True),
     Flag("--thread", "threads", "Only this thread, by tid or name; may repeat", _THREAD, repeats=True),
     Flag("--span", "span", "Only the time inside the spans of this name", Value("NAME", values.word)),
     Flag("--from", "from_ns", "Only from TIME after the recording's start, in seconds", _TIME),
     Flag("--to", "to_ns", "Only until TIME after the recording's start, in seconds", _TIME),
+    Flag("--path --module", "modules", "Only stacks through this module or path", _CODE, repeats=True),
+    Flag("--function", "functions", "Only stacks through this function", _NAME, repeats=True),
+)
+_FILTERS = (
+    *_NARROWING,
     Flag("--interpreter-frames", "interpreter_frames", "Keep the interpreter's own C frames"),
 )
 
 SUBCOMMANDS = (
+    Command(
+        "summary",
+        "summary [BUNDLE] [options]",
+        "Print the findings, your code and the rest, over all processes; by default, of the newest bundle",
+        flags=(*_NARROWING, _OWN, _DIRECTORY),
+        operands=(_BUNDLE,),
+    ),
     Command(
         "grind",
         "grind TRACE... --mode=MODE [options]",
@@ -200,6 +215,7 @@ SUBCOMMANDS = (
             _METRIC,
             _EVENT,
             *_FILTERS,
+            _OWN,
             Flag("--lines", "lines", "In svg, speedscope and chrome: a frame per line, not per function"),
             Flag("-o", "output", "Write to FILE, not to stdout", _FILE),
         ),
@@ -237,6 +253,7 @@ SUBCOMMANDS = (
         "Write one offline HTML page: findings, a timeline, a flame graph, tables and source",
         flags=(
             Flag("-o", "output", "Write to FILE (default: the bundle's name, with .html)", _FILE),
+            _OWN,
             Flag("--open", "open", "Show it in a browser"),
         ),
         operands=(_BUNDLE,),

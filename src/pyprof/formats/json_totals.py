@@ -23,8 +23,8 @@ Fields = dict[str, object]
 def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> None:
     if selection.scope != EVERYTHING:
         raise UsageError(
-            "json has the totals of whole processes. Leave out --thread, --span, --from and --to, or choose "
-            "another format."
+            "json has the totals of whole processes. Leave out --thread, --span, --from, --to, --module and "
+            "--function, or choose another format."
         )
     processes = selected_processes(bundle, selection)
     document: Fields = {

@@ -44,7 +44,12 @@ def late_job(size, late):
 def test_the_job_is_at_the_top_of_the_first_ranks_summary_only():
     job = late_job(3, late=2)
     text = summary(job)
-    assert re.findall(r"^[A-Z]{3}[A-Z ]*?(?=  )", text, re.MULTILINE) == ["MPI JOB", "MPI", "TIME PROFILER"]
+    assert re.findall(r"^[A-Z]{3}[A-Z ]*?(?=  )", text, re.MULTILINE) == [
+        "MPI JOB",
+        "YOUR CODE",
+        "MPI",
+        "TIME PROFILER",
+    ]
     assert "MPI JOB" not in summary(job, 1)
     for expected in (
         "3 ranks on 2 hosts, Some MPI 1.0",
@@ -84,7 +89,7 @@ def test_no_communication_and_no_mpi():
 def test_a_large_jobs_summary_fits_a_screen():
     job = late_job(70, late=41)
     text = summary(job)
-    block = text[text.index("MPI JOB") : text.index("\nMPI  ")]
+    block = re.split(r"\n(?:FINDINGS|YOUR CODE)", text[text.index("MPI JOB") :])[0]
     assert len(block.splitlines()) <= 32
     assert "Rank 41 kept 69 ranks waiting for 500 ms" in block
     assert "Heaviest of 70 pairs" in block

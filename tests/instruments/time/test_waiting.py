@@ -36,7 +36,7 @@ def test_each_wait_has_its_reason_its_function_and_its_time(way):
         seconds = waited(f"stack IN ({under(function)})")
         assert seconds.get(reason) == pytest.approx(own["asleep"], abs=POINTS * whole), (function, seconds)
     assert ran(f"stack IN ({under('on_sleep')})") < 0.003  # Falling asleep and waking may each be hit.
-    assert re.search(r"sleep +\S*on_sleep +waiter.py:\d+", summary())
+    assert re.search(r"sleep +\S.* \S*on_sleep +waiter.py:\d+", summary())
 
     wall = folded(BUNDLE, "--metric", "wall")
     assert count(wall, "reasons.<locals>.on_sleep") / 1000 == pytest.approx(0.5, abs=POINTS * whole)

@@ -114,6 +114,8 @@ def _call_graph(
 def _takes_calls(bundle: Bundle, selection: Selection, notes: list[str]) -> bool:
     has_calls = bool(bundle.tables(CallTables).sites)
     is_timed = selection.scope.period != ALWAYS or selection.scope.span
+    if has_calls and selection.scope.stacks is not None:
+        raise UsageError("counted calls have no whole stacks to filter. Leave out --module and --function.")
     if has_calls and not is_timed:
         return True
     if bundle.ran(TIME_PROFILER):

@@ -24,8 +24,9 @@ def run(invocation: Invocation) -> int:
         raise
     finally:
         narrator.stopped()
+    legacy, own = "legacy" in invocation.values, invocation.values.get("own", ())
     if plan.rank_info:
-        conclude_rank(outcome, plan.rank_info, legacy="legacy" in invocation.values)
+        conclude_rank(outcome, plan.rank_info, legacy, own)
     else:
-        conclude(outcome.bundle, legacy="legacy" in invocation.values)
+        conclude(outcome.bundle, legacy=legacy, own=own)
     return outcome.exit_status

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from pyprof.analysis.ownership import ownership_of
 from pyprof.bundle.model import SUFFIX
 from pyprof.cli import output
 from pyprof.cli.messages import say, shell_line
@@ -20,24 +21,26 @@ _OPENER = "import sys, webbrowser; sys.exit(not webbrowser.open(sys.argv[1]))"
 
 
 def run(invocation: Invocation) -> None:
-    _report(invocation.operands[0], invocation.values.get("output"), "open" in invocation.values)
+    values = invocation.values
+    _report(invocation.operands[0], values.get("output"), "open" in values, values.get("own", ()))
 
 
-def after_recording(bundle: Path) -> None:
+def after_recording(bundle: Path, own: tuple[str, ...] = ()) -> None:
     """The recording is whole by now, and the exit status is its program's: a failure is only a warning."""
     again = shell_line(["pyprof", "report", bundle])
     try:
-        _report(bundle, None, show=True)
+        _report(bundle, None, True, own)
     except PyprofError as error:
         say(f"warning: {error} The bundle is kept. To try again: {again}")
     except KeyboardInterrupt:
         say(f"interrupted before the report was written. To write it: {again}")
 
 
-def _report(source: Path, chosen: Path | None, show: bool) -> None:
+def _report(source: Path, chosen: Path | None, show: bool, own: tuple[str, ...]) -> None:
     if show and chosen is not None and not output.is_file_name(chosen):
         raise UsageError("--open needs a file to show. Give -o a file's name, or leave -o out.")
     with open_bundle(source) as bundle:
+        ownership_of(bundle).named = own
         path = chosen or _beside(source)
         with output.opened(path) as out, working(out.isatty()) as notes:
             notes += page.write(bundle, out)

@@ -44,5 +44,5 @@ def in_brief(number: int, finding: Finding) -> list[str]:
 
 def _source(finding: Finding, indent: str) -> list[str]:
     frame, source = finding.evidence.frame, finding.evidence.source.replace("\t", " ")
-    place = code_names.named(frame)[1] if frame and frame.line else ""
+    place = code_names.named(frame)[1] if frame and (frame.line or frame.function.image) else ""
     return [layout.clipped(indent + "  ".join(filter(None, [place, source])))] if place or source else []

@@ -1,12 +1,12 @@
 """The time profiler's tables: hot functions, their callers, hot lines and hot call paths."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pyprof import layout
 from pyprof.analysis import code_names
 from pyprof.analysis.functions import CallPath, FunctionCost
 from pyprof.analysis.lines import HotLine
-from pyprof.bundle.model import Kind
+from pyprof.bundle.model import Function, Kind
 from pyprof.units import duration, share
 
 _BAR_WIDTH = 10
@@ -36,7 +36,9 @@ def functions(costs: Sequence[FunctionCost], total: int, interval_ns: int | None
     return layout.table("><>><<", rows)
 
 
-def callers(costs: Sequence[FunctionCost], total: int, most: int) -> list[FunctionCost]:
+def callers(
+    costs: Sequence[FunctionCost], total: int, most: int, is_own: Callable[[Function], bool]
+) -> list[FunctionCost]:
     """The functions whose total time tells most, by falling total.
 
     The highest totals belong to the chain that starts every stack. So the program's own functions come
@@ -46,7 +48,7 @@ def callers(costs: Sequence[FunctionCost], total: int, most: int) -> list[Functi
     def interest(cost: FunctionCost) -> tuple[bool, bool, bool, bool, int]:
         return (
             cost.total >= _NOTABLE * total,
-            not code_names.is_library(cost.function),
+            is_own(cost.function),
             cost.function.kind is Kind.PYTHON,
             cost.largest_callee < _PASSES_ON * cost.total or cost.total < _PASSES_ON * total,
             cost.total,

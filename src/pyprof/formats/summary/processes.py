@@ -18,8 +18,8 @@ _NOT_KNOWN = "-"
 _SIGNAL_OF_STATUS = {128 + number: number.name for number in signal.Signals}
 
 
-def process_table(bundle: Bundle) -> list[str]:
-    most = _ROWS_OF_ALL_PROCESSES if bundle.manifest.mode == "all" else _ROWS
+def process_table(bundle: Bundle, most: int | None = None) -> list[str]:
+    most = most or (_ROWS_OF_ALL_PROCESSES if bundle.manifest.mode == "all" else _ROWS)
     busiest, count = usage.busiest_first(bundle)[:most], len(bundle.processes)
     sampled = "cpu" in bundle.metrics
     columns: dict[str, list[str | None]] = {
@@ -35,7 +35,7 @@ def process_table(bundle: Bundle) -> list[str]:
         [title, *(cell or _NOT_KNOWN for cell in cells)] for title, cells in columns.items() if any(cells)
     ]
     shown = f"{count:,} in all" if count <= most else f"the {most} busiest of {count:,}"
-    lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one"]
+    lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one, and pyprof summary all together"]
     lines += layout.table(">" * (len(known) - 1) + "<", list(zip(*known, strict=True)))
     if count > most and (programs := by_program(bundle)):
         lines += layout.wrapped(programs, f"{layout.INDENT}CPU by program: ")
@@ -82,6 +82,19 @@ def header(bundle: Bundle, process: Process, with_usage: bool) -> list[str]:
     if process.command:
         lines.append(layout.clipped(f"$ {shlex.join(process.command)}"))
     return lines + layout.wrapped(printable(", ".join(facts)), "")
+
+
+def combined_header(bundle: Bundle, processes: list[Process], filters: str) -> list[str]:
+    lines = [
+        layout.clipped(
+            f"pyprof summary: {bundle.path.name}, {counted(len(processes), 'process', 'processes')}"
+        )
+    ]
+    facts = f"Recorded for {duration(bundle.recording.duration_ns)}"
+    if bundle.manifest.mode != "all" and (target := bundle.process_by_id.get(0)):
+        lines += [layout.clipped(f"$ {shlex.join(target.command)}")] * bool(target.command)
+        facts += f", {_ending(bundle, target)}"
+    return lines + layout.wrapped(printable(f"{facts}. Filtered by {filters}" if filters else facts), "")
 
 
 def exit_status(status: int) -> str:

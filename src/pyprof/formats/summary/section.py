@@ -3,6 +3,7 @@
 from pyprof import layout
 from pyprof.analysis import code_names
 from pyprof.analysis.blame import blame_of
+from pyprof.analysis.selection import WHOLE, Selection
 from pyprof.bundle.model import Frame, Process
 from pyprof.bundle.reader import Bundle
 from pyprof.text import in_words
@@ -17,6 +18,18 @@ class Section:
 
     def lines(self, process: Process) -> list[str]:
         """For one process's summary."""
+        return []
+
+    def combined(self, selection: Selection) -> list[str]:
+        """For the summary of several processes together, or of a part of a recording."""
+        return self.headline() if selection == WHOLE else []
+
+    def leading(self, selection: Selection) -> list[str]:
+        """To follow the findings, ahead of every section."""
+        return []
+
+    def leading_rows(self, most: int) -> list[str]:
+        """The same for the lines that end a recording: a table of at most so many rows."""
         return []
 
     def headline(self) -> list[str]:

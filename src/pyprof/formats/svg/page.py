@@ -81,6 +81,8 @@ def _filters(bundle: Bundle, selection: Selection) -> Iterator[str]:
         yield f"only {counted(len(scope.threads), 'thread')}"
     if scope.span is not None:
         yield f"only inside the span {scope.span}"
+    if scope.stacks is not None:
+        yield "only the stacks through some code"
     if scope.period != ALWAYS:
         start_ns, end_ns = (
             min(max(at_ns - recording.start_ns, 0), recording.duration_ns) for at_ns in scope.period

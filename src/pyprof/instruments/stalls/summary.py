@@ -2,7 +2,9 @@
 
 from pyprof import layout
 from pyprof.analysis import code_names
+from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Process
+from pyprof.bundle.scope import EVERYTHING
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.stalls import wording
 from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_of
@@ -15,6 +17,11 @@ _ROWS = 6
 class EventLoop(Section):
     def lines(self, process: Process) -> list[str]:
         return self._about({process.id})
+
+    def combined(self, selection: Selection) -> list[str]:
+        if selection.scope != EVERYTHING:
+            return []
+        return self._about({process.id for process in selected_processes(self._bundle, selection)})
 
     def _about(self, processes: set[int]) -> list[str]:
         bundle, found = self._bundle, stalls_of(self._bundle)

@@ -6,14 +6,21 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from pyprof.analysis.call_tree import COLLECTING
+from pyprof.analysis.profile import weights_of
+from pyprof.analysis.selection import Selection, stacks_through
 from pyprof.bundle.contents import NO_STACK
 from pyprof.bundle.model import Function, Kind, Process
-from pyprof.bundle.reader import Bundle
-from pyprof.bundle.scope import ALWAYS
+from pyprof.bundle.reader import Bundle, per_bundle
+from pyprof.bundle.scope import ALWAYS, EVERYTHING, Scope
 from pyprof.instruments.time.rows import Reason
 from pyprof.instruments.time.tables import Waited, WaitTables
 
-_SERIAL_NUMBER = re.compile(r"\d+\Z")
+_SERIAL_NUMBER = re.compile(r"\d+(?=\Z| \(.*\)\Z)")
+
+
+def family(name: str) -> str:
+    """Names that differ only in a number at their end, as default names do, are one family."""
+    return _SERIAL_NUMBER.sub("*", name)
 
 
 def by_reason(waits: Iterable[Waited]) -> Counter[Reason]:
@@ -32,24 +39,25 @@ def in_samples(time_ns: Mapping[int, int], interval_ns: int) -> Counter[int]:
     return +samples
 
 
+@per_bundle
+def _collecting_stacks(bundle: Bundle) -> frozenset[int]:
+    return stacks_through(bundle, {COLLECTING})
+
+
 class Collecting:
     """CPU time in CPython's garbage collector."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        marks = {
-            place for place, frames in bundle.stacks.locations.items() if frames[0].function == COLLECTING
-        }
-        self._stacks: set[int] = set()
-        for stack, (parent, location) in bundle.stacks.nodes.items():
-            if location in marks or parent in self._stacks:
-                self._stacks.add(stack)
+        self._stacks = _collecting_stacks(bundle)
 
-    def time_ns(self, process: Process) -> int | None:
+    def time_ns(self, process: Process, scope: Scope = EVERYTHING) -> int | None:
         """None for a process in which it was not looked for."""
         if process.sampler != "native" or process.python_version is None:
             return None
-        counts = self._bundle.sample_counts[process.id]
+        if not self._stacks:
+            return 0
+        [counts] = weights_of(self._bundle, Selection(processes=frozenset({process.id}), scope=scope))
         return self._bundle.recording.interval_ns * sum(
             counts[stack] for stack in self._stacks & counts.keys()
         )
@@ -67,8 +75,7 @@ class Suspended:
 
     @property
     def family(self) -> str:
-        """Names that differ only in a number at their end, as default names do, are one family."""
-        return _SERIAL_NUMBER.sub("*", self.name)
+        return family(self.name)
 
 
 def suspensions(bundle: Bundle, process: Process) -> Iterator[Suspended]:

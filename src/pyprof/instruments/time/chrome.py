@@ -32,6 +32,10 @@ def add_samples(timeline: Timeline) -> None:
         for thread, rows in samples.items():
             inside = bundle.tables(SpanTables).around(threads[thread], scope.span)
             rows[:] = [row for row in rows if inside.holds(row[0], row[0] + 1)]
+    if scope.stacks is not None:
+        samples = {
+            thread: [row for row in rows if scope.has_stack(row[1])] for thread, rows in samples.items()
+        }
     earliest_ns = max(recording.start_ns, scope.period.start_ns)
     while True:
         width_ns = recording.interval_ns * stride
@@ -83,6 +87,8 @@ def add_waits(timeline: Timeline) -> None:
     depths: dict[int, int] = {}
     longest = bundle.tables(WaitTables).longest(threads, timeline.scope.period, MOST_WAIT_SLICES + 1)
     for kept, wait in enumerate(longest):
+        if not timeline.scope.has_stack(wait.stack):
+            continue
         node = shown.tree.child(shown.node_of(wait.stack), labels[wait.reason])
         if node not in depths:
             depths[node] = len(shown.tree.path(node))

@@ -7,17 +7,20 @@ from pyprof.analysis import code_names, usage
 from pyprof.analysis.call_tree import Code
 from pyprof.analysis.functions import FunctionCost, function_tree
 from pyprof.analysis.lines import HotLine, line_index
-from pyprof.analysis.profile import Profile, profile_of
-from pyprof.analysis.selection import Selection
+from pyprof.analysis.ownership import ownership_of
+from pyprof.analysis.profile import Profile, call_tree_of, laid_over, profile_of, weights_of
+from pyprof.analysis.selection import WHOLE, Selection, selected_processes
 from pyprof.bundle.model import Kind, Marker, Process
 from pyprof.formats.summary import hot_tables
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.summary.section import Section
+from pyprof.instruments.time import own_code
+from pyprof.instruments.time.account import account_of
 from pyprof.text import printable
 from pyprof.units import counted, duration, share
 
 _FUNCTIONS, _CALLERS, _LINES, _PATHS = 8, 4, 6, 4
-_HEADLINE_FUNCTIONS = 3
+_OWN_FUNCTIONS, _OWN_LINES = 8, 6
 _NAMED_IMAGES = 2
 _FEW_SAMPLES = 100
 
@@ -37,39 +40,68 @@ _MARKER_MEANINGS = {
 
 class TimeProfiler(Section):
     def lines(self, process: Process) -> list[str]:
-        sampler = "" if process.sampler is None else f", {printable(process.sampler)} sampler"
-        if not usage.samples(self._bundle, process):
-            return [f"TIME PROFILER  no samples{sampler}", *layout.wrapped(self._why_no_samples(process))]
-        profile = profile_of(self._bundle, Selection(processes=frozenset({process.id})))
-        total, costs = profile.total, function_tree(self._bundle).costs(profile)
-        lines = [f"TIME PROFILER  {self._amount(total)}, one per {duration(self._interval_ns)}{sampler}"]
-        for sentence in [_split(profile, [process], _busiest_images(profile)), *_caveats(costs, total)]:
+        if usage.samples(self._bundle, process):
+            return self.combined(Selection(processes=frozenset({process.id})))
+        return [
+            f"TIME PROFILER  no samples{_samplers([process])}",
+            *layout.wrapped(self._why_no_samples(process)),
+        ]
+
+    def leading(self, selection: Selection) -> list[str]:
+        account = account_of(self._bundle, selection)
+        if not (table := own_code.functions(account, _OWN_FUNCTIONS, with_packages=not account.lines)):
+            return []
+        if not account.lines:
+            advice = "To see an installed application by function: pyprof summary --own PACKAGE"
+            has_python = any(each.python_version for each in selected_processes(self._bundle, selection))
+            title = "BY PACKAGE  no stack holds code of yours"
+            return [title, *table, *[layout.INDENT + advice] * has_python]
+        lines = ["YOUR CODE  with the libraries and native code that it calls", *table]
+        for note in own_code.inferred, own_code.outside, own_code.without_stack:
+            lines += layout.wrapped(note(account) or "")
+        if by_line := own_code.lines(self._bundle, account, _OWN_LINES):
+            lines += ["", *by_line]
+        return lines
+
+    def leading_rows(self, most: int) -> list[str]:
+        return own_code.functions(account_of(self._bundle, WHOLE), most)
+
+    def combined(self, selection: Selection) -> list[str]:
+        bundle, processes = self._bundle, selected_processes(self._bundle, selection)
+        account = account_of(bundle, selection)
+        profile = laid_over(call_tree_of(bundle), [*weights_of(bundle, selection), account.pool_samples])
+        if not profile.total:
+            return ["TIME PROFILER  no samples"]
+        total, costs = profile.total, function_tree(bundle).costs(profile)
+        interval = duration(self._interval_ns)
+        lines = [f"TIME PROFILER  {self._amount(total)}, one per {interval}{_samplers(processes)}"]
+        for sentence in [_split(profile, processes, _busiest_images(profile)), *_caveats(costs, total)]:
             lines += layout.wrapped(sentence)
+        if inferred := account.pool_samples.total():
+            lines += layout.wrapped(
+                f"{inferred:,} are of libraries' own threads, inferred to work for this code."
+            )
         hottest = _hottest(costs, total, _FUNCTIONS)
         shown = {cost.function for cost in hottest}
-        callers = hot_tables.callers([cost for cost in costs if cost.function not in shown], total, _CALLERS)
+        others = [cost for cost in costs if cost.function not in shown]
+        callers = hot_tables.callers(others, total, _CALLERS, ownership_of(bundle).is_own)
         lines += ["", *hot_tables.functions(hottest + callers, total, self._interval_ns)]
-        if hot_lines := self._hot_lines(profile, _LINES):
+        hot_lines = self._hot_lines(profile, _LINES)
+        listed = {(frame.function.file, frame.line) for frame in account.lines}
+        if any((line.file, line.line) not in listed for line in hot_lines):
             lines += ["", f"{layout.INDENT}Hottest lines, with the native code that they call"]
-            lines += hot_tables.lines(hot_lines, total, self._bundle.sources)
-        paths = function_tree(self._bundle).hottest_paths(profile, _PATHS)
+            lines += hot_tables.lines(hot_lines, total, bundle.sources)
+        paths = function_tree(bundle).hottest_paths(profile, _PATHS)
         paths[1:] = [path for path in paths[1:] if worth_a_row(path.value, total)]
         return [*lines, "", f"{layout.INDENT}Hottest call paths", *hot_tables.paths(paths, total)]
 
     def headline(self) -> list[str]:
-        profile = profile_of(self._bundle, Selection())
+        profile = profile_of(self._bundle, WHOLE)
         if not (total := profile.total):
             return [f"No samples were {'kept' if self._bundle.dropped else 'taken'}. {self._when_sampled()}"]
         sampled = [process for process in self._bundle.processes if self._bundle.sample_counts[process.id]]
         where = f" in {len(sampled):,} processes" if len(sampled) > 1 else ""
-        lines = layout.wrapped(f"{self._amount(total)}{where}: {_split(profile, sampled)}", "")
-        hottest = _hottest(function_tree(self._bundle).costs(profile), total, _HEADLINE_FUNCTIONS)
-        lines += hot_tables.functions(hottest, total, self._interval_ns)
-        for line in self._hot_lines(profile, 1):
-            place, source = code_names.line_place(line.file, line.line), self._bundle.sources
-            text = f"Hottest line: {place} ({share(line.value, total)})  {hot_tables.source(line, source)}"
-            lines.append(layout.clipped(text))
-        return lines
+        return layout.wrapped(f"{self._amount(total)}{where}: {_split(profile, sampled, least=0.005)}", "")
 
     @property
     def _interval_ns(self) -> int:
@@ -94,17 +126,22 @@ class TimeProfiler(Section):
         return f"One is due per {duration(self._interval_ns)} of CPU; waiting takes none."
 
 
+def _samplers(processes: list[Process]) -> str:
+    names = sorted({printable(process.sampler) for process in processes if process.sampler})
+    return f", {' and '.join(names)} sampler" if names else ""
+
+
 def _hottest(costs: list[FunctionCost], total: int, most: int) -> list[FunctionCost]:
     return costs[:1] + [cost for cost in costs[1:most] if worth_a_row(cost.own, total)]
 
 
-def _split(profile: Profile, processes: list[Process], native_detail: str = "") -> str:
+def _split(profile: Profile, processes: list[Process], native_detail: str = "", least: float = 0) -> str:
     if any(process.sampler == "py-spy" for process in processes):
         return "py-spy counts native time for the calling Python line."
     return ", ".join(
         f"{name} {share(profile.by_code[code], profile.total)}{native_detail if code is Code.NATIVE else ''}"
         for code, name in _CODE_NAMES.items()
-        if profile.by_code.get(code)
+        if profile.by_code.get(code, 0) > least * profile.total
     )
 
 

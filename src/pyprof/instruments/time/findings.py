@@ -1,31 +1,55 @@
-"""The findings of -timeprofiler and -allthreadstates: where CPU time goes, and what threads wait for."""
+"""The findings of -timeprofiler and -allthreadstates: where CPU time goes, and what threads wait for.
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+A weight is a share of `Account.work_ns`, so that a line which computes and one which waits compare.
+"""
 
-from pyprof.analysis import code_names, usage
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pyprof.analysis import code_names
 from pyprof.analysis.blame import blame_of
 from pyprof.analysis.call_tree import COLLECTING, OWN_WORK
 from pyprof.analysis.code_names import in_sentence
-from pyprof.analysis.findings import LEAST_NS, Evidence, Finding, Name, at, evidence_at, percent, starved
-from pyprof.analysis.profile import call_tree_of, profile_of
-from pyprof.analysis.selection import Selection
+from pyprof.analysis.findings import (
+    LEAST_NS,
+    Evidence,
+    Finding,
+    Name,
+    Narrowing,
+    at,
+    evidence_at,
+    percent,
+    reading,
+    starved,
+)
+from pyprof.analysis.profile import profile_of
+from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.bundle.reader import Bundle
+from pyprof.instruments.time.account import IMPORTS, Account, Cost, Place, account_of, life_ns, place_of
 from pyprof.instruments.time.analysis import Collecting
 from pyprof.instruments.time.rows import Reason
-from pyprof.instruments.time.tables import Waited, WaitTables
-from pyprof.units import duration
+from pyprof.instruments.time.wait_roles import OTHERS_SHARE, PlacedWait, Role
+from pyprof.units import counted, duration
 
 FEWEST_SAMPLES = 50
 HOT_SHARE = 0.15
+IMPORT_SHARE = 0.25
+"""From here on imports have a finding of their own."""
 OWN_WORK_SHARE = 0.25
+SPINNING_SHARE = 0.15
+GIL_SHARE = 0.1
+BLOCKED_SHARE = 0.2
+JOINING_SHARE = 0.3
+COLLECTING_SHARE = 0.1
 
 _MOST_SPOTS = 3
 _ONE_LINE_SHARE = 0.8
-GIL_SHARE = 0.1
-BLOCKED_SHARE = 0.3
-COLLECTING_SHARE = 0.1
+_NOT_YOURS = 0.5
+"""What is left of the weight of time that no line of the program's can save."""
+_SYMPTOM = 0.1
+"""What is left of the weight of a wait whose cause is another finding."""
 _WAITS_FOR = {
     Reason.LOCK: "waiting for a lock",
     Reason.SLEEP: "asleep",
@@ -37,61 +61,98 @@ _WAITS_FOR = {
 }
 
 
-def hot_spots(bundle: Bundle) -> Iterator[Finding]:
+@Narrowing
+def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     """A sample counts for the innermost of the program's own functions, which is where a cure would go."""
-    blame = blame_of(bundle)
-    by_function: dict[Function, Counter[int]] = defaultdict(Counter)
-    for stacks in bundle.sample_counts.values():
-        for stack, samples in stacks.items():
-            by_function[blame.frame(stack).function][stack] += samples
-    if (total := sum(stacks.total() for stacks in by_function.values())) < FEWEST_SAMPLES:
+    account = account_of(bundle, selection)
+    if account.cpu_ns < FEWEST_SAMPLES * bundle.recording.interval_ns:
         return
-    code = [stacks for function, stacks in by_function.items() if function.kind is not Kind.MARKER]
-    for stacks in sorted(code, key=Counter.total, reverse=True)[:_MOST_SPOTS]:
-        if stacks.total() >= HOT_SHARE * total:
-            yield _hot_spot(bundle, stacks, total)
+    imports_ns = sum(cost.libraries[IMPORTS] for cost in account.functions.values())
+    are_imports_told = imports_ns >= IMPORT_SHARE * account.cpu_ns
+    for key, cost in sorted(account.functions.items(), key=lambda pair: -pair[1].cpu_ns)[: _MOST_SPOTS + 1]:
+        if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told < HOT_SHARE * account.cpu_ns:
+            continue
+        if not isinstance(key, str):
+            yield _hot_function(bundle, account, key, are_imports_told)
+        elif cost.callees:
+            yield _hot_package(bundle, account, key)
 
 
-def _hot_spot(bundle: Bundle, stacks: Mapping[int, int], total: int) -> Finding:
-    blame, lines = blame_of(bundle), Counter[Frame]()
-    for stack, samples in stacks.items():
-        lines[blame.frame(stack)] += samples
-    [(frame, on_line)] = lines.most_common(1)
-    if is_one_line := on_line >= _ONE_LINE_SHARE * lines.total():
-        stacks = {stack: samples for stack, samples in stacks.items() if blame.frame(stack) == frame}
-    samples = sum(stacks.values())
-    named = at(frame) if is_one_line else (Name(frame.function.name),)
-    detail = f"{duration(samples * bundle.recording.interval_ns)} in "
-    detail += in_sentence(frame if is_one_line else Frame(frame.function))
-    detail += _beneath(bundle, frame.function, stacks)
+def _hot_function(bundle: Bundle, account: Account, function: Function, without_imports: bool) -> Finding:
+    lines = account.lines_of(function)
+    running_ns = {
+        frame: cost.cpu_ns - cost.libraries[IMPORTS] * without_imports for frame, cost in lines.items()
+    }
+    frame = max(running_ns, key=running_ns.__getitem__)
+    is_one_line = running_ns[frame] >= _ONE_LINE_SHARE * sum(running_ns.values())
+    cost = lines[frame] if is_one_line else account.functions[function]
+    detail = f"{duration(cost.cpu_ns)}{_beneath(cost)}."
     if frame.line and not is_one_line:
-        detail += f" Its hottest line is {frame.line}, with {percent(on_line, samples)}."
-    words = (f"{percent(samples, total)} of CPU time is ", *named)
-    evidence = evidence_at(bundle, frame, "cpu")
-    return Finding("hot-spot", "CPU", samples / total, words, detail, evidence)
+        detail += f" Line {frame.line} has {percent(lines[frame].cpu_ns, cost.cpu_ns)}."
+    named = at(frame) if is_one_line else (Name(function.name),)
+    words = (f"{percent(cost.cpu_ns, account.cpu_ns)} of CPU time is ", *named)
+    weight = (running_ns[frame] if is_one_line else sum(running_ns.values())) / account.work_ns
+    command = reading(bundle, "summary", "--function", function.name)
+    return Finding("hot-spot", "CPU", weight, words, detail, evidence_at(bundle, frame, "cpu"), command)
 
 
-def _beneath(bundle: Bundle, function: Function, stacks: Mapping[int, int]) -> str:
-    """Ends the sentence: in what the function's time is really spent."""
-    calls, owners = call_tree_of(bundle), Counter[str]()
-    for stack, samples in stacks.items():
-        if (leaf := calls.frame(calls.folded[stack][0]).function) != function:
-            owners[_owner(leaf)] += samples
-    total = sum(stacks.values())
-    for owner, samples in owners.most_common(1):
-        if samples >= total / 2:
-            return f", {percent(samples, total)} of it inside {owner}."
-    if owners.total() >= total / 10:
-        return f", {percent(owners.total(), total)} of it in the library code that it calls."
-    return "."
+def _beneath(cost: Cost) -> str:
+    """Goes on with the sentence: in which library a function's time is spent."""
+    for library, time_ns in cost.libraries.most_common(1):
+        if cost.inferred_ns >= cost.cpu_ns / 10:
+            return f", {percent(cost.inferred_ns, cost.cpu_ns)} of it on {library}'s threads (inferred)"
+        if time_ns >= cost.cpu_ns / 4:
+            names = [
+                f" ({callee.function.name})"
+                for callee, callee_ns in cost.callees.most_common(1)
+                if callee_ns > 0.8 * time_ns and _says_something(callee.function) and library != IMPORTS
+            ]
+            return f", {percent(time_ns, cost.cpu_ns)} of it in {library}{''.join(names)}"
+    return ""
 
 
-def _owner(function: Function) -> str:
-    if function.kind is Kind.KERNEL:
-        return "the kernel"
-    if function.image and "+0x" in function.name:
-        return code_names.image_name(function.image.path)
-    return function.name
+def _says_something(function: Function) -> bool:
+    return not any(part in function.name for part in ("+0x", "<", "::", "__pyx"))
+
+
+def _hot_package(bundle: Bundle, account: Account, package: str) -> Finding:
+    cost = account.functions[package]
+    [(frame, time_ns)] = cost.callees.most_common(1)
+    words = (f"{percent(cost.cpu_ns, account.cpu_ns)} of CPU time is in ", Name(package))
+    detail = f"{duration(cost.cpu_ns)}, {percent(time_ns, cost.cpu_ns)} of it in {frame.function.name}."
+    if account.lines:
+        detail += " None of your code is in these stacks."
+    is_python = frame.function.kind is Kind.PYTHON
+    flag = "--own" if not account.lines and code_names.is_installed(frame.function) else "--module"
+    command = reading(bundle, "summary", flag, package) if is_python else ()
+    weight = cost.cpu_ns / account.work_ns * (_NOT_YOURS if account.lines else 1)
+    return Finding("hot-package", "CPU", weight, words, detail, evidence_at(bundle, frame, "cpu"), command)
+
+
+@Narrowing
+def spinning(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    account = account_of(bundle, selection)
+    time_ns = account.spinning.total()
+    if time_ns >= max(LEAST_NS, SPINNING_SHARE * account.cpu_ns):
+        [(package, _)] = account.spinning.most_common(1)
+        yield Finding(
+            "spinning",
+            "CPU",
+            _NOT_YOURS * time_ns / account.work_ns,
+            (
+                f"{percent(time_ns, account.cpu_ns)} of CPU time is idle threads spinning, most in ",
+                Name(package),
+            ),
+            f"{duration(time_ns)} in all. Give the pool fewer threads, as with OMP_NUM_THREADS. "
+            "OMP_WAIT_POLICY=passive makes OpenMP's sleep.",
+            Evidence("functions", "cpu"),
+        )
+
+
+def _of_cpu(bundle: Bundle, share: float) -> float:
+    """The weight of a share of the whole recording's CPU time."""
+    account = account_of(bundle, Selection())
+    return share * account.cpu_ns / max(account.work_ns, 1)
 
 
 def own_work(bundle: Bundle) -> Iterator[Finding]:
@@ -101,7 +162,7 @@ def own_work(bundle: Bundle) -> Iterator[Finding]:
         yield Finding(
             "own-work",
             "CPU",
-            samples / profile.total,
+            _of_cpu(bundle, samples / profile.total),
             (f"{percent(samples, profile.total)} of CPU time is pyprof's own work",),
             "The instruments that run inside the program slowed it, and lengthened its waits. "
             "To see where its time goes, record again without -allocations, -leaks, -calls and -coverage.",
@@ -109,69 +170,142 @@ def own_work(bundle: Bundle) -> Iterator[Finding]:
         )
 
 
-CPU_RULES = (hot_spots, own_work)
+CPU_RULES = (hot_spots, spinning, own_work)
 
 
-def gil(bundle: Bundle) -> Iterator[Finding]:
-    waits = _waits(bundle, Reason.GIL)
-    waited_ns, running_ns = sum(each.time_ns for each in waits), usage.running_ns(bundle)
-    if waited_ns < max(LEAST_NS, GIL_SHARE * running_ns):
+@Narrowing
+def gil(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    account = account_of(bundle, selection)
+    waits = [each.waited for each in account.waiting(Role.GIL)]
+    waited_ns = sum(each.time_ns for each in waits)
+    if waited_ns < max(LEAST_NS, GIL_SHARE * account.cpu_ns):
         return
     holders: Counter[Frame] = Counter()
     for each in waits:
         if each.holder_stack:
             holders[blame_of(bundle).frame(each.holder_stack)] += each.time_ns
-    detail = f"They ran for {duration(running_ns)}."
+    detail, evidence = f"They ran for {duration(account.cpu_ns)}.", Evidence("waiting")
     for frame, time_ns in holders.most_common(1):
         detail += f" For {percent(time_ns, waited_ns)} of the wait, its holder was in {in_sentence(frame)}."
+        evidence = replace(evidence_at(bundle, frame, "wall"), view="waiting", metric=None)
     words = (f"Threads waited {duration(waited_ns)} for the GIL",)
-    yield Finding("gil", "Waiting", waited_ns / (waited_ns + running_ns), words, detail, Evidence("waiting"))
+    yield Finding("gil", "Waiting", waited_ns / (waited_ns + account.work_ns), words, detail, evidence)
 
 
-def blocked(bundle: Bundle) -> Iterator[Finding]:
-    """Of the target's first thread alone: a pool's idle workers wait all the time, and hold nobody up."""
-    if not (target := bundle.process_by_id.get(0)) or bundle.manifest.mode == "all":
+@Narrowing
+def blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    """Of any thread, but for those that only wait to be given work."""
+    if bundle.manifest.mode == "all":
         return
-    first = {thread.id for thread in bundle.threads if thread.process == 0 and thread.tid == target.pid}
-    places: Counter[tuple[Reason, Frame]] = Counter()
-    for each in bundle.tables(WaitTables).by_process.get(0, ()):
-        if each.thread in first and each.reason in _WAITS_FOR:
-            places[each.reason, blame_of(bundle).frame(each.stack)] += each.time_ns
-    life_ns = usage.lifetime_ns(bundle, target)
-    for (reason, frame), time_ns in places.most_common(1):
-        if time_ns >= max(LEAST_NS, BLOCKED_SHARE * life_ns):
-            share = time_ns / max(life_ns, time_ns)
+    account = account_of(bundle, selection)
+    for (place, reason), time_ns in Counter(account.holding_up_ns).most_common(_MOST_SPOTS):
+        if reason not in _WAITS_FOR or time_ns < max(LEAST_NS, BLOCKED_SHARE * account.work_ns):
+            continue
+        waits = [
+            each
+            for each in account.waiting(Role.BLOCKED)
+            if each.waited.reason is reason and place_of(bundle, each.waited.stack) == place
+        ]
+        weight = time_ns / account.work_ns * (_NOT_YOURS if isinstance(place, str) and account.lines else 1)
+        words, detail, frame = _waiting(bundle, selection, waits, place, _WAITS_FOR[reason])
+        command = reading(bundle, "summary", "--function", frame.function.name)
+        yield Finding(
+            "blocked", "Waiting", weight, words, detail, evidence_at(bundle, frame, "wall"), command
+        )
+
+
+@Narrowing
+def awaiting(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    account = account_of(bundle, selection)
+    for line, idle_ns in Counter(account.awaited_ns).most_common(_MOST_SPOTS):
+        if idle_ns >= max(LEAST_NS, BLOCKED_SHARE * account.work_ns):
+            time_ns = account.places[line].waits[Role.AWAITING, Reason.OTHER]
             yield Finding(
-                "blocked",
+                "awaiting",
                 "Waiting",
-                share * max(1 - usage.running_ns(bundle) / max(life_ns, 1), 0.1),
-                (f"The main thread spent {duration(time_ns)} {_WAITS_FOR[reason]} in ", *at(frame)),
-                f"That is {percent(time_ns, life_ns)} of its time.",
-                evidence_at(bundle, frame, "wall"),
+                idle_ns / account.work_ns,
+                (f"Tasks spent {duration(time_ns)} suspended in ", *at(line)),
+                "That is a sum over tasks, and their event loop had time to spare.",
+                evidence_at(bundle, line, "tasks"),
             )
 
 
-def collecting(bundle: Bundle) -> Iterator[Finding]:
-    collector, running_ns = Collecting(bundle), usage.running_ns(bundle)
-    time_ns = sum(collector.time_ns(process) or 0 for process in bundle.processes)
-    if time_ns >= max(LEAST_NS, COLLECTING_SHARE * running_ns):
+@Narrowing
+def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    """Of the first process's main thread. What the others were doing comes first, if it is known."""
+    processes = selected_processes(bundle, selection)
+    if bundle.manifest.mode == "all" or not processes:
+        return
+    account, lived_ns = account_of(bundle, selection), life_ns(bundle, processes[0], selection.scope)
+    first = account_of(bundle, replace(selection, processes=frozenset({processes[0].id})))
+    waits = [each for each in first.waits if each.is_main]
+    by_place: Counter[Place] = Counter()
+    for each in waits:
+        if each.role is Role.JOINING:
+            by_place[place_of(bundle, each.waited.stack)] += each.waited.time_ns
+    for place, time_ns in by_place.most_common(1):
+        if time_ns < max(LEAST_NS, JOINING_SHARE * lived_ns):
+            return
+        itself_ns = lived_ns - sum(each.waited.time_ns for each in waits if each.role is not Role.BLOCKED)
+        is_explained = account.work_ns - itself_ns >= OTHERS_SHARE * time_ns
+        there = [
+            each
+            for each in waits
+            if each.role is Role.JOINING and place_of(bundle, each.waited.stack) == place
+        ]
+        is_child = all(each.waited.reason is Reason.CHILD for each in there)
+        how = _WAITS_FOR[Reason.CHILD] if is_child else "waiting for other threads or processes"
+        words, detail, frame = _waiting(bundle, selection, there, place, how)
+        weight = time_ns / max(lived_ns, time_ns) * (_SYMPTOM if is_explained else 1)
+        command = reading(bundle, "summary") if len(processes) < len(bundle.processes) else ()
+        yield Finding(
+            "joining", "Waiting", weight, words, detail, evidence_at(bundle, frame, "wall"), command
+        )
+
+
+def _waiting(
+    bundle: Bundle, selection: Selection, waits: list[PlacedWait], place: Place, how: str
+) -> tuple[tuple[str | Name, ...], str, Frame]:
+    """The words, the detail and the line of a finding about some waits at one place."""
+    longest = max(waits, key=lambda each: each.waited.time_ns)
+    frame = longest.found.line or longest.found.callee or blame_of(bundle).frame(longest.waited.stack)
+    threads = {bundle.thread_by_id[each.waited.thread] for each in waits}
+    time_ns, are_main = sum(each.waited.time_ns for each in waits), all(each.is_main for each in waits)
+    if len(threads) > 1:
+        who = counted(len(threads), "process", "processes") if are_main else counted(len(threads), "thread")
+    elif are_main:
+        [thread] = threads
+        who = "The main thread" if thread.process == 0 else f"Process {thread.process}"
+    else:
+        who = "A thread"
+    lived_ns = sum(life_ns(bundle, bundle.process_by_id[each.process], selection.scope) for each in threads)
+    whose = "its" if len(threads) == 1 else "their"
+    detail = f"That is {percent(time_ns, lived_ns)} of {whose if are_main else 'the'} time."
+    if longest.found.line and longest.found.callee and _says_something(longest.found.callee.function):
+        detail += f" The call is {longest.found.callee.function.name}, in {longest.found.library}."
+    return (f"{who} spent {duration(time_ns)} {how} in ", *at(frame)), detail, frame
+
+
+@Narrowing
+def collecting(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
+    account, collector = account_of(bundle, selection), Collecting(bundle)
+    time_ns = sum(
+        collector.time_ns(each, selection.scope) or 0 for each in selected_processes(bundle, selection)
+    )
+    if time_ns >= max(LEAST_NS, COLLECTING_SHARE * account.cpu_ns):
         yield Finding(
             "collecting",
             "CPU",
-            time_ns / running_ns,
-            (f"{percent(time_ns, running_ns)} of CPU time is garbage collection",),
+            time_ns / account.work_ns,
+            (f"{percent(time_ns, account.cpu_ns)} of CPU time is garbage collection",),
             f"{duration(time_ns)} in all. gc.freeze() or a higher gc.set_threshold() makes it run less.",
             Evidence("functions", "cpu", Frame(COLLECTING)),
         )
 
 
-def _waits(bundle: Bundle, reason: Reason) -> list[Waited]:
-    by_process = bundle.tables(WaitTables).by_process
-    return [each for waits in by_process.values() for each in waits if each.reason is reason]
-
-
 def queued(bundle: Bundle) -> Iterator[Finding]:
-    return starved(bundle, sum(each.time_ns for each in _waits(bundle, Reason.RUNNABLE)), "waiting")
+    waits = (each.waited for each in account_of(bundle, Selection()).waits)
+    return starved(bundle, sum(each.time_ns for each in waits if each.reason is Reason.RUNNABLE), "waiting")
 
 
-WAIT_RULES = (gil, blocked, collecting, queued)
+WAIT_RULES = (gil, blocked, awaiting, joining, collecting, queued)

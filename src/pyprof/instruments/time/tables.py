@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pyprof.bundle.reader import per_bundle
 from pyprof.bundle.scope import ALWAYS, Period, TimeRanges
@@ -38,11 +38,16 @@ class TaskPasses(NamedTuple):
 
 
 class WaitTables(Tables):
-    @cached_property
+    @property
     def by_process(self) -> Mapping[int, Sequence[Waited]]:
+        return self.within(ALWAYS)
+
+    @per_bundle
+    def within(self, period: Period) -> Mapping[int, Sequence[Waited]]:
         """The time in which a process's threads did not run. One without waits has no entry."""
-        columns = "thread, stack, reason, holder_thread, holder_stack, sum(end_ns - start_ns)"
-        clauses = "WHERE end_ns > start_ns GROUP BY 1, 2, 3, 4, 5"
+        start, end = ("start_ns", "end_ns") if period == ALWAYS else _cut_to(period)
+        columns = f"thread, stack, reason, holder_thread, holder_stack, sum({end} - {start})"
+        clauses = f"WHERE {end} > {start} GROUP BY 1, 2, 3, 4, 5"
         waits = defaultdict(list)
         with self._reading():
             for thread, stack, reason, *rest in self._rows("waits", columns, clauses):
@@ -62,18 +67,42 @@ class WaitTables(Tables):
     def waited_ns_inside(self, thread: int, ranges: TimeRanges, period: Period) -> Counter[int]:
         """By stack."""
         waited_ns: Counter[int] = Counter()
-        for start_ns, end_ns, stack in self._by_thread.get(thread, ()):
+        for waited in self.inside(thread, ranges, period):
+            waited_ns[waited.stack] += waited.time_ns
+        return waited_ns
+
+    def inside(self, thread: int, ranges: TimeRanges, period: Period) -> list[Waited]:
+        waited_ns: Counter[tuple[Any, ...]] = Counter()
+        for start_ns, end_ns, key in self._by_thread.get(thread, ()):
             start_ns, end_ns = max(start_ns, period.start_ns), min(end_ns, period.end_ns)
             if start_ns < end_ns:
-                waited_ns[stack] += sum(end - start for start, end in ranges.parts_of(start_ns, end_ns))
-        return +waited_ns
+                waited_ns[key] += sum(end - start for start, end in ranges.parts_of(start_ns, end_ns))
+        with self._reading():
+            return [
+                Waited(thread, stack, Reason(reason), holder, holder_stack, time_ns)
+                for (stack, reason, holder, holder_stack), time_ns in (+waited_ns).items()
+            ]
 
     @cached_property
-    def _by_thread(self) -> Mapping[int, Sequence[tuple[int, int, int]]]:
+    def _by_thread(self) -> Mapping[int, Sequence[tuple[int, int, tuple[Any, ...]]]]:
         waits = defaultdict(list)
-        for thread, start_ns, end_ns, stack in self._rows("waits", "thread, start_ns, end_ns, stack"):
-            waits[thread].append((start_ns, end_ns, stack))
+        for row in self._rows(
+            "waits", "thread, start_ns, end_ns, stack, reason, holder_thread, holder_stack"
+        ):
+            waits[row[0]].append((row[1], row[2], row[3:]))
         return waits
+
+    def touching(
+        self, stacks: Collection[int], period: Period, interval_ns: int, stride: int
+    ) -> Iterator[tuple[int, int, int, int]]:
+        """Start, end, thread and stack of the waits at some stacks, in one interval of every `stride`."""
+        start, end = _cut_to(period)
+        cycle_ns = interval_ns * stride
+        touches = (
+            f"start_ns % {cycle_ns:d} < {interval_ns:d} OR end_ns / {cycle_ns:d} > start_ns / {cycle_ns:d}"
+        )
+        clauses = f"WHERE {end} > {start} AND ({touches}) AND stack IN ({','.join(map(str, stacks))})"
+        return self._rows("waits", "start_ns, end_ns, thread, stack", clauses)
 
     def longest(self, threads: Collection[int], period: Period, most: int) -> list[Wait]:
         """The longest first, each cut to the period."""

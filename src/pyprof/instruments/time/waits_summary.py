@@ -5,95 +5,102 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from pyprof import layout
-from pyprof.analysis import code_names, usage
-from pyprof.bundle.model import Frame, Function, Process
+from pyprof.analysis import code_names
+from pyprof.analysis.selection import Selection, selected_processes, selected_threads
+from pyprof.bundle.model import Frame, Function, Process, Thread
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.scope import EVERYTHING
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.time import analysis
+from pyprof.instruments.time.account import Account, account_of
 from pyprof.instruments.time.rows import Reason
 from pyprof.instruments.time.tables import Waited, WaitTables
+from pyprof.instruments.time.wait_roles import REASONS, PlacedWait, Role, in_brief
 from pyprof.units import counted, duration, share
 
-_WAITS, _HOLDERS, _TASKS = 6, 3, 6
-
-_REASONS = {
-    Reason.GIL: "the GIL",
-    Reason.LOCK: "a lock",
-    Reason.SLEEP: "sleep",
-    Reason.FILE: "file I/O",
-    Reason.NETWORK: "the network",
-    Reason.PIPE: "a pipe",
-    Reason.TERMINAL: "the terminal",
-    Reason.CHILD: "a child",
-    Reason.RUNNABLE: "a free CPU",
-    Reason.STOPPED: "SIGCONT",
-    Reason.OTHER: "something else",
-    Reason.UNKNOWN: "not known",
-}
+_WAITS, _HOLDERS, _TASKS, _IDLE_PLACES = 8, 3, 6, 3
+_THREAD_WIDTH = 24
 
 
 class ThreadStates(Section):
     def lines(self, process: Process) -> list[str]:
-        waits = self._bundle.tables(WaitTables).by_process.get(process.id, ())
-        running_ns = self._running_ns(process)
-        total_ns = running_ns + sum(waited.time_ns for waited in waits)
-        if not total_ns:
+        return self.combined(Selection(processes=frozenset({process.id})))
+
+    def combined(self, selection: Selection) -> list[str]:
+        bundle, account = self._bundle, account_of(self._bundle, selection)
+        processes, waits = selected_processes(bundle, selection), [each.waited for each in account.waits]
+        running_ns = account.cpu_ns
+        if not (total_ns := running_ns + sum(waited.time_ns for waited in waits)):
             return ["THREAD STATES  none seen"]
-        threads = {thread.tid for thread in self._bundle.threads if thread.process == process.id}
+        threads = {(thread.process, thread.tid) for thread in selected_threads(bundle, selection)}
         lines = [f"THREAD STATES  {duration(total_ns)} of wall time in {counted(len(threads), 'thread')}"]
         lines += layout.wrapped(_split(running_ns, waits))
-        if collecting_ns := self._collecting.time_ns(process):
+        if collecting_ns := sum(self._collecting.time_ns(each, selection.scope) or 0 for each in processes):
             lines += layout.wrapped(
                 f"Garbage collection took {duration(collecting_ns)}, {share(collecting_ns, running_ns)} "
                 "of the running time."
             )
-        if longest := self._longest(waits, _WAITS, total_ns):
-            titles = ("Wall", "Time", "Waits for", "Function", "Where")
-            lines += ["", *layout.table(">><<<", [titles, *longest])]
+        lines += self._idle(account.waiting(Role.IDLE))
+        lines += self._longest(account, total_ns)
         if holders := self._holders(waits, total_ns):
             lines += ["", f"{layout.INDENT}Who held the GIL meanwhile, by that thread's last stack"]
             lines += layout.table(">><<<", holders)
-        return lines + _tasks(self._bundle, process, self._user_frame)
-
-    def headline(self) -> list[str]:
-        waits = [waited for each in self._bundle.tables(WaitTables).by_process.values() for waited in each]
-        running_ns = sum(map(self._running_ns, self._bundle.processes))
-        total_ns = running_ns + sum(waited.time_ns for waited in waits)
-        if not waits:
-            return []
-        lines = layout.wrapped(f"{duration(total_ns)} of wall time: {_split(running_ns, waits)}", "")
-        for _, time, reason, function, where in self._longest(waits, 1, 0):
-            lines.append(layout.clipped(f"Most waiting: {time} for {reason} in {function} {where}"))
+        if len(processes) == 1 and selection.scope == EVERYTHING:
+            lines += _tasks(bundle, processes[0], self._user_frame)
         return lines
 
     @cached_property
     def _collecting(self) -> analysis.Collecting:
         return analysis.Collecting(self._bundle)
 
-    def _running_ns(self, process: Process) -> int:
-        samples = usage.intervals(self._bundle, process)
-        return samples * self._bundle.recording.interval_ns
+    def _frame(self, wait: PlacedWait) -> Frame:
+        return wait.found.line or wait.found.callee or self._user_frame(wait.waited.stack)
 
-    def _longest(self, waits: Sequence[Waited], most: int, total_ns: int) -> list[tuple[str, ...]]:
-        """The longest for each reason comes first, so that a crowd of idle threads hides no other."""
-        time_ns: Counter[tuple[Reason, Frame]] = Counter()
-        for waited in waits:
-            time_ns[waited.reason, self._user_frame(waited.stack)] += waited.time_ns
+    def _idle(self, waits: Sequence[PlacedWait]) -> list[str]:
+        places: Counter[str] = Counter()
+        for each in waits:
+            name = each.found.line.function.name if each.found.line else each.found.library
+            places[name or "native code"] += each.waited.time_ns
+        if not worth_a_row(places.total(), self._bundle.recording.duration_ns) or not places:
+            return []
+        names = [name for name, _ in places.most_common(_IDLE_PLACES)] + ["…"] * (len(places) > _IDLE_PLACES)
+        threads = counted(len({each.waited.thread for each in waits}), "thread")
+        text = f"Set aside: {threads} idle for {duration(places.total())}, in {', '.join(names)}"
+        return [layout.clipped(layout.INDENT + text)]
+
+    def _longest(self, account: Account, total_ns: int) -> list[str]:
+        """The threads of a pool that wait at one line share a row. A wait for a free CPU has no line."""
+        time_ns: Counter[tuple[str, Frame, str]] = Counter()
+        threads = defaultdict(set)
+        for each in account.waits:
+            if each.role is not Role.IDLE and each.waited.reason is not Reason.RUNNABLE:
+                thread = self._bundle.thread_by_id[each.waited.thread]
+                family = "main" if each.is_main else analysis.family(thread.name)
+                key = in_brief(each.role, each.waited.reason), self._frame(each), family
+                time_ns[key] += each.waited.time_ns
+                threads[key].add(thread)
         lived_ns = min(self._bundle.recording.duration_ns, total_ns)
-        ranked = [key for key, value in time_ns.most_common() if worth_a_row(value, lived_ns or value)]
-        firsts = {key[0]: key for key in reversed(ranked)}.values()
-        chosen = sorted(ranked, key=lambda key: key not in firsts)[:most]
-        return [
-            (
-                share(time_ns[key], total_ns or time_ns[key]),
-                duration(time_ns[key]),
-                _REASONS[key[0]],
-                *code_names.named(key[1]),
-            )
-            for key in ranked
-            if key in chosen
+        ranked = [(key, value) for key, value in time_ns.most_common() if worth_a_row(value, lived_ns)]
+        rows = [
+            (duration(value), key[0], self._named(threads[key], key[2]), *code_names.named(key[1]))
+            for key, value in ranked[:_WAITS]
         ]
+        if not rows:
+            return []
+        lines = ["", *layout.table("><<<<", [("Time", "Waits for", "Thread", "Function", "Where"), *rows])]
+        if rest := ranked[_WAITS:]:
+            rest_ns = sum(value for _, value in rest)
+            lines.append(
+                f"{layout.INDENT}{counted(len(rest), 'shorter row')} left out, {duration(rest_ns)} in all."
+            )
+        return lines
+
+    def _named(self, threads: set[Thread], family: str) -> str:
+        if len(threads) > 1:
+            return f"{len(threads):,} x {layout.clipped(family, _THREAD_WIDTH)}"
+        [thread] = threads
+        return f"{layout.clipped('main' if family == 'main' else thread.name, _THREAD_WIDTH)} ({thread.tid})"
 
     def _holders(self, waits: Sequence[Waited], total_ns: int) -> list[tuple[str, ...]]:
         names = {thread.id: f"{thread.name} (tid {thread.tid})" for thread in self._bundle.threads}
@@ -115,7 +122,7 @@ def _split(running_ns: int, waits: Sequence[Waited]) -> str:
     reasons = analysis.by_reason(waits)
     total_ns = running_ns + reasons.total()
     parts = ", ".join(
-        f"{_REASONS[reason]} {share(value, total_ns)}" for reason, value in reasons.most_common()
+        f"{REASONS[reason]} {share(value, total_ns)}" for reason, value in reasons.most_common()
     )
     return f"running {share(running_ns, total_ns)}" + (f"; waiting for {parts}" if parts else "")
 
