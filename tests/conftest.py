@@ -32,6 +32,7 @@ def pytest_configure(config):
     for number in (signal.SIGQUIT, signal.SIGHUP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, a handler ends at an exec.
+    os.environ.pop("DEBUGINFOD_URLS", None)  # Some distributions set it, and no test may use the network.
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, every start of the command would compile the package again.
         compileall.compile_dir(pyprof.__path__[0], quiet=2)

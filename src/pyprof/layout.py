@@ -1,10 +1,11 @@
 """Plain text in a terminal's cells, where a CJK character or an emoji takes two."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from pyprof import long_names
 from pyprof.text import printable
 
 WIDTH = 100
@@ -16,9 +17,20 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 
 
 def clipped(text: str, width: int = WIDTH) -> str:
-    """Printable text that has lost its end, if it was too wide."""
+    """Printable text that has lost its end, if it was too wide. A C++ or Rust name loses other parts."""
     text = printable(text)
-    return text if cell_len(text) <= width else set_cell_size(text, width - 1).rstrip() + _ELLIPSIS
+    if cell_len(text) <= width:
+        return text
+    if long_names.is_scoped(text):
+        return long_names.shortened([text], width)[text]
+    return set_cell_size(text, width - 1).rstrip() + _ELLIPSIS
+
+
+def clipped_apart(texts: Iterable[str], width: int) -> dict[str, str]:
+    """Each as `clipped` gives it, except that C++ and Rust names keep what tells them from the others."""
+    shown = {text: printable(text) for text in texts}
+    names = long_names.shortened(filter(long_names.is_scoped, shown.values()), width)
+    return {text: names.get(plain) or clipped(plain, width) for text, plain in shown.items()}
 
 
 def clipped_start(text: str, width: int) -> str:
@@ -50,6 +62,8 @@ def table(alignments: str, rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [min(max(map(cell_len, column)), WIDTH) for column in zip(*cells, strict=True)]
     while len(INDENT) + sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH:
         widths[widths.index(max(widths))] -= 1
+    fitted = list(map(clipped_apart, zip(*cells, strict=True), widths))
+    cells = [[column[cell] for cell, column in zip(row, fitted, strict=True)] for row in cells]
     return [INDENT + _GAP.join(map(_aligned, row, widths, alignments)) for row in cells]
 
 
@@ -65,6 +79,5 @@ def sparkline(values: Sequence[float], top: float) -> str:
 
 
 def _aligned(cell: str, width: int, alignment: str) -> str:
-    cell = clipped(cell, width)
     padding = " " * (width - cell_len(cell))
     return padding + cell if alignment == ">" else cell + padding

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
@@ -11,20 +10,18 @@ from pyprof.bytecode.opcodes import VERSIONS
 from pyprof.c_types import SamplerEvent
 from pyprof.native import layout
 from pyprof.native.sampler_events import MARKERS
-from pyprof.proc import status_of
+from pyprof.recording.generated_code import GeneratedCode
 from pyprof.recording.python_code import PythonCode
 from pyprof.recording.tree import TrackedProcess
 from pyprof.symbols.kernel import KernelSymbols
 from pyprof.symbols.line_tables import Code
 from pyprof.symbols.namer import Namer
-from pyprof.symbols.perf_map import PerfMap
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.system_calls import call_name
 
 _REMEMBERED = 100_000
 """More locations than the sampler keeps before it numbers them afresh."""
 _NO_DESCRIPTOR = 2**64 - 1
-_GENERATED = "[generated code]"
 _UNNAMED = "[name not read]"
 _MOST_BYTECODE_BYTES = 32 << 20
 _NOT_NATIVE = (layout.PythonLineEvent, layout.KernelEvent, layout.CallEvent, layout.MarkerEvent)
@@ -37,7 +34,7 @@ class Locations:
         self.namer = Namer(writer, sources, among_ranks)
         self._kernel = KernelSymbols()
         self._python_code = python_code
-        self._perf_maps: WeakKeyDictionary[TrackedProcess, PerfMap] = WeakKeyDictionary()
+        self.generated = GeneratedCode()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
         self._not_native: set[int] = set()
         self._interpreters: set[int] = set()
@@ -95,6 +92,7 @@ class Locations:
         self.namer.drain()
         self._sources.drain()
         self._python_code.forget_files()
+        self.generated.catch_up()
 
     def finish(self) -> None:
         self.namer.finish()
@@ -109,6 +107,8 @@ class Locations:
             role = Role.INTERPRETER if event.is_interpreter else Role.EMBEDDER
         if role is Role.INTERPRETER:
             self._interpreters.add(event.image)
+        elif tracked:
+            path = _as_started(path, tracked)
         self.namer.add_image(
             Image(event.image, path, event.second_text.hex() or None, role),
             None if event.descriptor == _NO_DESCRIPTOR else event.descriptor,
@@ -122,15 +122,7 @@ class Locations:
             if image not in self._interpreters:  # Their functions are large, and are folded away.
                 self._new_native[location] = image, address, start or None
         else:
-            self._put(location, Kind.NATIVE, self._generated_name(tracked, address) or _GENERATED)
-
-    def _generated_name(self, tracked: TrackedProcess | None, address: int) -> str | None:
-        if not tracked or not tracked.view:
-            return None
-        if tracked not in self._perf_maps:
-            inner_pid = status_of(tracked.row.pid).get("NSpid", str(tracked.row.pid)).split()[-1]
-            self._perf_maps[tracked] = PerfMap(tracked.view, int(inner_pid))
-        return self._perf_maps[tracked].name(address)
+            self._writer.put_location(location, [self.generated.frame(tracked, address)], None)
 
     def _take_code(self, event: layout.PythonCodeEvent, tracked: TrackedProcess | None) -> None:
         names = event.first_text[: event.name_size], event.first_text[event.name_size :]
@@ -152,3 +144,13 @@ class Locations:
 
     def _put(self, location: int, kind: Kind, name: str) -> None:
         self._writer.put_location(location, [Frame(Function(kind, name))], None)
+
+
+def _as_started(path: str, tracked: TrackedProcess) -> str:
+    """One file may be several programs by its links: Debian's redis-server is a link to redis-check-rdb."""
+    folder, name = os.path.split(path)
+    started = tracked.row.name
+    if not tracked.view or "/" in started or name.startswith(started):
+        return path
+    link = os.path.join(folder, started)
+    return link if (stamp := tracked.view.stamp(link)) and stamp == tracked.view.stamp(path) else path

@@ -30,7 +30,7 @@ class Stacks(Service):
         self.python_code = PythonCode(self.sources, context.sampler.cached_source)
         among_ranks = context.plan.rank_info is not None
         self._locations = Locations(context.writer, self.sources, self.python_code, among_ranks)
-        self.namer = self._locations.namer
+        self.namer, self.generated = self._locations.namer, self._locations.generated
         # These three are by the sampler's number for a thread.
         self.thread_ids: dict[int, int] = {}
         self.processes: dict[int, TrackedProcess] = {}

@@ -58,6 +58,11 @@ class _Sections:
             return b""
 
 
+def is_split(elf: ElfFile) -> bool:
+    """Whether some of its units are only skeletons, that name a .dwo file."""
+    return ".debug_addr" in elf.sections and b".dwo\0" in _Sections(elf).read("str", 0, _MAX_SECTION_BYTES)
+
+
 def compilands(elf: ElfFile, addresses: Iterable[int], deadline_s: float) -> dict[int, str]:
     """Leaves out the addresses that it cannot place before the thread's CPU clock reaches the deadline."""
     sections, wanted = _Sections(elf), sorted(addresses)

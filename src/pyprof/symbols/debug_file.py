@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 
@@ -12,6 +13,8 @@ DEBUG_DIRECTORY = "/usr/lib/debug"
 
 _CHUNK_BYTES = 1 << 20
 _MAX_CHECKSUM_BYTES = 1 << 30
+_MAX_LINK_BYTES = 8192
+_MAX_MINI_BYTES = 64 << 20
 
 
 def find_debug_file(
@@ -36,6 +39,57 @@ def find_debug_file(
         file.close()
         reject(candidate)
     return None
+
+
+def shared_link(dwarf: ElfFile) -> tuple[str, str] | None:
+    """The path and build id of the file to which dwz has moved what debug files have in common."""
+    if not (section := dwarf.sections.get(".gnu_debugaltlink")):
+        return None
+    path, _, build_id = dwarf.read(section.offset, min(section.size_bytes, _MAX_LINK_BYTES)).partition(b"\0")
+    return os.fsdecode(path), build_id.hex()
+
+
+def find_shared_file(dwarf: ElfFile, view: ProcessView | None) -> ElfFile | None:
+    """The caller closes the result's file."""
+    if not (link := shared_link(dwarf)):
+        return None
+    path, build_id = link
+    folder = os.path.dirname(os.readlink(f"/proc/self/fd/{dwarf.file.fileno()}"))
+    places = [(view, os.path.join(folder, path)), *_candidates(path, build_id, None, view)]
+    return next(filter(None, (open_build(where, candidate, build_id) for where, candidate in places)), None)
+
+
+def open_build(view: ProcessView | None, path: str, build_id: str) -> ElfFile | None:
+    """The caller closes the result's file."""
+    if view and (file := view.open(path)):
+        with contextlib.suppress(ElfError):
+            if (elf := ElfFile(file)).build_id == build_id:
+                return elf
+        file.close()
+    return None
+
+
+def unpack_mini_debug_file(elf: ElfFile) -> ElfFile | None:
+    """Fedora and RHEL keep a stripped file's symbols in .gnu_debugdata. The caller closes the result."""
+    if not (section := elf.sections.get(".gnu_debugdata")):
+        return None
+    try:
+        import lzma
+    except ImportError:  # Python can be built without it.
+        return None
+    packed = elf.read(section.offset, section.size_bytes)
+    with contextlib.ExitStack() as on_failure:
+        try:
+            file = on_failure.enter_context(tempfile.TemporaryFile(prefix="pyprof-"))
+            file.write(
+                lzma.LZMADecompressor(memlimit=2 * _MAX_MINI_BYTES).decompress(packed, _MAX_MINI_BYTES)
+            )
+            file.flush()
+        except (lzma.LZMAError, OSError) as error:
+            raise ElfError(f"has a .gnu_debugdata that could not be unpacked ({error})") from error
+        unpacked = ElfFile(file)
+        on_failure.pop_all()
+    return unpacked
 
 
 def _candidates(

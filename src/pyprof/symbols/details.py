@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 
 import psutil
 
-from pyprof.bundle.model import Frame, Function, Kind, Notice
+from pyprof.bundle.model import Frame, Notice
 from pyprof.bundle.writer import Writer
+from pyprof.symbols.frames import Frames
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.index_worker import EXIT_CANNOT_WRITE, EXIT_OUT_OF_MEMORY
 from pyprof.symbols.indexing import BadIndexError, Index, SourcePosition
-from pyprof.symbols.names import readable
+from pyprof.symbols.libdw_worker import EXIT_NO_LIBRARY
 from pyprof.symbols.sources import Sources
+from pyprof.symbols.spread_dwarf import SpreadLookup
 
 BACKGROUND_MEMORY_BYTES = 75 << 20
 BACKGROUND_DWARF_BYTES = 32 << 20
@@ -28,8 +30,6 @@ _DRAIN_LIMIT_S = 0.02
 _POLL_INTERVAL_S = 0.005
 _MAX_WORKERS = 4
 _MAX_WAITING = 200_000
-_MAX_INLINED = 64
-_UNNAMED = ("", "<name omitted>", "<unnamed>", "?")
 
 
 @dataclass
@@ -38,7 +38,8 @@ class _Backlog:
 
     files: ImageFiles
     fits_background: bool
-    index: Index | None = None
+    is_spread: bool
+    index: Index | SpreadLookup | None = None
     is_ready: bool = False
     has_failed: bool = False
     locations: "array[int]" = field(default_factory=lambda: array("q"))
@@ -55,15 +56,17 @@ class Details:
     def __init__(self, writer: Writer, sources: Sources, among_ranks: bool) -> None:
         self._among_ranks = among_ranks
         self._writer = writer
-        self._sources = sources
         self._backlogs: dict[ImageFiles, _Backlog] = {}
+        self._frames = Frames(sources)
 
     def want(self, files: ImageFiles, location: int, address: int, name: str | None) -> None:
         """`name` is the symbol table's, which the outermost frame keeps."""
         if not files.dwarf:
             return
         if files not in self._backlogs:
-            self._backlogs[files] = _Backlog(files, files.dwarf_bytes <= BACKGROUND_DWARF_BYTES)
+            is_spread = files.is_spread and files.view is not None
+            fits_background = files.dwarf_bytes <= BACKGROUND_DWARF_BYTES and not is_spread
+            self._backlogs[files] = _Backlog(files, fits_background, is_spread)
         backlog = self._backlogs[files]
         if backlog.has_failed:
             return
@@ -74,13 +77,25 @@ class Details:
         backlog.addresses.append(address)
         backlog.names.append(name)
 
+    def write_now(
+        self, files: ImageFiles, location: int, address: int, positions: list[SourcePosition]
+    ) -> list[Frame]:
+        """For positions that took no index to find."""
+        if frames := self._frames.of(files, None, positions):
+            self._writer.put_location(location, frames, address)
+        return frames
+
     def is_waiting(self, files: ImageFiles) -> bool:
         return files in self._backlogs and bool(self._backlogs[files].names)
 
     def drain(self) -> None:
         self._collect(time.monotonic() + _DRAIN_LIMIT_S)
         if self._among_ranks and all(each.index and each.index.in_background for each in self._building()):
-            small = [each for each in self._unstarted() if each.files.dwarf_bytes <= PROMPT_DWARF_BYTES]
+            small = [
+                each
+                for each in self._unstarted()
+                if each.files.dwarf_bytes <= PROMPT_DWARF_BYTES and not each.is_spread
+            ]
             if small:
                 first = min(small, key=lambda backlog: backlog.files.dwarf_bytes)
                 self._start(first, BACKGROUND_MEMORY_BYTES, in_background=False)
@@ -119,7 +134,10 @@ class Details:
     def _start(self, backlog: _Backlog, limit_bytes: int, in_background: bool) -> None:
         assert backlog.files.dwarf
         try:
-            backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background, self._among_ranks)
+            if backlog.is_spread:
+                backlog.index = SpreadLookup(backlog.files, backlog.addresses, limit_bytes)
+            else:
+                backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background, self._among_ranks)
         except OSError as error:
             self._give_up(backlog, "debug-info-skipped", f"could not be indexed ({error.strerror})")
 
@@ -133,7 +151,7 @@ class Details:
                 except BadIndexError:
                     self._give_up(backlog, "debug-info-damaged", "could not be understood")
 
-    def _check_worker(self, backlog: _Backlog, index: Index) -> None:
+    def _check_worker(self, backlog: _Backlog, index: Index | SpreadLookup) -> None:
         try:
             if (status := index.exit_status()) is None:
                 return
@@ -144,6 +162,14 @@ class Details:
             self._give_up(backlog, "image-changed", "was overwritten while it was read")
         elif status == 0:
             backlog.is_ready = True
+        elif backlog.is_spread and status == EXIT_NO_LIBRARY:
+            self._warn(
+                "debug-info-incomplete",
+                backlog.files,
+                "is in several files, and elfutils' libdw is not installed",
+            )
+            backlog.drop_index()
+            backlog.is_spread = False
         elif status == EXIT_OUT_OF_MEMORY and index.in_background:
             backlog.drop_index()
             backlog.fits_background = False
@@ -154,7 +180,7 @@ class Details:
         else:
             self._give_up(backlog, "debug-info-damaged", "could not be understood")
 
-    def _write_backlog(self, backlog: _Backlog, index: Index, deadline_s: float) -> None:
+    def _write_backlog(self, backlog: _Backlog, index: Index | SpreadLookup, deadline_s: float) -> None:
         with index.opened() as look_up:
             while backlog.names:
                 location, address, name = (
@@ -162,17 +188,13 @@ class Details:
                     backlog.addresses.pop(),
                     backlog.names.pop(),
                 )
-                if frames := _frames(backlog.files, name, look_up(address)):
+                if frames := self._frames.of(backlog.files, name, look_up(address)):
                     self._writer.put_location(location, frames, address)
-                    self._want_sources(backlog.files, frames)
                 if time.monotonic() > deadline_s:
                     break
-
-    def _want_sources(self, files: ImageFiles, frames: list[Frame]) -> None:
-        for function, line in frames:
-            # A relative name means that the build hid its directory, which need not be the process's.
-            if line and function.file and os.path.isabs(function.file):
-                self._sources.want(function.file, line, files.view, files.built_ns)
+        if isinstance(index, SpreadLookup) and (index.missing or backlog.files.lacks_shared_dwarf):
+            part = index.missing[0] if index.missing else "the file that .gnu_debugaltlink names"
+            self._warn("debug-info-incomplete", backlog.files, f"is partly in {part}, which was not found")
 
     def _give_up(self, backlog: _Backlog, code: str, reason: str) -> None:
         backlog.drop_index()
@@ -183,17 +205,3 @@ class Details:
     def _warn(self, code: str, files: ImageFiles, reason: str) -> None:
         message = f"The debug information of {files.path} {reason}, so lines and inlined calls are missing."
         self._writer.warn(Notice(code, message))
-
-
-def _frames(files: ImageFiles, name: str | None, positions: list[SourcePosition]) -> list[Frame]:
-    # With no file, the index has only found the nearest symbol, whatever its size.
-    if not any(position.file for position in positions):
-        return []
-    frames: list[Frame] = []
-    for symbol, file, line in positions[:_MAX_INLINED]:
-        if name is None and symbol in _UNNAMED:
-            break
-        function = Function(Kind.NATIVE, name or readable(symbol), file, None, files.image)
-        frames.append(Frame(function, line if file else None))
-        name = None
-    return frames

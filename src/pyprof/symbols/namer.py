@@ -6,6 +6,7 @@ from collections import OrderedDict
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
+from pyprof.symbols.debuginfod import Downloads
 from pyprof.symbols.details import Details
 from pyprof.symbols.hot_code import HotCode
 from pyprof.symbols.image_files import ImageFiles
@@ -18,7 +19,7 @@ MAX_IMAGES = 8192
 _MAX_OPEN_IMAGES = 1024
 _RECENT_IMAGES = 8
 _DESCRIPTORS_PER_IMAGE = 3
-"""The mapped file, its debug file and its index."""
+"""The mapped file, its debug file, and its index or the file that it shares with others."""
 
 
 class Namer:
@@ -29,6 +30,7 @@ class Namer:
         self._writer = writer
         self._sources = sources
         self._details = Details(writer, sources, among_ranks)
+        self._downloads = Downloads(writer.warn)
         self._hot_code = HotCode(writer)
         # Both have the image that was used longest ago first.
         self._images: OrderedDict[int, ImageFiles] = OrderedDict()
@@ -54,6 +56,9 @@ class Namer:
             name = files.name_at(address, function_start)
             if files.memory_bytes > memory_bytes:
                 self._trim_tables()
+            self._downloads.want(files, location, address, function_start)
+            if go_frames := self._details.write_now(files, location, address, files.go_positions(address)):
+                return go_frames[0].function
             if files.image.role is not Role.INTERPRETER:  # Those are known only by function.
                 self._details.want(files, location, address, name)
             function = Function(
@@ -75,10 +80,14 @@ class Namer:
 
     def drain(self) -> None:
         """Writes the detail that has become ready, and leaves what takes over 20 ms to the next call."""
+        for arrived in self._downloads.arrived():
+            self.add_location(*arrived)
         self._details.drain()
 
     def finish(self) -> None:
         """Waits for the rest, and embeds its source lines."""
+        for arrived in self._downloads.remaining():
+            self.add_location(*arrived)
         self._hot_code.name_compilands(self._open)
         self._details.finish()
         self._sources.drain()
@@ -112,6 +121,7 @@ class Namer:
 
     def _shut(self, image_id: int) -> None:
         if files := self._open.pop(image_id, None):
+            self._downloads.forget(files)
             self._details.forget(files)
             files.close()
 

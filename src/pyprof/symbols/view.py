@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 from pyprof import proc
-from pyprof.symbols.opening import User, open_as
+from pyprof.symbols.opening import Stamp, User, open_as
 
 _TICK_NS = 10**9 // os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40
@@ -90,6 +90,12 @@ class ProcessView:
     def open(self, path: str) -> BinaryIO | None:
         """A regular file that the process's user may read. No link leads out of the process's root."""
         return open_as(self.rights.look(), self.root.descriptor, os.path.join(self.cwd, path))
+
+    def stamp(self, path: str) -> Stamp | None:
+        if not (file := self.open(path)):
+            return None
+        with file:
+            return Stamp.of(file)
 
 
 def working_directory(pid: int) -> str | None:

@@ -1,5 +1,8 @@
-/* The format is that of the Linux Standard Base, "Exception Frames". Allocates; takes no lock. */
+/* The format is that of the Linux Standard Base, "Exception Frames", and of DWARF 5, section 6.4.1.
+ * Allocates; takes no lock. */
 #include "walk/eh_frame.h"
+
+#include <unistd.h>
 
 #define MAX_ENTRY_BYTES (1u << 20)
 #define MAX_FUNCTIONS (4u << 20)
@@ -21,22 +24,34 @@ uint64_t eh_read_pointer(struct cursor *cursor, uint8_t encoding) {
     return 0;
 }
 
-/* The body of the entry at an address: all that follows its length. */
-static bool read_entry(const struct elf *elf, uint64_t address, byte_vector *bytes, struct cursor *cursor) {
-    uint32_t size = 0;
-    elf_read(elf, address, &size, sizeof size);
-    if (size < 4 || size > MAX_ENTRY_BYTES) return false;
-    RESERVE(bytes, size);
-    *cursor = cursor_over(bytes->items, size, address + 4);
-    return elf_read(elf, address + 4, bytes->items, size) == size;
+/* A place in .eh_frame is an address, and one in .debug_frame is an offset in that section. */
+static bool read_at(const struct elf *elf, const struct eh_table *table, uint64_t place, void *into, size_t size) {
+    if (!table->debug_size) return elf_read(elf, place, into, size) == size;
+    return place < table->debug_size && size <= table->debug_size - place &&
+           pread(elf->file, into, size, (off_t)(table->debug_offset + place)) == (ssize_t)size;
 }
 
-static bool read_common(const struct elf *elf, uint64_t address, struct eh_function *function) {
+/* The body of an entry: all that follows its length. */
+static bool read_entry(const struct elf *elf, const struct eh_table *table, uint64_t place, byte_vector *bytes,
+                       struct cursor *cursor) {
+    uint32_t size;
+    if (!read_at(elf, table, place, &size, sizeof size) || size < 4 || size > MAX_ENTRY_BYTES) return false;
+    RESERVE(bytes, size);
+    *cursor = cursor_over(bytes->items, size, place + 4);
+    return read_at(elf, table, place + 4, bytes->items, size);
+}
+
+/* What a common entry has where a function's refers to one. */
+static uint32_t common_id(const struct eh_table *table) { return table->debug_size ? UINT32_MAX : 0; }
+
+static bool read_common(const struct elf *elf, const struct eh_table *table, uint64_t place, struct eh_function *function) {
     struct cursor *cursor = &function->common_program;
-    if (!read_entry(elf, address, &function->common_bytes, cursor) || read_unsigned(cursor, 4)) return false;
+    if (!read_entry(elf, table, place, &function->common_bytes, cursor) || read_unsigned(cursor, 4) != common_id(table))
+        return false;
     uint64_t version = read_unsigned(cursor, 1);
     const uint8_t *letters = cursor->at;
     while (read_unsigned(cursor, 1)) {}
+    if (version >= 4) cursor_skip(cursor, 2); /* the sizes of an address and of a segment selector */
     function->code_alignment = read_uleb(cursor);
     function->data_alignment = read_sleb(cursor);
     function->return_register = version == 1 ? read_unsigned(cursor, 1) : read_uleb(cursor);
@@ -56,17 +71,18 @@ static bool read_common(const struct elf *elf, uint64_t address, struct eh_funct
     return cursor_skip(cursor, size) && !data.failed;
 }
 
-static bool read_function(const struct elf *elf, uint64_t address, struct eh_function *function) {
+static bool read_function(const struct elf *elf, const struct eh_table *table, uint64_t place, struct eh_function *function) {
     struct cursor *cursor = &function->program;
-    if (!read_entry(elf, address, &function->bytes, cursor)) return false;
-    uint64_t back = read_unsigned(cursor, 4);
-    if (!back || !read_common(elf, address + 4 - back, function)) return false;
+    if (!read_entry(elf, table, place, &function->bytes, cursor)) return false;
+    uint64_t common = read_unsigned(cursor, 4);
+    if (common == common_id(table) || !read_common(elf, table, table->debug_size ? common : place + 4 - common, function))
+        return false;
     function->start = eh_read_pointer(cursor, function->pointer_encoding);
     function->size = eh_read_pointer(cursor, function->pointer_encoding & 0x0f);
     return cursor_skip(cursor, function->has_augmentation ? read_uleb(cursor) : 0);
 }
 
-static bool use_header(const struct elf *elf, struct eh_index *index) {
+static bool use_header(const struct elf *elf, struct eh_table *table) {
     const Elf64_Phdr *segment = elf_segment(elf, PT_GNU_EH_FRAME);
     if (!segment) return false;
     uint8_t bytes[32] = {0};
@@ -75,7 +91,7 @@ static bool use_header(const struct elf *elf, struct eh_index *index) {
     eh_read_pointer(&cursor, bytes[1]);
     uint64_t count = eh_read_pointer(&cursor, bytes[2]);
     if (cursor.failed || count > MAX_FUNCTIONS) return false;
-    *index = (struct eh_index){.base = segment->p_vaddr, .table = cursor_address(&cursor), .count = count};
+    *table = (struct eh_table){.base = segment->p_vaddr, .table = cursor_address(&cursor), .count = count};
     return true;
 }
 
@@ -84,37 +100,66 @@ static int by_function(const void *a, const void *b) {
     return (left > right) - (left < right);
 }
 
-/* gcc links static executables without .eh_frame_hdr. */
-static void build_index(const struct elf *elf, struct eh_index *index, struct eh_function *function) {
-    Elf64_Shdr section;
-    if (!elf_section(elf, ".eh_frame", &section)) return;
-    index->base = section.sh_addr;
+static uint64_t place_of(const struct eh_table *table, int32_t entry) { return (table->debug_size ? 0 : table->base) + entry; }
+
+static void build_table(const struct elf *elf, struct eh_table *table, uint64_t section_size, struct eh_function *function) {
     uint32_t size;
-    for (uint64_t at = 0, seen = 0; at < section.sh_size && seen < MAX_FUNCTIONS; at += 4ull + size, seen++) {
-        if (elf_read(elf, index->base + at, &size, sizeof size) != sizeof size || !size) break;
-        if (read_function(elf, index->base + at, function))
-            PUSH(&index->built, (struct eh_entry){(int32_t)(function->start - index->base), (int32_t)at});
+    for (uint64_t at = 0, seen = 0; at < MIN(section_size, INT32_MAX) && seen < MAX_FUNCTIONS; at += 4ull + size, seen++) {
+        if (!read_at(elf, table, place_of(table, at), &size, sizeof size) || !size) break;
+        /* A linker leaves the functions that it discards in .debug_frame, at address 0. */
+        if (read_function(elf, table, place_of(table, at), function) && function->start)
+            PUSH(&table->built, (struct eh_entry){(int32_t)(function->start - table->base), (int32_t)at});
     }
-    if ((index->count = index->built.count))
-        qsort(index->built.items, index->count, sizeof(struct eh_entry), by_function);
+    if ((table->count = table->built.count)) qsort(table->built.items, table->count, sizeof(struct eh_entry), by_function);
 }
 
-bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, struct eh_function *function) {
-    if (!index->ready && !use_header(elf, index)) build_index(elf, index, function);
-    index->ready = true;
-    uint64_t found = 0;
-    for (uint64_t low = 0, high = index->count; low < high;) {
+/* gcc links static executables without .eh_frame_hdr. */
+static void open_eh_frame(const struct elf *elf, struct eh_table *table, struct eh_function *function) {
+    Elf64_Shdr section;
+    if (use_header(elf, table) || !elf_section(elf, ".eh_frame", &section)) return;
+    table->base = section.sh_addr;
+    build_table(elf, table, section.sh_size, function);
+}
+
+/* It is what -g leaves under -fno-asynchronous-unwind-tables. */
+static void open_debug_frame(const struct elf *elf, struct eh_table *table, struct eh_function *function) {
+    Elf64_Shdr section;
+    const Elf64_Phdr *first = elf_segment(elf, PT_LOAD);
+    if (!first || !elf_section(elf, ".debug_frame", &section) || section.sh_type == SHT_NOBITS || section.sh_flags & SHF_COMPRESSED)
+        return;
+    *table = (struct eh_table){.base = first->p_vaddr, .debug_offset = section.sh_offset, .debug_size = section.sh_size};
+    build_table(elf, table, section.sh_size, function);
+}
+
+static bool find_in(const struct elf *elf, const struct eh_table *table, uint64_t address, struct eh_function *function) {
+    struct eh_entry entry, found = {0};
+    bool is_found = false;
+    for (uint64_t low = 0, high = table->count; low < high;) {
         uint64_t middle = low + (high - low) / 2;
-        struct eh_entry entry;
-        if (index->built.count) entry = index->built.items[middle];
-        else if (elf_read(elf, index->table + middle * sizeof entry, &entry, sizeof entry) != sizeof entry)
-            return false;
-        if (index->base + entry.function <= address) {
-            found = index->base + entry.entry;
+        if (table->built.count) entry = table->built.items[middle];
+        else if (!read_at(elf, table, table->table + middle * sizeof entry, &entry, sizeof entry)) return false;
+        if (table->base + entry.function <= address) {
+            found = entry, is_found = true;
             low = middle + 1;
         } else {
             high = middle;
         }
     }
-    return found && read_function(elf, found, function) && address - function->start < function->size;
+    return is_found && read_function(elf, table, place_of(table, found.entry), function) &&
+           address - function->start < function->size;
+}
+
+bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, struct eh_function *function) {
+    if (!index->eh_frame.ready) open_eh_frame(elf, &index->eh_frame, function);
+    index->eh_frame.ready = true;
+    if (find_in(elf, &index->eh_frame, address, function)) return true;
+    if (elf->is_loaded) return false; /* the agent has no sections, and its threads share the index */
+    if (!index->debug_frame.ready) open_debug_frame(elf, &index->debug_frame, function);
+    index->debug_frame.ready = true;
+    return find_in(elf, &index->debug_frame, address, function);
+}
+
+void eh_index_free(struct eh_index *index) {
+    free(index->eh_frame.built.items);
+    free(index->debug_frame.built.items);
 }

@@ -1,14 +1,19 @@
-/* Finds a function's entry in .eh_frame. One thread owns each `struct eh_index`. */
+/* Finds a function's entry in .eh_frame or .debug_frame. One thread owns each `struct eh_index`. */
 #pragma once
 
 #include "walk/cursor.h"
 #include "walk/elf.h"
 
-/* Where the sorted table of functions is: in .eh_frame_hdr, or built here for a file without one. */
-struct eh_index {
+/* Where a section's sorted table of functions is: in .eh_frame_hdr, or built here for one that has none. */
+struct eh_table {
     bool ready;
     uint64_t base, table, count;
+    uint64_t debug_offset, debug_size; /* of .debug_frame in the file; it is not loaded, so `base` is not its own */
     VECTOR(struct eh_entry { int32_t function, entry; }) built;
+};
+
+struct eh_index {
+    struct eh_table eh_frame, debug_frame;
 };
 
 /* A function's entry (FDE) with the common entry (CIE) that it refers to. */
@@ -22,4 +27,5 @@ struct eh_function {
 };
 
 bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, struct eh_function *function);
+void eh_index_free(struct eh_index *index);
 uint64_t eh_read_pointer(struct cursor *cursor, uint8_t encoding);

@@ -93,7 +93,7 @@ bool frame_objects_find_loop(const struct elf *elf, struct python_build *build) 
         if (build->loop_size < MIN_LOOP_BYTES) loop = find_body(&search, loop);
         cold = find_cold_part(&search, loop);
     }
-    free(search.index.built.items);
+    eh_index_free(&search.index);
     free(search.function.bytes.items);
     free(search.function.common_bytes.items);
     build->loop_start = loop.start;

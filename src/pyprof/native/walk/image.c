@@ -59,7 +59,7 @@ struct image *image_hold(struct image *image) {
 void image_release(struct image *image) {
     if (!image || --image->references) return;
     if (image->elf.file >= 0) close(image->elf.file);
-    free(image->unwind_index.built.items);
+    eh_index_free(&image->unwind_index);
     free(image->path);
     free(image);
 }

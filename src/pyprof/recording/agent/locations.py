@@ -142,7 +142,7 @@ class AgentLocations:
 
     def _name(self, kind: int, owner: int, address: int, detail: int) -> int:
         if kind == layout.LOCATION_NATIVE and not owner:
-            return self._names.plain(Frame(Function(Kind.NATIVE, "[generated code]")), None)
+            return self._names.plain(self._names.stacks.generated.frame(self._tracked, address), None)
         if (
             kind == layout.LOCATION_NATIVE
             and (library := self.library(owner))
