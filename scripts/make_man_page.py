@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from pyprof import __version__
 from pyprof.cli import table
-from pyprof.cli.help import flag_row
+from pyprof.cli.help import EXAMPLES, flag_row
 
 DESCRIPTION = [
     table.RECORD.description,
@@ -30,13 +30,7 @@ CLOSING = {
         "BASENAME.dtps": "The bundle: a directory of SQLite files, from which every output is made.",
         "pyprof_ID.summary": "A process's summary. 0 is the target; in an MPI job ID is the rank.",
     },
-    "EXAMPLES": {
-        "pyprof python3 app.py": "Where does the time go?",
-        "pyprof -T 5 -timeprofiler -allthreadstates -a myapp": "What does a running process wait for?",
-        "pyprof -leaks ./server": "What is lost, and what keeps growing?",
-        "mpirun -n 4 pyprof ./solver": "Which rank holds up the others?",
-        "pyprof report python3.dtps --open": "See a recording in a browser.",
-    },
+    "EXAMPLES": {command: question for question, command in EXAMPLES},
 }
 
 

@@ -28,7 +28,7 @@ def test_the_instruments_in_detail():
 
 @pytest.mark.parametrize("command", [table.RECORD, *table.MODES, *table.SUBCOMMANDS], ids=lambda c: c.module)
 def test_the_help_and_the_manual_have_every_flag(command):
-    page = pyprof(*[command.module] * (command in table.SUBCOMMANDS), "--help").stdout
+    page = pyprof(*[command.module] * (command in table.SUBCOMMANDS), "--help=all").stdout
     assert f"pyprof {command.usage}" in page
     for flag in table.flags_of(command):
         assert f" {flag.name}" in page

@@ -110,7 +110,7 @@ def test_a_value_may_start_with_a_dash_or_hold_an_equals_sign():
         ("--sampler pyspy ls", "Did you mean py-spy?"),
         ("-timeprofiler -a 1 ls", "Give -a or an executable"),
         ("-timeprofiler -a 1 -a 2", "Give it once"),
-        ("", "Try: pyprof -activitymonitor"),
+        ("", "\n  pyprof -activitymonitor"),
         ("-T 3 -o 'my app'", "-timeprofiler -T 3 -o 'my app'"),
         ("-l -L", "exclude each other"),
         ("-l ls", "unexpected argument 'ls'"),
@@ -159,4 +159,5 @@ def test_any_line_is_understood_or_refused_in_one_line(words):
     try:
         assert len(parse(scan(words)).given) <= len(words)
     except UsageError as error:
-        assert len(str(error).splitlines()) == 1
+        _, *offered = str(error).splitlines()
+        assert all(line.startswith("  pyprof ") for line in offered)

@@ -48,11 +48,11 @@ def _run(words: Sequence[str]) -> int:
 
         return reply(words[1], words[2:])
 
-    scanned = scan(words)
-    if any(given.flag == table.HELP for given in scanned.given):
+    scanned = scan(_asking_for_help(words[1:]) if words and words[0] == "help" else words)
+    if asked := [given for given in scanned.given if given.flag == table.HELP]:
         from pyprof.cli.help import print_help
 
-        return print_help(scanned.command)
+        return print_help(scanned.command, in_full=asked[-1].text is not None)
 
     from pyprof.cli.parsing import parse
 
@@ -63,6 +63,11 @@ def _run(words: Sequence[str]) -> int:
 
         output.refuse_overwriting(invocation)
     return importlib.import_module(f"pyprof.cli.commands.{scanned.command.module}").run(invocation) or 0
+
+
+def _asking_for_help(topics: Sequence[str]) -> list[str]:
+    commands = [each.module for each in table.SUBCOMMANDS if each.module in topics[:1]]
+    return [*commands, "--help=all" if topics else "--help"]
 
 
 def _hold_closed_standard_descriptors() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyprof.cli import table
+from pyprof.cli import habits, table
 from pyprof.cli.grammar import Flag, Value
 from pyprof.cli.scanning import Given, Scan
 from pyprof.cli.spelling import closest
@@ -22,6 +22,8 @@ class Invocation:
 
 
 def parse(scan: Scan) -> Invocation:
+    if advice := habits.advice(scan):
+        raise UsageError(advice)
     if mistake := next(_mistakes(scan), None):
         raise UsageError(printable(mistake))
     values: dict[str, Any] = {}
@@ -62,6 +64,8 @@ def _mistakes(scan: Scan) -> Iterator[str]:
     usage = f"Usage: pyprof {command.usage}"
     for word in scan.unknown:
         yield f"there is no option {word}. {_remedy(word, scan)}"
+    if scan.words[-1:] == ("-m",) and scan.operands == ("python3", "-m"):
+        yield "-m needs a value: -m MODULE"
 
     first_by_key: dict[str, Flag] = {}
     for given in scan.given:
@@ -94,7 +98,7 @@ def _remedy(word: str, scan: Scan) -> str:
         return f"pyprof {scan.command.module} -h lists the options.{_spacing_hint(word, scan.known)}"
     if meant := closest(word, (command.module for command in table.SUBCOMMANDS)):
         return f"Did you mean pyprof {meant}?"
-    return f"pyprof -h lists the options.{_spacing_hint(word, scan.known)}"
+    return f"pyprof --help=all lists the options.{_spacing_hint(word, scan.known)}"
 
 
 def _spacing_hint(word: str, known: Sequence[Flag]) -> str:

@@ -91,8 +91,10 @@ def _target(invocation: Invocation) -> Launch | Attach | AllProcesses:
 def _no_instrument(invocation: Invocation) -> str:
     usual = [f"-{entry.name}" for entry in INSTRUMENTS if entry.in_bare_launch and entry.timed]
     typed = [word for given in invocation.given for word in (given.flag.name, given.text) if word]
-    problem = f"no instrument is named. Try: {shell_line(['pyprof', *usual, *typed])}"
     return (
-        f"{problem}\nThat records all processes. To launch one: pyprof python3 app.py\n"
-        "pyprof -h lists the options."
+        "name a program to launch, or a process to attach to. Try one of these:\n"
+        f"  {shell_line(['pyprof', *typed, 'python3', 'app.py'])}\n"
+        f"  {shell_line(['pyprof', *typed, '-a', 'PID'])}\n"
+        f"  {shell_line(['pyprof', *usual, *typed])}  # all processes\n"
+        "pyprof --help has more examples."
     )

@@ -24,6 +24,7 @@ class Given:
 
 @dataclass(frozen=True)
 class Scan:
+    words: tuple[str, ...]
     command: Command
     known: tuple[Flag, ...]
     """The flags that the words were matched against."""
@@ -68,9 +69,14 @@ def scan(words: Sequence[str]) -> Scan:
             operands.append(word)
         elif word == "--":
             options_ended = True
+        elif word == "-m" and command is table.RECORD:
+            options_ended = True
+            operands += ["python3", word]
         else:
             unknown.append(word)
-    return Scan(command, known, tuple(given), tuple(unknown), tuple(operands), options_ended, awaiting)
+    return Scan(
+        tuple(words), command, known, tuple(given), tuple(unknown), tuple(operands), options_ended, awaiting
+    )
 
 
 def _is_dashed_operand(word: str, known: Sequence[Flag], is_last: bool) -> bool:

@@ -32,7 +32,7 @@ _CODE = Value("PATH|PACKAGE", values.word, Offer.FILES)
 _BUILD_STEP = _one_of("compile", "link", "both", default="both")
 _WHAT_TO_CLEAN = _one_of("files", values.ALL, default="files")
 
-HELP = Flag("-h --help", "help", "Show the help")
+HELP = Flag("-h --help", "help", "Show the help; --help=all lists every option")
 _DIRECTORY = Flag("-d", "directory", "The directory of the bundle and the summaries (default: .)", _PATH)
 _OWN = Flag("--own", "own", "Count this installed package, or path, as your code", _CODE, repeats=True)
 
@@ -50,7 +50,11 @@ RECORDING_FLAGS = (
     Flag("-o", "basename", "Write BASENAME.dtps (default: named after the target)", _BASENAME),
     Flag("-timestamp", "timestamp", "Put the date and time in the bundle's name"),
     Flag(
-        "-a", "attach", "Attach to a running process, by pid or the start of its name", _RUNNING, repeats=True
+        "-p --pid -a",
+        "attach",
+        "Attach to a running process, by pid or the start of its name",
+        _RUNNING,
+        repeats=True,
     ),
     Flag("--sampler", "sampler", "Which sampler takes stacks; auto picks per process", _SAMPLER),
     Flag("--trigger", "trigger", "What makes the native sampler sample; auto prefers perf", _TRIGGER),
