@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pyprof.analysis.blame import blame_of
-from pyprof.analysis.profile import call_tree_of
-from pyprof.analysis.tree import ROOT
+from pyprof.analysis.selection import Selection, selected_threads
 from pyprof.bundle.contents import NO_STACK
 from pyprof.bundle.model import Frame, Function, Kind, Thread
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import ALWAYS, Scope
+from pyprof.instruments.stalls.culprits import Call, culprit
 from pyprof.instruments.stalls.loops import Phase, Positions
 from pyprof.instruments.stalls.tables import Turn, TurnTables
 from pyprof.instruments.time.rows import Reason
@@ -37,14 +37,18 @@ class Stall:
     """The part in which the thread only lacked a CPU, or was stopped."""
     parts: Parts
     """They add up to the rest."""
-    frame: Frame
-    """The program's line that has most of the time."""
+    calls: Counter[Call]
+    """Nanoseconds in the function that it is charged to."""
     entry: Function | None
     task: str | None
 
     @property
     def length_ns(self) -> int:
         return self.end_ns - self.start_ns
+
+    @cached_property
+    def frame(self) -> Frame:
+        return _hottest_line(self.calls)
 
     @cached_property
     def reason(self) -> Reason | None:
@@ -159,7 +163,7 @@ class Stalls:
             turn.end_ns,
             length_ns - own_ns,
             parts,
-            _hottest_line(self._bundle, parts),
+            culprit(self._bundle, ((stack, time_ns) for (stack, _), time_ns in parts.items()), entry),
             entry,
             self._task(thread, turn),
         )
@@ -182,6 +186,15 @@ def stalls_of(bundle: Bundle) -> Stalls:
     return Stalls(bundle)
 
 
+def stalls_in(bundle: Bundle, selection: Selection) -> list[Stall]:
+    """Those that begin in the selected threads and period. Spans and stacks select none."""
+    scope, stalls = selection.scope, stalls_of(bundle).all
+    if not stalls or scope != Scope(scope.threads, scope.period):
+        return []
+    threads, (start_ns, end_ns) = set(selected_threads(bundle, selection)), scope.period
+    return [stall for stall in stalls if stall.thread in threads and start_ns <= stall.start_ns < end_ns]
+
+
 def by_reason(stalls: Iterable[Stall]) -> Counter[Reason | None]:
     time_ns: Counter[Reason | None] = Counter()
     for stall in stalls:
@@ -190,42 +203,26 @@ def by_reason(stalls: Iterable[Stall]) -> Counter[Reason | None]:
     return time_ns
 
 
-def causes(bundle: Bundle, stalls: Iterable[Stall]) -> list[Cause]:
+def causes(stalls: Iterable[Stall]) -> list[Cause]:
     """The costliest first."""
     groups = defaultdict(list)
     for stall in stalls:
         groups[stall.frame.function, stall.reason and stall.frame.line].append(stall)
-    return sorted((_cause(bundle, group) for group in groups.values()), key=lambda cause: -cause.total_ns)
+    return sorted(map(_cause, groups.values()), key=lambda cause: -cause.total_ns)
 
 
-def _cause(bundle: Bundle, stalls: Sequence[Stall]) -> Cause:
-    parts: Parts = Counter()
+def _cause(stalls: Sequence[Stall]) -> Cause:
+    calls: Counter[Call] = Counter()
     for stall in stalls:
-        parts.update(stall.parts)
-    frame = _hottest_line(bundle, parts, stalls[0].frame.function)
-    calls: Counter[Function | None] = Counter()
-    for (stack, _), time_ns in parts.items():
-        if blame_of(bundle).frame(stack) == frame:
-            calls[_callee(bundle, stack, frame)] += time_ns
-    [(call, time_ns)], [(reason, _)] = calls.most_common(1), by_reason(stalls).most_common(1)
-    return Cause(frame, reason, call if 2 * time_ns > calls.total() else None, stalls)
+        calls.update(stall.calls)
+    frame = _hottest_line(calls)
+    [(call, time_ns)] = Counter({call: calls[call] for call in calls if call.frame == frame}).most_common(1)
+    [(reason, _)] = by_reason(stalls).most_common(1)
+    return Cause(frame, reason, call.callee if 2 * time_ns > calls.total() else None, stalls)
 
 
-def _hottest_line(bundle: Bundle, parts: Parts, function: Function | None = None) -> Frame:
-    """Of the function that has most of the time, unless one is given."""
-    lines: dict[Function, Counter[Frame]] = defaultdict(Counter)
-    for (stack, _), time_ns in parts.items():
-        frame = blame_of(bundle).frame(stack)
-        lines[frame.function][frame] += time_ns
-    return (lines[function] if function else max(lines.values(), key=Counter.total)).most_common(1)[0][0]
-
-
-def _callee(bundle: Bundle, stack: int, caller: Frame) -> Function | None:
-    """The outermost function beneath a frame that has a name."""
-    calls, callee = call_tree_of(bundle), None
-    node = calls.folded[stack][0]
-    while node != ROOT and (frame := calls.frame(node)) != caller:
-        if "+0x" not in frame.function.name and frame.function.kind in (Kind.PYTHON, Kind.NATIVE):
-            callee = frame.function
-        node = calls.tree.parents[node]
-    return callee
+def _hottest_line(calls: Counter[Call]) -> Frame:
+    lines: Counter[Frame] = Counter()
+    for call, time_ns in calls.items():
+        lines[call.frame] += time_ns
+    return lines.most_common(1)[0][0]

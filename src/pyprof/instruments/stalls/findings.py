@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from pyprof.analysis import usage
 from pyprof.analysis.findings import LEAST_NS, Finding, Name, Narrowing, evidence_at, percent
-from pyprof.analysis.selection import Selection, selected_threads
+from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.stalls import wording
-from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_of
+from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_in
+from pyprof.instruments.stalls.culprits import IMPORTER
 from pyprof.instruments.time.rows import Reason
 from pyprof.units import duration
 
@@ -19,11 +20,7 @@ _LEADING_SHARE = 0.01
 
 @Narrowing
 def loop_blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
-    if selection.scope.span is not None or not (stalls := stalls_of(bundle).all):
-        return
-    threads, (start_ns, end_ns) = set(selected_threads(bundle, selection)), selection.scope.period
-    chosen = [each for each in stalls if each.thread in threads and start_ns <= each.start_ns < end_ns]
-    for cause in causes(bundle, chosen)[:_MOST]:
+    for cause in causes(stalls_in(bundle, selection))[:_MOST]:
         yield _finding(bundle, cause)
 
 
@@ -56,14 +53,19 @@ def _what_it_did(cause: Cause) -> str:
         text += f" in {wording.call_name(cause.call)}"
     if reasons[cause.reason] < 0.9 * reasons.total():
         text += f" for {percent(reasons[cause.reason], reasons.total())} of that"
-    kind = "greenlet" if cause.longest.loop == "gevent" else "task" if cause.longest.task else "callback"
+    is_task = any(stall.task for stall in cause.stalls)
+    kind = "greenlet" if cause.longest.loop == "gevent" else "task" if is_task else "the callback or task"
     task = wording.task_of(cause.stalls)
+    if len(cause.stalls) == 1:
+        return f"{text}. That was in {kind} {task}." if task else f"{text}."
     return f"{text}. That is {duration(cause.total_ns)} in all{f', in {kind} {task}' if task else ''}."
 
 
 def _remedy(cause: Cause) -> str:
     if cause.reason is Reason.GIL:
         return "Other threads kept the GIL from the loop."
+    if cause.call and cause.call.name == IMPORTER:
+        return "Import that module before the loop starts."
     is_gevent = cause.longest.loop == "gevent"
     if cause.reason is None:
         return f"Move it to another process, or yield with {'gevent' if is_gevent else 'asyncio'}.sleep(0)."

@@ -19,7 +19,7 @@ def add(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> None:
         stalls[stall.thread.process].append(stall)
     for process, row in rows.items():
         if process.id in loops:
-            places = [_place(bundle, cause) for cause in causes(bundle, stalls[process.id])]
+            places = [_place(bundle, cause) for cause in causes(stalls[process.id])]
             row["event_loop"] = {"loop": loops[process.id], **_totals(stalls[process.id]), "places": places}
 
 

@@ -2,12 +2,12 @@
 
 from pyprof import layout
 from pyprof.analysis import code_names
-from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.analysis.selection import Selection, selected_threads
 from pyprof.bundle.model import Process
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.stalls import wording
-from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_of
+from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_in, stalls_of
 from pyprof.text import in_words
 from pyprof.units import counted, duration, share
 
@@ -16,25 +16,20 @@ _ROWS = 6
 
 class EventLoop(Section):
     def lines(self, process: Process) -> list[str]:
-        return self._about({process.id})
+        return self.combined(Selection(processes=frozenset({process.id})))
 
     def combined(self, selection: Selection) -> list[str]:
-        if selection.scope != EVERYTHING:
+        known, stalls = stalls_of(self._bundle).loops, stalls_in(self._bundle, selection)
+        if not known or (not stalls and selection.scope != EVERYTHING):
             return []
-        return self._about({process.id for process in selected_processes(self._bundle, selection)})
-
-    def _about(self, processes: set[int]) -> list[str]:
-        bundle, found = self._bundle, stalls_of(self._bundle)
         loops = {
-            loop for thread, loop in found.loops.items() if bundle.thread_by_id[thread].process in processes
+            known[thread.id] for thread in selected_threads(self._bundle, selection) if thread.id in known
         }
-        if not loops:
-            return []
         title, least = f"EVENT LOOP  {in_words(sorted(loops))}", f"of {STALL_NS // 10**6} ms or more"
-        if not (stalls := [stall for stall in found.all if stall.thread.process in processes]):
-            return [f"{title}: no stall {least}"]
+        if not stalls:
+            return [f"{title}: no stall {least}"] if loops else []
         total_ns, longest_ns = (add(stall.length_ns for stall in stalls) for add in (sum, max))
-        ranked = causes(bundle, stalls)
+        ranked = causes(stalls)
         titles = ("Stalls", "Longest", "Total", "Function", "Where", "What it did")
         lines = [
             f"{title}: {counted(len(stalls), 'stall')} {least}, {duration(total_ns)} in all, "

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pyprof.analysis import code_names
 from pyprof.bundle.model import Function, Kind
 from pyprof.instruments.stalls.analysis import Stall
+from pyprof.instruments.stalls.culprits import IMPORTER
 from pyprof.instruments.time.rows import Reason
 
 _DID = {
@@ -29,6 +30,8 @@ def did(reason: Reason | None) -> str:
 
 def call_name(function: Function) -> str:
     """A library's Python function comes with its package, since its own name is often just "get"."""
+    if function.name == IMPORTER:
+        return "an import"
     if function.kind is Kind.PYTHON and code_names.is_library(function):
         return f"{code_names.package(function)}.{function.name}"
     return function.name
