@@ -49,7 +49,14 @@ def sources(*folders: str) -> list[str]:
 def agent_sources() -> list[str]:
     """The agent has a memory reader of its own, and looks at no asyncio task."""
     unused = ("walk/memory.c", "walk/python_objects.c", "walk/asyncio_chain.c", "walk/asyncio_list.c")
-    unused += ("seccomp/recorder.c", "walk/frame_objects_tasks.c", "walk/jit.c", "walk/threading.c")
+    unused += (
+        "seccomp/recorder.c",
+        "walk/frame_objects_tasks.c",
+        "walk/jit.c",
+        "walk/threading.c",
+        "walk/greenlet_list.c",
+        "walk/greenlet_chain.c",
+    )
     features = [f"agent/{entry.name}" for entry in os.scandir(f"{NATIVE}/agent") if entry.name != "arch"]
     folders = ("base", "walk", "preload", "scan", "seccomp", "agent", *features)
     used = [path for path in sources(*folders) if not path.endswith(unused)]

@@ -10,7 +10,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#include "walk/asyncio.h"
+#include "walk/greenlet_objects.h"
+#include "walk/threading.h"
 #include "walk/merge.h"
 
 #define FIELD_READ_BYTES 512 /* a longer read is of a page, most of which nobody looks at */
@@ -150,6 +151,16 @@ static uint64_t read_tasks(const struct python_process *process, uint64_t hash) 
     address_vector tasks = {0};
     heap_begin(&heap, process->serial, target, process->runtimes->layout);
     asyncio_list(&heap, process->runtimes->address, &asyncio, &tasks);
+    gc_watch_vector collectors = {0};
+    named_thread_vector named = {0};
+    bool was_noting = is_noting;
+    is_noting = false; /* every object is on the collector's lists, and would crowd out the words that matter */
+    greenlets_list(&heap, process->runtimes->address, &collectors, &tasks);
+    is_noting = was_noting;
+    threading_list(&heap, process->runtimes->address, NULL, &named);
+    for (size_t i = 0; i < named.count; i++) hash = hash_bytes(hash, named.items[i].name, strlen(named.items[i].name));
+    free(collectors.items);
+    free(named.items);
     for (size_t i = 0; i < tasks.count; i++) {
         chain_read(&heap, &offsets, tasks.items[i], &chain);
         if (chain.state == TASK_SUSPENDED && chain_resolve(&chain, &heap, &walker)) hash = use_frames(hash + chain.name_hash);

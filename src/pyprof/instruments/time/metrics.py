@@ -60,4 +60,4 @@ class Tasks(MetricReader):
 
     def series(self) -> Iterable[Series]:
         rows = self._bundle.tables(WaitTables).task_rows
-        return [Series(self.metric.name, "Suspended asyncio tasks", by_process=True, stretches=rows)]
+        return [Series(self.metric.name, "Suspended tasks", by_process=True, stretches=rows)]

@@ -150,7 +150,9 @@ def _tasks(bundle: Bundle, process: Process, user_frame: Callable[[int], Frame])
                 code_names.line_place(function.file, line) if function.file else "",
             )
         )
-    opening = f"asyncio tasks were suspended for {duration(time_ns.total())} in all, apart from thread time."
+    kinds = {"greenlets" if family.startswith("greenlet") else "asyncio tasks" for family, *_ in time_ns}
+    subject = " and ".join(sorted(kinds)) if "asyncio tasks" in kinds else "Greenlets"
+    opening = f"{subject} were suspended for {duration(time_ns.total())} in all, apart from thread time."
     return [
         "",
         *layout.wrapped(" ".join([opening, *_exactness(bundle, process, time_ns.total())])),

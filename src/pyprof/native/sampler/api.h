@@ -33,6 +33,7 @@ struct tracepoints {
 };
 
 #define NOT_KNOWN INT64_MIN
+#define TEXT_IS_UTF8 3 /* in the place of a character's size */
 
 enum rows { ROWS_EVENTS, ROWS_CALLS, ROWS_STATES, ROWS_FAULTS, ROW_KINDS };
 

@@ -38,21 +38,25 @@ bool asyncio_list(struct heap *heap, uint64_t runtime, struct asyncio *asyncio, 
 enum task_state {
     TASK_GONE, /* it has finished, or is no task */
     TASK_RUNNING,
+    TASK_ALIVE, /* a greenlet that runs, has not started, or has no Python frames */
     TASK_SUSPENDED,
     TASK_UNREAD, /* suspended, at a chain that does not add up or cannot be followed */
 };
 
 struct await_chain {
     enum task_state state;
-    bool is_native;                /* it is an _asyncio.Task, which is emptied before it is freed */
+    bool is_native;                /* it is an _asyncio.Task or a greenlet, which is emptied before it is freed */
     uint64_t loop;                 /* 0 unless it is native */
     uint64_t name_hash, signature; /* the signature covers the state, the name and the frames */
     struct short_text name;
     VECTOR(struct awaiting { uint64_t code, instruction; uint32_t copy; }) frames; /* outermost first */
 };
 
+/* Reads a task, or a greenlet. */
 void chain_read(struct heap *heap, const struct asyncio_offsets *offsets, uint64_t task, struct await_chain *chain);
 void chain_give_up(struct await_chain *chain);
+struct awaiting chain_frame_of(const struct python_layout *layout, const uint8_t *frame);
+bool chain_add_frame(struct heap *heap, struct awaiting frame, struct await_chain *chain);
 /* Puts the chain's frames in walker->frames, innermost first. */
 bool chain_resolve(const struct await_chain *chain, const struct heap *heap, struct python_walker *walker);
 

@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "walk/greenlet_objects.h"
+
 #define STACK_REFERENCE_TAGS 3ull
 #define FRAME_STACK_TOP 64
 #define CACHED_CODE_BYTES (4u << 20)
@@ -45,8 +47,14 @@ static uint64_t awaited_by(struct heap *heap, uint64_t frame, const uint8_t *byt
     return heap_word(heap, top - 8 * version_of(heap)->awaited_depth) & ~STACK_REFERENCE_TAGS;
 }
 
+struct awaiting chain_frame_of(const struct python_layout *layout, const uint8_t *frame) {
+    return (struct awaiting){load64(frame + layout->frame_code) & ~STACK_REFERENCE_TAGS,
+                             load64(frame + layout->frame_instruction),
+                             layout->frame_copy ? load32(frame + layout->frame_copy) : 0};
+}
+
 /* The code's header is part of the signature, since other code can come to have its address. */
-static bool add_frame(struct heap *heap, struct awaiting frame, struct await_chain *chain) {
+bool chain_add_frame(struct heap *heap, struct awaiting frame, struct await_chain *chain) {
     const struct python_layout *layout = heap->layout;
     uint8_t header[CODE_HEADER_BYTES];
     size_t size = layout->code_lines + 8 - code_fixed_start(layout);
@@ -70,9 +78,7 @@ static bool read_generator(struct heap *heap, uint64_t generator, bool must_have
     if (state < (must_have_started ? version->yielded : version->created) || state > version->last_awaiting ||
         !heap_read(heap, frame, bytes, MAX(layout->frame_size, FRAME_STACK_TOP + 8)))
         return false;
-    *where = (struct awaiting){load64(bytes + layout->frame_code) & ~STACK_REFERENCE_TAGS,
-                               load64(bytes + layout->frame_instruction),
-                               layout->frame_copy ? load32(bytes + layout->frame_copy) : 0};
+    *where = chain_frame_of(layout, bytes);
     bool awaits = is_awaiting(heap, state, where->instruction);
     *awaited = awaits ? awaited_by(heap, frame, bytes) : 0;
     return !awaits || *awaited;
@@ -87,7 +93,7 @@ static bool follow(struct heap *heap, uint64_t object, struct await_chain *chain
         }
         if (kind != OBJECT_GENERATOR) return kind != OBJECT_UNREADABLE && chain->frames.count;
         struct awaiting where;
-        if (!read_generator(heap, object, step > 0, &where, &object) || !add_frame(heap, where, chain)) return false;
+        if (!read_generator(heap, object, step > 0, &where, &object) || !chain_add_frame(heap, where, chain)) return false;
         if (!object) return true;
     }
     return false;
@@ -100,7 +106,7 @@ static bool read_name(struct heap *heap, uint64_t name, struct short_text *text)
     if (!int_read(heap, name, &number)) return string_read(heap, name, text);
     text->size = sprintf((char *)text->bytes, "Task-%" PRIu64, number);
     text->width = 1;
-    text->cut = false;
+    text->cut = text->is_bytes = false;
     return true;
 }
 
@@ -149,6 +155,7 @@ void chain_give_up(struct await_chain *chain) {
 
 void chain_read(struct heap *heap, const struct asyncio_offsets *offsets, uint64_t task, struct await_chain *chain) {
     enum object_kind kind = object_kind(heap, task);
+    if (kind == OBJECT_GREENLET) return greenlet_read(heap, task, chain);
     struct task_fields fields = {0};
     if (kind == OBJECT_TASK) fields = read_native(heap, offsets, task);
     if (kind == OBJECT_INSTANCE) fields = read_instance(heap, task);

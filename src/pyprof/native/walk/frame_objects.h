@@ -31,6 +31,9 @@ int32_t frame_objects_line(const struct python_code *code, int32_t offset);
 /* frame_objects_state.c */
 /* The kernel's id, in the thread's own PID namespace, of a pthread_t; or 0. */
 pid_t pthread_kernel_id(pid_t tid, uint64_t pthread);
+/* The address of the garbage collector's flag, or 0. From 3.7. */
+uint64_t frame_objects_collecting(pid_t tid, const struct python_layout *layout, uint64_t runtime,
+                                  uint64_t interpreter);
 /* Sets state->current and state->collecting. */
 void frame_objects_locate_globals(struct python_state *state, pid_t tid);
 

@@ -22,8 +22,9 @@ pid_t pthread_kernel_id(pid_t tid, uint64_t pthread) {
 }
 
 /* The collector's state has a pointer to its first generation, right after the generations. Their size varies. */
-static uint64_t find_collecting(pid_t tid, uint64_t owner) {
-    uint64_t word[GC_OWNER_BYTES / 8];
+uint64_t frame_objects_collecting(pid_t tid, const struct python_layout *layout, uint64_t runtime,
+                                  uint64_t interpreter) {
+    uint64_t word[GC_OWNER_BYTES / 8], owner = layout->minor < 9 ? runtime : interpreter;
     size_t count = remote_read_some(tid, owner, word, sizeof word) / 8;
     for (size_t i = 0; i < count; i++) {
         uint64_t here = owner + 8 * i, size = (here - word[i]) / GENERATIONS;
@@ -53,5 +54,5 @@ void frame_objects_locate_globals(struct python_state *state, pid_t tid) {
     }
     state->current = find_current(tid, runtime);
     uint64_t interpreter = remote_word(tid, state->address + layout->thread_interpreter);
-    state->collecting = find_collecting(tid, layout->minor < 9 ? runtime->address : interpreter);
+    state->collecting = frame_objects_collecting(tid, layout, runtime->address, interpreter);
 }

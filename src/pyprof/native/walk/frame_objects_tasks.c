@@ -17,7 +17,7 @@ struct dict_entries frame_objects_entries(struct heap *heap, uint64_t keys) {
 /* Releases added fields to the future that a task starts with. Its end stayed: the coroutine, from 3.8 the
  * name, the context, and two flags. */
 uint64_t frame_objects_task_coroutine(struct heap *heap, uint64_t task) {
-    return task + task_size(heap, task) - (heap->layout->minor == 7 ? 24 : 32);
+    return task + base_size(heap, task, "_asyncio.Task") - (heap->layout->minor == 7 ? 24 : 32);
 }
 
 enum task_state frame_objects_generator(struct heap *heap, uint64_t generator, struct awaiting *where,

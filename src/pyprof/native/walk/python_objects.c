@@ -103,9 +103,20 @@ enum object_kind object_kind(struct heap *heap, uint64_t object) {
     return kind;
 }
 
-uint64_t task_size(struct heap *heap, uint64_t task) {
-    uint64_t type = type_of(heap, task);
-    for (int step = 0; step < MAX_BASES && !is_named(heap, type, "_asyncio.Task"); step++)
+void class_name(struct heap *heap, uint64_t object, char *name, size_t capacity) {
+    uint64_t address = heap_word(heap, type_of(heap, object) + heap->layout->type_name);
+    size_t size = 0;
+    char byte;
+    for (int step = 0; step < 256 && heap_read(heap, address + step, &byte, 1) && byte; step++) {
+        if (byte == '.') size = 0;
+        else if (size + 1 < capacity) name[size++] = byte;
+    }
+    name[size] = 0;
+}
+
+uint64_t base_size(struct heap *heap, uint64_t object, const char *base) {
+    uint64_t type = type_of(heap, object);
+    for (int step = 0; step < MAX_BASES && !is_named(heap, type, base); step++)
         type = heap_word(heap, fields_of(heap, type) + TYPE_BASE);
     return heap_word(heap, fields_of(heap, type) + TYPE_BASIC_SIZE);
 }

@@ -52,7 +52,7 @@ enum object_kind object_kind(struct heap *heap, uint64_t object);
 struct short_text {
     uint32_t width, size;
     bool cut;
-    bool is_bytes; /* 2.7's str */
+    bool is_bytes; /* not characters: 2.7's str, or UTF-8 */
     uint8_t bytes[400];
 };
 
@@ -76,8 +76,10 @@ struct dict_entries {
 
 /* frame_objects_tasks.c: of a dict's keys before 3.11. */
 struct dict_entries frame_objects_entries(struct heap *heap, uint64_t keys);
-/* The size of an _asyncio.Task, given one or an instance of a subclass. */
-uint64_t task_size(struct heap *heap, uint64_t task);
+/* The size of an instance of the built-in class of that full name, given one or an instance of a subclass. */
+uint64_t base_size(struct heap *heap, uint64_t object, const char *base);
+/* Without its module's. Empty if it cannot be read. */
+void class_name(struct heap *heap, uint64_t object, char *name, size_t capacity);
 
 /* These give 0 for what is not there, and for an object of the wrong kind. Keys are ASCII. */
 uint64_t dict_find(struct heap *heap, uint64_t dict, const char *key, struct bookmark *bookmark);

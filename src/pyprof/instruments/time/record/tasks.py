@@ -52,6 +52,8 @@ class Tasks:
 def _name(event: layout.TaskNameEvent) -> str:
     if not (width := event.character_bytes):
         return _NAME_NOT_READ
+    if width == layout.TEXT_IS_UTF8:
+        return event.first_text.decode(errors="backslashreplace")
     points = memoryview(event.first_text).cast("B" if width == 1 else "H" if width == 2 else "I")
     name = "".join(chr(min(point, 0x10FFFF)) for point in points)
     return name.encode(errors="backslashreplace").decode() + "…" * event.is_cut

@@ -66,7 +66,7 @@ static void look_at(struct task_reader *reader, struct task_watch *watch, uint64
     if (task->name_hash != chain->name_hash) task->first_seen_ns = now;
     if (task->signature != chain->signature) {
         resume(reader, watch, task, changed_ns);
-        if (chain->state != TASK_RUNNING) suspend(reader, watch, task, changed_ns);
+        if (chain->state >= TASK_SUSPENDED) suspend(reader, watch, task, changed_ns);
     }
     *task = (struct known_task){address, chain->signature, chain->name_hash, task->id, task->first_seen_ns, now,
                                 chain->is_native, tell_if_running(reader, watch, task, now)};
@@ -104,6 +104,19 @@ static void find_inherited_loops(struct task_reader *reader, struct task_watch *
 
 static int by_address(const void *a, const void *b) { return (load64(a) > load64(b)) - (load64(a) < load64(b)); }
 
+/* A process that has not run has made none. */
+static bool list_greenlets(struct task_reader *reader, struct task_watch *watch, size_t index) {
+    clockid_t clock;
+    if (!watch->host.has_greenlets) return true;
+    uint64_t cpu_ns = clock_getcpuclockid(watch->host.pid, &clock) ? 0 : clock_ns(clock);
+    if (cpu_ns && cpu_ns == watch->listed_cpu_ns) return true;
+    uint64_t runtime = watch->host.python.runtimes[index].address;
+    bool whole = greenlets_list(&reader->heap, runtime, &watch->collectors[index], &reader->addresses);
+    watch->listed_cpu_ns = whole && watch->host.python.count == 1 ? cpu_ns : 0;
+    heap_refresh(&reader->heap);
+    return whole;
+}
+
 /* A listing can miss a task while others come and go, so those that are known are asked themselves. */
 static bool pass_runtime(struct task_reader *reader, struct task_watch *watch, size_t index, uint64_t now,
                          uint64_t changed_ns) {
@@ -113,8 +126,10 @@ static bool pass_runtime(struct task_reader *reader, struct task_watch *watch, s
     heap_begin(&reader->heap, watch->host.python.serial, watch->host.tid, runtime->layout);
     asyncio->offsets = watch->host.offsets;
     addresses->count = 0;
-    watch->counts.failures += !asyncio_list(&reader->heap, runtime->address, asyncio, addresses);
-    if (!asyncio->imported) return false;
+    bool whole = list_greenlets(reader, watch, index);
+    bool has_greenlets = watch->host.has_greenlets && heap_word(&reader->heap, runtime->address + runtime->layout->runtime_interpreters);
+    watch->counts.failures += !(asyncio_list(&reader->heap, runtime->address, asyncio, addresses) && whole);
+    if (!asyncio->imported && !has_greenlets) return false;
     if (!watch->passed_ns) find_inherited_loops(reader, watch);
     if (watch->tasks.count <= MAX_TASKS)
         FOR_EACH(struct known_task, task, &watch->tasks)
@@ -145,7 +160,7 @@ static void forget_others(struct task_reader *reader, struct task_watch *watch, 
 void tasks_pass(struct task_reader *reader, struct task_watch *watch, uint64_t now) {
     uint64_t gap_ns = watch->passed_ns ? now - watch->passed_ns : 0, changed_ns = now - gap_ns / 2;
     bool has_tasks = watch->tasks.count;
-    /* Of several copies of CPython, the first that has imported asyncio is the one in use. */
+    /* Of several copies of CPython, the first that has imported asyncio or greenlet is the one in use. */
     for (size_t i = 0; i < watch->host.python.count; i++)
         if (pass_runtime(reader, watch, i, now, changed_ns)) break;
     forget_others(reader, watch, now, changed_ns);

@@ -25,7 +25,7 @@ static void drop_watch(struct task_reader *reader, struct task_watch *watch, uin
         PUSH(&reader->changes, (struct task_change){CHANGE_HOST_GONE, watch->host.pid, .time_ns = end_ns});
     table_remove(&reader->watches, watch->host.pid, 0);
     table_clear(&watch->inherited_loops, NULL);
-    for (size_t i = 0; i < MAX_RUNTIMES; i++) free(watch->asyncio[i].registries.items);
+    for (size_t i = 0; i < MAX_RUNTIMES; i++) free(watch->asyncio[i].registries.items), free(watch->collectors[i].items);
     free(watch);
 }
 
@@ -48,6 +48,7 @@ static void take_hosts(struct task_reader *reader, const host_vector *hosts) {
         struct task_watch *watch = table_find(&reader->watches, host->pid, 0);
         if (watch && watch->host.python.serial != host->python.serial) lose_watch(reader, watch, now), watch = NULL;
         if (!watch) table_keep(&reader->watches, host->pid, 0, watch = NEW(struct task_watch));
+        if (host->has_greenlets != watch->host.has_greenlets) watch->due_ns = 0;
         watch->host = *host;
         watch->is_listed = true;
     }

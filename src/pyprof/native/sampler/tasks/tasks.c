@@ -8,6 +8,8 @@
 #define FRAMES_PER_ROUND 4096
 #define MAX_SEARCHED 4096
 
+enum search { FOR_ASYNCIO, FOR_GREENLET };
+
 int tasks_start(struct event_loop *loop) {
     const struct options *options = &loop->sampler->options;
     if (!options->all_states || !options->stacks) return 0;
@@ -26,10 +28,22 @@ static void find_offsets(struct tasks *tasks, const struct process *process, str
     uint64_t serial = host->python.serial;
     for (size_t i = 0; i < tasks->hosts.count && !host->offsets.task_node; i++)
         if (tasks->hosts.items[i].python.serial == serial) host->offsets = tasks->hosts.items[i].offsets;
-    if (host->offsets.task_node || table_get(&tasks->searched, serial, 0) == process->space.count) return;
+    if (host->offsets.task_node || table_get(&tasks->searched, serial, FOR_ASYNCIO) == process->space.count) return;
     if (tasks->searched.count > MAX_SEARCHED) table_clear(&tasks->searched, NULL);
-    table_put(&tasks->searched, serial, 0, process->space.count);
+    table_put(&tasks->searched, serial, FOR_ASYNCIO, process->space.count);
     for (size_t i = 0; i < process->space.count; i++) asyncio_identify(process->space.items[i].image, &host->offsets);
+}
+
+static bool has_greenlets(struct tasks *tasks, const struct process *process, uint64_t serial) {
+    const uint64_t found = UINT64_MAX;
+    uint64_t known = table_get(&tasks->searched, serial, FOR_GREENLET);
+    if (known == found || known == process->space.count) return known == found;
+    known = process->space.count;
+    for (size_t i = 0; i < process->space.count; i++)
+        if (process->space.items[i].image && process->space.items[i].image->is_greenlet) known = found;
+    if (tasks->searched.count > MAX_SEARCHED) table_clear(&tasks->searched, NULL);
+    table_put(&tasks->searched, serial, FOR_GREENLET, known);
+    return known == found;
 }
 
 static void keep_runtimes_with_tasks(struct python_process *python) {
@@ -53,6 +67,7 @@ static void list_hosts(struct event_loop *loop, struct tasks *tasks) {
         host->since_ns = process->since_ns;
         host->python = process_table_get(&loop->sampler->process_table, process->pid).python;
         keep_runtimes_with_tasks(&host->python);
+        host->has_greenlets = has_greenlets(tasks, process, host->python.serial);
         bool publishes = false;
         for (size_t i = 0; i < host->python.count; i++) publishes |= host->python.runtimes[i].layout->minor >= 14;
         if (publishes) find_offsets(tasks, process, host);
@@ -75,7 +90,8 @@ static uint64_t take_stack(struct event_loop *loop, pid_t pid, struct suspension
     stack->count = 0;
     for (size_t i = 0; i < suspension->count; i++) PUSH(stack, (struct mixed_frame){.python = &suspension->frames[i]});
     if (!stack->count) PUSH(stack, (struct mixed_frame){.marker = MARKER_UNREAD});
-    uint64_t id = output_task_stack(&loop->sampler->output, pid, (struct text){name->bytes, name->size}, name->width,
+    uint64_t id = output_task_stack(&loop->sampler->output, pid, (struct text){name->bytes, name->size},
+ name->is_bytes ? TEXT_IS_UTF8 : name->width,
                                     name->cut, stack);
     for (size_t i = 0; i < suspension->count; i++) code_release(suspension->frames[i].code);
     free(suspension);

@@ -1,10 +1,10 @@
-/* -allthreadstates: where asyncio's tasks are suspended. A thread of its own, the reader, passes over each
+/* -allthreadstates: where asyncio's tasks and greenlets are suspended. A thread, the reader, passes over each
  * process's tasks as often as its budget allows, and stops nothing. The event loop tells it which processes there
  * are, and writes what it finds. The lock is held only to hand those over, never across a system call. */
 #pragma once
 
 #include "sampler/sampler.h"
-#include "walk/asyncio.h"
+#include "walk/greenlet_objects.h"
 
 /* A process that runs Python. */
 struct task_host {
@@ -13,6 +13,7 @@ struct task_host {
     uint64_t since_ns;
     struct python_process python;
     struct asyncio_offsets offsets;
+    bool has_greenlets;
 };
 
 /* What a pass has found, for the event loop to write. */
@@ -39,6 +40,8 @@ typedef VECTOR(struct task_change) change_vector;
 struct task_watch {
     struct task_host host;
     struct asyncio asyncio[MAX_RUNTIMES];
+    gc_watch_vector collectors[MAX_RUNTIMES];
+    uint64_t listed_cpu_ns;       /* the process's CPU time when its greenlets were last all listed */
     struct table tasks;           /* by address, to struct known_task */
     struct table inherited_loops; /* by address */
     uint64_t passed_ns, due_ns, last_cost_ns, counts_due_ns;
@@ -69,7 +72,7 @@ struct tasks {
 
     /* The event loop's alone: */
     host_vector listed;
-    struct table searched; /* a host's serial to how many mappings it had when they were searched for _asyncio */
+    struct table searched; /* to how many mappings a host had when they were searched: by (serial, enum search) */
     change_vector unwritten;
     size_t written;
     uint64_t hosts_due_ns;
