@@ -100,7 +100,7 @@ def test_the_gate_names_the_programs_own_function_and_ignores_noise():
     assert "Passed" in pyprof("compare", before, slow, "--fail-above", 28).stdout
     assert "Passed" in pyprof("compare", slow, before, "--fail-above", 0).stdout
     passed = pyprof("compare", before, noisy, "--fail-above", 1).stdout
-    assert "CPU time is past it, but within noise" in passed
+    assert "CPU time is past the limit, but within noise" in passed
     assert "No function changed by more than noise." in passed
 
 
@@ -115,7 +115,7 @@ def test_the_kernels_figures_are_judged_and_other_differences_are_noted():
     assert done.stdout.endswith(
         "\n\nFAILED: Highest peak RSS went from 10.0 MiB to 15.0 MiB (+50.0%), and the limit is 0%.\n"
     )
-    assert "after.dtps has no stacks to compare for: cpu" in done.stderr
+    assert "after.dtps has no CPU samples to compare" in done.stderr
     assert "only a part" in pyprof("compare", before, bundle("cut", process={"end_ns": None})).stderr
 
 

@@ -96,7 +96,7 @@ def test_noise_is_what_the_runs_show():
     assert "the mean of 5 runs" in said
     assert "FAILED: CPU time went from 10.0 s to 10.8 s (+8.0%)" in said
     assert "One run a side" not in said
-    assert "CPU time is past it, but within noise: record more runs" in gate(steady, shaky, status=0)
+    assert "CPU time is past the limit, but within noise: record more runs" in gate(steady, shaky, status=0)
     assert "One run a side cannot show" in gate("steady0.dtps", "shaky1.dtps", status=1)
 
 

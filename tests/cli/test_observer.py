@@ -59,7 +59,7 @@ def test_everything_else_waits_for_the_first_line(capfd):
     assert capfd.readouterr().err.splitlines() == [
         r"pyprof: recording a\x1b\n (pid 1) for 5 ms.",
         "pyprof: early",
-        "pyprof: the earlier bundle is now a.old.dtps",
+        "pyprof: kept the earlier recording as a.old.dtps",
     ]
 
 

@@ -23,7 +23,7 @@ def obstacles(before: Side, after: Side, metric: str | None, name: Callable[[Bun
         if len(crashes := _crashes(bundle)) > len(_crashes(usual)):
             yield (
                 f"{name(bundle)} has a process that died of {crashes[-1]}, unlike {name(usual)}. "
-                "Mend that, and record again."
+                "Fix that, and record again."
             )
     first = runs[0].bundle
     if other := next((run.bundle for run in runs if _slowing(run.bundle) != _slowing(first)), None):
@@ -58,7 +58,7 @@ def _unfinished(bundle: Bundle) -> str | None:
     for process in (bundle.processes[0], *bundle.ranks):
         if process.exit_status:
             return (
-                f"is of a program that failed, with exit status {process.exit_status}. Mend that or, if it "
+                f"is of a program that failed, with exit status {process.exit_status}. Fix that or, if it "
                 "is expected, record a script that runs the program and exits 0."
             )
     return None

@@ -30,7 +30,7 @@ class Narrator:
         messages.say(first_line(self._plan, started))
         self._stop_waiting()
         if started.moved_aside:
-            self.say(f"the earlier bundle is now {messages.shell_line([started.moved_aside])}")
+            self.say(f"kept the earlier recording as {messages.shell_line([started.moved_aside])}")
         is_free = os.isatty(2) and not started.target_uses_terminal and self._plan.rank_info is None
         if self._plan.live and started.file:
             from pyprof.cli.live.view import View

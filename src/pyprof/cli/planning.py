@@ -57,19 +57,19 @@ def _check(plan: Plan, invocation: Invocation) -> None:
         inside := [each.name for each in running if each.needs_target]
     ):
         raise UsageError(
-            f"-{min(inside)} works inside a program and its children. Name an executable, or attach with -a."
+            f"-{min(inside)} cannot record all processes. Name a program to launch, or attach with -a."
         )
     if plan.window_ns is not None and plan.window_ns < _SHORTEST_WINDOW_NS:
         raise UsageError("-window must be at least 1ms. A bare number is seconds.")
     if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger == "ptrace"):
-        raise UsageError(f"{given['stacks']} needs the native sampler and perf events. Leave both on auto.")
+        raise UsageError(f"{given['stacks']} needs perf events. Leave out --sampler and --trigger.")
     if any(entry.needs_perf for entry in running) and plan.trigger == "ptrace":
         names = " and ".join(f"-{entry.name}" for entry in INSTRUMENTS if entry.needs_perf)
         raise UsageError(f"{names} need perf events. Leave --trigger out.")
     if plan.stacks == "kernel" and "systemtrace" in plan.instruments:
-        raise UsageError("a slow system call's stack is its user frames. Use -userandkernelstacks.")
+        raise UsageError("-systemtrace needs user frames too. Use -userandkernelstacks.")
     if plan.stacks == "kernel" and plan.all_thread_states:
-        raise UsageError("a waiting thread's stack is its user frames. Use -userandkernelstacks.")
+        raise UsageError("-allthreadstates needs user frames too. Use -userandkernelstacks.")
     if plan.nonblocking and plan.trigger == "ptrace":
         raise UsageError("--trigger ptrace stops the target, which --nonblocking forbids. Give one of them.")
 

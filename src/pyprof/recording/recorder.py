@@ -246,7 +246,7 @@ class Recorder:
             if ended_itself and (left := [tracked for tracked in tree if tracked is not tree.root]):
                 pids = ", ".join(str(tracked.row.pid) for tracked in left[:10])
                 message = (
-                    f"{len(left)} of the program's processes still ran when it ended, and go on: {pids}."
+                    f"{len(left)} of the program's processes outlived it, and were left running: {pids}."
                 )
                 writer.warn(Notice("outlived", f"{message} To record them further, attach with -a."))
         writer.commit(end_ns)

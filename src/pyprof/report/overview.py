@@ -22,7 +22,7 @@ def about(draft: Draft) -> Json:
     sentences = caveats(bundle) + draft.caveats
     if len(sentences) > _MOST_CAVEATS:
         rest = len(sentences) - _MOST_CAVEATS
-        sentences[_MOST_CAVEATS:] = [f"{rest:,} more warnings: pyprof export --format json lists all."]
+        sentences[_MOST_CAVEATS:] = [f"{rest:,} more: pyprof export --format json lists every warning."]
     return {
         "name": os.path.basename(os.path.abspath(bundle.path)).removesuffix(SUFFIX),
         "host": bundle.recording.host,

@@ -155,7 +155,7 @@ def test_a_peak_between_polls_is_not_reported_as_what_the_polls_saw(start):
     puppet.ask("subprocess.call(['sleep', '0.05']), hold(100), spin(0.05), kept.clear()")
     end(puppet)
     assert re.search(r"largest peak RSS 1[01]\d MiB", finish(puppet.process))
-    assert "polls that missed the peak" in Path("pyprof_0.summary").read_text()
+    assert "were not read at the peak" in Path("pyprof_0.summary").read_text()
 
 
 @pytest.mark.timed

@@ -101,4 +101,4 @@ def _check(comparison: Comparison, runs: list[Run], metric: str | None) -> None:
 def _without_samples(runs: list[Run], metric: str | None) -> Iterator[str]:
     lacking = [each.bundle for each in runs if "cpu" not in each.bundle.metrics]
     if metric is None and 0 < len(lacking) < len(runs):
-        yield f"{_name(lacking[0])} has no stacks to compare for: cpu."
+        yield f"{_name(lacking[0])} has no CPU samples to compare."

@@ -23,7 +23,7 @@ def verdict(comparison: Comparison, limit_percent: float) -> list[str]:
     for total in (each for each in comparison.totals if each.judged):
         change = total.change
         if change.is_past(limit_percent):
-            sentences.append(f"{total.title} is past it, but within noise: {remedy} to tell.")
+            sentences.append(f"{total.title} is past the limit, but within noise: {remedy} to tell.")
         elif (
             total.name == "cpu"
             and 100 * (change.growth + change.noise) > 2 * limit_percent * change.before > 0

@@ -50,7 +50,7 @@ def write_blocks(heat: Heat, out: BinaryIO) -> list[str]:
     _write(("RVA", "Size", "Compiland", "Function", "Heat"), cells, out)
     if unplaced_ns := heat.time_ns.total() - sum(value for *_, value in rows):
         notes.append(
-            f"{duration(unplaced_ns)} of heat is in code that the traces do not hold, and has no row."
+            f"{duration(unplaced_ns)} of CPU time is in code that the bundles do not hold, and has no row."
         )
     return _by_source_file(heat) + notes
 

@@ -92,10 +92,10 @@ class ActivityMonitor(Section):
 
     def _notes(self, process: Process, polls: Sequence[Activity]) -> Iterator[str]:
         if not polls:
-            yield "No poll found this process running."
+            yield "The process ended before its memory and I/O were first read."
         deep = [poll for poll in polls if poll.pss_bytes is not None]
         if missed_the_peak(highest(deep, "rss_bytes"), process.peak_rss_bytes):
-            yield "PSS and private memory are from polls that missed the peak."
+            yield "PSS and private memory were not read at the peak, so they may be too low."
         if highest(polls, "read_bytes") is not None and process.id in self._parents_of_ended:
             yield "I/O includes that of the children it waited for."
         switches = sum(highest(polls, f"{kind}_switches") or 0 for kind in ("voluntary", "involuntary"))
@@ -103,7 +103,7 @@ class ActivityMonitor(Section):
         if switches and (
             process.sampler == "py-spy" or 0 < usage.samples(self._bundle, process) < 2 * switches
         ):
-            yield "Switches include those that sampling causes. To avoid them, use -activitymonitor alone."
+            yield "Sampling causes some of these context switches. -activitymonitor alone causes none."
 
     @cached_property
     def _parents_of_ended(self) -> set[int | None]:

@@ -32,7 +32,7 @@ class Allocations(Section):
     def lines(self, process: Process) -> list[str]:
         heap, sites = self._bundle.tables(HeapTables).heaps.get(process.id), sites_of(self._bundle, [process])
         if not heap:
-            return ["ALLOCATIONS  not recorded: the process ran without the agent"]
+            return ["ALLOCATIONS  not recorded: pyprof's library was not loaded in this process"]
         lines = [f"ALLOCATIONS  {self._method(heap)}"]
         if not sites:
             return lines + layout.wrapped(_nothing(heap))
@@ -76,7 +76,7 @@ class Allocations(Section):
         sampled = f"a sample every {size(heap.step_bytes)}"
         if self._bundle.ran(LEAKS):
             sampled = f"every native block; of Python's objects, {sampled}"
-        return f"{sampled}; ± holds 19 times in 20"
+        return f"{sampled}; ± is a 95% confidence interval"
 
     def _facts(self, heap: Heap, sites: Sequence[Site]) -> list[tuple[str, str]]:
         allocated, brief = Amount.of(sites, "allocated"), Amount.of(sites, "short_lived")
@@ -136,7 +136,7 @@ class Leaks(Section):
     def lines(self, process: Process) -> list[str]:
         bundle = self._bundle
         if not (heap := bundle.tables(HeapTables).heaps.get(process.id)):
-            return ["LEAKS  not recorded: the process ran without the agent"]
+            return ["LEAKS  not recorded: pyprof's library was not loaded in this process"]
         sites, growing = sites_of(bundle, [process]), growth.growing(bundle, process)
         kept = without_lost(sites)
         lost = _lost(sites) if heap.scan else "not known"

@@ -16,6 +16,7 @@ from pyprof.report.lanes import WantedTracks
 from pyprof.report.packing import Json
 from pyprof.report.sliced_table import LONGEST, SlicedTable
 from pyprof.spans import Event
+from pyprof.units import counted
 
 _MOST_COUNTERS = 24
 _LONGEST_DETAIL = 200
@@ -32,7 +33,9 @@ def add(draft: Draft) -> None:
     if not (tables.named or tables.points or tables.gaps):
         return
     if missing := sum(gap.events for gaps in tables.gaps.values() for gap in gaps):
-        draft.caveats.append(f"{missing:,} span events went missing, so the spans' figures are too low.")
+        draft.caveats.append(
+            f"{counted(missing, 'span event')} went missing, so the spans' figures are too low."
+        )
     _add_counters(draft)
     table, starts = _by_name(draft), Counter[int]()
     for row, count in table.amounts["count"].items():

@@ -53,7 +53,7 @@ def _total_ns(paths: list[tuple[list[Call], int]]) -> int:
 
 
 def _path(bundle: Bundle, stack: int, entry: Function | None) -> list[Call]:
-    """The Python frames from the callback's entry inwards, each with the first named function that it calls."""
+    """The Python frames from the callback's entry inwards, each with the named function that it calls."""
     calls, path = call_tree_of(bundle), []
     node, callee = calls.folded[stack][0], None
     while node != ROOT:

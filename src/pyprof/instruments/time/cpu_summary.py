@@ -123,7 +123,7 @@ class TimeProfiler(Section):
         return f"{seen}{used}. {self._when_sampled()}"
 
     def _when_sampled(self) -> str:
-        return f"One is due per {duration(self._interval_ns)} of CPU; waiting takes none."
+        return f"Samples are taken every {duration(self._interval_ns)} of CPU time, so waiting has none."
 
 
 def _samplers(processes: list[Process]) -> str:

@@ -14,7 +14,7 @@ from pyprof.recording.fd_socket import FdSocket
 from pyprof.text import printable
 
 MAX_PROCESSES = 1024
-_TOO_MANY = f"it is past the first {MAX_PROCESSES:,} processes. Attach to a smaller tree."
+_TOO_MANY = f"the tree has over {MAX_PROCESSES:,} processes. Attach to a smaller one."
 _EXECS_FOLLOWED = 3
 _CLONE_NEWNET = 0x40000000
 

@@ -24,8 +24,8 @@ _REASONS = {
     errno.ENOSYS: f"pyprof can load its library into a running process only on x86-64. {_LAUNCH}",
     errno.ENOEXEC: "it is statically linked, or does not use glibc. Link it dynamically against glibc",
     errno.ENOSPC: f"its code cannot be written to, or has no spare room. {_LAUNCH}",
-    errno.ETIMEDOUT: f"for 5 s none of its threads was at a point where that is safe. {_LAUNCH}",
-    errno.EBUSY: "another pyprof is recording it in this way. End that recording first",
+    errno.ETIMEDOUT: f"for 5 s none of its threads could safely load pyprof's library. {_LAUNCH}",
+    errno.EBUSY: "another pyprof is recording it from inside. End that recording first",
     errno.EAGAIN: "one of its threads is held up in an earlier recording. Try again",
     errno.ENOTRECOVERABLE: f"it was forked in a way that pyprof's library could not follow. {_LAUNCH}",
     errno.ECONNREFUSED: "it is in another network namespace, and cannot reach pyprof. Run pyprof as root",
@@ -68,7 +68,7 @@ def _check_status(status: dict[str, str]) -> None:
     if status.get("State", "").startswith("T"):
         raise RefusedError("it is stopped. Send it SIGCONT.")
     if "shstk" in status.get("x86_Thread_features", ""):
-        raise RefusedError(f"it has a shadow stack, which allows no borrowing of a thread. {_LAUNCH}.")
+        raise RefusedError(f"it has a shadow stack, so pyprof cannot load its library. {_LAUNCH}.")
     if status.get("Seccomp") == "1":
         raise RefusedError("it is in seccomp's strict mode, which allows no library to be loaded.")
 

@@ -44,7 +44,9 @@ def unexplained(names: list[str], flags: str) -> Notice:
 
 def troubles(memory: SharedMemory, who: str, flags: str, process: int) -> Iterator[Notice]:
     if what := next((words for trouble, words in _SHORTAGES.items() if trouble in memory.troubles), None):
-        message = f"pyprof's library in {who} {what}. Raise ulimit -v and ulimit -f, or record for less long."
+        message = (
+            f"pyprof's library in {who} {what}. Raise ulimit -v and ulimit -f, or make a shorter recording."
+        )
         yield Notice("agent-out-of-room", message, process)
     if Trouble.FILTERED in memory.troubles:
         yield filtered(who, memory.forbidden_call, flags, process)

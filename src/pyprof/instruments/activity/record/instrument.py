@@ -12,6 +12,7 @@ from pyprof.instruments.activity.rows import Activity
 from pyprof.native.sampler_events import Drained
 from pyprof.recording.instrument import Instrument, RecordingContext
 from pyprof.recording.tree import TrackedProcess
+from pyprof.units import counted
 
 _THRIFT = 10
 """A poll is not repeated until this many times its cost has passed."""
@@ -138,7 +139,8 @@ class ActivityMonitor(Instrument):
         self._polled_ns = now_ns
         self._due_ns = now_ns + max(interval_ns, _THRIFT * cost_ns)
         if _THRIFT * cost_ns > 2 * interval_ns:
-            message = f"With {len(readings)} processes, resources were polled less often, to save CPU."
+            processes = counted(len(readings), "process", "processes")
+            message = f"Memory and I/O of {processes} were read less often than usual, to save CPU."
             writer.warn(Notice("polls-slowed", message))
         if now_ns >= self._deep_due_ns:
             for process, watched in self._watched.items():

@@ -24,7 +24,7 @@ _WARNINGS = {
     Trouble.NO_TOOL_ID: (
         "calls-no-tool-id",
         "The program needed every tool id of sys.monitoring, so Python's calls were not counted from then "
-        "on. Leave it one free.",
+        "on. Leave one tool id free for pyprof.",
     ),
     Trouble.DISPLACED: (
         "calls-displaced",
@@ -115,7 +115,7 @@ class Calls(Instrument):
             warn(Notice(*_WARNINGS[trouble], process))
         if session.ended and tables.missed_calls:
             message = (
-                f"{tables.missed_calls:,} calls are missing: a table was full, or they came while the thread "
+                f"Calls that were missed: {tables.missed_calls:,}. A table was full, or the thread "
                 "was inside pyprof. Their time is their callers'."
             )
             warn(Notice("calls-missed", message, process))

@@ -15,7 +15,7 @@ _FAILURES: dict[int, str] = {
     Result.UNREADABLE: "the process's memory or its files in /proc could not be read",
     Result.BUSY: "a thread could not be held still",
     Result.REFUSED: "ptrace was refused. Detach any debugger and see pyprof doctor, or let the program exit",
-    Result.QUIET: "the agent had stopped recording",
+    Result.QUIET: "pyprof's library in the process had stopped recording",
     Result.TOO_VAST: "it maps over 2 TiB, and to skip the unused part takes Linux 6.7 or later",
 }
 
@@ -37,7 +37,7 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
         yield Notice("own-allocator", message, process)
     if Flag.FOREIGN_PYTHON in flags:
         message = (
-            "This Python is not one that the agent can read, so allocations have native stacks only, and "
+            "pyprof cannot read this Python's frames, so allocations have native stacks only, and "
             "small objects count by the arena. Use CPython 3.11 or later."
         )
         yield Notice("python-objects-unseen", message, process)
@@ -54,7 +54,7 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
     if totals.missed_mappings:
         message = (
             f"Calls of mmap or munmap that were not recorded: {totals.missed_mappings:,}. The program made "
-            "them while it held a thread still inside pyprof's agent, as a garbage collector may."
+            "them while it held a thread still inside pyprof's library, as a garbage collector may."
         )
         yield Notice("mappings-missed", message, process)
     unread_ns, watched_ns = account.longest_unread_ns, account.read_at_ns - account.start_ns

@@ -16,6 +16,7 @@ from pyprof.instruments.mpi.record.source import Source, header_fields, unpacked
 from pyprof.instruments.mpi.rows import CallKind
 from pyprof.recording.plan import Plan
 from pyprof.text import printable
+from pyprof.units import counted
 
 _EVENT = layout.JOURNAL_EVENT.struct(
     header_fields("header"),
@@ -147,9 +148,7 @@ class Journal:
             file.write(lines[suffix])
 
     def _note_loss(self, source: Source, files: Iterable[_File], dropped: int) -> None:
-        message = (
-            f"{dropped:,} lines of the MPI options are missing: the calls came faster than lines are written."
-        )
+        message = f"The output of --options lacks {counted(dropped, 'line')}: the calls came too fast."
         for file in files:
             file.write([message])
         self._writer.warn(

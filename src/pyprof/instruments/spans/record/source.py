@@ -18,7 +18,7 @@ EVERYTHING = 2**62
 _MOST_EVENTS = 2**48
 _OVERWRITTEN = (
     "spans-overwritten",
-    "Spans came faster than pyprof could store them, and some are missing. Mark less often, or raise the "
+    "Spans came faster than pyprof could store them, and some are missing. Use fewer spans, or raise the "
     "limit with pyprof.set_memory_limit.",
 )
 _DROPPED = (
