@@ -6,6 +6,7 @@ from enum import Flag, auto
 from typing import NamedTuple
 
 from pyprof.analysis import code_names
+from pyprof.analysis.call_tree import SHUTTING_DOWN, STARTING_UP
 from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.plumbing import is_interpreter
 from pyprof.analysis.profile import call_tree_of
@@ -71,6 +72,8 @@ _NATIVE_SIGNS = {
 _OPENMP = re.compile(r"lib[gi]?omp5?[.-].*")
 _SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+|c\+\+|ffi)[.-]|ld-|\[).*")
 """Files that every library calls, and so tell nothing of whose work it is."""
+_TOOLS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
+"""A shell or a gzip that a Python program runs is not its author's code."""
 
 
 class Attribution(NamedTuple):
@@ -144,7 +147,8 @@ class Attributions:
             images, signs = images | {code.image}, signs & ~Sign.SPINS
         if code.is_own and not has_python:
             return Attribution(frame, images=images)
-        is_deeper = line is None and (function.kind is Kind.PYTHON or not has_python)
+        is_native = callee is None or callee.function.kind is Kind.NATIVE
+        is_deeper = line is None and (function.kind is Kind.PYTHON or is_native)
         if code.library and (not library or code.is_installed + is_deeper > is_installed):
             library, is_installed = code.library, code.is_installed
             callee = Frame(function) if line else frame
@@ -160,9 +164,13 @@ class Attributions:
             library = code_names.package(function) if file and not file.startswith("importlib/") else ""
             signs = _signs(_PYTHON_SIGNS, *names)
             return _Code(is_own, library, is_installed, None, signs, bool(_DISPATCHER.fullmatch(names[0])))
+        if function in (STARTING_UP.function, SHUTTING_DOWN.function):
+            return _Code(False, function.name, False, None, Sign.NONE, False)
         if function.kind is not Kind.NATIVE or function.image is None:
             return _Code(is_own, "", False, None, Sign.NONE, False)
         file, signs = os.path.basename(function.image.path), _signs(_NATIVE_SIGNS, function.name)
+        if is_own and function.image.path.startswith(_TOOLS) and self._owners.has_own_python:
+            is_own = self._owners.is_named(function)
         if _SYSTEM.fullmatch(file) or is_interpreter(function):
             library = code_names.package(function) if is_interpreter(function) else ""
             return _Code(is_own, library, False, None, signs, False)

@@ -7,14 +7,15 @@ from pyprof.analysis.findings import LEAST_NS, Evidence, Finding, Name, Narrowin
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.startup.analysis import Imported, Stage, is_seen_in_use, stages_of
+from pyprof.instruments.time.account import account_of
 from pyprof.text import in_words
 from pyprof.units import duration
 
 _SHARE = 0.25
 _FEWEST_SAMPLES = 25
 _NAMED_LINES = 3
-_AHEAD_OF_ITS_LINE = 0.01
-"""Added to the weight, so that this finding is given in place of one that calls the line a hot spot."""
+_IN_USE = 0.4
+"""What is left of the weight of importing a package that the program goes on to use, and so must import."""
 
 
 @Narrowing
@@ -37,11 +38,19 @@ def importing(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             if (name := _package_of(imported))
         ]
         detail = f"That is {duration(samples * interval_ns)}{': ' * bool(parts)}{in_words(parts)}."
-    if package and not is_seen_in_use(bundle, package):
+    weight = _weight(bundle, selection, samples)
+    if package and is_seen_in_use(bundle, package):
+        weight *= _IN_USE
+    elif package:
         detail += f" No sample shows {package} in use afterwards."
     detail += " Import a module inside the function that needs it, and other runs will not pay for it."
     evidence = evidence_at(bundle, line, "cpu") if line else Evidence("functions", "cpu")
-    yield Finding("importing", "CPU", min(samples / total + _AHEAD_OF_ITS_LINE, 1), words, detail, evidence)
+    yield Finding("importing", "CPU", weight, words, detail, evidence)
+
+
+def _weight(bundle: Bundle, selection: Selection, samples: int) -> float:
+    """On the scale of the lines that compute and those that wait."""
+    return min(samples * bundle.recording.interval_ns / max(account_of(bundle, selection).work_ns, 1), 1)
 
 
 def _package_of(line: Imported) -> str | None:
@@ -61,7 +70,7 @@ def shutting_down(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         yield Finding(
             "shutting-down",
             "CPU",
-            min(samples / total + _AHEAD_OF_ITS_LINE, 1),
+            _weight(bundle, selection, samples),
             (f"{percent(samples, total)} of CPU time goes to the interpreter's shutdown",),
             f"That is {duration(time_ns)}, after the program's last line. Python runs atexit handlers, then "
             "frees the objects that are left one by one. os._exit skips both, and the flushing of files too.",

@@ -101,7 +101,7 @@ class TimeProfiler(Section):
             return [f"No samples were {'kept' if self._bundle.dropped else 'taken'}. {self._when_sampled()}"]
         sampled = [process for process in self._bundle.processes if self._bundle.sample_counts[process.id]]
         where = f" in {len(sampled):,} processes" if len(sampled) > 1 else ""
-        return layout.wrapped(f"{self._amount(total)}{where}: {_split(profile, sampled, least=0.005)}", "")
+        return [layout.clipped(f"{self._amount(total)}{where}: {_split(profile, sampled, least=0.025)}")]
 
     @property
     def _interval_ns(self) -> int:

@@ -74,7 +74,7 @@ def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             continue
         if not isinstance(key, str):
             yield _hot_function(bundle, account, key, are_imports_told)
-        elif cost.callees:
+        elif any(callee.function.kind is not Kind.MARKER for callee in cost.callees):
             yield _hot_package(bundle, account, key)
 
 
@@ -247,7 +247,7 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         if time_ns < max(LEAST_NS, JOINING_SHARE * lived_ns):
             return
         itself_ns = lived_ns - sum(each.waited.time_ns for each in waits if each.role is not Role.BLOCKED)
-        is_explained = account.work_ns - itself_ns >= OTHERS_SHARE * time_ns
+        is_explained = _named_work_ns(account) - itself_ns >= OTHERS_SHARE * time_ns
         there = [
             each
             for each in waits
@@ -261,6 +261,14 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         yield Finding(
             "joining", "Waiting", weight, words, detail, evidence_at(bundle, frame, "wall"), command
         )
+
+
+def _named_work_ns(account: Account) -> float:
+    """The work that a finding could put down to a line of the program's."""
+    if not account.lines:
+        return account.work_ns
+    held_ns = sum(time_ns for (place, _), time_ns in account.holding_up_ns.items() if place in account.lines)
+    return held_ns + sum(account.awaited_ns.values()) + sum(cost.cpu_ns for cost in account.lines.values())
 
 
 def _waiting(

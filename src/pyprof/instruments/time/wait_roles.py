@@ -91,7 +91,9 @@ def _in_library_code(bundle: Bundle, reason: Reason, found: Attribution, is_main
         return Role.IDLE
     joins = Sign.JOINS in found.signs or reason in (Reason.CHILD, Reason.LOCK)
     if reason in _INPUT_OUTPUT and not joins:
-        return Role.BLOCKED
+        return Role.BLOCKED if found.has_python or not ownership_of(bundle).has_own_python else Role.UNPLACED
+    if is_main and Sign.JOINS in found.signs and found.library == "threading":
+        return Role.JOINING  # The program's last line has run, and its threads have not finished.
     if not is_main or ownership_of(bundle).has_own_python:
         return Role.IDLE
     return Role.JOINING if joins else Role.BLOCKED
@@ -104,7 +106,7 @@ def _in_own_code(bundle: Bundle, reason: Reason, found: Attribution, line: Frame
         return Role.IDLE
     if Sign.POLLS in found.signs and not joins and reason is not Reason.SLEEP:
         return Role.IDLE if is_native or found.library in _EVENT_LOOPS else Role.BLOCKED
-    if is_native and ownership_of(bundle).has_own_python:  # A shell or a tool that the program runs.
+    if is_native and ownership_of(bundle).has_own_python:  # A program that Python runs, or a thread of C.
         return Role.IDLE if joins or not is_main else Role.UNPLACED
     # SimpleQueue.get is C, and leaves no frame.
     takes_next = joins or (reason is Reason.LOCK and ".get(" in source_of(bundle, line))
