@@ -3,15 +3,15 @@
 import os
 import re
 from enum import Flag, auto
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from pyprof.analysis import code_names
 from pyprof.analysis.call_tree import SHUTTING_DOWN, STARTING_UP
 from pyprof.analysis.ownership import ownership_of
-from pyprof.analysis.plumbing import is_interpreter
 from pyprof.analysis.profile import call_tree_of
 from pyprof.analysis.tree import ROOT
-from pyprof.bundle.model import Frame, Function, Kind, Role
+from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.reader import Bundle, per_bundle
 
 
@@ -44,25 +44,27 @@ _DISPATCHER = re.compile(
 )
 """Time beneath one of these is not the time of the line that started it, but of what it dispatches to."""
 _PYTHON_SIGNS = {
-    Sign.IMPORTS: re.compile(r"importlib/_bootstrap\.py:_find_and_load"),
-    Sign.SERVES: re.compile(
+    Sign.IMPORTS.value: re.compile(r"importlib/_bootstrap\.py:_find_and_load"),
+    Sign.SERVES.value: re.compile(
         r"socket\.py:accept|socketserver\.py:serve_forever|http/server\.py:handle_one_request"
         r"|asyncio/base_events\.py:(_run_once|serve_forever)|gevent/hub\.py:run"
     ),
-    Sign.POLLS: re.compile(r"selectors\.py:select"),
-    Sign.JOINS: re.compile(
+    Sign.POLLS.value: re.compile(r"selectors\.py:select"),
+    Sign.JOINS.value: re.compile(
         r"(multiprocessing|billiard|concurrent|joblib)/.*:(wait|_?poll|get|join|result|next|_?recv\w*|_retrieve)"
         r"|subprocess\.py:(wait|communicate)|queue\.py:(get|join)|threading\.py:(join|_shutdown|Event\.wait)"
         r"|concurrent/futures/_base\.py:as_completed|asyncio/queues\.py:(get|join)|asyncio/locks\.py:Event\.wait"
         r"|asyncio/(taskgroups\.py:.*|tasks\.py:(wait|_wait_for_one)|threads\.py:to_thread)"
     ),
-    Sign.STARTS: re.compile(r"(threading|multiprocessing/process)\.py:(run|_bootstrap|_bootstrap_inner)"),
+    Sign.STARTS.value: re.compile(
+        r"(threading|multiprocessing/process)\.py:(run|_bootstrap|_bootstrap_inner)"
+    ),
 }
 _NATIVE_SIGNS = {
-    Sign.SERVES: re.compile(r"_*(libc_)?accept4?|uv_run"),
-    Sign.POLLS: re.compile(r"_*(GI_+)?(p?select|epoll_p?wait2?)"),
-    Sign.JOINS: re.compile(r"_*pthread_(clock|timed)?join(_ex)?"),
-    Sign.SPINS: re.compile(
+    Sign.SERVES.value: re.compile(r"_*(libc_)?accept4?|uv_run"),
+    Sign.POLLS.value: re.compile(r"_*(GI_+)?(p?select|epoll_p?wait2?)"),
+    Sign.JOINS.value: re.compile(r"_*pthread_(clock|timed)?join(_ex)?"),
+    Sign.SPINS.value: re.compile(
         r"_*(GI_+)?sched_yield|blas_thread_server|gomp_(team_|simple_)?barrier_wait\w*|do_(spin|wait)|cpu_relax"
         r"|__kmp_(\w*barrier\w*|wait\w*|yield)|kmp_flag.*wait.*|.*::(WaitForWork|SpinPause)\b.*"
         r"|.*\b(rayon_core|crossbeam_deque)\b.*::(wait_until_cold|find_work|no_work_found|steal)"
@@ -77,28 +79,37 @@ _TOOLS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/")
 
 
 class Attribution(NamedTuple):
-    line: Frame | None = None
+    line: Frame | None
     """The innermost of the program's own. Its Python comes before the native code which that calls."""
-    library: str = ""
+    library: str
     """What `line` calls. With no line, the innermost package. Installed packages come before the rest."""
-    is_installed: bool = False
-    callee: Frame | None = None
+    callee: Frame | None
     """With a line, the function by which it enters the library. With none, the package's innermost line."""
-    has_python: bool = False
-    images: frozenset[str] = frozenset()
+    has_python: bool
+    images: frozenset[str]
     """The native files beneath the innermost Python frame, without the system's and the interpreter."""
-    signs: Sign = Sign.NONE
+    signs: Sign
 
 
 class _Code(NamedTuple):
     """What is known of a function, wherever it is called from."""
 
     is_own: bool
+    is_python: bool
     library: str
-    is_installed: bool
-    image: str | None
-    signs: Sign
-    dispatches: bool
+    rank: int
+    """How well its library names a stack."""
+    image: str | None = None
+    signs: int = 0
+    dispatches: bool = False
+
+
+_State = tuple[int, int, bool, frozenset[str], int]
+"""An attribution that is quick to hash: the numbers of its line and callee, has_python, images and signs."""
+_NO_FRAME = -1
+_NO_IMAGES = frozenset[str]()
+_SYSTEM_RANK, _STANDARD_RANK, _INSTALLED_RANK = range(3)
+_STARTS, _SPINS, _IS_TARGET = Sign.STARTS.value, Sign.SPINS.value, Sign.IS_TARGET.value
 
 
 class Attributions:
@@ -106,95 +117,160 @@ class Attributions:
 
     def __init__(self, bundle: Bundle) -> None:
         self._calls, self._owners = call_tree_of(bundle), ownership_of(bundle)
-        self._found = [Attribution()]
-        self._numbers = {self._found[0]: 0}
+        self._frames = list(self._calls.frames)
+        """By number: the call tree's labels, and then the lines of lambdas, as those of their functions."""
+        self._states: list[_State] = [(_NO_FRAME, _NO_FRAME, False, _NO_IMAGES, 0)]
+        self._numbers = {self._states[0]: 0}
         self._of_node = {ROOT: 0}
-        self._steps: dict[tuple[int, int], int] = {}
-        self._codes: dict[Function, _Code] = {}
+        self._steps: dict[int, int] = {}
+        self._codes: dict[int, _Code] = {}
+        self._of_function: dict[Function, _Code] = {}
+        self._lambdas: dict[tuple[int, int], int] = {}
+        self._found: dict[int, Attribution] = {}
 
     def of(self, stack: int) -> Attribution:
-        tree, of_node, steps = self._calls.tree, self._of_node, self._steps
-        node, unseen = self._calls.folded[stack][0], []
+        return self.numbered(self.number_of(stack))
+
+    def numbered(self, number: int) -> Attribution:
+        if (found := self._found.get(number)) is None:
+            line, callee, has_python, images, signs = self._states[number]
+            own = None if line == _NO_FRAME else self._frames[line]
+            library, called = "", None
+            if callee != _NO_FRAME:
+                code, frame = self._codes[callee], self._frames[callee]
+                library = code.library
+                called = None if code.rank == _SYSTEM_RANK else Frame(frame.function) if own else frame
+            found = self._found[number] = Attribution(own, library, called, has_python, images, _sign(signs))
+        return found
+
+    def is_native_only(self, number: int) -> bool:
+        """Whether it has images and no Python, as the stacks of a library's own threads do."""
+        _, _, has_python, images, _ = self._states[number]
+        return not has_python and bool(images)
+
+    def number_of(self, stack: int) -> int:
+        """Stacks with equal numbers have equal attributions."""
+        of_node, node = self._of_node, self._calls.folded[stack][0]
+        if (number := of_node.get(node)) is not None:
+            return number
+        parents, labels, steps, unseen = self._calls.tree.parents, self._calls.tree.labels, self._steps, []
         while node not in of_node:
             unseen.append(node)
-            node = tree.parents[node]
+            node = parents[node]
         number = of_node[node]
         for node in reversed(unseen):
-            step = number, tree.labels[node]
-            if step not in steps:
-                steps[step] = self._number(self._step(self._found[number], self._calls.frame(node)))
+            if (step := number << 32 | labels[node]) not in steps:
+                state = self._step(self._states[number], labels[node])
+                steps[step] = self._numbers.setdefault(state, len(self._states))
+                if steps[step] == len(self._states):
+                    self._states.append(state)
             number = of_node[node] = steps[step]
-        return self._found[number]
-
-    def _number(self, attribution: Attribution) -> int:
-        number = self._numbers.setdefault(attribution, len(self._found))
-        if number == len(self._found):
-            self._found.append(attribution)
         return number
 
-    def _step(self, above: Attribution, frame: Frame) -> Attribution:
-        function = frame.function
-        if (code := self._codes.get(function)) is None:
-            code = self._codes[function] = self._code(function)
-        line, library, is_installed, callee, has_python, images, signs = above
-        if function.kind is Kind.PYTHON:
+    def _step(self, above: _State, label: int) -> _State:
+        code = self._codes.get(label) or self._learn(label)
+        line, callee, has_python, images, signs = above
+        if code.is_python:
             if code.is_own:
-                return _own_python(above, frame)
-            if code.dispatches or (line and not has_python):  # Native code that runs Python is its host.
-                line, library, is_installed, callee, signs = None, "", False, None, Sign.NONE
-            has_python, images = True, frozenset()
+                return (
+                    self._line(line, label),
+                    _NO_FRAME,
+                    True,
+                    _NO_IMAGES,
+                    _IS_TARGET if signs & _STARTS else 0,
+                )
+            if code.dispatches or not has_python and line != _NO_FRAME:  # C that runs Python is its host.
+                line, callee, signs = _NO_FRAME, _NO_FRAME, 0
+            has_python, images = True, _NO_IMAGES
         elif code.image:
-            images, signs = images | {code.image}, signs & ~Sign.SPINS
+            images, signs = images if code.image in images else images | {code.image}, signs & ~_SPINS
         if code.is_own and not has_python:
-            return Attribution(frame, images=images)
-        is_native = callee is None or callee.function.kind is Kind.NATIVE
-        is_deeper = line is None and (function.kind is Kind.PYTHON or is_native)
-        if code.library and (not library or code.is_installed + is_deeper > is_installed):
-            library, is_installed = code.library, code.is_installed
-            callee = Frame(function) if line else frame
-        signs = signs & ~Sign.STARTS | code.signs
-        return Attribution(line, library, is_installed, callee, has_python, images, signs)
+            return label, _NO_FRAME, False, images, 0
+        if self._names_better(code, self._codes.get(callee), line != _NO_FRAME):
+            callee = label
+        return line, callee, has_python, images, signs & ~_STARTS | code.signs
 
-    def _code(self, function: Function) -> _Code:
-        is_own, is_installed = self._owners.is_to_blame(function), code_names.is_installed(function)
-        if function.kind is Kind.PYTHON:
-            file = code_names.in_library(function.file or "")
-            # Event.wait is told from Condition.wait by its class.
-            names = f"{file}:{function.name.rpartition('.')[2]}", f"{file}:{function.name}"
-            library = code_names.package(function) if file and not file.startswith("importlib/") else ""
-            signs = _signs(_PYTHON_SIGNS, *names)
-            return _Code(is_own, library, is_installed, None, signs, bool(_DISPATCHER.fullmatch(names[0])))
-        if function in (STARTING_UP.function, SHUTTING_DOWN.function):
-            return _Code(False, function.name, False, None, Sign.NONE, False)
-        if function.kind is not Kind.NATIVE or function.image is None:
-            return _Code(is_own, "", False, None, Sign.NONE, False)
-        file, signs = os.path.basename(function.image.path), _signs(_NATIVE_SIGNS, function.name)
-        if is_own and function.image.path.startswith(_TOOLS) and self._owners.has_own_python:
+    @staticmethod
+    def _names_better(code: _Code, above: _Code | None, has_line: bool) -> bool:
+        if has_line:
+            return code.rank > (above.rank if above else _SYSTEM_RANK)
+        if above is None or code.rank != above.rank:
+            return above is None or code.rank > above.rank
+        return code.is_python or not (above.is_python or above.library.startswith("[interpreter "))
+
+    def _line(self, above: int, label: int) -> int:
+        """A lambda or a comprehension counts for the function that holds it, where that is its caller."""
+        function, line = self._frames[label]
+        if above == _NO_FRAME or ".<locals>.<" not in function.name:
+            return label
+        holder = self._frames[above].function
+        if not function.name.startswith(f"{holder.name}.<locals>.<"):
+            return label
+        if (above, label) not in self._lambdas:
+            self._lambdas[above, label] = len(self._frames)
+            self._frames.append(Frame(holder, line))
+        return self._lambdas[above, label]
+
+    def _learn(self, label: int) -> _Code:
+        function = self._frames[label].function
+        if (code := self._of_function.get(function)) is None:
+            is_own = self._owners.is_to_blame(function)
+            read = _python_code if function.kind is Kind.PYTHON else self._other_code
+            code = self._of_function[function] = read(function, is_own)
+        self._codes[label] = code
+        return code
+
+    def _other_code(self, function: Function, is_own: bool) -> _Code:
+        if function.kind is Kind.MARKER:
+            is_stage = function in (STARTING_UP.function, SHUTTING_DOWN.function)
+            return _Code(False, False, function.name, _STANDARD_RANK if is_stage else _SYSTEM_RANK)
+        if function.kind is Kind.KERNEL or (image := function.image) is None:
+            return _Code(is_own, False, code_names.package(function), _SYSTEM_RANK)
+        if is_own and image.path.startswith(_TOOLS) and self._owners.has_own_python:
             is_own = self._owners.is_named(function)
-        if _SYSTEM.fullmatch(file) or is_interpreter(function):
-            library = code_names.package(function) if is_interpreter(function) else ""
-            return _Code(is_own, library, False, None, signs, False)
-        if _OPENMP.fullmatch(file):
-            signs |= Sign.SPINS  # Work is in the file of the code that was compiled with OpenMP.
-        image = None if function.image.role is Role.EMBEDDER else function.image.path
-        return _Code(is_own, code_names.package(function), is_installed, image, signs, False)
+        code = _image_code(image)
+        return code._replace(is_own=is_own, signs=code.signs | _signs(_NATIVE_SIGNS, function.name))
 
 
-def _own_python(above: Attribution, frame: Frame) -> Attribution:
-    """A lambda or a comprehension counts for the function that holds it, where that is its caller."""
-    if above.line and frame.function.name.startswith(f"{above.line.function.name}.<locals>.<"):
-        return Attribution(Frame(above.line.function, frame.line), has_python=True)
-    return Attribution(
-        frame, has_python=True, signs=Sign.IS_TARGET if Sign.STARTS in above.signs else Sign.NONE
-    )
+def _python_code(function: Function, is_own: bool) -> _Code:
+    file, library, rank = _python_file(function.file)
+    if is_own or file is None:
+        return _Code(is_own, True, library, rank)
+    # Event.wait is told from Condition.wait by its class.
+    names = f"{file}:{function.name.rpartition('.')[2]}", f"{file}:{function.name}"
+    signs = _signs(_PYTHON_SIGNS, *names)
+    return _Code(False, True, library, rank, None, signs, bool(_DISPATCHER.fullmatch(names[0])))
 
 
-def _signs(patterns: dict[Sign, re.Pattern[str]], *names: str) -> Sign:
-    signs = Sign.NONE
-    for sign, pattern in patterns.items():
-        if any(map(pattern.fullmatch, names)):
-            signs |= sign
-    return signs
+@lru_cache(4096)
+def _python_file(path: str | None) -> tuple[str | None, str, int]:
+    """Its path in its library, the library, and the rank of that."""
+    file, function = code_names.in_library(path or ""), Function(Kind.PYTHON, "", path)
+    if file is None or file.startswith("importlib/"):
+        return file, code_names.package(function), _SYSTEM_RANK
+    return file, code_names.package(function), _STANDARD_RANK + code_names.is_installed(function)
+
+
+@lru_cache(1024)
+def _image_code(image: Image) -> _Code:
+    """What all the functions of a native file have in common."""
+    function, file = Function(Kind.NATIVE, "", image=image), os.path.basename(image.path)
+    library = code_names.package(function)
+    if image.role is Role.INTERPRETER or _SYSTEM.fullmatch(file):
+        return _Code(
+            False, False, library, _STANDARD_RANK if image.role is Role.INTERPRETER else _SYSTEM_RANK
+        )
+    rank = _STANDARD_RANK + code_names.is_installed(function)
+    # In OpenMP's runtime a thread has no work: that is in the file which was compiled with OpenMP.
+    signs = _SPINS if _OPENMP.fullmatch(file) else 0
+    return _Code(False, False, library, rank, None if image.role is Role.EMBEDDER else image.path, signs)
+
+
+def _signs(patterns: dict[int, re.Pattern[str]], *names: str) -> int:
+    return sum(sign for sign, pattern in patterns.items() if any(map(pattern.fullmatch, names)))
+
+
+_sign = cache(Sign)
 
 
 @per_bundle

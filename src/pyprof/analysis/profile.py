@@ -38,8 +38,15 @@ def _call_tree(bundle: Bundle, interpreter_frames: bool) -> CallTree:
 
 
 def profile_of(bundle: Bundle, selection: Selection) -> Profile:
-    weights = weights_of(bundle, selection)
-    return laid_over(call_tree_of(bundle, selection.interpreter_frames), weights)
+    if selection == Selection(processes=selection.processes):
+        return _cpu_profile(bundle, frozenset(each.id for each in selected_processes(bundle, selection)))
+    return laid_over(call_tree_of(bundle, selection.interpreter_frames), weights_of(bundle, selection))
+
+
+@per_bundle
+def _cpu_profile(bundle: Bundle, processes: frozenset[int]) -> Profile:
+    """Many rules and sections ask for this one."""
+    return laid_over(call_tree_of(bundle), weights_of(bundle, Selection(processes=processes)))
 
 
 def profiles_by_thread(bundle: Bundle, selection: Selection) -> Iterator[tuple[Process, Thread, Profile]]:

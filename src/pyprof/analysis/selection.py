@@ -27,7 +27,9 @@ WHOLE = Selection()
 def selected_processes(bundle: Bundle, selection: Selection) -> list[Process]:
     if selection.processes is None:
         return list(bundle.processes)
-    if unknown := selection.processes - {process.id for process in bundle.processes}:
+    if len(selection.processes) == 1 and (only := bundle.process_by_id.get(min(selection.processes))):
+        return [only]
+    if unknown := selection.processes - bundle.process_by_id.keys():
         raise PyprofError(
             f"{printable(str(bundle.path))} has no process {min(unknown)}. "
             "Its processes are listed by: pyprof export BUNDLE --format json"

@@ -147,6 +147,10 @@ class Image:
     build_id: str | None
     role: Role
 
+    def __hash__(self) -> int:
+        """It is hashed with every native function."""
+        return self.id
+
 
 class Function(NamedTuple):
     """A tuple, because analysis hashes millions of these."""

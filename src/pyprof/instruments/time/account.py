@@ -1,16 +1,16 @@
 """CPU time and waiting, charged to the program's own lines or, where a stack has none, to a package."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
-from pyprof.analysis import code_names, usage
-from pyprof.analysis.attribution import Attribution, Sign, attributions_of
-from pyprof.analysis.blame import blame_of
+from pyprof.analysis import usage
+from pyprof.analysis.attribution import Attribution, Attributions, Sign, attributions_of
 from pyprof.analysis.profile import weights_of
 from pyprof.analysis.selection import Selection, selected_processes
-from pyprof.bundle.model import Frame, Function, Kind, Process
+from pyprof.bundle.model import Frame, Function, Process
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import Scope
 from pyprof.instruments.spans.tables import SpanTables
@@ -29,78 +29,150 @@ Place = Frame | str
 """One of the program's own lines, or else the name of a package."""
 
 
-@dataclass
+class _Charge(NamedTuple):
+    found: Attribution
+    cpu_ns: int
+    inferred_ns: int = 0
+    waiting_ns: int = 0
+    wait: tuple[Role, Reason] | None = None
+
+
 class Cost:
     """All times are sums over threads."""
 
-    cpu_ns: int = 0
-    inferred_ns: int = 0
-    """The part of `cpu_ns` that a library's threads used."""
-    libraries: Counter[str] = field(default_factory=Counter)
-    """The parts of `cpu_ns` that were used in libraries."""
-    callees: Counter[Frame] = field(default_factory=Counter)
-    """The same, by `Attribution.callee`."""
-    waits: Counter[tuple[Role, Reason]] = field(default_factory=Counter)
-
-    @property
-    def waiting_ns(self) -> int:
-        return self.waits.total()
+    def __init__(self, cpu_ns: int = 0) -> None:
+        self.cpu_ns, self.waiting_ns = cpu_ns, 0
+        self.inferred_ns = 0
+        """The part of `cpu_ns` that a library's threads used."""
+        self._charges: list[_Charge] = []
+        """Of thousands of costs only a few are shown, so their parts are added up on demand."""
 
     @property
     def total_ns(self) -> int:
         return self.cpu_ns + self.waiting_ns
 
-    def add(self, other: "Cost") -> None:
-        self.cpu_ns += other.cpu_ns
-        self.inferred_ns += other.inferred_ns
-        self.libraries.update(other.libraries)
-        self.callees.update(other.callees)
-        self.waits.update(other.waits)
+    def add(self, charge: _Charge) -> None:
+        self.cpu_ns += charge.cpu_ns
+        self.inferred_ns += charge.inferred_ns
+        self.waiting_ns += charge.waiting_ns
+        self._charges.append(charge)
+
+    @cached_property
+    def libraries(self) -> Counter[str]:
+        """The parts of `cpu_ns` that were used in libraries."""
+        parts: Counter[str] = Counter()
+        for each in self._charges:
+            if Sign.IMPORTS in each.found.signs:
+                parts[IMPORTS] += each.cpu_ns
+            elif each.found.callee:
+                parts[each.found.library] += each.cpu_ns
+        return +parts
+
+    @cached_property
+    def callees(self) -> Counter[Frame]:
+        """The same but for imports, by `Attribution.callee`."""
+        parts: Counter[Frame] = Counter()
+        for each in self._charges:
+            if each.found.callee and Sign.IMPORTS not in each.found.signs:
+                parts[each.found.callee] += each.cpu_ns
+        return +parts
+
+    @cached_property
+    def waits(self) -> Counter[tuple[Role, Reason]]:
+        parts: Counter[tuple[Role, Reason]] = Counter()
+        for each in self._charges:
+            if each.wait:
+                parts[each.wait] += each.waiting_ns
+        return parts
 
 
 @dataclass
 class Account:
-    places: defaultdict[Place, Cost] = field(default_factory=lambda: defaultdict(Cost))
+    attributions: Attributions
+    running_ns: Counter[int] = field(default_factory=Counter)
+    """By the number of an attribution."""
+    inferred_ns: Counter[int] = field(default_factory=Counter)
+    """The same for what libraries' threads did for it."""
     spinning: Counter[str] = field(default_factory=Counter)
     """By package, the CPU time of pool threads that had no work."""
     pool_samples: Counter[int] = field(default_factory=Counter)
     """By stack, the samples of pools that a filter of stacks keeps only for the calls that they served."""
     waits: list[PlacedWait] = field(default_factory=list)
-    holding_up_ns: defaultdict[tuple[Place, Reason], float] = field(
-        default_factory=lambda: defaultdict(float)
-    )
+    suspended_ns: Counter[Frame] = field(default_factory=Counter)
+    """Of tasks."""
+    holding_up_ns: Counter[tuple[Place, Reason]] = field(default_factory=Counter)
     """The time of blocked threads, less that in which their process went on with its work regardless."""
-    awaited_ns: defaultdict[Frame, float] = field(default_factory=lambda: defaultdict(float))
+    awaited_ns: Counter[Frame] = field(default_factory=Counter)
     """The same for suspended tasks."""
+
+    def add(self, other: "Account") -> None:
+        self.running_ns.update(other.running_ns)
+        self.inferred_ns.update(other.inferred_ns)
+        self.spinning.update(other.spinning)
+        self.pool_samples.update(other.pool_samples)
+        self.waits += other.waits
+        self.suspended_ns.update(other.suspended_ns)
+        self.holding_up_ns.update(other.holding_up_ns)
+        self.awaited_ns.update(other.awaited_ns)
 
     @cached_property
     def cpu_ns(self) -> int:
-        return sum(cost.cpu_ns for cost in self.places.values()) + self.spinning.total()
+        return self.running_ns.total() + self.inferred_ns.total() + self.spinning.total()
 
     @cached_property
-    def work_ns(self) -> float:
+    def work_ns(self) -> int:
         """What findings are weighed against, so that computing and waiting compare."""
-        return self.cpu_ns + sum(self.holding_up_ns.values()) + sum(self.awaited_ns.values())
+        return self.cpu_ns + self.holding_up_ns.total() + self.awaited_ns.total()
+
+    @cached_property
+    def imports_ns(self) -> int:
+        return sum(each.cpu_ns for each in self._charges if Sign.IMPORTS in each.found.signs)
 
     @cached_property
     def functions(self) -> dict[Function | str, Cost]:
         """The program's own functions, and the packages, by falling total."""
         costs: dict[Function | str, Cost] = defaultdict(Cost)
-        for place, cost in self.places.items():
-            costs[place if isinstance(place, str) else place.function].add(cost)
+        for charge in self._charges:
+            line = charge.found.line
+            costs[line.function if line else _package(charge.found)].add(charge)
         return dict(sorted(costs.items(), key=lambda pair: -pair[1].total_ns))
 
-    def lines_of(self, function: Function) -> dict[Frame, Cost]:
-        return {place: cost for place, cost in self.lines.items() if place.function == function}
+    @cached_property
+    def has_own_code(self) -> bool:
+        return any(each.found.line for each in self._charges)
 
     @cached_property
     def lines(self) -> dict[Frame, Cost]:
-        """By falling total."""
-        own = [(place, cost) for place, cost in self.places.items() if not isinstance(place, str)]
-        return dict(sorted(own, key=lambda pair: -pair[1].total_ns))
+        """The program's own, by falling total."""
+        return _by_line(self._charges)
+
+    def lines_of(self, function: Function) -> dict[Frame, Cost]:
+        return _by_line(self.functions[function]._charges)
 
     def waiting(self, *roles: Role) -> list[PlacedWait]:
         return [each for each in self.waits if each.role in roles]
+
+    @cached_property
+    def _charges(self) -> list[_Charge]:
+        numbered = self.attributions.numbered
+        charges = [_Charge(numbered(number), time_ns) for number, time_ns in self.running_ns.items()]
+        charges += [
+            _Charge(numbered(number), time_ns, time_ns) for number, time_ns in self.inferred_ns.items()
+        ]
+        for each in self.waiting(Role.BLOCKED, Role.JOINING, Role.IN_LIBRARY, Role.GIL):
+            charges.append(_Charge(each.found, 0, 0, each.waited.time_ns, (each.role, each.waited.reason)))
+        for line, time_ns in self.suspended_ns.items():
+            found = Attribution(line, "", None, True, frozenset(), Sign.NONE)
+            charges.append(_Charge(found, 0, 0, time_ns, (Role.AWAITING, Reason.OTHER)))
+        return charges
+
+
+def _by_line(charges: Iterable[_Charge]) -> dict[Frame, Cost]:
+    costs: dict[Frame, Cost] = defaultdict(Cost)
+    for charge in charges:
+        if charge.found.line:
+            costs[charge.found.line].add(charge)
+    return dict(sorted(costs.items(), key=lambda pair: -pair[1].total_ns))
 
 
 def account_of(bundle: Bundle, selection: Selection) -> Account:
@@ -114,41 +186,31 @@ def life_ns(bundle: Bundle, process: Process, scope: Scope) -> int:
     return max(end_ns - max(start_ns, scope.period.start_ns), 0)
 
 
-def place_of(bundle: Bundle, stack: int) -> Place:
-    found = attributions_of(bundle).of(stack)
-    if found.line:
-        return found.line
-    if Sign.IMPORTS in found.signs:
-        return IMPORTS
-    if found.library:
-        return found.library
-    function = blame_of(bundle).frame(stack).function
-    return function.name if function.kind is Kind.MARKER else code_names.package(function)
+def place_of(found: Attribution) -> Place:
+    return found.line or _package(found)
+
+
+def _package(found: Attribution) -> str:
+    return IMPORTS if Sign.IMPORTS in found.signs else found.library
 
 
 @per_bundle
 def _summed(bundle: Bundle, processes: tuple[int, ...], scope: Scope) -> Account:
     if len(processes) == 1:
         return _of_process(bundle, bundle.process_by_id[processes[0]], scope)
-    whole = Account()
-    for part in (_summed(bundle, (process,), scope) for process in processes):
-        for place, cost in part.places.items():
-            whole.places[place].add(cost)
-        for key, time_ns in part.holding_up_ns.items():
-            whole.holding_up_ns[key] += time_ns
-        for line, time_ns in part.awaited_ns.items():
-            whole.awaited_ns[line] += time_ns
-        whole.spinning.update(part.spinning)
-        whole.pool_samples.update(part.pool_samples)
-        whole.waits += part.waits
+    whole = Account(attributions_of(bundle))
+    for process in processes:
+        whole.add(_summed(bundle, (process,), scope))
     return whole
 
 
 def _of_process(bundle: Bundle, process: Process, scope: Scope) -> Account:
-    account, lived_ns = Account(), life_ns(bundle, process, scope)
+    account, lived_ns = Account(attributions_of(bundle)), life_ns(bundle, process, scope)
     pool_images = _add_samples(account, bundle, process, scope)
+    if not bundle.ran(THREAD_STATES):
+        return account
     waits = placed(bundle, process, _waits(bundle, process, scope), pool_images, lived_ns)
-    waits = with_keep_alive(waits, sum(cost.cpu_ns for cost in account.places.values()), lived_ns)
+    waits = with_keep_alive(waits, account.cpu_ns - account.spinning.total(), lived_ns)
     if scope.span is not None:  # The program has said that this time is work.
         waits = [
             replace(each, role=Role.BLOCKED) if each.role is Role.IDLE and each.found.line else each
@@ -156,76 +218,59 @@ def _of_process(bundle: Bundle, process: Process, scope: Scope) -> Account:
         ]
     account.waits = [each for each in waits if scope.has_stack(each.waited.stack)]
     background = _background_share(waits, lived_ns) if scope.threads is None and scope.span is None else 1
-    for each in account.waiting(Role.BLOCKED, Role.JOINING, Role.IN_LIBRARY, Role.GIL):
-        place, reason, time_ns = place_of(bundle, each.waited.stack), each.waited.reason, each.waited.time_ns
-        account.places[place].waits[each.role, reason] += time_ns
-        if each.role is Role.BLOCKED:
-            account.holding_up_ns[place, reason] += time_ns * (1 if each.is_main else background)
-    if bundle.ran(THREAD_STATES):
-        _add_awaits(account, awaited_ns(bundle, process, scope, lived_ns), waits)
-    return account
-
-
-def _add_awaits(account: Account, awaited: Counter[Frame], waits: Iterable[PlacedWait]) -> None:
-    """Tasks, however many, hold a process up only while its event loop has nothing else to do."""
+    for each in account.waiting(Role.BLOCKED):
+        time_ns = round(each.waited.time_ns * (1 if each.is_main else background))
+        account.holding_up_ns[place_of(each.found), each.waited.reason] += time_ns
+    # Tasks, however many, hold a process up only while its event loop has nothing else to do.
+    account.suspended_ns = suspended_ns = awaited_ns(bundle, process, scope, lived_ns)
     free_ns = sum(each.waited.time_ns for each in waits if each.is_main and each.role is Role.IDLE)
-    for line, time_ns in awaited.items():
-        account.places[line].waits[Role.AWAITING, Reason.OTHER] += time_ns
-        account.awaited_ns[line] += time_ns * min(free_ns / awaited.total(), 1)
+    share = min(free_ns / max(suspended_ns.total(), 1), 1)
+    account.awaited_ns.update({line: round(time_ns * share) for line, time_ns in suspended_ns.items()})
+    return account
 
 
 def _add_samples(account: Account, bundle: Bundle, process: Process, scope: Scope) -> set[str]:
     """Gives the native files whose own threads did work."""
-    of, interval_ns = attributions_of(bundle).of, bundle.recording.interval_ns
+    attributions, interval_ns = account.attributions, bundle.recording.interval_ns
     # A pool's stack is kept or left out by that of the call which it works for.
-    [samples] = weights_of(
-        bundle, Selection("cpu", frozenset({process.id}), scope=replace(scope, stacks=None))
-    )
-    alike: dict[tuple[Attribution, bool], dict[int, int]] = defaultdict(dict)
+    unfiltered = Selection("cpu", frozenset({process.id}), scope=replace(scope, stacks=None))
+    [samples] = weights_of(bundle, unfiltered)
+    pools: dict[tuple[int, bool], dict[int, int]] = defaultdict(dict)
     for stack, count in samples.items():
-        if (found := of(stack)).line or found.library:
-            alike[found, scope.has_stack(stack)][stack] = count
-        elif scope.has_stack(stack):
-            _charge(account, bundle, stack, count * interval_ns)
+        number, is_wanted = attributions.number_of(stack), scope.has_stack(stack)
+        if attributions.is_native_only(number):
+            pools[number, is_wanted][stack] = count
+        elif is_wanted:
+            account.running_ns[number] = account.running_ns.get(number, 0) + count * interval_ns
     pool_images: set[str] = set()
-    for (found, is_wanted), stacks in alike.items():
-        time_ns, shares = sum(stacks.values()) * interval_ns, {NO_CALLER: 1.0}
+    served: dict[tuple[frozenset[str], bool], dict[int, int]] = defaultdict(dict)
+    for (number, is_wanted), stacks in pools.items():
+        found, time_ns = attributions.numbered(number), sum(stacks.values()) * interval_ns
         if library_threads.is_spinning(found):
             account.spinning.update({found.library: time_ns} if is_wanted else {})
             continue
-        if library_threads.is_pool_work(found) and process.python_version:
+        shares: Mapping[int, float] = {}
+        if process.python_version:
             pool_images |= found.images
-            shares = dict(
-                library_threads.callers(bundle, scope.period).get((process.id, found.images), shares)
-            )
-        left = shares.pop(NO_CALLER, 0)
-        if left and is_wanted:
-            _charge(account, bundle, next(iter(stacks)), round(time_ns * left))
-        shares = {caller: share for caller, share in shares.items() if is_wanted or scope.has_stack(caller)}
+            shares = library_threads.callers(bundle, scope.period).get((process.id, found.images), {})
+        if is_wanted and (left := shares.get(NO_CALLER, 0) if shares else 1):
+            account.running_ns[number] += round(time_ns * left)
+        if shares:
+            served[found.images, is_wanted].update(stacks)
+    for (images, is_wanted), stacks in served.items():
+        shares = library_threads.callers(bundle, scope.period)[process.id, images]
+        time_ns, kept = sum(stacks.values()) * interval_ns, 0.0
         for caller, share in shares.items():
-            part_ns = round(time_ns * share)
-            _charge(account, bundle, caller, part_ns).inferred_ns += part_ns
-        if shares and not is_wanted:
-            kept = sum(shares.values())
+            if caller != NO_CALLER and (is_wanted or scope.has_stack(caller)):
+                account.inferred_ns[attributions.number_of(caller)] += round(time_ns * share)
+                kept += share
+        if not is_wanted:
             kept_ns = {stack: round(count * interval_ns * kept) for stack, count in stacks.items()}
             account.pool_samples.update(in_samples(kept_ns, interval_ns))
     return pool_images
 
 
-def _charge(account: Account, bundle: Bundle, stack: int, time_ns: int) -> Cost:
-    found, cost = attributions_of(bundle).of(stack), account.places[place_of(bundle, stack)]
-    cost.cpu_ns += time_ns
-    if Sign.IMPORTS in found.signs:
-        cost.libraries[IMPORTS] += time_ns
-    elif found.callee:
-        cost.libraries[found.library] += time_ns
-        cost.callees[found.callee] += time_ns
-    return cost
-
-
 def _waits(bundle: Bundle, process: Process, scope: Scope) -> Sequence[Waited]:
-    if not bundle.ran(THREAD_STATES):
-        return ()
     tables = bundle.tables(WaitTables)
     if scope.span is None:
         return [

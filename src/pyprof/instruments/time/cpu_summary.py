@@ -49,9 +49,9 @@ class TimeProfiler(Section):
 
     def leading(self, selection: Selection) -> list[str]:
         account = account_of(self._bundle, selection)
-        if not (table := own_code.functions(account, _OWN_FUNCTIONS, with_packages=not account.lines)):
+        if not (table := own_code.functions(account, _OWN_FUNCTIONS, with_packages=not account.has_own_code)):
             return []
-        if not account.lines:
+        if not account.has_own_code:
             advice = "To see an installed application by function: pyprof summary --own PACKAGE"
             has_python = any(each.python_version for each in selected_processes(self._bundle, selection))
             title = "BY PACKAGE  no stack holds code of yours"
@@ -69,7 +69,9 @@ class TimeProfiler(Section):
     def combined(self, selection: Selection) -> list[str]:
         bundle, processes = self._bundle, selected_processes(self._bundle, selection)
         account = account_of(bundle, selection)
-        profile = laid_over(call_tree_of(bundle), [*weights_of(bundle, selection), account.pool_samples])
+        profile = profile_of(bundle, selection)
+        if account.pool_samples:
+            profile = laid_over(call_tree_of(bundle), [*weights_of(bundle, selection), account.pool_samples])
         if not profile.total:
             return ["TIME PROFILER  no samples"]
         total, costs = profile.total, function_tree(bundle).costs(profile)

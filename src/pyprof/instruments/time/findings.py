@@ -3,6 +3,7 @@
 A weight is a share of `Account.work_ns`, so that a line which computes and one which waits compare.
 """
 
+import heapq
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -67,9 +68,8 @@ def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     account = account_of(bundle, selection)
     if account.cpu_ns < FEWEST_SAMPLES * bundle.recording.interval_ns:
         return
-    imports_ns = sum(cost.libraries[IMPORTS] for cost in account.functions.values())
-    are_imports_told = imports_ns >= IMPORT_SHARE * account.cpu_ns
-    for key, cost in sorted(account.functions.items(), key=lambda pair: -pair[1].cpu_ns)[: _MOST_SPOTS + 1]:
+    are_imports_told = account.imports_ns >= IMPORT_SHARE * account.cpu_ns
+    for key, cost in heapq.nlargest(_MOST_SPOTS + 1, account.functions.items(), lambda pair: pair[1].cpu_ns):
         if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told < HOT_SHARE * account.cpu_ns:
             continue
         if not isinstance(key, str):
@@ -120,12 +120,12 @@ def _hot_package(bundle: Bundle, account: Account, package: str) -> Finding:
     [(frame, time_ns)] = cost.callees.most_common(1)
     words = (f"{percent(cost.cpu_ns, account.cpu_ns)} of CPU time is in ", Name(package))
     detail = f"{duration(cost.cpu_ns)}, {percent(time_ns, cost.cpu_ns)} of it in {frame.function.name}."
-    if account.lines:
+    if account.has_own_code:
         detail += " None of your code is in these stacks."
     is_python = frame.function.kind is Kind.PYTHON
-    flag = "--own" if not account.lines and code_names.is_installed(frame.function) else "--module"
+    flag = "--own" if not account.has_own_code and code_names.is_installed(frame.function) else "--module"
     command = reading(bundle, "summary", flag, package) if is_python else ()
-    weight = cost.cpu_ns / account.work_ns * (_NOT_YOURS if account.lines else 1)
+    weight = cost.cpu_ns / account.work_ns * (_NOT_YOURS if account.has_own_code else 1)
     return Finding("hot-package", "CPU", weight, words, detail, evidence_at(bundle, frame, "cpu"), command)
 
 
@@ -198,15 +198,17 @@ def blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     if bundle.manifest.mode == "all":
         return
     account = account_of(bundle, selection)
-    for (place, reason), time_ns in Counter(account.holding_up_ns).most_common(_MOST_SPOTS):
+    for (place, reason), time_ns in account.holding_up_ns.most_common(_MOST_SPOTS):
         if reason not in _WAITS_FOR or time_ns < max(LEAST_NS, BLOCKED_SHARE * account.work_ns):
             continue
         waits = [
             each
             for each in account.waiting(Role.BLOCKED)
-            if each.waited.reason is reason and place_of(bundle, each.waited.stack) == place
+            if each.waited.reason is reason and place_of(each.found) == place
         ]
-        weight = time_ns / account.work_ns * (_NOT_YOURS if isinstance(place, str) and account.lines else 1)
+        weight = (
+            time_ns / account.work_ns * (_NOT_YOURS if isinstance(place, str) and account.has_own_code else 1)
+        )
         words, detail, frame = _waiting(bundle, selection, waits, place, _WAITS_FOR[reason])
         command = reading(bundle, "summary", "--function", frame.function.name)
         yield Finding(
@@ -217,9 +219,9 @@ def blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
 @Narrowing
 def awaiting(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     account = account_of(bundle, selection)
-    for line, idle_ns in Counter(account.awaited_ns).most_common(_MOST_SPOTS):
+    for line, idle_ns in account.awaited_ns.most_common(_MOST_SPOTS):
         if idle_ns >= max(LEAST_NS, BLOCKED_SHARE * account.work_ns):
-            time_ns = account.places[line].waits[Role.AWAITING, Reason.OTHER]
+            time_ns = account.suspended_ns[line]
             yield Finding(
                 "awaiting",
                 "Waiting",
@@ -242,17 +244,13 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     by_place: Counter[Place] = Counter()
     for each in waits:
         if each.role is Role.JOINING:
-            by_place[place_of(bundle, each.waited.stack)] += each.waited.time_ns
+            by_place[place_of(each.found)] += each.waited.time_ns
     for place, time_ns in by_place.most_common(1):
         if time_ns < max(LEAST_NS, JOINING_SHARE * lived_ns):
             return
         itself_ns = lived_ns - sum(each.waited.time_ns for each in waits if each.role is not Role.BLOCKED)
         is_explained = _named_work_ns(account) - itself_ns >= OTHERS_SHARE * time_ns
-        there = [
-            each
-            for each in waits
-            if each.role is Role.JOINING and place_of(bundle, each.waited.stack) == place
-        ]
+        there = [each for each in waits if each.role is Role.JOINING and place_of(each.found) == place]
         is_child = all(each.waited.reason is Reason.CHILD for each in there)
         how = _WAITS_FOR[Reason.CHILD] if is_child else "waiting for other threads or processes"
         words, detail, frame = _waiting(bundle, selection, there, place, how)
@@ -263,12 +261,12 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         )
 
 
-def _named_work_ns(account: Account) -> float:
+def _named_work_ns(account: Account) -> int:
     """The work that a finding could put down to a line of the program's."""
-    if not account.lines:
+    if not account.has_own_code:
         return account.work_ns
     held_ns = sum(time_ns for (place, _), time_ns in account.holding_up_ns.items() if place in account.lines)
-    return held_ns + sum(account.awaited_ns.values()) + sum(cost.cpu_ns for cost in account.lines.values())
+    return held_ns + account.awaited_ns.total() + sum(cost.cpu_ns for cost in account.lines.values())
 
 
 def _waiting(

@@ -45,7 +45,7 @@ def functions(account: Account, most: int, with_packages: bool = True) -> list[s
 
 
 def inferred(account: Account) -> str | None:
-    if not (time_ns := sum(cost.inferred_ns for cost in account.places.values())):
+    if not (time_ns := account.inferred_ns.total()):
         return None
     return f"Inferred: {duration(time_ns)} on libraries' own threads counts for the calls then in progress."
 
