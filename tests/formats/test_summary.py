@@ -68,7 +68,7 @@ def test_a_crowded_summary_fits_a_screen_and_stays_text():
             made.writer.add("activity", [Activity(n, 0, *[999 * n] * 13)])
     lines = summary(made.path).splitlines()
     assert lines[0] == r"pyprof summary: process 0, pid 100, a\nb"
-    assert len(lines) <= 66
+    assert len(lines) <= 70
     for line in lines + headline(made.path).splitlines():
         assert line.isprintable()
         assert cell_len(line) <= 100

@@ -189,6 +189,14 @@ def _(made, frames):
     made.writer.add("task_waits", [(made.writer.new_id(), 0, 800 * MS, 0, task) for _ in range(3)])
 
 
+@case("hot-branch", ("timeprofiler",), (50, 10), [(30, 10), (50, 1)], "50% of CPU time is under parse")
+def _(made, spread_over):
+    samples, functions = spread_over
+    for number in range(samples):
+        made.sample(1, MAIN, py("load"), PARSE, py(f"step{number % functions}"))
+    spread(made, 100 - samples)
+
+
 @case("hot-package", ("timeprofiler",), [LOADS], [[MAIN, LOADS]], "60% of CPU time is in json")
 def _(made, frames):
     made.sample(60, *frames)

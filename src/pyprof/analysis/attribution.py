@@ -179,7 +179,7 @@ class Attributions:
                     _NO_IMAGES,
                     _IS_TARGET if signs & _STARTS else 0,
                 )
-            if code.dispatches or not has_python and line != _NO_FRAME:  # C that runs Python is its host.
+            if code.dispatches or (not has_python and line != _NO_FRAME):  # C that runs Python is its host.
                 line, callee, signs = _NO_FRAME, _NO_FRAME, 0
             has_python, images = True, _NO_IMAGES
         elif code.image:

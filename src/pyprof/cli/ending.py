@@ -23,16 +23,14 @@ _MOST_WRITTEN_FOR_OTHERS = 128
 def conclude(path: Path, aloud: bool = True, legacy: bool = False, own: tuple[str, ...] = ()) -> None:
     """The bundle is whole by now and can print every summary, so losing the files is only a warning."""
     try:
-        headline, texts, kept, was_ended, is_job = _summarise(path, own)
+        texts, kept, was_ended, is_job = _summarise(path, own, aloud)
         with _writing_summaries(path.parent):
             housekeeping.replace_summaries(path.parent, texts, kept)
     except KeyboardInterrupt:
-        headline, was_ended, is_job = "", False, False
+        was_ended = is_job = False
         say("interrupted before the summary files were written.")
     if not aloud:
         return
-    if headline:
-        show(headline)
     ended = "ended the program before it had finished, and " if was_ended else ""
     wrote = f"{ended}wrote {shell_line([path])}."
     naming = [word for name in own for word in ("--own", name)]
@@ -73,7 +71,6 @@ def conclude_rank(
 
 
 class _Summarised(NamedTuple):
-    headline: str
     texts: dict[int, str]
     """The summaries to write."""
     kept: set[int]
@@ -82,15 +79,19 @@ class _Summarised(NamedTuple):
     is_job: bool
 
 
-def _summarise(path: Path, own: tuple[str, ...]) -> _Summarised:
+def _summarise(path: Path, own: tuple[str, ...], aloud: bool) -> _Summarised:
+    """Shows the headline first, so that it can be read while each process's summary is made."""
     # Imported only now, so that the target does not wait for them to load.
     from pyprof.analysis.ownership import ownership_of
+    from pyprof.bundle.parallel import no_collections
     from pyprof.formats.summary.summaries import Summaries
     from pyprof.instruments.catalog import open_bundle
 
-    with open_bundle(path) as bundle:
+    with no_collections(), open_bundle(path) as bundle:
         ownership_of(bundle).named = own
         summaries, kept = Summaries(bundle), set()
+        if aloud and (headline := summaries.headline()):
+            show(headline)
         wanted = summaries.with_files()
         if len(bundle.recorders) > 1:
             written = {(file.id, file.pid) for file in housekeeping.summary_files(path.parent)}
@@ -100,7 +101,7 @@ def _summarise(path: Path, own: tuple[str, ...]) -> _Summarised:
         texts = {process.id: summaries.text(process) for process in wanted}
         was_ended = any(notice.code == "ended-by-pyprof" for notice in bundle.warnings)
         is_job = any(rank.id == 0 for rank in bundle.ranks)
-        return _Summarised(summaries.headline(), texts, kept, was_ended, is_job)
+        return _Summarised(texts, kept, was_ended, is_job)
 
 
 @contextlib.contextmanager

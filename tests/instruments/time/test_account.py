@@ -1,10 +1,14 @@
 """Whose time is whose, on recordings that are known by construction."""
 
+import re
+import sys
+from pathlib import Path
+
 import pytest
 
 from pyprof.analysis.findings import findings
 from pyprof.analysis.selection import WHOLE
-from pyprof.bundle.model import Image, Role
+from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.formats.summary.summaries import Summaries
 from pyprof.instruments.catalog import open_bundle
 from pyprof.instruments.time import library_threads
@@ -232,3 +236,62 @@ def test_the_table_of_waits_keeps_the_longest_and_counts_the_rest():
         f"query{number}" for number in range(9, 1, -1)
     ]
     assert "3 shorter rows left out, 1.02 s in all." in states
+
+
+def test_a_tool_that_python_runs_is_not_its_code_and_the_line_that_runs_it_comes_first():
+    def fill(program):
+        program.made.process(1, name="gzip")
+        program.made.writer.put_image(tool := Image(20, "/usr/bin/gzip", "e9", Role.PLAIN))
+        program.waits("main", 0, 900, Reason.CHILD, MODULE, py("compress", 3))
+        program.runs("main", 0, 900, native("gzip+0x10", tool), process=1)
+
+    assert texts(recorded(fill)) == [
+        "The main thread spent 900 ms waiting for a child in compress, line 3",
+        "100% of CPU time is in gzip",
+    ]
+
+
+def test_threads_that_outlast_the_last_line_are_not_heartbeats():
+    def fill(program):
+        program.waits("main", 0, 1000, Reason.LOCK, py("_shutdown", 1, f"{STANDARD}/threading.py"))
+        program.waits("slow", 0, 1000, Reason.SLEEP, *NEW_THREAD, py("poll", 4))
+
+    assert texts(recorded(fill))[0] == "A thread spent 1.00 s asleep in poll, line 4"
+
+
+def test_a_servers_endless_task_is_not_what_it_waits_for():
+    def fill(program):
+        made = program.made
+        loop = py("BaseEventLoop._run_once", 1, f"{STANDARD}/asyncio/base_events.py")
+        program.waits("main", 0, 950, Reason.NETWORK, loop)
+        for end, frame in [
+            (950, py("serve", 1, f"{PACKAGES}/web/a.py")),
+            (940, py("tick")),
+            (300, py("query")),
+        ]:
+            stack = made.writer.stack([Frame(Function(Kind.MARKER, "Task-1")), frame])
+            made.writer.add("task_waits", [(made.writer.new_id(), 0, end * MS, 0, stack)])
+
+    assert texts(recorded(fill)) == ["Tasks spent 300 ms suspended in query, line 1"]
+
+
+POOLED = """
+import time
+from concurrent.futures import ProcessPoolExecutor
+def crunch(_):
+    until = time.process_time() + 0.3
+    while time.process_time() < until: sum(range(10_000))
+if __name__ == "__main__":
+    with ProcessPoolExecutor(3) as pool:
+        list(pool.map(crunch, range(2)))
+"""
+
+
+def test_the_closing_lines_of_a_real_pool_name_the_workers_function():
+    Path("pooled.py").write_text(POOLED)
+    _, *closing = pyprof("-o", "run", sys.executable, "pooled.py").stderr.splitlines()
+    assert re.match(r"1\. \d+% of CPU time is crunch, line 6\.", closing[0])
+    assert "sum(range(10_000))" in closing[1]
+    assert closing[-1].endswith("Next: pyprof summary run.dtps")
+    assert len(closing) <= 15
+    assert max(map(len, closing)) <= 100

@@ -26,6 +26,7 @@ def run(invocation: Invocation) -> None:
 
 
 def _print_combined(invocation: Invocation, path: Path) -> None:
+    from pyprof.bundle.parallel import no_collections
     from pyprof.cli.filters import Filters
     from pyprof.cli.working import working
     from pyprof.formats.summary.summaries import Summaries
@@ -40,7 +41,7 @@ def _print_combined(invocation: Invocation, path: Path) -> None:
                 f"{shell_line([path])} has no samples to filter. Leave out all but --process, or record "
                 "again with -timeprofiler."
             )
-        with working(False):
+        with working(), no_collections():
             text = Summaries(bundle).combined(selection, filters.as_typed)
     output.print_texts([text])
 

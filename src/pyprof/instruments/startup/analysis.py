@@ -60,6 +60,14 @@ class _Positions:
         self._calls, self._is_own = call_tree_of(bundle), ownership_of(bundle).is_own
         self._known = {ROOT: _Position()}
         self._steps: dict[Hashable, _Position] = {}
+        begins = [
+            function.kind is Kind.MARKER or function.name == "_find_and_load"
+            for function, _ in self._calls.frames
+        ]
+        self.may_be_staged = staged = [False]
+        """By node. The others are plainly running, which saves working out where."""
+        for parent, label in zip(self._calls.tree.parents[1:], self._calls.tree.labels[1:], strict=True):
+            staged.append(staged[parent] or begins[label])
 
     def of(self, node: int) -> _Position:
         tree, unseen = self._calls.tree, []
@@ -115,7 +123,10 @@ def _positions_of(bundle: Bundle) -> _Positions:
 def stages_of(bundle: Bundle, selection: Selection) -> Stages:
     positions, totals = _positions_of(bundle), Counter[Stage]()
     lines: dict[Frame | None, Imported] = {}
-    for node, samples in profile_of(bundle, selection).own.items():
+    profile = profile_of(bundle, selection)
+    staged = {node: samples for node, samples in profile.own.items() if positions.may_be_staged[node]}
+    totals[Stage.RUNNING] = profile.total - sum(staged.values())
+    for node, samples in staged.items():
         position = positions.of(node)
         totals[position.stage] += samples
         if position.stage is Stage.IMPORTING:

@@ -24,6 +24,8 @@ from pyprof.analysis.findings import (
     reading,
     starved,
 )
+from pyprof.analysis.functions import function_tree
+from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.profile import profile_of
 from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Frame, Function, Kind
@@ -36,6 +38,7 @@ from pyprof.units import counted, duration
 
 FEWEST_SAMPLES = 50
 HOT_SHARE = 0.15
+BRANCH_SHARE = 0.4
 IMPORT_SHARE = 0.25
 """From here on imports have a finding of their own."""
 OWN_WORK_SHARE = 0.25
@@ -46,6 +49,7 @@ JOINING_SHARE = 0.3
 COLLECTING_SHARE = 0.1
 
 _MOST_SPOTS = 3
+_LONGEST_TYPED_NAME = 50
 _ONE_LINE_SHARE = 0.8
 _NOT_YOURS = 0.5
 """What is left of the weight of time that no line of the program's can save."""
@@ -69,13 +73,44 @@ def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     if account.cpu_ns < FEWEST_SAMPLES * bundle.recording.interval_ns:
         return
     are_imports_told = account.imports_ns >= IMPORT_SHARE * account.cpu_ns
-    for key, cost in heapq.nlargest(_MOST_SPOTS + 1, account.functions.items(), lambda pair: pair[1].cpu_ns):
-        if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told < HOT_SHARE * account.cpu_ns:
-            continue
+    costliest = heapq.nlargest(_MOST_SPOTS + 1, account.functions.items(), lambda pair: pair[1].cpu_ns)
+    hot = [
+        (key, cost)
+        for key, cost in costliest
+        if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told >= HOT_SHARE * account.cpu_ns
+    ]
+    for key, cost in hot:
         if not isinstance(key, str):
             yield _hot_function(bundle, account, key, are_imports_told)
         elif any(callee.function.kind is not Kind.MARKER for callee in cost.callees):
             yield _hot_package(bundle, account, key)
+    if account.has_own_code and all(isinstance(key, str) for key, _ in hot):
+        yield from _hot_branch(bundle, selection, account)
+
+
+def _hot_branch(bundle: Bundle, selection: Selection, account: Account) -> Iterator[Finding]:
+    """Where the time is spread over many functions: the innermost call that still has much of it."""
+    owners, interval_ns = ownership_of(bundle), bundle.recording.interval_ns
+    branches = [
+        cost
+        for cost in function_tree(bundle).costs(profile_of(bundle, selection))
+        if cost.total * interval_ns >= BRANCH_SHARE * account.cpu_ns
+        and cost.function.name not in ("<module>", "main")
+        and owners.is_to_blame(cost.function)
+        and (cost.function.kind is Kind.PYTHON or not owners.has_own_python)
+    ]
+    if branches:
+        branch = min(branches, key=lambda cost: (cost.total, cost.largest_callee))
+        function, time_ns = branch.function, branch.total * interval_ns
+        yield Finding(
+            "hot-branch",
+            "CPU",
+            time_ns / account.work_ns,
+            (f"{percent(time_ns, account.cpu_ns)} of CPU time is under ", Name(function.name)),
+            f"{duration(time_ns)}, spread over the functions that it calls.",
+            evidence_at(bundle, Frame(function, function.first_line), "cpu"),
+            _closer_look(bundle, function),
+        )
 
 
 def _hot_function(bundle: Bundle, account: Account, function: Function, without_imports: bool) -> Finding:
@@ -92,8 +127,15 @@ def _hot_function(bundle: Bundle, account: Account, function: Function, without_
     named = at(frame) if is_one_line else (Name(function.name),)
     words = (f"{percent(cost.cpu_ns, account.cpu_ns)} of CPU time is ", *named)
     weight = (running_ns[frame] if is_one_line else sum(running_ns.values())) / account.work_ns
-    command = reading(bundle, "summary", "--function", function.name)
+    command = _closer_look(bundle, function)
     return Finding("hot-spot", "CPU", weight, words, detail, evidence_at(bundle, frame, "cpu"), command)
+
+
+def _closer_look(bundle: Bundle, function: Function) -> tuple[str, ...]:
+    """No command for a name that nobody would type, as those of C++ templates are."""
+    name = function.name
+    can_be_typed = len(name) <= _LONGEST_TYPED_NAME and name.isprintable()
+    return reading(bundle, "summary", "--function", name) if can_be_typed else ()
 
 
 def _beneath(cost: Cost) -> str:
@@ -210,7 +252,7 @@ def blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             time_ns / account.work_ns * (_NOT_YOURS if isinstance(place, str) and account.has_own_code else 1)
         )
         words, detail, frame = _waiting(bundle, selection, waits, place, _WAITS_FOR[reason])
-        command = reading(bundle, "summary", "--function", frame.function.name)
+        command = _closer_look(bundle, frame.function)
         yield Finding(
             "blocked", "Waiting", weight, words, detail, evidence_at(bundle, frame, "wall"), command
         )
