@@ -32,6 +32,10 @@ WANTED = {
         "seccomp/seccomp.h": "flags call_use",
         "inject/inject.h": "struct call, struct definition, struct stub_answer, struct stub_job",
     },
+    "remote/layout.py": {
+        "sampler/snapshot/snapshot.h": """enum thread_look, struct process_snapshot,
+            struct thread_snapshot, struct frame_snapshot""",
+    },
     "recording/agent/layout.py": {
         "agent/shared_memory.c": """HEADER_MAGIC, MAX_PIECES, FILE_BYTES, HEADER_BYTES, KIND_LOG,
             enum beginning, flags trouble, struct header, struct piece, struct log, struct log_entry,

@@ -68,6 +68,18 @@ def is_library_or_wrapper(function: Function) -> bool:
     return is_library(function) or file.startswith(_INLINED_LIBRARIES) or "/include/c++/" in file
 
 
+def most_telling(frames: Sequence[Frame]) -> int:
+    """The index of the innermost of the program's own Python; else of its own native code; else of any
+    Python."""
+
+    def rank(index: int) -> tuple[bool, bool, bool, int]:
+        function = frames[index].function
+        is_code = function.kind is not Kind.MARKER
+        return is_code, not is_library_or_wrapper(function), function.kind is Kind.PYTHON, index
+
+    return max(range(len(frames)), key=rank)
+
+
 def kind_of_code(function: Function) -> str:
     """What a graph colours it by."""
     if function.kind is Kind.PYTHON and is_library(function):

@@ -165,6 +165,18 @@ CREATE TABLE running_tasks (
     stack    INTEGER NOT NULL          -- its outermost frame is the task's name
 );
 
+-- The threads that were stuck when the recorder last looked: a row for each who could have ended the wait.
+CREATE TABLE blocked_threads (
+    thread          INTEGER NOT NULL,
+    seen_at_ns      INTEGER NOT NULL,
+    stack           INTEGER NOT NULL,
+    kind            TEXT    NOT NULL,  -- lock, join, pipe-read, pipe-write, result or idle
+    what            TEXT    NOT NULL,
+    owner           TEXT    NOT NULL,  -- recorded, inferred, unknown or ended
+    holder_thread   INTEGER,
+    holder_process  INTEGER            -- any thread of it
+);
+
 -- How often a process's tasks were read, since its last row.
 -- window: DELETE FROM task_passes WHERE time_ns < :start;
 CREATE TABLE task_passes (

@@ -180,6 +180,17 @@ SUBCOMMANDS = (
         operands=(_BUNDLE,),
     ),
     Command(
+        "dump",
+        "dump NAME|PID [--locals] [--format text|json]",
+        "Show what every thread of a running program is doing now, and explain a hang",
+        flags=(
+            Flag("--locals", "locals", "Show the values of arguments and variables too"),
+            Flag("--format", "format", "How to print it (default: text)", _one_of("text", "json")),
+        ),
+        operands=(_RUNNING,),
+        required_operands=1,
+    ),
+    Command(
         "grind",
         "grind TRACE... --mode=MODE [options]",
         "Sum bundles into heat by block, function, compiland or line, a call graph, or coverage",

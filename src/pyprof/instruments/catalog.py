@@ -18,6 +18,7 @@ _LISTED = (
     "events:COUNTERS",
     "coverage:COVERAGE",
     "events:EVENT_PROFILER",
+    "hangs:HANGS",
     "heap:LEAKS",
     "mpi:MPI",
     "systemtrace:SYSTEM_TRACE",

@@ -41,3 +41,13 @@ class Drained:
     def samples(self) -> Iterator[tuple[int, int, int]]:
         """Rows of time_ns, thread and stack."""
         return _SAMPLE.iter_unpack(self.packed_samples)
+
+
+def task_name(event: layout.TaskNameEvent) -> str:
+    if not (width := event.character_bytes):
+        return "[name not read]"
+    if width == layout.TEXT_IS_UTF8:
+        return event.first_text.decode(errors="backslashreplace")
+    points = memoryview(event.first_text).cast("B" if width == 1 else "H" if width == 2 else "I")
+    name = "".join(chr(min(point, 0x10FFFF)) for point in points)
+    return name.encode(errors="backslashreplace").decode() + "…" * event.is_cut

@@ -23,6 +23,7 @@ INSERT INTO waits VALUES
     (1, 1e8, 9e8, 1, 3, 'lock', NULL, NULL), (2, 2e8, 8e8, 2, 3, 'gil', 1, 4), (3, 9e8, 19e8, 3, 7, 'sleep', NULL, NULL);
 INSERT INTO task_waits VALUES (1, 1e8, 5e8, 0, 3), (2, 6e8, NULL, 0, 7);
 INSERT INTO task_passes VALUES (1e9, 0, 10, 1e9, 2e8, 1);
+INSERT INTO blocked_threads SELECT thread, 1e9, stack, 'lock', 'for the lock a', 'inferred', thread, NULL FROM waits LIMIT 1;
 INSERT INTO dropped VALUES (1e8, 0, 'late', 2), (2e8, NULL, 'overflow', 30);
 INSERT INTO sources VALUES (1, 2, 'Job().work()'), (1, 6, 'add(1, 2)'), (2, 4, 'return a + b;');
 INSERT INTO machine_code VALUES (2, 4096, x'85ff7403ffc790c3', 'work.c');

@@ -10,6 +10,7 @@ MPI = Descriptor(
     in_bare_launch=True,
     in_bare_attach=False,
     needs_target=True,
+    includes=("hangs",),
     tables=(
         *("mpi_processes", "mpi_totals", "mpi_peers", "mpi_sizes"),
         *("mpi_communicators", "mpi_calls", "mpi_current"),

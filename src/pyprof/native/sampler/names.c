@@ -51,7 +51,8 @@ static pid_t inner_tid_of(struct thread *thread) {
     return thread->inner_tid = watch->shares_namespace ? thread->tid : proc_field(status, "NSpid");
 }
 
-static void read_thread_names(struct event_loop *loop, struct process *process) {
+void names_read_threads(struct event_loop *loop, struct process *process) {
+    if (!loop->names) loop->names = NEW(struct names);
     struct names *names = loop->names;
     struct python_process python = process_table_get(&loop->sampler->process_table, process->pid).python;
     names->listed.count = 0;
@@ -87,7 +88,7 @@ static void look_at(struct event_loop *loop, struct process *process, uint64_t n
     uint64_t cpu_ns = process->clock ? clock_ns(process->clock) : now;
     if (!watch->due_ns || cpu_ns != watch->cpu_ns || last) {
         read_title(loop, process);
-        if (process->python == PYTHON_WALKED && loop->sampler->options.stacks) read_thread_names(loop, process);
+        if (process->python == PYTHON_WALKED && loop->sampler->options.stacks) names_read_threads(loop, process);
     }
     watch->cpu_ns = cpu_ns;
     watch->due_ns = now + watch->gap_ns;

@@ -21,6 +21,8 @@ struct name_watch {
 /* The process is new, has a new thread, or has changed a name that the kernel keeps. */
 void names_expect(struct event_loop *loop, struct process *process);
 void names_tick(struct event_loop *loop, bool last);
+/* Gives the threads of one process their names at once. */
+void names_read_threads(struct event_loop *loop, struct process *process);
 void names_free(struct names *names);
 uint64_t title_hash(const char *command, size_t size);
 const char *thread_shown_name(const struct thread *thread);

@@ -71,6 +71,7 @@ static enum python_result follow(struct chain *chain, uint64_t serial, uint64_t 
                                                   .instruction = load64(bytes + layout->frame_instruction),
                                                   .function = load64(bytes + frame_function(layout)),
                                                   .copy = layout->frame_copy ? load32(bytes + layout->frame_copy) : 0});
+            walker->raw.items[walker->raw.count - 1].object = frame;
         }
         bool is_entry = only_entry || (layout->frame_is_entry && bytes[layout->frame_is_entry]);
         if (is_entry && layout->frame_is_entry && bytes[layout->frame_owner] == OWNED_BY_GENERATOR)

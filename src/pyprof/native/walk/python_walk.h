@@ -27,7 +27,7 @@ struct python_frame {
     uint64_t anchor; /* an address in the C stack frame of the interpreter loop that runs this frame */
     int32_t offset;
     bool is_evaluating; /* before 3.11: it surely has a call of the loop to itself */
-    uint64_t object;    /* before 3.11: the address of the frame object */
+    uint64_t object;    /* the address of the frame: an object before 3.11 */
 };
 
 /* What is remembered about a thread between walks. All of it is checked again at each use. */

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from pyprof.c_types import SamplerEvent
+from pyprof.instruments.hangs.record.watch import HangWatch
 from pyprof.instruments.time.record.pyspy_pool import PySpyPool
 from pyprof.instruments.time.record.shortfall import Shortfall
 from pyprof.instruments.time.record.tasks import TASK_EVENTS, Tasks
@@ -35,6 +36,7 @@ class TimeProfiler(Instrument):
         self._stacks = stacks
         self._shortfall = Shortfall(context, stacks)
         self._tasks = Tasks(context.writer)
+        self._hangs = HangWatch(context, stacks)
         self._pyspy = PySpyPool(context, self._stacks.python_code, self._shortfall)
         self._is_forgetting = False
 
@@ -64,7 +66,8 @@ class TimeProfiler(Instrument):
         writer.add_samples([(time_ns, thread_ids[number], stack) for time_ns, number, stack in samples])
         for number, count in Counter(number for _, number, _ in samples).items():
             self._shortfall.count(self._stacks.processes[number], count)
-        writer.add("waits", [self._wait(*row) for row in _WAIT.iter_unpack(drained.packed_waits)])
+        writer.add("waits", waits := [self._wait(*row) for row in _WAIT.iter_unpack(drained.packed_waits)])
+        self._hangs.drain(waits)
         self._tasks.drain()
         self._pyspy.drain()
         self._shortfall.drain()
@@ -74,6 +77,7 @@ class TimeProfiler(Instrument):
 
     def stop(self) -> None:
         self._pyspy.stop()
+        self._hangs.stop()
 
     def finish(self) -> None:
         self._pyspy.finish()

@@ -4,6 +4,7 @@ from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.bundle.writer import Writer
 from pyprof.c_types import SamplerEvent
 from pyprof.native import layout
+from pyprof.native.sampler_events import task_name
 from pyprof.recording.tree import TrackedProcess
 
 TASK_EVENTS = (
@@ -14,7 +15,6 @@ TASK_EVENTS = (
     layout.TaskPassesEvent,
     layout.TasksGoneEvent,
 )
-_NAME_NOT_READ = "[name not read]"
 
 
 class Tasks:
@@ -32,7 +32,7 @@ class Tasks:
         if isinstance(event, layout.TaskResumedEvent):
             self._ended.append((event.time_ns, event.suspension))
         elif isinstance(event, layout.TaskNameEvent):
-            self._writer.put_location(event.location, [Frame(Function(Kind.MARKER, _name(event)))], None)
+            self._writer.put_location(event.location, [Frame(Function(Kind.MARKER, task_name(event)))], None)
         elif isinstance(event, layout.TasksGoneEvent):
             self._processes.pop(event.pid, None)
         elif process is not None and isinstance(event, layout.TaskSuspendedEvent):
@@ -47,13 +47,3 @@ class Tasks:
         self._writer.db.executemany("INSERT INTO task_waits VALUES (?, ?, NULL, ?, ?)", self._begun)
         self._writer.db.executemany("UPDATE task_waits SET end_ns = ? WHERE id = ?", self._ended)
         self._begun, self._ended = [], []
-
-
-def _name(event: layout.TaskNameEvent) -> str:
-    if not (width := event.character_bytes):
-        return _NAME_NOT_READ
-    if width == layout.TEXT_IS_UTF8:
-        return event.first_text.decode(errors="backslashreplace")
-    points = memoryview(event.first_text).cast("B" if width == 1 else "H" if width == 2 else "I")
-    name = "".join(chr(min(point, 0x10FFFF)) for point in points)
-    return name.encode(errors="backslashreplace").decode() + "…" * event.is_cut

@@ -18,7 +18,7 @@ static void post_counts(struct task_reader *reader, struct task_watch *watch, ui
     watch->counts_due_ns = watch->had_tasks ? now + COUNTS_EVERY_NS : 0;
 }
 
-static void drop_watch(struct task_reader *reader, struct task_watch *watch, uint64_t end_ns) {
+void tasks_drop_watch(struct task_reader *reader, struct task_watch *watch, uint64_t end_ns) {
     tasks_end(reader, watch, end_ns);
     post_counts(reader, watch, watch->passed_ns);
     if (watch->had_tasks)
@@ -37,7 +37,7 @@ static void lose_watch(struct task_reader *reader, struct task_watch *watch, uin
         watch->counts.span_ns += gap_ns;
         watch->counts.longest_gap_ns = MAX(watch->counts.longest_gap_ns, gap_ns);
     }
-    drop_watch(reader, watch, now - gap_ns / 2);
+    tasks_drop_watch(reader, watch, now - gap_ns / 2);
 }
 
 static void take_hosts(struct task_reader *reader, const host_vector *hosts) {
@@ -129,7 +129,7 @@ void *tasks_read(void *context) {
         next_ns = last || !(backed_up || in_debt) ? make_passes(tasks, &budget, last) : now_ns() + IDLE_GAP_NS;
     }
     while (reader->watches.count)
-        FOR_EACH(struct task_watch, watch, &reader->watches) drop_watch(reader, watch, watch->passed_ns);
+        FOR_EACH(struct task_watch, watch, &reader->watches) tasks_drop_watch(reader, watch, watch->passed_ns);
     pthread_mutex_lock(&tasks->lock);
     post_changes(tasks);
     pthread_mutex_unlock(&tasks->lock);

@@ -86,6 +86,7 @@ void tasks_free(struct tasks *tasks);
 
 /* reader.c */
 void *tasks_read(void *tasks);
+void tasks_drop_watch(struct task_reader *reader, struct task_watch *watch, uint64_t end_ns);
 
 /* pass.c: for the reader. Both add to reader->changes. */
 void tasks_pass(struct task_reader *reader, struct task_watch *watch, uint64_t now);

@@ -1,0 +1,129 @@
+"""A dump for the terminal. Threads that have the same stack are shown together."""
+
+import shlex
+import textwrap
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from pyprof.analysis import code_names
+from pyprof.dump.model import Process, Thread
+from pyprof.dump.report import Finding, Report, ShownFrame
+from pyprof.text import printable
+from pyprof.units import counted
+from pyprof.wait_graph import wording
+
+_WIDTH = 100
+_MOST_NAMED = 8
+_MOST_COMMAND_CHARACTERS = 300
+_MOST_REPEATS = 3
+
+
+def text_of(report: Report) -> str:
+    lines = [line for process in report.dump.processes.values() for line in _process(report, process)]
+    lines += [line for finding in report.findings for line in _finding(finding)] or ["No deadlock was found."]
+    return "".join(f"{printable(line)}\n" for line in lines).rstrip() + "\n"
+
+
+def _process(report: Report, process: Process) -> Iterator[str]:
+    title = f"{process.name} (pid {process.pid})"
+    if process.problem:
+        yield from (f"{title} {process.problem}.", "")
+        return
+    facts = [counted(len(process.threads), "thread")]
+    if python := process.interpreter:
+        facts.insert(
+            0, f"Python {python.version}".rstrip() + ", whose frames pyprof cannot read" * (not python.layout)
+        )
+    if process.listed.parent in report.dump.processes:
+        facts.append(f"child of {process.listed.parent}")
+    yield f"{title}: {', '.join(facts)}"
+    command = shlex.join(process.command)
+    yield from (
+        f"  {command[:_MOST_COMMAND_CHARACTERS]}{'...' * (len(command) > _MOST_COMMAND_CHARACTERS)}",
+        "",
+    )
+    yield from _threads(report, process)
+    yield from _tasks(report, process)
+
+
+def _threads(report: Report, process: Process) -> Iterator[str]:
+    """Stacks that differ only in the interpreter's plumbing count as the same."""
+    groups: dict[tuple[int, str], list[Thread]] = defaultdict(list)
+    numbers: dict[tuple[ShownFrame, ...], int] = {}
+    stacks = {thread.look.stack for thread in process.threads}
+    same = {stack: numbers.setdefault(tuple(report.stack(stack)), len(numbers)) for stack in stacks}
+    for thread in process.threads:
+        groups[same[thread.look.stack], repr(thread.variables)].append(thread)
+    for threads in groups.values():
+        by_state = defaultdict(list)
+        for thread in threads:
+            by_state[report.state(thread)].append(f"{thread.name} (tid {thread.tid})")
+        for state, titles in by_state.items():
+            if len(titles) == 1:
+                yield f"  {titles[0]} {state}"
+            else:
+                yield f"  Each of {len(titles)} threads {state}"
+                yield from _names(titles)
+        yield from _frames(report.frames_of(threads[0]))
+
+
+def _tasks(report: Report, process: Process) -> Iterator[str]:
+    """A task's stack starts with its name."""
+    groups = defaultdict(list)
+    for task in process.tasks.values():
+        groups[tuple(report.stack(task.stack)[1:])].append(task.name)
+    for frames, names in sorted(groups.items(), key=lambda group: len(group[1])):
+        if len(names) == 1:
+            yield f"  {names[0]} is suspended"
+        else:
+            yield f"  {len(names):,} tasks or greenlets are suspended"
+            yield from _names(sorted(set(names), key=lambda name: (len(name), name)))
+        yield from _frames(frames)
+
+
+def _names(names: Sequence[str]) -> Iterator[str]:
+    rest = f", and {len(names) - _MOST_NAMED:,} more" * (len(names) > _MOST_NAMED)
+    yield from textwrap.wrap(
+        printable(", ".join(names[:_MOST_NAMED]) + rest),
+        _WIDTH,
+        initial_indent="  - ",
+        subsequent_indent="    ",
+    )
+
+
+def _frames(frames: Sequence[ShownFrame]) -> Iterator[str]:
+    for shown, same in groupby(frames):
+        count = len(list(same))
+        for _ in range(min(count, _MOST_REPEATS)):
+            yield f"    {_located(shown)}"
+            if shown.source:
+                yield f"        {shown.source.expandtabs(1)}"
+            yield from (f"          {name} = {value}" for name, value in (shown.variables or {}).items())
+        if count > _MOST_REPEATS:
+            yield f"    [{count - _MOST_REPEATS:,} more of the same frame]"
+    yield ""
+
+
+def _located(shown: ShownFrame) -> str:
+    """The program's own files have their whole path, which a terminal or an editor can open."""
+    function, line = shown.frame
+    if not function.file:
+        return code_names.in_sentence(shown.frame)
+    return (
+        f"{function.name} ({code_names.in_library(function.file) or function.file}{f':{line}' * bool(line)})"
+    )
+
+
+def _finding(finding: Finding) -> Iterator[str]:
+    _, headline, sentences = finding.explanation
+    yield headline
+    for position, sentence in enumerate(sentences):
+        yield from textwrap.wrap(
+            printable(sentence), _WIDTH, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
+        )
+        if position < min(len(finding.places), wording.MOST_TOLD) and (
+            source := finding.places[position].source
+        ):
+            yield f"      {source}"
+    yield ""
