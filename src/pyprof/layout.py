@@ -1,7 +1,7 @@
 """Plain text in a terminal's cells, where a CJK character or an emoji takes two."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.cells import cell_len, set_cell_size
 
@@ -56,10 +56,17 @@ def wrapped(sentence: str, lead: str = INDENT) -> list[str]:
     )
 
 
-def table(alignments: str, rows: Sequence[Sequence[str]]) -> list[str]:
-    """Lines up columns, each to the left (<) or right (>). The widest give way until a row fits."""
+def table(
+    alignments: str, rows: Sequence[Sequence[str]], limits: Mapping[int, int] | None = None
+) -> list[str]:
+    """Lines up columns, each to the left (<) or right (>). The widest give way until a row fits.
+
+    `limits` has the greatest widths of some columns, by index.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [min(max(map(cell_len, column)), WIDTH) for column in zip(*cells, strict=True)]
+    for index, limit in (limits or {}).items() if widths else ():
+        widths[index] = min(widths[index], limit)
     while len(INDENT) + sum(widths) + len(_GAP) * (len(widths) - 1) > WIDTH:
         widths[widths.index(max(widths))] -= 1
     fitted = list(map(clipped_apart, zip(*cells, strict=True), widths))

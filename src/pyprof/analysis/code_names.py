@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 
@@ -135,8 +135,13 @@ def image_name(path: str) -> str:
     return layout.clipped(re.sub(r"\.cpython-[\w-]+(?=\.so)", "", os.path.basename(path)), _PLACE_WIDTH)
 
 
-def call_path(functions: Sequence[Function], width: int) -> str:
-    """As much of a path as fits: its end, then the program's own innermost calls, then their neighbours."""
+def call_path(functions: Sequence[Function], width: int, others: Iterable[Function] = ()) -> str:
+    """As much of a path as fits: its end, then the program's own innermost calls, then their neighbours.
+
+    Long names are kept apart from those of `others`.
+    """
+    short = layout.clipped_apart(sorted({each.name for each in (*functions, *others)}), _PATH_NAME_WIDTH)
+    names = [short[function.name] for function in functions]
     last = len(functions) - 1
     inward = range(last, -1, -1)
     python = [index for index in inward if functions[index].kind is Kind.PYTHON]
@@ -146,7 +151,7 @@ def call_path(functions: Sequence[Function], width: int) -> str:
     text = ""
     for index in [last, *own[:1], *called, *own[1:], *python, *inward]:
         if index not in shown:
-            longer = _joined(functions, shown | {index})
+            longer = _joined(names, shown | {index})
             if shown and cell_len(longer) > width:
                 break
             shown.add(index)
@@ -154,10 +159,10 @@ def call_path(functions: Sequence[Function], width: int) -> str:
     return text
 
 
-def _joined(functions: Sequence[Function], shown: set[int]) -> str:
+def _joined(names: Sequence[str], shown: set[int]) -> str:
     parts = []
     for index in sorted(shown):
         if index > 0 and index - 1 not in shown:
             parts.append(_LEFT_OUT)
-        parts.append(layout.clipped(functions[index].name, _PATH_NAME_WIDTH))
+        parts.append(names[index])
     return _CALLS.join(parts)

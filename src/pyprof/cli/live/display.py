@@ -116,13 +116,13 @@ def _functions(snapshot: Snapshot, most: int) -> list[str]:
             share(cost.own, snapshot.samples).rjust(5),
             layout.bar(cost.own / snapshot.samples, _BAR_WIDTH),
             share(cost.total, snapshot.samples).rjust(5),
-            layout.clipped(cost.function.name, _NAME_WIDTH),
+            cost.function.name,
             code_names.place(cost.function),
         )
         for cost in snapshot.functions[:most]
     ]
     header = ("Own", f"last {times.describe(PERIOD_NS)}", "Total", "Function", "Where")
-    return layout.table("><><<", [header, *(rows or [("", "", "", "(no samples)", "")])])
+    return layout.table("><><<", [header, *(rows or [("", "", "", "(no samples)", "")])], {3: _NAME_WIDTH})
 
 
 def _threads(snapshot: Snapshot, most: int) -> list[str]:

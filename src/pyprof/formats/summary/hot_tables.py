@@ -68,12 +68,12 @@ def lines(hot: Sequence[HotLine], total: int, sources: Mapping[tuple[str, int], 
         (
             share(line.value, total).rjust(_SHARE_WIDTH),
             code_names.line_place(line.file, line.line),
-            layout.clipped(line.function.name, 24),
+            line.function.name,
             source(line, sources),
         )
         for line in hot
     ]
-    return layout.table("><<<", rows)
+    return layout.table("><<<", rows, {2: 24})
 
 
 def source(line: HotLine, sources: Mapping[tuple[str, int], str]) -> str:
@@ -82,8 +82,9 @@ def source(line: HotLine, sources: Mapping[tuple[str, int], str]) -> str:
 
 def paths(hot: Sequence[CallPath], total: int) -> list[str]:
     width = layout.WIDTH - 2 * len(layout.INDENT) - _SHARE_WIDTH
+    others = {function for path in hot for function in path.functions}
     rows = [
-        (share(path.value, total).rjust(_SHARE_WIDTH), code_names.call_path(path.functions, width))
+        (share(path.value, total).rjust(_SHARE_WIDTH), code_names.call_path(path.functions, width, others))
         for path in hot
     ]
     return layout.table("><", rows)

@@ -26,6 +26,7 @@ _SAME_AS_PEAK = 0.98
 _LOST, _GROWING, _HELD = 5, 5, 4
 _PATH_INDENT = 4 * layout.INDENT
 _NAME_WIDTH = 24
+_NAME_COLUMN = {-2: _NAME_WIDTH}
 
 
 class Allocations(Section):
@@ -103,7 +104,7 @@ class Allocations(Section):
                 part = f"{brief / amount.size_bytes:.0%}" if is_flow else share(amount.size_bytes, total)
                 rows.append((*_figures(amount), part, *_cells(line.frame, self._bundle.sources)))
         heading = title.rjust(len("At the peak")), "", "Blocks", "Short" if is_flow else "Share", "", "", ""
-        return ["", *layout.table("><>><<<", [heading, *rows])] if rows else []
+        return ["", *layout.table("><>><<<", [heading, *rows], _NAME_COLUMN)] if rows else []
 
 
 def _nothing(heap: Heap) -> str:
@@ -186,7 +187,9 @@ class Leaks(Section):
             rows.append(
                 (*figures, size(indirect) if indirect else "-", *_cells(line.frame, self._bundle.sources))
             )
-        lines = self._with_paths(layout.table(">>><<<", rows), [line.sites[0].stack for line in lost[:_LOST]])
+        lines = self._with_paths(
+            layout.table(">>><<<", rows, _NAME_COLUMN), [line.sites[0].stack for line in lost[:_LOST]]
+        )
         more = f"and {len(lost) - _LOST:,} more: pyprof export --format folded --metric lost lists all"
         return lines + [layout.INDENT + more] * (len(lost) > _LOST)
 
@@ -196,7 +199,9 @@ class Leaks(Section):
             (_rate(each), size(each.grown_bytes), *_cells(each.frame, self._bundle.sources))
             for each in growing[:_GROWING]
         ]
-        return self._with_paths(layout.table(">><<<", rows), [each.stack for each in growing[:_GROWING]])
+        return self._with_paths(
+            layout.table(">><<<", rows, _NAME_COLUMN), [each.stack for each in growing[:_GROWING]]
+        )
 
     def _held_table(self, sites: Sequence[Site]) -> list[str]:
         total = Amount.of(sites, "held").size_bytes
@@ -205,7 +210,11 @@ class Leaks(Section):
             for line in by_line(self._bundle, sites, "held")[:_HELD]
             if worth_a_row(line.amount.size_bytes, total)
         ]
-        return ["", *layout.table("><><<<", [("Held", "", "Blocks", "", "", ""), *rows])] if rows else []
+        return (
+            ["", *layout.table("><><<<", [("Held", "", "Blocks", "", "", ""), *rows], _NAME_COLUMN)]
+            if rows
+            else []
+        )
 
 
 def _scan(heap: Heap) -> str:
@@ -259,4 +268,4 @@ def _cells(frame: Frame, sources: Mapping[tuple[str, int], str]) -> tuple[str, s
     """Its place, its function and its source."""
     name, place = code_names.named(frame)
     source = sources.get((frame.function.file or "", frame.line or 0), "")
-    return place, layout.clipped(name, _NAME_WIDTH), source.strip().replace("\t", " ")
+    return place, name, source.strip().replace("\t", " ")
