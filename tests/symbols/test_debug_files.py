@@ -142,3 +142,17 @@ def test_a_server_that_never_answers_holds_nothing_up(build, binutils, monkeypat
         recorder.namer.finish()
         hold.set()
     assert recorder.warnings() == {"debuginfod-failed"}
+
+
+def test_split_dwarf_for_an_ordinary_user(nobody):
+    run("gcc", "-O2", "-g", "-gsplit-dwarf", shutil.copy(SOURCE, "."), "-o", "app")
+    nobody.pyprof("-o", "b", "./app")
+    assert count(folded("b.dtps"), "spin", "stir") and not warnings()
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root has rights that its target lacks")
+def test_root_does_not_read_a_dwo_file_for_a_target_that_may_not(nobody):
+    run("gcc", "-O2", "-g", "-gsplit-dwarf", shutil.copy(SOURCE, "."), "-o", "app")
+    next(Path().glob("*.dwo")).chmod(0o600)
+    pyprof("-o", "b", *nobody.prefix, "./app")
+    assert not count(folded("b.dtps"), "stir") and warnings() == {"debug-info-incomplete"}

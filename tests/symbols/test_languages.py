@@ -37,6 +37,7 @@ def test_cython_is_at_the_lines_of_its_pyx_file():
     frames = [frame for frame in folded("b.dtps").most_common(1)[0][0] if pyx in frame]
     assert frames[0] == f"levels ({pyx}:12)"
     assert frames[-2:] == [f"Tank.drain_all ({pyx}:9)", f"decay ({pyx}:4)"]
+    assert "decay" in pyprof("summary", "b.dtps").stdout.partition("FINDINGS")[2].partition("YOUR CODE")[0]
     assert (PYX.splitlines()[3],) in select("SELECT text FROM sources", "b.dtps")
 
 

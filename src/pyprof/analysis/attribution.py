@@ -224,6 +224,10 @@ class Attributions:
         if function.kind is Kind.MARKER:
             is_stage = function in (STARTING_UP.function, SHUTTING_DOWN.function)
             return _Code(False, False, function.name, _STANDARD_RANK if is_stage else _SYSTEM_RANK)
+        if is_own and code_names.is_cython(function):
+            return _python_code(function, is_own)
+        if function.kind is Kind.NATIVE and not function.image and not function.name.startswith(("[", "0x")):
+            return _Code(is_own, False, "JIT-compiled code", _STANDARD_RANK + 1)
         if function.kind is Kind.KERNEL or (image := function.image) is None:
             return _Code(is_own, False, code_names.package(function), _SYSTEM_RANK)
         if is_own and image.path.startswith(_TOOLS) and self._owners.has_own_python:

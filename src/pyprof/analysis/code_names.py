@@ -60,6 +60,11 @@ def is_installed(function: Function) -> bool:
     return path is not None and ("/site-packages/" in path or "/dist-packages/" in path)
 
 
+def is_cython(function: Function) -> bool:
+    """Such a frame is native, but to its author it is a line of Python."""
+    return (function.file or "").endswith((".pyx", ".pxd", ".pxi"))
+
+
 def is_library_or_wrapper(function: Function) -> bool:
     """A container or an xmalloc is part of the program, but the line to look at is the one that uses it."""
     if function.kind is Kind.NATIVE and _WRAPPER.search(function.name):

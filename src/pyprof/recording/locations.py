@@ -149,8 +149,8 @@ class Locations:
 def _as_started(path: str, tracked: TrackedProcess) -> str:
     """One file may be several programs by its links: Debian's redis-server is a link to redis-check-rdb."""
     folder, name = os.path.split(path)
-    started = tracked.row.name
-    if not tracked.view or "/" in started or name.startswith(started):
+    started = os.path.basename(tracked.row.name.partition(" ")[0])  # The name may be a title by now.
+    if not tracked.view or name.startswith(started):
         return path
     link = os.path.join(folder, started)
     return link if (stamp := tracked.view.stamp(link)) and stamp == tracked.view.stamp(path) else path
