@@ -29,6 +29,8 @@ _INSTALLED_TABLE_BYTES = 96
 """Libraries have most of the code, and only what they generate can be wrong, which shows early."""
 _NEVER_HAS_TEXT = re.compile(r"<(?:string|stdin|frozen .*)>")
 _IN_MEMORY = re.compile(r"<.*>|.*/(?:ipykernel|xpython|marimo)_\d+/[^/]+")
+_RUN_ONCE = ("<module>", "__create_fn__")
+"""Each eval and each dataclass has its own, and only their sum is of interest."""
 _LAMBDA = re.compile(rb"\blambda\b")
 _PYTHON_SUFFIXES = ("", ".py", ".pyw")
 
@@ -51,7 +53,7 @@ class PythonCode:
         self._namesakes: dict[tuple[Function, int], list[int]] = {}
         self._held: dict[tuple[str, int], list[bytes]] = {}
         self._held_bytes = 0
-        self._read = functools.lru_cache(_FILES_KEPT)(python_files.read)
+        self._just_read: dict[tuple[str, ProcessView | None], PythonFile | None] = {}
         self._read_memory = functools.lru_cache(_FILES_KEPT)(self._from_linecache)
 
     def __getitem__(self, identity: int) -> NamedCode:
@@ -71,7 +73,10 @@ class PythonCode:
         """Also has the line's text embedded."""
         file = code.function.file or ""
         if isinstance(code.source, str):
-            self._sources.want(file, line, code.view, path=code.source)
+            if (read := self._just_read.get((code.source, code.view))) and not read.has_changed:
+                self._sources.quote(file, line, read.lines)
+            else:
+                self._sources.want(file, line, code.view, path=code.source)
         elif code.source:
             self._sources.quote(file, line, code.source)
         elif not _NEVER_HAS_TEXT.fullmatch(file):
@@ -86,8 +91,15 @@ class PythonCode:
 
     def forget_files(self) -> None:
         """Files change, so what was read serves only for a moment."""
-        self._read.cache_clear()
+        self._just_read.clear()
         self._read_memory.cache_clear()
+
+    def _read(self, path: str, view: ProcessView) -> PythonFile | None:
+        file = self._just_read.pop((path, view), None) or python_files.read(path, view)
+        self._just_read[path, view] = file
+        if len(self._just_read) > _FILES_KEPT:
+            del self._just_read[next(iter(self._just_read))]
+        return file
 
     def _name(
         self, identity: int, code: Code, tracked: TrackedProcess | None, before: NamedCode | None
@@ -115,7 +127,7 @@ class PythonCode:
 
     def _apart(self, function: Function, identity: int, minor_version: int) -> Function:
         """Different code with one name, file and line is numbered in the order in which it is met."""
-        if function.name == "<module>":
+        if function.name in _RUN_ONCE:
             return function
         if len(self._namesakes) >= _REMEMBERED:
             self._namesakes.clear()

@@ -41,7 +41,7 @@ class _Version(NamedTuple):
 
 class _Embedded(NamedTuple):
     stamp: Stamp | None
-    """None for text that is in no file."""
+    """None for text that was at hand."""
     text_hash: int
 
 
@@ -70,7 +70,7 @@ class Sources:
             self.drain()
 
     def quote(self, file: str, line: int, lines: list[bytes]) -> None:
-        """Embeds a line of a text that is in no file."""
+        """Embeds a line of a text that is at hand."""
         for number in _around(file, line):
             if line > 0 and number <= len(lines):
                 self._put(
