@@ -75,11 +75,11 @@ def memory():
 @as_root
 def test_a_worker_that_has_given_up_root_gets_no_source_that_only_root_may_read(public):
     for name, mode in ("open", 0o644), ("secret", 0o600):
-        (public / name).write_text(f"the {name} text\n")
+        (public / name).write_text(f"while time.process_time() < end: pass  # the {name} text\n")
         (public / name).chmod(mode)
     worker = PROGRAMS / "gives_up_root.py"
     pyprof("-timeprofiler", "-T", 0, "-o", BUNDLE.stem, sys.executable, "-S", worker, *public.iterdir())
-    texts = {row.text for row in rows("SELECT text FROM sources")}
+    texts = "\n".join(row.text for row in rows("SELECT text FROM sources"))
     assert "the open text" in texts
     assert "the secret text" not in texts
     assert rows("SELECT 1 FROM files WHERE path LIKE '%/secret'")

@@ -10,6 +10,7 @@ import os
 import socket
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 from pyprof.bundle import directory
 from pyprof.bundle.model import Manifest
@@ -67,7 +68,8 @@ def recording(name="out", instruments=INSTRUMENTS):
     ):
         needs = {name: catalog.load([name])[0].needs(plan) for name in instruments}
         tree = ProcessTree(writer, target)
-        made = Recording(RecordingContext(plan, writer, tree, None, Trigger(perf=True), needs))
+        sampler = SimpleNamespace(cached_source=lambda pid, file: (b"", None))
+        made = Recording(RecordingContext(plan, writer, tree, sampler, Trigger(perf=True), needs))
         try:
             yield made
             made.call("stop", "release_target", "drain", "settle", "finish")
