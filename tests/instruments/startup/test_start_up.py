@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.interpreters import python
-from support.running import count, exported, folded, pyprof
+from support.running import count, exported, flat, folded, pyprof
 
 BURN = """\
 import time
@@ -49,7 +49,7 @@ def test_an_unused_import_comes_first_with_its_tree(version):
     first = recording["findings"][0]
     assert (first["rule"], first["line"], first["source"]) == ("importing", 2, "import heavy as h")
     assert first["text"].endswith("goes to importing heavy")
-    assert "No sample shows heavy in use" in first["detail"]
+    assert "no sample shows it in use" in flat(said)
     assert first["text"] in said
     node = recording["processes"][0]["start_up"]["imports"][0]
     for module, seconds in [("heavy", 0.4), ("heavy.core", 0.3), ("heavy.core.frame", 0.2), ("tables", 0.2)]:
@@ -68,7 +68,7 @@ def test_a_package_that_is_used_is_not_called_unused():
     [finding] = [
         each for each in run("import heavy\nheavy.burn(0.1)\n")[0]["findings"] if each["rule"] == "importing"
     ]
-    assert "No sample" not in finding["detail"]
+    assert "no sample" not in finding["detail"].lower()
 
 
 def test_what_the_programs_own_module_computes_is_no_import():

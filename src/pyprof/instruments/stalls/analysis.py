@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from pyprof.analysis.blame import blame_of
 from pyprof.analysis.selection import Selection, selected_threads
@@ -12,7 +12,7 @@ from pyprof.bundle.contents import NO_STACK
 from pyprof.bundle.model import Frame, Function, Kind, Thread
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import ALWAYS, Scope
-from pyprof.instruments.stalls.culprits import Call, culprit
+from pyprof.instruments.stalls.culprits import Call, Culprits
 from pyprof.instruments.stalls.loops import Phase, Positions
 from pyprof.instruments.stalls.tables import Turn, TurnTables
 from pyprof.instruments.time.rows import Reason
@@ -21,6 +21,8 @@ from pyprof.instruments.time.tables import WaitTables
 STALL_NS = 20_000_000
 _MEASURING_ERROR_NS = 2_500_000
 """So that no stall of just the least length is missed."""
+_ENOUGH_SAMPLES = 20
+"""Of one turn. More are read at even steps."""
 _EXITING_NS = 100_000_000
 
 Parts = Counter[tuple[int, Reason | None]]
@@ -83,6 +85,8 @@ class Stalls:
         if not self._tables.turns:
             return
         self._positions = Positions(bundle.stacks)
+        self._culprits = Culprits(bundle, self._positions)
+        self._has_frames = cache(self._find_frames)
         self.loops = {thread: loop for thread in self._tables.turns if (loop := self._loop_of(thread))}
         if self.loops:
             for thread, parts in self._parts_of_turns().items():
@@ -102,10 +106,14 @@ class Stalls:
         turns, interval_ns = self._tables.turns, self._bundle.recording.interval_ns
         ends_ns = {thread: [turn.end_ns for turn in turns[thread]] for thread in self.loops}
         parts = {thread: defaultdict[int, Parts](Counter) for thread in self.loops}
-        for thread, time_ns, stack in self._tables.samples_near_turns(self.loops):
-            index = bisect_right(ends_ns[thread], time_ns)
-            if index < len(turns[thread]) and time_ns >= turns[thread][index].seen_start_ns:
-                parts[thread][index][stack, None] += interval_ns
+        for thread, samples in self._tables.samples_near_turns(self.loops).items():
+            for index, turn in enumerate(turns[thread]):
+                first, end = (
+                    bisect_left(samples, (time_ns,)) for time_ns in (turn.seen_start_ns, turn.end_ns)
+                )
+                read = samples[first : end : max((end - first) // _ENOUGH_SAMPLES, 1)]
+                for _, stack in read:
+                    parts[thread][index][stack, None] += interval_ns * (end - first) // len(read)
         for thread, start_ns, end_ns, stack, reason in self._tables.waits_near_turns(self.loops):
             for index in range(bisect_right(ends_ns[thread], start_ns), len(turns[thread])):
                 turn = turns[thread][index]
@@ -131,7 +139,7 @@ class Stalls:
             if stall := self._stall(thread, turn, blocking):
                 self.all.append(stall)
 
-    def _has_frames(self, stack: int) -> bool:
+    def _find_frames(self, stack: int) -> bool:
         return blame_of(self._bundle).frame(stack).function.kind is not Kind.MARKER
 
     def _is_callback(self, thread: Thread, turn: Turn, stack: int) -> bool:
@@ -163,7 +171,7 @@ class Stalls:
             turn.end_ns,
             length_ns - own_ns,
             parts,
-            culprit(self._bundle, ((stack, time_ns) for (stack, _), time_ns in parts.items()), entry),
+            self._culprits.of([(stack, time_ns) for (stack, _), time_ns in parts.items()]),
             entry,
             self._task(thread, turn),
         )

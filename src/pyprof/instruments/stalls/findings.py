@@ -9,7 +9,7 @@ from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.stalls import wording
 from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_in
-from pyprof.instruments.stalls.culprits import IMPORTER
+from pyprof.instruments.stalls.loops import IMPORTER
 from pyprof.instruments.time.rows import Reason
 from pyprof.units import duration
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyprof.bundle.contents import NO_STACK, Stacks
 from pyprof.bundle.model import Function, Kind
 
+IMPORTER = "_find_and_load"
 _LIBUV_CALLERS = ("asyncio/runners.py", "uvloop/__init__.py")
 
 
@@ -79,7 +80,7 @@ def _step_in_python(position: Position, function: Function) -> Position:
         position = Position(Phase.CALLBACK, "uvloop")
     if position.phase is not Phase.CALLBACK:
         return position
-    is_importing = position.is_importing or name == "_find_and_load"
+    is_importing = position.is_importing or name == IMPORTER
     return Position(Phase.CALLBACK, position.loop, position.entry or function, is_importing)
 
 

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 from pyprof.bundle.scope import TimeRanges
-from pyprof.bundle.snapshot import DamageError
 from pyprof.bundle.tables import Tables
 from pyprof.instruments.time.rows import Reason
 
@@ -34,17 +34,19 @@ class TurnTables(Tables):
             turns[row[2]].append(Turn._make(row))
         return dict(turns)
 
-    def samples_near_turns(self, threads: Collection[int]) -> Iterator[tuple[int, int, int]]:
-        """Thread, time and stack: all those in the threads' turns, and few others."""
+    def samples_near_turns(self, threads: Collection[int]) -> Mapping[int, Sequence[tuple[int, int]]]:
+        """By thread, times and stacks in order: all those in its turns, and few others."""
         slice_ns, slices = self._slices(threads)
         near = f"thread IN ({_listed(threads)}) AND time_ns / {slice_ns} IN ({slices})"
+        query = f"SELECT thread, time_ns, stack FROM samples WHERE {near} AND typeof(time_ns) = 'integer'"
+        samples: dict[int, list[tuple[int, int]]] = {thread: [] for thread in threads}
         with self._reading():
-            query = f"SELECT thread, time_ns, stack FROM samples WHERE {near}"
-            rows = self._file.select_unchecked("samples", query).fetchall()
-            if not all(isinstance(time_ns, int) for _, time_ns, _ in rows):
-                raise DamageError("a sample has no valid time")
-            self._require_stacks(stack for _, _, stack in rows)
-        return iter(rows)
+            for thread, time_ns, stack in self._file.select_unchecked("samples", query):
+                samples[thread].append((time_ns, stack))
+            for some in samples.values():
+                self._require_stacks(map(itemgetter(1), some))
+                some.sort(key=itemgetter(0))
+        return samples
 
     def waits_near_turns(self, threads: Collection[int]) -> Iterator[tuple[int, int, int, int, Reason]]:
         """Thread, start, end, stack and reason."""

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pyprof.analysis import code_names
 from pyprof.bundle.model import Function, Kind
 from pyprof.instruments.stalls.analysis import Stall
-from pyprof.instruments.stalls.culprits import IMPORTER
+from pyprof.instruments.stalls.loops import IMPORTER
 from pyprof.instruments.time.rows import Reason
 
 _DID = {

@@ -26,10 +26,12 @@ def importing(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         return
     (line, first), *_ = stages.lines
     package = _package_of(first)
+    is_used = package is not None and is_seen_in_use(bundle, package)
     words: tuple[str | Name, ...]
-    if package and first.samples >= 0.8 * samples:
+    if package and first.samples >= (0.8 if is_used else 0.5) * samples:
         words = (f"{percent(first.samples, total)} of CPU time goes to importing ", Name(package))
-        detail = f"That is {duration(first.samples * interval_ns)}."
+        detail = f"That is {duration(first.samples * interval_ns)}"
+        detail += "." if is_used else ", and no sample shows it in use."
     else:
         words = (f"{percent(samples, total)} of CPU time goes to importing modules",)
         parts = [
@@ -38,11 +40,9 @@ def importing(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             if (name := _package_of(imported))
         ]
         detail = f"That is {duration(samples * interval_ns)}{': ' * bool(parts)}{in_words(parts)}."
-    weight = _weight(bundle, selection, samples)
-    if package and is_seen_in_use(bundle, package):
-        weight *= _IN_USE
-    elif package:
-        detail += f" No sample shows {package} in use afterwards."
+        if package and not is_used:
+            detail += f" No sample shows {package} in use."
+    weight = _weight(bundle, selection, samples) * (_IN_USE if is_used else 1)
     detail += " Import a module inside the function that needs it, and other runs will not pay for it."
     evidence = evidence_at(bundle, line, "cpu") if line else Evidence("functions", "cpu")
     yield Finding("importing", "CPU", weight, words, detail, evidence)

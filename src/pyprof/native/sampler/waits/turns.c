@@ -69,7 +69,7 @@ static void end_turn(struct event_loop *loop, struct thread *thread, uint64_t su
     const struct turn_state *turn = &thread->turn;
     struct output *output = &loop->sampler->output;
     if (!turn->last.counter || end_ns < turn->start_ns + SHORTEST_TURN_NS ||
-        sure_until_ns < turn->sure_from_ns + SHORTEST_SEEN_NS || output->backed_up)
+        sure_until_ns < turn->sure_from_ns + SHORTEST_SEEN_NS)
         return;
     uint64_t start_ns = MAX(turn->start_ns, output->origin_ns);
     uint64_t runnable_ns = delayed_ns - MIN(turn->delayed_before_ns, delayed_ns);
