@@ -56,6 +56,7 @@ def test_what_works(line, target):
         ("-c 'print(1)'", ["python3 -c 'print(1)'"]),
         ("'my app.dtps/'", ["summary 'my app.dtps/'", "report 'my app.dtps/' --open"]),
         ("flamegraph app.dtps", ["report app.dtps --open"]),
+        ("dump --pid 823", ["dump 823"]),
         ("export a.dtps --format svg --pid 823", ["export a.dtps --format svg --process 823"]),
     ],
 )
