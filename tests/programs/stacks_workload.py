@@ -232,26 +232,6 @@ def sleepers():
     return timed(10, before_sleep=before_sleep, napping=napping, medium=medium)
 
 
-def periodic():
-    """A fifth of each millisecond is spent in one function, in step with the wall clock."""
-
-    def until(moment_ns):
-        while time.monotonic_ns() < moment_ns:
-            pass
-
-    def tick():
-        until(time.monotonic_ns() // 1000000 * 1000000 + 200000)
-
-    def tock():
-        until((time.monotonic_ns() // 1000000 + 1) * 1000000)
-
-    spent = {"tick": 0.0, "tock": 0.0}
-    while clock() < 2:
-        for name, seconds in timed(50, tick=tick, tock=tock).items():
-            spent[name] += seconds
-    return spent
-
-
 def reads_its_clock():
     """The scheduler looks at a time slice whenever a thread reads its CPU clock, and often ends it there."""
 

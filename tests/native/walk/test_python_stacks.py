@@ -144,34 +144,36 @@ def test_sleep_is_charged_to_nobody():
     assert recorded.count("idle") <= 2
 
 
-WAKES_AT_THE_TICK = pytest.mark.xfail(
-    reason="on a busy machine the poller gets its CPU at the kernel's tick, in step with the work",
-    raises=AssertionError,
-    strict=False,
-)
-
-
-@pytest.mark.timed
-@pytest.mark.parametrize("trigger", ["perf", pytest.param("ptrace", marks=WAKES_AT_THE_TICK)])
-def test_work_in_step_with_the_interval_gets_its_share(trigger):
-    recorded = scenario("periodic", options=flags(trigger))
-    counts = {name: recorded.count(f"periodic.<locals>.{name}") for name in recorded.told}
-    # Were the 2,000 samples independent, a deviation would be 0.9 points. In step, the share would be 0 or 1.
-    assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.045)
-
-
-@pytest.mark.timed
-def test_ptrace_does_not_favour_the_places_where_a_thread_loses_its_cpu(start):
+@pytest.fixture
+def busy_cpu(start):
+    """All that the test starts shares one CPU with a loop."""
     allowed = os.sched_getaffinity(0)
     os.sched_setaffinity(0, [min(allowed)])
-    try:
-        start(sys.executable, "-c", "while True: pass")
-        recorded = scenario("reads_its_clock", options=flags("ptrace"))
-    finally:
-        os.sched_setaffinity(0, allowed)
+    start(sys.executable, "-c", "while True: pass")
+    yield
+    os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.timed
+@pytest.mark.parametrize(
+    ("trigger", "is_busy", "seconds"), [("perf", False, 1), ("perf", True, 2), ("ptrace", True, 5)]
+)
+def test_work_in_step_with_the_interval_gets_its_share(trigger, is_busy, seconds, request):
+    if is_busy:
+        request.getfixturevalue("busy_cpu")
+    recorded = Recorded(*flags(trigger), python("3.11"), PROGRAMS / "in_step.py", seconds)
+    counts = {name: recorded.count(name) for name in recorded.told}
+    # Each run is worth 1,000 independent samples or more, so a deviation is at most 1.3 points. Samples that
+    # are tied to the scheduler's tick are 10 to 25 points off.
+    assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.04)
+
+
+@pytest.mark.timed
+def test_ptrace_does_not_favour_the_places_where_a_thread_loses_its_cpu(busy_cpu):
+    recorded = scenario("reads_its_clock", options=flags("ptrace"))
     share = recorded.count("reads_its_clock.<locals>.read_clock") / recorded.count("reads_its_clock")
-    # With the bias it is 13 points too high or more. One late sample can stand for 4 points.
-    assert share == pytest.approx(recorded.told, abs=0.09)
+    # With the bias it is 13 points too high or more. A deviation is about 1 point.
+    assert share == pytest.approx(recorded.told, abs=0.04)
 
 
 @pytest.mark.parametrize("version", KINDS)

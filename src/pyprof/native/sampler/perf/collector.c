@@ -84,6 +84,7 @@ static void translate(struct collector *collector, const struct perf_event_heade
         event.type = EVENT_SWITCH;
         event.switched.out = record->misc & PERF_RECORD_MISC_SWITCH_OUT;
         event.switched.preempted = record->misc & PERF_RECORD_MISC_SWITCH_OUT_PREEMPT;
+        collector->left_preempted = event.switched.preempted;
         event.switched.cpu = collector->cpu;
         break;
     case PERF_RECORD_LOST:
@@ -160,7 +161,7 @@ void *collector_run(void *context) {
     epoll_ctl(poll, EPOLL_CTL_ADD, collector->samples.file, &woken);
     epoll_ctl(poll, EPOLL_CTL_ADD, sampler->perf->stop_signal, &woken);
     while (poll >= 0 && process_table_await_readers(&sampler->process_table)) {
-        epoll_wait(poll, &woken, 1, -1);
+        collector_sleep(collector, poll);
         pthread_mutex_lock(&collector->lock);
         drain(collector, true, true);
         pthread_mutex_unlock(&collector->lock);

@@ -74,6 +74,9 @@ struct collector {
     uint32_t stack_bytes; /* copied by the kernel with each sample */
     pthread_t thread;
     bool pinned, real_time;
+    atomic_bool left_preempted; /* the last thread of the target to leave this CPU */
+    uint64_t contended_ns;      /* when one was last seen to wait for it */
+    int turns;                  /* how many it has had since the last sample */
     struct python_walker *walker;
     uint64_t swept_ns;    /* the event loop's */
     pthread_mutex_t lock; /* over `samples` and what follows */
@@ -170,6 +173,9 @@ uint64_t trace_sweep(struct collector *collector, uint64_t horizon_ns);
 void sideband_drain(struct sampler *sampler);
 /* Reports a ring that lacks the totals of threads that are known to have exited. */
 void sideband_check_totals(struct sampler *sampler);
+
+/* dither.c: sleeps until something in the epoll set `poll` is ready. */
+void collector_sleep(struct collector *collector, int poll);
 
 /* collector.c */
 void *collector_run(void *collector);

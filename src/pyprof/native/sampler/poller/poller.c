@@ -14,6 +14,13 @@
 #define WAKING_NS (40 * US)
 /* A thread that has had no fair sample for so much CPU time gets any. Most of that time is dropped as late. */
 #define UNFAIR_AFTER_NS (4 * MAX_OWED_NS)
+/* The machine counts as busy for a while once the poller waits so long for a CPU, at this share of its wakings. */
+#define KEPT_WAITING_NS (300 * US)
+#define CONTENDED_SHARE 0.1
+#define LATENESS_WAKINGS 32
+#define CONTENDED_FOR_NS SECOND
+/* A poller that waited any longer on a run queue got its CPU from the thread, not from its timer. */
+#define QUEUED_SLACK_NS (3 * US)
 #define LOAD_PERIOD_NS (20 * MS)
 #define CLOCK_SLACK_NS (15 * US) /* reading the scheduler's clock takes this long */
 
@@ -29,17 +36,26 @@ void poller_new(struct sampler *sampler, bool stop_threads) {
     proc_list("/proc", proc_scan_note_inherited, poller);
 }
 
+static uint64_t waking_ns(const struct poller *poller) {
+    return MAX(WAKING_NS, 2 * poller->least_late_ns); /* some virtual machines are always slow */
+}
+
+/* Otherwise the scheduler chose the moment: its tick, say, which work can be in step with. */
+static bool woke_on_time(const struct poller *poller) { return poller->woke_ns - poller->due_ns <= waking_ns(poller); }
+
+static bool is_contended(const struct poller *poller) { return poller->woke_ns < poller->contended_until_ns; }
+
 /* A thread that waits for a CPU stands where the scheduler took that away, which is at some system calls far more
  * often than their time deserves. Its place is a fair sample only if the poller's own timer took the CPU. */
 static bool was_preempted_by_timer(struct poller *poller, const struct polled_thread *thread) {
+    if (poller->queued_ns > 2 * poller->least_queued_ns + QUEUED_SLACK_NS) return false;
     if (!poller->woke_on_cpu_ns) {
         uint64_t present_ns = own_cpu_clock_ns();
         if (!present_ns) return true; /* there is no telling */
         poller->woke_on_cpu_ns = present_ns - (now_ns() - poller->woke_ns);
     }
     uint64_t late_ns = poller->woke_ns - poller->due_ns, due_on_cpu_ns = poller->woke_on_cpu_ns - late_ns;
-    uint64_t waking_ns = MAX(WAKING_NS, 2 * poller->least_late_ns); /* some virtual machines are always slow */
-    return late_ns <= waking_ns && last_ran_ns(thread->tid) - (due_on_cpu_ns - CLOCK_SLACK_NS) <= 2 * waking_ns;
+    return last_ran_ns(thread->tid) - (due_on_cpu_ns - CLOCK_SLACK_NS) <= 2 * waking_ns(poller);
 }
 
 static void consider_sample(struct poller *poller, struct polled_thread *thread, bool on_cpu, bool slept) {
@@ -55,7 +71,8 @@ static void consider_sample(struct poller *poller, struct polled_thread *thread,
     if (owed_ns < poller->sampler->options.interval_ns && !(on_cpu && thread->sampled_ns) && !is_young) return;
     if (thread->schedule.ran_ns < thread->spared_until_ns) return;
     if (thread->just_woken) return; /* a stop would show no work, and might cut its call short */
-    bool is_fair = on_cpu || was_preempted_by_timer(poller, thread);
+    bool is_fair = on_cpu ? woke_on_time(poller) || !is_contended(poller)
+                          : woke_on_time(poller) && was_preempted_by_timer(poller, thread);
     if (!is_fair && owed_ns < UNFAIR_AFTER_NS && !poller->is_saturated) return;
     poller->may_spin |= on_cpu;
     thread->maybe_just_woken = slept && !on_cpu;
@@ -111,17 +128,42 @@ static void note_own_load(struct poller *poller) {
     poller->load_noted_ns = poller->woke_ns;
 }
 
+static void note_lateness(struct poller *poller) {
+    uint64_t late_ns = poller->woke_ns - poller->due_ns;
+    poller->least_late_ns = MIN(poller->least_late_ns, late_ns);
+    poller->late_share += ((late_ns > KEPT_WAITING_NS) - poller->late_share) / LATENESS_WAKINGS;
+    if (poller->late_share > CONTENDED_SHARE) poller->contended_until_ns = poller->woke_ns + CONTENDED_FOR_NS;
+}
+
+static uint64_t own_delay_ns(const struct poller *poller) {
+    struct schedule schedule = {0};
+    schedule_read(poller->own_schedule_file, &schedule);
+    return schedule.delayed_ns;
+}
+
+static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
+    bool is_watched = poller->stop_threads && is_contended(poller);
+    uint64_t before_ns = is_watched ? own_delay_ns(poller) : 0;
+    sleep_until(poller->due_ns = due_ns);
+    poller->woke_ns = now_ns();
+    poller->queued_ns = is_watched ? own_delay_ns(poller) - before_ns : 0;
+    if (is_watched) poller->least_queued_ns = MIN(poller->least_queued_ns, poller->queued_ns);
+}
+
 static void run(void *context) {
     struct poller *poller = context;
     uint64_t interval_ns = poller->sampler->options.interval_ns, sample_due_ns = 0;
     thread_hurry(false);
-    poller->least_late_ns = 8 * WAKING_NS;
+    poller->least_late_ns = poller->least_queued_ns = 8 * WAKING_NS;
+    poller->own_schedule_file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
+    poller->woke_ns = now_ns();
     while (!poller->ending) {
-        uint64_t began_ns = poller->woke_ns = now_ns();
+        uint64_t began_ns = poller->woke_ns;
         poller->woke_on_cpu_ns = 0;
-        poller->least_late_ns = MIN(poller->least_late_ns, began_ns - poller->due_ns);
+        note_lateness(poller);
         bool sampling = poller->stop_threads && began_ns >= sample_due_ns;
-        if (sampling) sample_due_ns = (began_ns - sample_due_ns < interval_ns ? sample_due_ns : began_ns) + interval_ns;
+        /* No delay moves the grid, or each moment after a late one would be an interval after a tick. */
+        if (sampling) sample_due_ns += ((began_ns - sample_due_ns) / interval_ns + 1) * interval_ns;
         uint64_t next_ns = MIN(poller->stop_threads ? sample_due_ns : UINT64_MAX, began_ns + FOLLOWING_NS);
         poller->may_hold_threads = true;
         poller->may_spin = false;
@@ -132,8 +174,9 @@ static void run(void *context) {
         poller->may_hold_threads = tracees_count() && !tracer_outlives_pyprof();
         poller->posted_until_ns = now_ns();
         note_own_load(poller);
-        sleep_until(poller->due_ns = next_ns);
+        sleep_to_next(poller, next_ns);
     }
+    if (poller->own_schedule_file >= 0) close(poller->own_schedule_file);
     ptrace_collect(poller, now_ns() + 100 * MS);
     ptrace_give_up_calls(poller);
     look_at_threads(poller, false);

@@ -59,6 +59,11 @@ struct poller {
     bool may_spin; /* one of those was on a CPU, and so will stop at once */
     uint64_t due_ns, woke_ns; /* of this tick */
     uint64_t least_late_ns, used_ns, load_noted_ns;
+    int own_schedule_file;
+    uint64_t queued_ns; /* how long it waited for a CPU at this waking; measured only on a busy machine */
+    uint64_t least_queued_ns;
+    double late_share;
+    uint64_t contended_until_ns;
     bool is_saturated;        /* its own work fills the interval, so it has no timer to go by */
     uint64_t woke_on_cpu_ns;  /* the same moment by the scheduler's clock, once it is needed */
     size_t next_dormant;
