@@ -71,10 +71,10 @@ class Nobody:
                 return python
         pytest.skip("this machine has no Python of the tests' version that the user nobody can run")
 
-    def as_another(self):
+    def as_another(self, number=2):
         """For a test that uses up what the kernel allows each user."""
         other = copy.copy(self)
-        other.prefix = [word.replace(f"id={NOBODY}", f"id={NOBODY - 2}") for word in self.prefix]
+        other.prefix = [re.sub(r"id=\d+", f"id={NOBODY - number}", word) for word in self.prefix]
         return other
 
     def command(self, *arguments, deny=None, prefix=()):

@@ -7,10 +7,10 @@ import sys
 import pytest
 
 from pyprof.recording.access import perf_events, real_time_priority
-from support.interpreters import WALKED
+from support.interpreters import WALKED, python
 from support.puppets import flags
-from support.running import exported, folded, names, pyprof
-from support.stacks import TRUNCATED, WORKLOAD, scenario, shares_of
+from support.running import PROGRAMS, exported, folded, names, pyprof
+from support.stacks import TRUNCATED, WORKLOAD, Recorded, scenario, shares_of
 
 pytestmark = pytest.mark.counts_samples
 
