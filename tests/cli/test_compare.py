@@ -8,6 +8,7 @@ import pytest
 
 from pyprof.analysis.code_names import is_library
 from pyprof.analysis.matching import match
+from pyprof.bundle.model import Frame, Function, Kind, Marker
 from support.bundles import LIBRARY, building, native, py
 from support.consumers import chromium
 from support.running import pyprof
@@ -196,3 +197,16 @@ def test_the_page_colours_zooms_and_keeps_names_as_text():
         assert grown.get_attribute("width") == "100%"
         assert [frame.locator("img").count() for frame in page.frames] == [0, 0, 0]
     assert trouble == []
+
+
+def test_time_without_a_stack_is_no_change_and_hides_no_larger_one():
+    late = Frame(Function(Kind.MARKER, Marker.DROPPED_LATE.value))
+    busy = bundle("busy", (3000, py("steady")), (1500, py("other")), (1500, late))
+    idle = bundle("idle", (4000, py("steady")), (2000, py("other")))
+    for pair in (busy, idle), (idle, busy):
+        text = pyprof("compare", *pair, "--fail-above", "5").stdout
+        assert "No function changed by more than noise." in text
+        assert "dropped" not in text
+    slower = bundle("slower", (4000, py("steady")), (5000, py("other")))
+    changed = rows(pyprof("compare", busy, slower).stdout, "CPU time: own")
+    assert [row[4] for row in changed[:-1]] == ["other"]

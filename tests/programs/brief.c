@@ -34,7 +34,7 @@ __attribute__((noinline)) static void *brief(void *unused) {
 
 int main(int count, char **words) {
     spent = mmap(NULL, sizeof *spent, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    while (count == 2 && spent->steady + spent->brief < 1.5) {
+    while (count == 2 && spent->steady + spent->brief < 1.2) {
         steady();
         for (int i = 0; i < 10; i++) {
             pthread_t thread;

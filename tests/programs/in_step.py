@@ -1,7 +1,7 @@
 """in_step.py SECONDS: a fifth of each millisecond is spent in one function, in step with the wall clock.
 
-It prints the CPU seconds of both functions. It reads no CPU clock, since the scheduler often takes the CPU away at
-that call. Time in which it saw the wall clock jump is what it did not run.
+It prints the CPU seconds of both functions. It reads no CPU clock, since the scheduler often takes the CPU
+away at that call. Time in which it saw the wall clock jump is what it did not run.
 """
 
 import json

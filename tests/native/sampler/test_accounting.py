@@ -9,7 +9,7 @@ import pytest
 
 from pyprof.recording import access
 from support.puppets import BUNDLE, TRIGGERS, WAYS, Puppet, await_samples, finish, flags, record, rows
-from support.running import PROGRAMS, count, exported, folded, pyprof
+from support.running import count, exported, folded, pyprof
 from support.stacks import Recorded, shares_of
 
 FULL, KERNEL = "[dropped: buffer full]", "[not sampled: kernel]"
@@ -52,7 +52,7 @@ def test_rows_add_up_to_the_cpu_time(way):
     ("trigger", "kind"), [*((each, "threads") for each in TRIGGERS), ("perf", "processes")]
 )
 def test_what_is_shorter_than_an_interval_gets_its_share(trigger, kind, build):
-    recorded = Recorded(*flags(trigger), build("brief.c", "-pthread"), kind)
+    recorded = Recorded(*flags(trigger), build("brief.c"), kind)
     counts = {name: recorded.count(name) for name in recorded.told}
     # Without extra samples, brief has a few points.
     assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.08)
@@ -113,6 +113,6 @@ def test_samples_lost_to_a_full_buffer_are_in_every_view(start):
         ["--summary=0", BUNDLE],
         ["summary", BUNDLE],
         ["grind", BUNDLE, "--mode=sample", "--aggregation-level=function"],
-        ["query", BUNDLE, "SELECT DISTINCT function FROM named_samples"],
+        ["query", BUNDLE, "SELECT * FROM named_samples"],
     ):
         assert FULL in pyprof(*view).stdout, view

@@ -14,6 +14,16 @@ static void set_running(const struct bursts *bursts, size_t first) {
         ioctl(bursts->events.items[i].file, bursts->is_running ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
+/* Where one thread gives its CPU to another that has inherited all its events, the kernel swaps their events instead
+ * of stopping and starting them. A short thread then ends with the creator's timer, half run down, and the creator is
+ * hardly sampled. One event that is not inherited prevents that. */
+static void keep_timers_apart(struct bursts *bursts, pid_t creator) {
+    struct perf_event_attr attributes = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1, .exclude_hv = 1};
+    int event = perf_open(&attributes, creator, -1);
+    if (event >= 0) PUSH(&bursts->uninherited, event);
+}
+
 void bursts_follow(struct sampler *sampler, pid_t creator) {
     struct perf *perf = sampler->perf;
     struct bursts *bursts = &perf->bursts;
@@ -21,6 +31,7 @@ void bursts_follow(struct sampler *sampler, pid_t creator) {
     if (bursts->creators.count == MOST_CREATORS) bursts_end(sampler); /* some have ended since */
     if (!bursts->creators.count) bursts->changed_ns = bursts->due_ns = 0;
     table_put(&bursts->creators, creator, 0, 1);
+    keep_timers_apart(bursts, creator);
     size_t first = bursts->events.count;
     for (size_t i = 0; i < perf->collectors.count; i++) {
         struct opened event;
@@ -48,6 +59,8 @@ void bursts_end(struct sampler *sampler) {
     struct bursts *bursts = &perf->bursts;
     while (bursts->events.count)
         close_event(perf, bursts->events.items[--bursts->events.count]);
+    while (bursts->uninherited.count)
+        close(bursts->uninherited.items[--bursts->uninherited.count]);
     table_clear(&bursts->creators, NULL);
     bursts->is_running = false;
 }

@@ -231,6 +231,7 @@ static void release(struct sampler *sampler) {
     free(perf->templates.items);
     free(perf->events.items);
     free(perf->bursts.events.items);
+    free(perf->bursts.uninherited.items);
     free(perf->waiting_events.items);
     free(perf->sideband_order.items);
     free(perf->sideband_records.items);

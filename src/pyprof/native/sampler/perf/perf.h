@@ -98,6 +98,7 @@ struct bursts {
     const struct event_template *template; /* NULL where the interval is short enough without */
     struct table creators;
     VECTOR(struct opened) events;
+    VECTOR(int) uninherited;
     bool is_running;
     uint64_t changed_ns, due_ns;
 };
