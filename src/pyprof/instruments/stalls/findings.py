@@ -41,7 +41,7 @@ def _finding(bundle: Bundle, cause: Cause) -> Finding:
         "Event loop",
         leads + share + 0.01,
         words,
-        f"{_what_it_did(cause)} {_remedy(cause)}",
+        f"{_what_it_did(cause)}{_lack_of_cpu(cause)} {_remedy(cause)}",
         replace(evidence, process=longest.thread.process),
     )
 
@@ -52,13 +52,20 @@ def _what_it_did(cause: Cause) -> str:
     if cause.call:
         text += f" in {wording.call_name(cause.call)}"
     if reasons[cause.reason] < 0.9 * reasons.total():
-        text += f" for {percent(reasons[cause.reason], reasons.total())} of that"
+        text += f", {percent(reasons[cause.reason], reasons.total())} of the time"
     is_task = any(stall.task for stall in cause.stalls)
     kind = "greenlet" if cause.longest.loop == "gevent" else "task" if is_task else "the callback or task"
     task = wording.task_of(cause.stalls)
     if len(cause.stalls) == 1:
         return f"{text}. That was in {kind} {task}." if task else f"{text}."
     return f"{text}. That is {duration(cause.total_ns)} in all{f', in {kind} {task}' if task else ''}."
+
+
+def _lack_of_cpu(cause: Cause) -> str:
+    runnable_ns = sum(stall.runnable_ns for stall in cause.stalls)
+    if runnable_ns < cause.total_ns / 4:
+        return ""
+    return f" The machine was busy: {percent(runnable_ns, cause.total_ns)} of that time was a wait for a CPU."
 
 
 def _remedy(cause: Cause) -> str:
