@@ -1,7 +1,6 @@
 """Programs that run to their end: a NumPy and pandas job, and a build."""
 
 import hashlib
-import sys
 from pathlib import Path
 
 from real_programs.running import WORKLOADS, CheckError, Program, Run, tool
@@ -20,7 +19,7 @@ libwalk.a: $(OBJECTS)
 
 
 def pandas_job(run: Run) -> dict[str, str]:
-    status = run.to_its_end([sys.executable, str(WORKLOADS / "sales.py")])
+    status = run.to_its_end([run.python, str(WORKLOADS / "sales.py")])
     _require_success(run, status)
     return {"exit status": status} | dict(line.split(": ") for line in run.log("run.out").splitlines())
 

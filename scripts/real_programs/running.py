@@ -42,8 +42,10 @@ def wait_until(is_so: Callable[[], object], what: str) -> None:
 class Run:
     """One run, in a folder of its own. The program's output and pyprof's go to logs there."""
 
-    def __init__(self, way: str, folder: Path) -> None:
+    def __init__(self, way: str, folder: Path, python: str) -> None:
         self.way, self.folder = way, folder
+        self.python = python
+        """The one that has the program installed."""
         self.seconds = 0.0
         """With pyprof's start and its summaries."""
         self.bundle = folder / "recording.dtps"
@@ -81,6 +83,17 @@ class Run:
             return str(int(process.wait(PATIENCE_SECONDS)))
         except psutil.TimeoutExpired:
             raise CheckError(f"{self.way}: still running after {PATIENCE_SECONDS} s") from None
+
+    def beside(self, command: list[str], log: str) -> contextlib.AbstractContextManager[psutil.Popen]:
+        """Runs something that the program needs for the length of the block, and does not record it."""
+        return self._process(command, log)
+
+    def program(self, launched: psutil.Popen) -> psutil.Process:
+        """The launched process itself, or the child of pyprof that is the program."""
+        if self.way == "without":
+            return launched
+        with contextlib.closing(Bundle(self.bundle)) as bundle:
+            return next(each for each in launched.children() if each.pid == bundle.processes[0].pid)
 
     def server(self, launched: psutil.Popen) -> psutil.Process:
         """The launched process, or the one below it, that the file pid names."""
@@ -123,3 +136,5 @@ class Program:
     """Why a result may differ under the instruments that run inside the target."""
     again: Callable[[Run, list[str]], dict[str, str]] | None = None
     """Gets some results anew, where they can depend on timing."""
+    has_hot_function: bool = False
+    """Whether it calls one of workloads/planted, so that pyprof's answer can be checked."""

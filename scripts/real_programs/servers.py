@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -23,7 +22,7 @@ LUA = "for i = 1, 20000 do redis.call('ZADD', KEYS[1], i * 7919 % 1000, 'member'
 def gunicorn(run: Run) -> dict[str, str]:
     """The workers are replaced by SIGHUP between two rounds of requests."""
     shutil.copy(WORKLOADS / "service.py", run.folder)
-    port = _free_port()
+    port = free_port()
     options = f"--bind {HOST}:{port} --workers {WORKERS} --threads 4 --pid pid --error-logfile server.log"
     options += " --control-socket control"
     (run.folder / "server.log").touch()
@@ -31,7 +30,7 @@ def gunicorn(run: Run) -> dict[str, str]:
     def logged(text: str) -> int:
         return run.log("server.log").count(text)
 
-    with run.started([sys.executable, "-m", "gunicorn", *options.split(), "service"]) as process:
+    with run.started([run.python, "-m", "gunicorn", *options.split(), "service"]) as process:
         wait_until(lambda: logged("Booting worker") == WORKERS, "gunicorn (pip install '.[real]')")
         master = run.server(process)
         results = _requests(port, "before", 10)
@@ -51,12 +50,12 @@ def _requests(port: int, phase: str, divisor: int) -> dict[str, str]:
     results = {}
     with ThreadPoolExecutor(8) as pool:
         for kind, count in REQUESTS.items():
-            bodies = pool.map(partial(_get, port), [f"/{kind}/{n}" for n in range(count // divisor)])
+            bodies = pool.map(partial(get, port), [f"/{kind}/{n}" for n in range(count // divisor)])
             results[f"{phase}: {kind}"] = hashlib.sha256(b"".join(bodies)).hexdigest()[:16]
     return results
 
 
-def _get(port: int, path: str) -> bytes:
+def get(port: int, path: str) -> bytes:
     connection = http.client.HTTPConnection(HOST, port, timeout=60)
     try:
         connection.request("GET", path)
@@ -70,7 +69,7 @@ def _get(port: int, path: str) -> bytes:
 
 def redis(run: Run) -> dict[str, str]:
     """DEBUG DIGEST is a hash of all the data. What BGSAVE's child wrote is loaded, and must have the same."""
-    port = str(_free_port())
+    port = str(free_port())
     options = f"--bind {HOST} --port {port} --enable-debug-command local --pidfile pid --save"
 
     def client(name: str, *words: str) -> str:
@@ -102,7 +101,7 @@ def redis(run: Run) -> dict[str, str]:
         return results | {"exit status": run.status_of(process)}
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server((HOST, 0)) as listener:
         return listener.getsockname()[1]
 
