@@ -4,10 +4,9 @@
 Where a program has a planted hot function, a bare launch must also give that function's seconds to within
 5%, and over 99% of the stacks whole.
 
-It needs gcc, make, Redis, PyTorch, pip install '.[real]',
-and CPython 3.11 and 3.13 with their test package, on PATH
-or under pyenv. Servers listen on loopback only. A difference, a program that could not run, or rows that
-are more than 2% off the kernel's CPU time, gives exit status 1.
+It needs gcc, make, Redis, PyTorch, pip install '.[real]', and CPython 3.11 and 3.13 with their test package,
+on PATH or under pyenv. Servers listen on loopback only. A difference, a wrong answer, a program that could
+not run, or rows that are more than 2% off the kernel's CPU time, gives exit status 1.
 """
 
 import argparse
@@ -78,9 +77,7 @@ def main() -> int:
         "--only", nargs="+", metavar="TEXT", help="the programs whose names hold one of these"
     )
     parser.add_argument("--ways", nargs="+", choices=ways, default=ways, help="how to run pyprof")
-    parser.add_argument(
-        "--python", default=sys.executable, help="the Python that has the programs installed"
-    )
+    parser.add_argument("--python", default=sys.executable, help="the Python that has the programs installed")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="leave the bundles and logs in a new folder")
     arguments = parser.parse_args()
     chosen = [each for each in programs if any(text in each.name for text in arguments.only or [""])]

@@ -72,7 +72,9 @@ def _planted(run: Run, command: str) -> list[str]:
 
 def _prepare(run: Run, command: str) -> bytes:
     """Runs a command that is not recorded."""
-    done = subprocess.run(_planted(run, command), cwd=run.folder, capture_output=True, timeout=PATIENCE_SECONDS)
+    done = subprocess.run(
+        _planted(run, command), cwd=run.folder, capture_output=True, timeout=PATIENCE_SECONDS
+    )
     if done.returncode:
         raise CheckError(f"{command} failed: {done.stderr[-300:].decode(errors='replace')}")
     return done.stdout

@@ -20,7 +20,9 @@ settings.configure(
 
 def view(request, prefix, seed):
     template = Engine().from_string("{% if seed >= 0 %}{{ result }}{% endif %}")
-    return HttpResponse(template.render(Context({"seed": seed, "result": functools.partial(planted.work, seed)})))
+    return HttpResponse(
+        template.render(Context({"seed": seed, "result": functools.partial(planted.work, seed)}))
+    )
 
 
 urlpatterns = [path("<prefix>/<int:seed>", view)]

@@ -6,7 +6,9 @@ from torch import nn
 
 torch.manual_seed(0)
 torch.set_num_threads(2)
-model = nn.Sequential(nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 30 * 30, 128), nn.Linear(128, 10))
+model = nn.Sequential(
+    nn.Conv2d(3, 16, 3), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 30 * 30, 128), nn.Linear(128, 10)
+)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
 images, labels = torch.randn(64, 3, 32, 32), torch.randint(10, (64,))
 

@@ -8,7 +8,9 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 
 def handle(session, seed):
-    return session.scalar(text("SELECT :value + 1"), {"value": planted.work(session.scalar(text(f"SELECT {seed}")))})
+    return session.scalar(
+        text("SELECT :value + 1"), {"value": planted.work(session.scalar(text(f"SELECT {seed}")))}
+    )
 
 
 async def request(engine, seed):

@@ -71,6 +71,9 @@ class Trouble(IntEnum):
     INTERRUPTED = 5
     LOST_RECORDS = 6
     LOST_TOTALS = 7
+    NO_STATE = 8
+    BROKEN_FRAMES = 9
+    MISFIT_FRAMES = 10
 
 
 class ProcessEvent(SamplerEvent, number=0):

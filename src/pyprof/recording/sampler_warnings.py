@@ -32,6 +32,15 @@ _FIXED = {
     ),
 }
 
+_UNJOINED = {
+    Trouble.NO_STATE: "Python ran on a thread for which pyprof found no thread state, as it can in a program "
+    "that embeds or patches CPython. Try --sampler py-spy.",
+    Trouble.BROKEN_FRAMES: "The Python frames did not add up, as under a patched interpreter or an extension "
+    "that evaluates frames itself. Record without that extension, or try --sampler py-spy.",
+    Trouble.MISFIT_FRAMES: "The Python frames did not fit the native stack, as when a library switches "
+    "stacks for its fibers. Trust the Python frames that are shown; the native ones among them are missing.",
+}
+
 _HARMS = {
     errno.EINTR: "made a system call of {who} fail with EINTR",
     errno.EAGAIN: "made a read or write of {who} return a short count",
@@ -46,6 +55,9 @@ def notice_of(event: TroubleEvent, tracked: TrackedProcess | None) -> Notice:
     if trouble in _FIXED:
         code, message = _FIXED[trouble]
         return Notice(code, message.format(who=who), process)
+    if trouble in _UNJOINED:
+        opening = f"{error}% of the stacks of {who} could be read only in part, or not at all."
+        return Notice("unreadable-stacks", f"{opening} {_UNJOINED[trouble]}", process)
     if trouble == Trouble.INTERRUPTED:
         harm = _HARMS[error].format(who=who)
         message = f"A ptrace stop {harm}, and that could not be undone. Allow perf events: see pyprof doctor."

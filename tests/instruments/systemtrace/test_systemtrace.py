@@ -230,3 +230,12 @@ def test_names_are_those_of_the_systems_headers():
     }
     assert len(known) > 250
     assert {name: ours for name, ours in known.items() if ours != name} == {}
+
+
+def test_a_thread_that_was_asleep_before_the_attach_is_blocked(with_tracepoints):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as target:
+        wait_until(lambda: "\nState:\tS" in Path(f"/proc/{target.pid}/status").read_text())
+        pyprof("-o", "out", "-T", "300ms", "-systemtrace", "--trigger", "perf", "-a", target.pid)
+    [(length_ns,)] = rows("SELECT end_ns - start_ns FROM recording")
+    [(state, blocked_ns)] = rows("SELECT state, end_ns - start_ns FROM scheduling")
+    assert (state, blocked_ns) == ("blocked", pytest.approx(length_ns, rel=0.5))

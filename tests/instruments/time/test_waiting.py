@@ -9,7 +9,7 @@ import re
 
 import pytest
 
-from support.interpreters import python
+from support.interpreters import embeddable, python
 from support.puppets import BUNDLE, TRIGGERS, flags, rows
 from support.running import count, folded, pyprof
 from support.waiters import ran, record_waiter, under, waited, warnings
@@ -116,3 +116,13 @@ def test_more_sleepers_than_descriptors_without_privileges(nobody, deny):
     # Without real-time priority, a busy machine makes many samples late.
     assert ran(f"stack IN ({under('spin')})") > 0.3 * json.loads(done.stdout)["spin"]["running"]
     assert "not-sampled" not in warnings()
+
+
+def test_the_collector_is_marked_at_shutdown_too():
+    """There it runs with no Python frames. pyenv's build names it, which gives the true count."""
+    script = "import gc; gc.disable(); held = [[n] for n in range(1_000_000)]; gc.enable()"
+    pyprof("-allthreadstates", "-o", "end", embeddable("3.12"), "-c", script)
+    stacks = folded("end.dtps")
+    assert (
+        count(stacks, "gc_collect_main", "[garbage collection]") > 0.9 * count(stacks, "gc_collect_main") > 10
+    )

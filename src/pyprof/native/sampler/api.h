@@ -117,6 +117,8 @@ enum trouble {
     TROUBLE_INTERRUPTED, /* a stop made a system call fail, and it could not be made again */
     TROUBLE_LOST_RECORDS,    /* records of forks, exits or mappings were lost */
     TROUBLE_LOST_TOTALS,  /* the CPU time and counts of some threads that exited never came */
+    /* Many stacks could not be joined, mostly for this cause. The event has their percentage for an errno. */
+    TROUBLE_NO_STATE, TROUBLE_BROKEN_FRAMES, TROUBLE_MISFIT_FRAMES,
 };
 
 struct sampler_event {

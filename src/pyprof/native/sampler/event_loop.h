@@ -8,6 +8,13 @@
 #include "sampler/sampler.h"
 #include "sampler/waits/turns.h"
 
+enum unjoined {
+    UNJOINED_NO_STATE, /* the interpreter's loop ran, and no thread state had frames */
+    UNJOINED_BROKEN,   /* the Python frames did not add up */
+    UNJOINED_MISFIT,   /* they did not fit the native stack */
+    UNJOINED_KINDS,
+};
+
 struct process {
     pid_t pid;
     uint64_t space_serial; /* new at each exec */
@@ -23,6 +30,7 @@ struct process {
     uint32_t troubles; /* a bit for each that has been reported */
     uint64_t dropped[DROP_KINDS];
     struct name_watch names;
+    uint64_t stacks_read, unjoined[UNJOINED_KINDS];
     struct process_account account;
 
     /* process_usage.c */
@@ -55,6 +63,7 @@ struct syscall_state {
     } call;
     bool calling;          /* it is in loop->calling */
     enum tally_code state; /* 0 until it is known */
+    bool was_asleep;       /* when it was found, at since_ns */
     uint64_t since_ns;
     int cpu;
     uint32_t kernel_tid; /* as tracepoints name it */
@@ -143,6 +152,13 @@ bool is_for_py_spy(struct event_loop *loop, const struct process *process);
 void dropped_add(struct event_loop *loop, pid_t pid, enum drop reason, uint64_t count);
 void dropped_report(struct event_loop *loop, pid_t pid, uint64_t *counts);
 
+/* unjoined.c */
+/* For a thread that stood still. Fills loop->stack, unless nothing can be kept. */
+bool unjoined_keep_half(struct event_loop *loop, const struct thread *thread, const struct sample *sample,
+                        const struct halves *halves, const struct window *stack);
+/* At the end of a process or of the recording. */
+void unjoined_report(struct event_loop *loop, struct process *process);
+
 /* waits/waits.c */
 void waits_tick(struct event_loop *loop, bool last);
 /* A thread is new, or has run. */
@@ -163,6 +179,8 @@ bool capture_sleeper(struct event_loop *loop, struct thread *thread, struct bloc
 enum wait_reason reason_of(pid_t tid, const struct blocked_call *call, struct range gil);
 
 /* syscalls/syscall_events.c */
+/* For a thread that was there before the recording. */
+void trace_found(struct event_loop *loop, struct thread *thread);
 void trace_take(struct event_loop *loop, const struct event *event);
 void trace_leave(struct event_loop *loop, struct thread *thread, uint64_t time_ns);
 void trace_report(struct event_loop *loop, uint64_t time_ns);

@@ -100,6 +100,7 @@ static struct thread *add_thread(struct event_loop *loop, struct process *proces
 
 static void end_process(struct event_loop *loop, struct process *process) {
     account_close(loop, process, process->emptied_ns);
+    unjoined_report(loop, process);
     dropped_report(loop, process->pid, process->dropped);
     if (loop->sampler->perf) counters_report(loop->sampler, process->pid);
     usage_report(loop, process, process->emptied_ns, true);
@@ -134,6 +135,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     bool is_new = !table_get(&loop->threads, event->tid, 0);
     struct thread *thread = add_thread(loop, process, event->tid, event->time_ns);
     if (is_new) account_begin(loop, thread, event);
+    if (is_new && !forked) trace_found(loop, thread);
     if (!forked || !is_new) return;
     if (creator) memcpy(thread->name, creator->name, NAME_BYTES);
     if (process->reported) return;
@@ -256,6 +258,7 @@ void tree_settle(struct event_loop *loop, uint64_t horizon_ns, bool last) {
         usage_read(process);
         account_close(loop, process, process->threads ? horizon_ns : process->emptied_ns);
         dropped_report(loop, process->pid, process->dropped);
+        unjoined_report(loop, process);
         usage_report(loop, process, horizon_ns, false);
     }
     if (last) short_threads_tick(loop, horizon_ns, true);

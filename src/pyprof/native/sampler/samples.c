@@ -83,6 +83,7 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
     }
     enum greenlet greenlet = GREENLET_NONE;
     if (usable) {
+        thread->process->stacks_read++;
         halves.python = sample->python.items;
         halves.python_count = sample->python.count;
         halves.python_too_deep = sample->python_result == WALK_TOO_DEEP;
@@ -102,9 +103,11 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
         bool has_some = sample->python.count || runs_python(halves.native, halves.native_count) ||
                         (!usable && halves.unwound != UNWOUND_WHOLE && stack.size);
         if (has_some) explain_unreadable(loop, thread, sample);
-        if (has_some) return false;
+        if (has_some) return usable && unjoined_keep_half(loop, thread, sample, &halves, &stack);
     }
-    return frame_objects_anchor(&halves, sample->python.items, &stack) && merge(&halves, &loop->stack);
+    struct halves anchored = halves;
+    return (frame_objects_anchor(&anchored, sample->python.items, &stack) && merge(&anchored, &loop->stack)) ||
+           (usable && unjoined_keep_half(loop, thread, sample, &halves, &stack));
 }
 
 uint64_t sample_stack(struct event_loop *loop, struct thread *thread, const struct sample *sample, enum drop *why) {

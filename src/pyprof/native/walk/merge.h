@@ -41,6 +41,11 @@ bool runs_python(const struct native_frame *frames, size_t count);
 /* False if the two halves cannot be from the same moment. */
 bool merge(const struct halves *halves, mixed_stack *stack);
 
+/* merge_half.c: for when `merge` fails. Each gives one half and a marker, or false if nothing of it is both certain
+ * and of use. The Python half is this thread's if it runs on the C stack that `copy` is the top of. */
+bool merge_python_half(const struct halves *halves, const struct window *copy, mixed_stack *stack);
+bool merge_native_half(const struct halves *halves, mixed_stack *stack);
+
 enum greenlet {
     GREENLET_NONE,
     GREENLET_RUNNING,

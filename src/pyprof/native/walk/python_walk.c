@@ -184,20 +184,20 @@ static bool holds_word(struct python_walker *walker, uint64_t address, uint64_t 
 }
 
 /* The flag is the interpreter's. The thread that set it is the one with the GIL, if there is a GIL. */
-static bool is_collecting(struct python_walker *walker) {
-    const struct python_layout *layout = walker->state.runtime.layout;
+static bool is_collecting(struct python_walker *walker, const struct python_state *state) {
+    const struct python_layout *layout = state->runtime.layout;
     if (layout->has_frame_objects) {
-        const uint8_t *flag = memory_at(&walker->memory, walker->state.collecting, 4);
-        return flag && load32(flag) && holds_word(walker, walker->state.current, walker->state.address);
+        const uint8_t *flag = memory_at(&walker->memory, state->collecting, 4);
+        return flag && load32(flag) && holds_word(walker, state->current, state->address);
     }
-    const uint8_t *bytes = memory_at(&walker->memory, walker->state.address + layout->thread_interpreter, 8);
+    const uint8_t *bytes = memory_at(&walker->memory, state->address + layout->thread_interpreter, 8);
     if (!bytes || !(bytes = memory_at(&walker->memory, load64(bytes) + layout->interpreter_collecting, 4)) ||
         !load32(bytes))
         return false;
     uint8_t gil[GIL_LOCKED + 4];
     pid_t tid = walker->memory.tid;
-    return remote_read(tid, python_gil(&walker->state, tid).futexes.start, gil, sizeof gil) &&
-           (load32(gil + GIL_LOCKED) != 1 || load64(gil + GIL_HOLDER) == walker->state.address);
+    return remote_read(tid, python_gil(state, tid).futexes.start, gil, sizeof gil) &&
+           (load32(gil + GIL_LOCKED) != 1 || load64(gil + GIL_HOLDER) == state->address);
 }
 
 static void trim(struct python_walker *walker) {
@@ -236,7 +236,10 @@ enum python_result python_walk(struct python_walker *walker, const struct python
         if (!walker->is_inside) walker->memory.used.count = 0; /* other threads' states are not worth a forecast */
         result = walk_states(walker, process->serial, thread, stack, &is_assumed);
     }
-    walker->collecting = walker->asks_about_gc && walker->state.address && is_collecting(walker);
+    /* The interpreter's shutdown collects with no frames. */
+    bool is_frameless_main = !walker->state.address && thread->is_main && thread->count;
+    const struct python_state *state = is_frameless_main ? &thread->states[0] : &walker->state;
+    walker->collecting = walker->asks_about_gc && state->address && is_collecting(walker, state);
     thread->forecast = walker->memory.used;
     return result;
 }

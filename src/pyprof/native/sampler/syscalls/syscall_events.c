@@ -100,6 +100,23 @@ static void take_leave(struct event_loop *loop, struct thread *thread, const str
     end_call(loop, thread, event->time_ns, &result);
 }
 
+static bool is_asleep(const struct thread *thread) {
+    char status[STATUS_BYTES];
+    return proc_read(thread->tid, "status", status, sizeof status) && !strstr(status, "\nState:\tR");
+}
+
+void trace_found(struct event_loop *loop, struct thread *thread) {
+    if (loop->sampler->tracing != TRACING_BY_PERF) return;
+    thread->trace.was_asleep = is_asleep(thread);
+    thread->trace.since_ns = now_ns();
+}
+
+/* No record tells of a sleep that began before the recording. The thread may have woken before its events were
+ * enabled, so the sleep counts only once it is seen to end, or to last to the end. */
+static void confirm_first_sleep(struct syscall_state *trace) {
+    if (!trace->state && trace->was_asleep) trace->state = TALLY_BLOCKED, trace->cpu = -1;
+}
+
 static void change_state(struct event_loop *loop, struct thread *thread, enum tally_code state, int cpu,
                          uint64_t time_ns) {
     struct syscall_state *trace = &thread->trace;
@@ -109,6 +126,7 @@ static void change_state(struct event_loop *loop, struct thread *thread, enum ta
         list(loop, thread, ROWS_STATES,
              (struct row){trace->since_ns, 0, .state = {time_ns - trace->since_ns, trace->state, trace->cpu}}, false);
     }
+    trace->was_asleep = false;
     trace->state = state;
     trace->since_ns = time_ns;
     trace->cpu = cpu;
@@ -137,6 +155,7 @@ void trace_take(struct event_loop *loop, const struct event *event) {
         enum tally_code state = !event->switched.out        ? TALLY_RUNNING
                                 : event->switched.preempted ? TALLY_PREEMPTED
                                                             : TALLY_BLOCKED;
+        if (state == TALLY_RUNNING) confirm_first_sleep(&thread->trace);
         return change_state(loop, thread, state, state == TALLY_RUNNING ? event->switched.cpu : -1, event->time_ns);
     }
     if (is_duplicate(thread, event->traced.slot, event->traced.source)) return;
@@ -151,6 +170,7 @@ void trace_take(struct event_loop *loop, const struct event *event) {
 void trace_leave(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
     if (!loop->sampler->tracing) return;
     if (thread->trace.call.start_ns) end_call(loop, thread, time_ns, NULL);
+    if (thread->trace.was_asleep && is_asleep(thread)) confirm_first_sleep(&thread->trace);
     change_state(loop, thread, 0, -1, time_ns);
     if (thread->serial) trace_report(loop, time_ns); /* while its number still means something */
     table_remove(&loop->by_kernel_tid, thread->trace.kernel_tid, 0);
