@@ -27,6 +27,7 @@ def _ever_less() -> Iterator[_Room]:
     yield (room := room._replace(rows=5, lines_each=4))
     yield (room := room._replace(findings=2))
     yield (room := room._replace(first_in_full=False))
+    yield room._replace(findings=1, first_in_full=True)
     yield (room := room._replace(findings=1))
     for rows, lines_each in (4, 4), (3, 4), (3, 2), (0, 2), (0, 1):
         yield (room := room._replace(rows=rows, lines_each=lines_each))

@@ -291,7 +291,10 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         if time_ns < max(LEAST_NS, JOINING_SHARE * lived_ns):
             return
         itself_ns = lived_ns - sum(each.waited.time_ns for each in waits if each.role is not Role.BLOCKED)
-        is_explained = _named_work_ns(account) - itself_ns >= OTHERS_SHARE * time_ns
+        main = waits[0].waited.thread
+        in_own_code = [each for each in account.waits if each.found.line and each.waited.thread != main]
+        others_ns = _named_work_ns(account) + _queued_ns(in_own_code) - itself_ns
+        is_explained = others_ns >= OTHERS_SHARE * time_ns
         there = [each for each in waits if each.role is Role.JOINING and place_of(each.found) == place]
         is_child = all(each.waited.reason is Reason.CHILD for each in there)
         how = _WAITS_FOR[Reason.CHILD] if is_child else "waiting for other threads or processes"
@@ -352,8 +355,11 @@ def collecting(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
 
 
 def queued(bundle: Bundle) -> Iterator[Finding]:
-    waits = (each.waited for each in account_of(bundle, Selection()).waits)
-    return starved(bundle, sum(each.time_ns for each in waits if each.reason is Reason.RUNNABLE), "waiting")
+    return starved(bundle, _queued_ns(account_of(bundle, Selection()).waits), "waiting")
+
+
+def _queued_ns(waits: list[PlacedWait]) -> int:
+    return sum(each.waited.time_ns for each in waits if each.waited.reason is Reason.RUNNABLE)
 
 
 WAIT_RULES = (gil, blocked, awaiting, joining, collecting, queued)
