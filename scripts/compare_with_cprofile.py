@@ -48,7 +48,13 @@ Key = tuple[str, str | None, int | None]
 
 
 def key_of(name: str, file: str | None, line: int | None) -> Key:
-    """The two spell a built-in's owner differently, so it goes by its last name."""
+    """The two spell a built-in's owner differently, so it goes by its last name.
+
+    So does generated code, which only pyprof names by its class. Only pyprof numbers namesakes.
+    """
+    name = re.sub(r" #\d+\+?", "", name)
+    if file == "<string>":
+        name = name.rpartition(".")[2].replace("__new__", "<lambda>")
     if file is None and (last := re.search(r"(?<=method ')\w+|\w+(?= of | at )|\w+(?=>?$)", name)):
         name = last[0]
     return name, file, line

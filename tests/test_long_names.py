@@ -1,7 +1,12 @@
+import subprocess
+from pathlib import Path
+
 from hypothesis import given
 from hypothesis import strategies as st
 
 from pyprof import layout
+from support.optional import tool
+from support.running import pyprof
 
 MAP = "std::_Hashtable<int, std::pair<const int, shop::{}>, std::allocator<int>, std::hash<int>>::{}"
 CHAIN = (
@@ -36,3 +41,24 @@ def test_different_names_fit_and_stay_different(texts, width):
     short = layout.clipped_apart(names, width)
     assert len(set(short.values())) == len(names)
     assert all(len(text) <= width for text in short.values())
+
+
+def test_findings_and_tables_tell_two_instances_of_a_template_apart():
+    Path("twins.cpp").write_text(
+        "#include <ctime>\n#include <map>\n#include <string>\n"
+        "struct Apples; struct Pears;\n"
+        "template <class Index, class Fruit> struct WarehouseWithAnIndexOfItsOwn {\n"
+        "  static void weigh(clock_t end) {\n"
+        "    while (clock() < end) for (volatile int i = 0; i < 99999;) i = i + 1;\n"
+        "  }\n"
+        "};\n"
+        "using Index = std::map<std::string, std::string>;\n"
+        "int main() {\n"
+        "  WarehouseWithAnIndexOfItsOwn<Index, Apples>::weigh(CLOCKS_PER_SEC / 5);\n"
+        "  WarehouseWithAnIndexOfItsOwn<Index, Pears>::weigh(CLOCKS_PER_SEC / 3);\n"
+        "}\n"
+    )
+    subprocess.run([tool("g++"), "-g", "twins.cpp", "-o", "twins"], check=True)
+    said = pyprof("./twins").stderr + pyprof("summary", "twins.dtps").stdout
+    rows = [line for line in said.splitlines() if "::weigh" in line and "%" in line]
+    assert len(rows) >= 8 and all("Apples" in row or "Pears" in row for row in rows), said

@@ -9,6 +9,8 @@ _GAP = "…"
 _TOKEN = re.compile(r"(?:operator(?:\(\)|\[\]|[-+*/%^&|~!=<>]+)|\{+[^{}]*\}+|~?\w+)(?:::)?|::|->|, | as |.")
 _OPENING, _CLOSING = frozenset("<(["), frozenset(">)]")
 _LONGEST = 2000
+_SHORTEST_START = 6
+"""Of a word that does not fit whole."""
 
 
 class _Token(NamedTuple):
@@ -87,7 +89,10 @@ def _fitted(tokens: list[_Token], telling: list[int], width: int) -> str:
         return depth + 3 * is_namespace, at if depth else -at
 
     for at in sorted(range(len(tokens)), key=importance):
-        if len(_joined(tokens, kept | {at})) > width:
+        if (excess := len(_joined(tokens, kept | {at})) - width) > 0:
+            if len(start := tokens[at].text[: -excess - 1]) >= _SHORTEST_START:
+                tokens = [*tokens[:at], tokens[at]._replace(text=start + _GAP), *tokens[at + 1 :]]
+                kept.add(at)
             break
         kept.add(at)
     return _joined(tokens, kept)
@@ -95,7 +100,7 @@ def _fitted(tokens: list[_Token], telling: list[int], width: int) -> str:
 
 def _joined(tokens: list[_Token], kept: set[int]) -> str:
     parts = [_GAP * (at > 0 and at - 1 not in kept) + tokens[at].text for at in sorted(kept)]
-    return "".join(parts) + _GAP * (len(tokens) - 1 not in kept)
+    return ("".join(parts) + _GAP * (len(tokens) - 1 not in kept)).replace(2 * _GAP, _GAP)
 
 
 def _without_middle(text: str, width: int) -> str:

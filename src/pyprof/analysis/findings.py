@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from pyprof import long_names
 from pyprof.analysis import usage
 from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.selection import WHOLE, Selection
@@ -21,6 +22,7 @@ STARVED_SHARE = 0.25
 LEAST_NS = 100_000_000
 """A shorter wait is no finding."""
 _SHORTEST_NS = 10**9
+_NAME_WIDTH = 56
 _NO_LINE_TO_FIX = 0.1
 """A busy machine slows every line alike, so that comes after the lines that take the time."""
 
@@ -30,6 +32,8 @@ class Name:
     """A name from the program, among a finding's words."""
 
     text: str
+    short: str = ""
+    """For a C++ or Rust name that is too long for a sentence. `findings` sets it."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Finding:
 
     @property
     def text(self) -> str:
-        return "".join(word.text if isinstance(word, Name) else word for word in self.words)
+        return "".join(word.short or word.text if isinstance(word, Name) else word for word in self.words)
 
 
 @dataclass(frozen=True)
@@ -89,9 +93,19 @@ def findings(bundle: Bundle, selection: Selection = WHOLE) -> list[Finding]:
     if selection.scope.stacks is not None:  # The commands would only lead here again.
         found = [replace(each, command=()) for each in found]
     found.sort(key=lambda finding: -finding.weight)
-    return [
-        each for index, each in enumerate(found) if not any(_covers(other, each) for other in found[:index])
-    ]
+    return _with_short_names(
+        [each for index, each in enumerate(found) if not any(_covers(other, each) for other in found[:index])]
+    )
+
+
+def _with_short_names(found: list[Finding]) -> list[Finding]:
+    names = [word.text for each in found for word in each.words if isinstance(word, Name)]
+    short = long_names.shortened(filter(long_names.is_scoped, names), _NAME_WIDTH)
+
+    def shortened(word: str | Name) -> str | Name:
+        return replace(word, short=short.get(word.text, "")) if isinstance(word, Name) else word
+
+    return [replace(each, words=tuple(map(shortened, each.words))) for each in found]
 
 
 def _covers(heavier: Finding, finding: Finding) -> bool:

@@ -25,8 +25,9 @@ def functions(account: Account, most: int, with_packages: bool = True) -> list[s
     costs = [each for each in costs if with_packages or not isinstance(each[0], str)]
     costs.sort(key=lambda each: -each[1].total_ns)
     chosen = [each for each in costs[:most] if _is_notable(account, each[1])]
+    names = layout.clipped_apart((key.name for key, _, _ in chosen if not isinstance(key, str)), _NAME_WIDTH)
     own = [
-        (*_figures(account, cost), layout.clipped(key.name, _NAME_WIDTH), _where(account, key), _inside(cost))
+        (*_figures(account, cost), names[key.name], _where(account, key), _inside(cost))
         for key, cost, _ in chosen
         if not isinstance(key, str)
     ]
