@@ -33,6 +33,8 @@ def commands(folder: Path) -> dict[str, list[str | Path]]:
         "Python: scope, under -spans": [*launcher, *python, "scope"],
         "Python: scope, switched off": [*python, "scope", "off"],
         "Python: start and stop": [*python, "start_stop"],
+        "A request through pyprof.wsgi": [sys.executable, WORKLOADS / "request_loop.py", "wsgi"],
+        "A request through pyprof.asgi": [sys.executable, WORKLOADS / "request_loop.py", "asgi"],
         CLOCKS: [native, "clocks"],
         "C: scope": [native, "scope"],
         "C: scope, in new memory": [native, "first"],

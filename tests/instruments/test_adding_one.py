@@ -32,6 +32,8 @@ SHARED_TABLES = {
         "ranks",
         "warnings",
         "processes",
+        "span_sightings",
+        "process_details",
         "threads",
         "samples",
         "sample_counts",

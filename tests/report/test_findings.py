@@ -257,6 +257,20 @@ def _(made, count):
         made.writer.add("event_samples", [(MS, 1, made.writer.stack([frame]), "page-faults", each)])
 
 
+@case(
+    "repeated-span",
+    ("spans",),
+    (30, "SELECT a"),
+    [(9, "SELECT a"), (30, "step")],
+    "GET /a makes the same query 30 times",
+)
+def _(made, inner):
+    times, name = inner
+    rows = [(0, 1, None, 100, "GET /a", "request", 0, 40 * MS, 1, 0)]
+    rows += [(0, 2 + n, 1, 100, name, "otel", n * MS, (n + 1) * MS, 1, 0) for n in range(times)]
+    made.writer.add("span_owners", rows)
+
+
 @case("slow-outlier", ("spans",), 200, [90], "The slowest request took 200 ms; the median is 10.0 ms")
 def _(made, longest):
     for start in range(0, 300, 10):

@@ -15,7 +15,10 @@ _PLACE_WIDTH = 30
 _PATH_NAME_WIDTH = 32
 _CALLS = " > "
 _LEFT_OUT = "…"
-_LIBRARY = re.compile(r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python\d[\d.t]*/|(?=<frozen )")
+_LIBRARY = re.compile(
+    r".*/(?:site|dist)-packages/|.*/lib(?:64)?/python\d[\d.t]*/|(?=<frozen )"
+    r"|.*/(?=pyprof/(?:spans/|plugins/|otel\.py))"
+)
 _FROZEN = re.compile(r"<frozen (.+)>")
 _INLINED_LIBRARIES = ("/usr/include/", "/usr/lib/gcc/", "/rustc/")
 _WRAPPER = re.compile(

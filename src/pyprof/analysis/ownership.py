@@ -16,6 +16,8 @@ _LAUNCHING = re.compile(
     r"|sys\.argv\[0\] = .*"
 )
 """The statements of the scripts that pip, uv and setuptools write."""
+_STARTS_A_WORKER = re.compile(r"from multiprocessing\.|exec\(eval\(sys\.stdin")
+"""What multiprocessing and pytest-xdist give to -c."""
 _TYPED_IN = {"<string>": "-c", "<stdin>": ""}
 """The names of code that the user may have typed, and the argument that shows it."""
 _CELL = ("<ipython-input-", "<python-input-", "<timed ")
@@ -69,7 +71,7 @@ class Ownership:
         flag = _TYPED_IN[file]
         commands = (process.command for process in self._bundle.processes if process.python_version)
         return not flag or any(
-            flag in words and "from multiprocessing." not in " ".join(words) for words in commands
+            flag in words and not _STARTS_A_WORKER.search(" ".join(words)) for words in commands
         )
 
     @cached_property

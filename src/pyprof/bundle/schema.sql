@@ -244,6 +244,38 @@ CREATE TABLE spans (
     args      TEXT                     -- a JSON object
 );
 
+-- Again, each span of Python's that may share its thread with others, with the number by which its work names it.
+-- window: DELETE FROM span_owners WHERE end_ns < :start OR start_ns > :end;
+-- window: UPDATE span_owners SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end), whole = 0 WHERE start_ns < :start OR end_ns > :end;
+CREATE TABLE span_owners (
+    process        INTEGER NOT NULL,
+    serial         INTEGER NOT NULL,
+    parent_serial  INTEGER,            -- of the span that it began inside
+    tid            INTEGER NOT NULL,
+    name           TEXT    NOT NULL,
+    category       TEXT,
+    start_ns       INTEGER NOT NULL,
+    end_ns         INTEGER NOT NULL,
+    whole          INTEGER NOT NULL,   -- both its ends are in the recording
+    has_thread     INTEGER NOT NULL    -- its thread did nothing else meanwhile
+);
+
+-- From this time to its next row, a thread's samples and waits belong to this span.
+-- window: DELETE FROM span_sightings WHERE time_ns > :end OR (time_ns < :start AND (serial NOT IN (SELECT serial FROM span_owners WHERE start_ns <= :start) OR (thread, time_ns) NOT IN (SELECT thread, max(time_ns) FROM span_sightings WHERE time_ns <= :start GROUP BY thread)));
+-- window: UPDATE span_sightings SET time_ns = :start WHERE time_ns < :start;
+CREATE TABLE span_sightings (
+    time_ns  INTEGER NOT NULL,
+    thread   INTEGER NOT NULL,
+    serial   INTEGER NOT NULL          -- 0: to none
+);
+
+-- The span that a suspended task belongs to.
+-- window: DELETE FROM task_owners WHERE wait NOT IN (SELECT id FROM task_waits);
+CREATE TABLE task_owners (
+    wait    INTEGER NOT NULL,
+    serial  INTEGER NOT NULL
+);
+
 -- window: DELETE FROM span_gaps WHERE end_ns < :start OR start_ns > :end;
 -- window: UPDATE span_gaps SET start_ns = max(start_ns, :start), end_ns = min(end_ns, :end);
 CREATE TABLE span_gaps (

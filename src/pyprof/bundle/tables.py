@@ -79,7 +79,7 @@ class Tables:
     ) -> Counter[int]:
         """Sums the column `count` over those of a process's rows in which a column has a value."""
         if scope.span is not None:
-            raise UsageError("--span limits only the cpu and wall metrics. Use --from and --to for this one.")
+            raise UsageError("--span does not limit this metric. Use --from and --to.")
         if (table, scope.period) not in self._count_rows:
             sums = defaultdict(list)
             clauses = f"WHERE count > 0 AND stack IS NOT NULL AND {within('time_ns', scope.period)}"

@@ -17,6 +17,8 @@ from pyprof.recording.observer import Started
 from pyprof.recording.recorder import record
 from pyprof.text import printable
 
+_THREAD_STATES = "allthreadstates"
+
 
 class _Handshake:
     def __init__(self) -> None:
@@ -41,13 +43,14 @@ class _Handshake:
 
 
 def main() -> None:
-    pid, name, directory, *instruments = sys.argv[2:]
+    pid, name, directory, more_flags, *instruments = sys.argv[2:]
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     sys.stdin.readline()
     try:
         seccomp.guard()
         flags = [*_instrument_flags(instruments), "-T", "0", "-d", directory, "-o", name, "-a", pid]
+        flags += json.loads(more_flags)
         plan = dataclasses.replace(planning.plan_of(parse(scan(flags))), is_block=True)
         record(plan, catalog.load(plan.instruments), _Handshake())
     except PyprofError as error:
@@ -56,12 +59,13 @@ def main() -> None:
 
 
 def _instrument_flags(names: list[str]) -> list[str]:
-    known = [entry.name for entry in catalog.INSTRUMENTS]
+    known = [*(entry.name for entry in catalog.INSTRUMENTS), _THREAD_STATES]
     chosen = [name.lstrip("-").lower() for name in names]
     for name in chosen:
         if name not in known:
             raise UsageError(f"there is no instrument '{printable(name)}'. Choose from: {', '.join(known)}.")
-    return [f"-{name}" for name in chosen or (e.name for e in catalog.INSTRUMENTS if e.in_bare_launch)]
+    usual = [*(entry.name for entry in catalog.INSTRUMENTS if entry.in_bare_launch), _THREAD_STATES]
+    return [f"-{name}" for name in chosen or usual]
 
 
 def _tell(line: str) -> None:

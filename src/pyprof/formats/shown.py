@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from pyprof import progress
 from pyprof.analysis.call_tree import CallTree
@@ -13,7 +13,8 @@ from pyprof.text import printable
 
 
 class ShownTree:
-    def __init__(self, calls: CallTree, lines: bool) -> None:
+    def __init__(self, calls: CallTree, lines: bool, hides: Callable[[Function], bool] | None = None) -> None:
+        """What a function that it `hides` calls is shown as outermost."""
         self._folded = calls.folded
         numbers: dict[Frame, int] = {}
         labels = [
@@ -27,6 +28,8 @@ class ShownTree:
         """By node of the call tree."""
         with progress.step("merging stacks", len(calls.tree), nodes.__len__):
             for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
+                if hides and parent != ROOT and hides(calls.frame(parent).function):
+                    parent = ROOT
                 nodes.append(self.tree.child(nodes[parent], labels[label]))
 
     def node_of(self, stack: int) -> int:

@@ -177,6 +177,7 @@ class TaskNameEvent(SamplerEvent, number=17):
 class TaskSuspendedEvent(SamplerEvent, number=18):
     suspension: int
     stack: int
+    span: int
 
 
 class TaskResumedEvent(SamplerEvent, number=19):
@@ -229,6 +230,11 @@ class TurnEvent(SamplerEvent, number=27):
 
 class TaskRunningEvent(SamplerEvent, number=28):
     stack: int
+
+
+class SpanSightingEvent(SamplerEvent, number=29):
+    thread: int
+    span: int
 
 
 class CallUse(IntFlag):

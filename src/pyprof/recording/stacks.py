@@ -60,6 +60,8 @@ class Stacks(Service):
         if isinstance(event, layout.DroppedEvent):
             process, reason = tracked.row.id if tracked else None, Drop[layout.DROP_NAMES[event.reason]]
             self._writer.add_dropped(event.time_ns, process, reason, event.samples)
+        elif isinstance(event, layout.SpanSightingEvent):
+            self._writer.add("span_sightings", [(event.time_ns, self.thread_ids[event.thread], event.span)])
         elif isinstance(event, layout.ForgotEvent):
             self._forgot = event
         elif isinstance(event, layout.ThreadEndEvent):

@@ -21,12 +21,22 @@ _PROGRAM = "import json, sys; sys.path += json.loads(sys.argv[1]); from pyprof.c
 
 
 @contextlib.contextmanager
-def recording(name: str, instruments: Sequence[str], directory: str | os.PathLike[str]) -> Iterator[Path]:
+def recording(
+    name: str, instruments: Sequence[str], directory: str | os.PathLike[str], flags: Sequence[str] = ()
+) -> Iterator[Path]:
+    """`flags` are words of pyprof's command line, and override the name and the directory."""
     pid = os.getpid()
     folders = [folder for folder in sys.path if isinstance(folder, str) and folder]
     folders.sort(key=lambda folder: not folder.endswith("-packages"))  # The program's own modules come last.
     folders.insert(0, str(Path(pyprof.__file__).absolute().parent.parent))
-    request = [json.dumps(folders), str(pid), name, os.path.abspath(directory), *instruments]
+    request = [
+        json.dumps(folders),
+        str(pid),
+        name,
+        os.path.abspath(directory),
+        json.dumps(flags),
+        *instruments,
+    ]
     with tempfile.TemporaryFile() as errors:
         # In a session of its own, a Ctrl-C or a notebook's interrupt reaches only the block.
         recorder = subprocess.Popen(

@@ -14,7 +14,7 @@ from typing import Any
 from pyprof import _spans
 from pyprof.text import storable
 
-__all__ = ["decorated", "decorated_by_name", "encoded", "generator_nests", "storable"]
+__all__ = ["decorated", "decorated_by_name", "encoded", "generator_nests", "owner_variable", "storable"]
 
 _LONGEST_VALUE = 200
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
@@ -54,6 +54,12 @@ def generator_nests(frame: FrameType) -> bool:
     if frame.f_back is None or frame.f_back.f_code is not _CONTEXT_MANAGER_ENTRY:
         return False
     return getattr(sys.modules.get("asyncio"), "_get_running_loop", lambda: None)() is None
+
+
+def owner_variable(_: None) -> object:
+    from pyprof.spans.owners import VARIABLE
+
+    return VARIABLE
 
 
 def decorated_by_name(function: Callable[..., Any]) -> Any:

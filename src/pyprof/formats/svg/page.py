@@ -8,6 +8,7 @@ from typing import BinaryIO
 from pyprof.analysis.code_names import kind_of_code
 from pyprof.analysis.profile import profile_of, unit_of
 from pyprof.analysis.selection import Selection, selected_processes
+from pyprof.bundle.model import Function
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS
 from pyprof.descriptor import Unit
@@ -29,8 +30,17 @@ _LEGEND = {
 
 
 def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
+    graph, notes = graph_of(bundle, selection)
+    out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n{graph.svg()}'.encode())
+    return notes
+
+
+def graph_of(
+    bundle: Bundle, selection: Selection, hides: Callable[[Function], bool] | None = None
+) -> tuple[Graph, list[str]]:
+    """And notes on what it leaves out."""
     profile = profile_of(bundle, selection)
-    shown = ShownTree(profile.calls, selection.lines)
+    shown = ShownTree(profile.calls, selection.lines, hides)
     names = [frame_name(frame) for frame in shown.frames]
     boxes, left_out = lay_out(shown.tree, shown.own(profile), names)
     amount = _amounts(unit_of(bundle, selection), bundle.recording.interval_ns)
@@ -50,8 +60,7 @@ def write(bundle: Bundle, selection: Selection, out: BinaryIO) -> list[str]:
         [(box, _look(box, boxes[0].value, shown, names, amount)) for box in boxes],
         left_out,
     )
-    out.write(f'<?xml version="1.0" encoding="UTF-8"?>\n{graph.svg()}'.encode())
-    return notes
+    return graph, notes
 
 
 def _look(box: Box, total: int, shown: ShownTree, names: list[str], amount: Callable[[int], str]) -> Look:

@@ -40,9 +40,13 @@ typedef struct __attribute__((may_alias)) {
     uint8_t kind, name_bytes, category_bytes, unused;
     uint16_t args_bytes, size_bytes;
     int32_t tid;
-    uint32_t depth; /* of an open span from start(): how many such spans its thread had begun, itself included */
+    /* Of an open span from start(): how many such spans its thread had begun, itself included. Of an asynchronous
+     * one from Python: 1 if it has its thread to itself. */
+    uint32_t depth;
     int64_t start_ns, end_ns;
-    int64_t number; /* a span's time in the spans inside it; a counter's value, as the bits of a double */
+    /* A span's time in the spans inside it; a counter's value, as the bits of a double. Of an asynchronous span from
+     * Python: its parent's serial number << 32 | its own. */
+    int64_t number;
 } pyprof_record_;
 
 /* Precedes each record in a lane. */

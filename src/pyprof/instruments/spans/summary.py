@@ -1,44 +1,69 @@
 """The section of -spans. A process that marked nothing gets none."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 from pyprof import layout
 from pyprof.analysis import code_names
 from pyprof.analysis.profile import call_tree_of
+from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Function, Process
-from pyprof.bundle.scope import TimeRanges
+from pyprof.bundle.scope import EVERYTHING
 from pyprof.formats.summary.section import Section
+from pyprof.instruments.spans.slowest import Slowest, percentile, slowest_of
 from pyprof.instruments.spans.tables import PointGroup, SpanGroup, SpanTables
 from pyprof.instruments.time import TIME_PROFILER
+from pyprof.instruments.time.rows import Reason
+from pyprof.text import printable
 from pyprof.units import counted, duration, share
 
 _NAMES = 15
 _HEADLINE_NAMES = 3
 _POINTS = 6
 _LOOKED_INTO = 5
-_FUNCTIONS = 3
+_FUNCTIONS = _CAUSES = 3
 _MOST_SAMPLES = 1_000_000
 
 
 class Spans(Section):
     def lines(self, process: Process) -> list[str]:
+        return self._about({process.id}, None) + self._hottest_inside(process, self._named({process.id}))
+
+    def combined(self, selection: Selection) -> list[str]:
+        """The figures are of whole spans, so they are left out where a filter would cut those."""
+        if replace(selection.scope, span=None) != EVERYTHING:
+            return []
+        return self._about(
+            {each.id for each in selected_processes(self._bundle, selection)}, selection.scope.span
+        )
+
+    def _about(self, processes: set[int], name: str | None) -> list[str]:
         tables = self._bundle.tables(SpanTables)
-        groups = tables.named.get(process.id, {}).values()
-        named = sorted(groups, key=lambda each: (-each.total_ns, each.name, each.kind))
-        points, gaps = tables.points.get(process.id, ()), tables.gaps.get(process.id, ())
-        if not (named or points or gaps):
+        named = [each for each in self._named(processes) if name in (None, each.name)]
+        points = [each for process in processes for each in tables.points.get(process, ()) if name is None]
+        missing = sum(gap.events for process in processes for gap in tables.gaps.get(process, ()))
+        if not (named or points or missing):
             return []
         lines = [f"Spans: {sum(each.count for each in named):,} with {counted(len(named), 'name')}"]
-        if missing := sum(gap.events for gap in gaps):
+        if missing:
             lines += layout.wrapped(
                 f"{counted(missing, 'more event')} went missing: these figures are too low."
             )
         lines += _table(named) if named else []
         lines += ["", *_points(points)] if points else []
-        return lines + self._hottest_inside(process, named)
+        return lines + _causes(slowest_of(self._bundle, processes, name))
+
+    def _named(self, processes: set[int]) -> list[SpanGroup]:
+        """The longest in total first. Those of several processes are added up, without their times."""
+        by_name = defaultdict(list)
+        for process, groups in self._bundle.tables(SpanTables).named.items():
+            for key, group in groups.items() if process in processes else ():
+                by_name[key].append(group)
+        named = map(SpanGroup.added_up, by_name.values())
+        return sorted(named, key=lambda each: (-each.total_ns, each.name, each.kind))
 
     def headline(self) -> list[str]:
         total_ns, counts = Counter[str](), Counter[str]()
@@ -56,7 +81,9 @@ class Spans(Section):
         if not self._bundle.ran(TIME_PROFILER):
             return []
         rows = []
-        for each in [each for each in named if each.kind == "span"][:_LOOKED_INTO]:
+        owned = self._bundle.tables(SpanTables).named_owners
+        told = [each for each in named if each.kind == "span" or (process.id, each.name) in owned]
+        for each in told[:_LOOKED_INTO]:
             own = self._own_samples(process, each)
             name, samples = each.name, f"{own.total():,}"
             for function, count in own.most_common(_FUNCTIONS):
@@ -74,9 +101,8 @@ class Spans(Section):
         tables, calls = self._bundle.tables(SpanTables), call_tree_of(self._bundle)
         own: Counter[Function] = Counter()
         for thread in self._bundle.threads:
-            if thread.process == process.id and thread.tid in named.times_ns:
-                ranges = TimeRanges(named.pairs(thread.tid))
-                inside = tables.samples_inside(thread, ranges, stride=self._stride)
+            if thread.process == process.id:
+                inside = tables.samples_inside(thread, tables.around(thread, named.name), stride=self._stride)
                 for stack, samples in inside.items():
                     if node := calls.folded[stack][0]:
                         own[calls.frames[calls.tree.labels[node]].function] += samples
@@ -92,8 +118,9 @@ def _table(named: Sequence[SpanGroup]) -> list[str]:
     rows = [("Count", "Total", "Own", "Median", "99%", "Longest", "Name", "")]
     for each in named[:_NAMES]:
         lengths_ns = sorted(each.whole_ns)
-        ranks = (math.ceil(len(lengths_ns) * percent / 100) - 1 for percent in (50, 99, 100))
-        median, high, longest = (duration(lengths_ns[rank]) if lengths_ns else "-" for rank in ranks)
+        median, high, longest = (
+            duration(percentile(lengths_ns, rank)) if lengths_ns else "-" for rank in (50, 99, 100)
+        )
         own = "-" if each.own_unknown == each.count else "≥ " * bool(each.own_unknown) + duration(each.own_ns)
         earlier = each.count - each.open - len(lengths_ns)
         notes = ["async"] * (each.kind == "async")
@@ -103,6 +130,20 @@ def _table(named: Sequence[SpanGroup]) -> list[str]:
         figures = f"{each.count:,}", duration(each.total_ns), own, median, high, longest
         rows.append((*figures, layout.clipped(each.name, 40), ", ".join(notes)))
     return layout.table(">>>>>><<", rows) + _more(len(named) - _NAMES)
+
+
+def _causes(found: Sequence[Slowest]) -> list[str]:
+    lines = []
+    for each in (each for each in found if each.causes):
+        rows = []
+        for cause in each.causes[:_CAUSES]:
+            name, place = code_names.named(cause.cost.frame)
+            # Any line may be the one that is running when the CPU is taken away.
+            where = "" if cause.cost.reason == Reason.RUNNABLE else f" in {name} ({place})"
+            times = duration(cause.time_ns), f"typically {duration(cause.typical_ns)}"
+            rows.append(("", f"{cause.spans:,} of {each.looked_at:,}", *times, f"{cause.cost.doing}{where}"))
+        lines += [layout.clipped(f"{layout.INDENT}{printable(each.name)}"), *layout.table("<>><<", rows)]
+    return ["", "What the slowest of each name spend time on", *lines] if lines else []
 
 
 def _points(points: Sequence[PointGroup]) -> list[str]:

@@ -12,7 +12,7 @@ from pyprof.bundle.model import Thread
 from pyprof.bundle.reader import per_bundle
 from pyprof.bundle.scope import ALWAYS, Period, TimeRanges
 from pyprof.bundle.snapshot import DamageError
-from pyprof.bundle.tables import Tables
+from pyprof.instruments.spans.owners import OwnerTables
 from pyprof.spans import Event, Gap, Kind
 from pyprof.spans.records import DEFAULT_CATEGORY, parsed_args
 
@@ -32,11 +32,28 @@ class SpanGroup:
     """By tid, each span's start and then its end."""
     whole_ns: "array[int]" = field(default_factory=lambda: array("q"))
     """The length of each that has both its ends in the recording."""
+    partial: set[tuple[int, int]] = field(default_factory=set)
+    """The start and end of each of the others."""
     count: int = 0
     open: int = 0
     total_ns: int = 0
     own_ns: int = 0
     own_unknown: int = 0
+
+    @classmethod
+    def added_up(cls, groups: Sequence["SpanGroup"]) -> "SpanGroup":
+        """Of one name and kind in several processes. Tids mean nothing there, so it has no times."""
+        if len(groups) == 1:
+            return groups[0]
+        total = cls(groups[0].name, groups[0].kind)
+        for group in groups:
+            total.whole_ns += group.whole_ns
+            total.count += group.count
+            total.open += group.open
+            total.total_ns += group.total_ns
+            total.own_ns += group.own_ns
+            total.own_unknown += group.own_unknown
+        return total
 
     def pairs(self, tid: int) -> Iterator[tuple[int, int]]:
         times_ns = self.times_ns.get(tid, ())
@@ -54,7 +71,7 @@ class PointGroup:
     most: float | None
 
 
-class SpanTables(Tables):
+class SpanTables(OwnerTables):
     @cached_property
     def named(self) -> Mapping[int, Mapping[tuple[str, str], SpanGroup]]:
         """By process, and then by name and kind. Only processes that have spans are in it."""
@@ -72,9 +89,10 @@ class SpanTables(Tables):
                 named.own_unknown += 1
             else:
                 named.own_ns += own_ns
-            if is_open:
-                named.open += 1
-            elif not cut:
+            if is_open or cut:
+                named.open += bool(is_open)
+                named.partial.add((start_ns, end_ns))
+            else:
                 named.whole_ns.append(end_ns - start_ns)
         return dict(found)
 
@@ -106,12 +124,36 @@ class SpanTables(Tables):
 
     @per_bundle
     def stretches(self, process: int, tid: int, name: str) -> TimeRanges:
-        """When a thread was inside a span of this name, or its process had an asynchronous one open."""
-        pairs: list[tuple[int, int]] = []
-        for kind, owner in (("span", tid), ("async", ALL_THREADS)):
-            if named := self.named.get(process, {}).get((name, kind)):
-                pairs += named.pairs(owner)
+        """When a thread worked for a span of this name."""
+        groups = self.named.get(process, {})
+        pairs = list(self._owned_stretches(process, name).get(tid, ()))
+        if nested := groups.get((name, "span")):
+            pairs += nested.pairs(tid)
+        # One that was made in C has no task, so it gets the whole process.
+        if (process, name) not in self.named_owners and (unowned := groups.get((name, "async"))):
+            pairs += unowned.pairs(ALL_THREADS)
         return TimeRanges(pairs)
+
+    @per_bundle
+    def _owned_stretches(self, process: int, name: str) -> Mapping[int, Sequence[tuple[int, int]]]:
+        by_tid = defaultdict(list)
+        for owner in self.named_owners.get((process, name), ()):
+            for tid, start_ns, end_ns in self.work[owner].running if owner in self.work else ():
+                by_tid[tid].append((start_ns, end_ns))
+        return by_tid
+
+    def suspended_ns(self, process: int, name: str, period: Period) -> Counter[int]:
+        """By stack, how long the tasks of the spans of a name were suspended."""
+        parts: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for owner in self.named_owners.get((process, name), ()):
+            is_inner = owner.parent and any(each.name == name for each in owner.parent.lineage())
+            for stack, start_ns, end_ns in (
+                self.work[owner].suspended if owner in self.work and not is_inner else ()
+            ):
+                parts[stack].append((max(start_ns, period.start_ns), min(end_ns, period.end_ns)))
+        return +Counter(
+            {stack: sum(max(end - start, 0) for start, end in some) for stack, some in parts.items()}
+        )
 
     def around(self, thread: Thread, name: str) -> TimeRanges:
         return self.stretches(thread.process, thread.tid, name)

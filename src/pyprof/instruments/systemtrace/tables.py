@@ -1,14 +1,17 @@
 """Reads the tables of -systemtrace, and gives their totals and what was lost."""
 
-from collections import defaultdict
+from array import array
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pyprof.bundle.model import Process
+from pyprof.bundle.contents import NO_STACK
+from pyprof.bundle.model import Marker, Process
 from pyprof.bundle.reader import Bundle
-from pyprof.bundle.scope import Period, Scope
+from pyprof.bundle.scope import Period, Scope, TimeRanges
 from pyprof.bundle.tables import Tables, Weight, within
 from pyprof.instruments.systemtrace.rows import Tallied
 from pyprof.units import counted
@@ -74,6 +77,33 @@ class TraceTables(Tables):
     def calls_by_stack(self, process: Process, scope: Scope) -> Mapping[int, int]:
         """By stack, the number of system calls. A period is exact only to a tenth of a second."""
         return self._counts_by_stack("trace_totals", "kind", Tallied.CALL, process.id, scope)
+
+    def calls_inside(self, thread: int, ranges: TimeRanges, period: Period) -> Counter[int]:
+        """By stack, those of a thread's calls that have a row, and began in some stretches of time."""
+        starts_ns, stacks = self._timed_calls.get(thread, ((), ()))
+        calls: Counter[int] = Counter()
+        for start_ns, end_ns in ranges.parts_of(*period):
+            calls.update(stacks[bisect_left(starts_ns, start_ns) : bisect_left(starts_ns, end_ns)])
+        return calls
+
+    @cached_property
+    def _timed_calls(self) -> Mapping[int, tuple["array[int]", "array[int]"]]:
+        """A row has its caller's stack, if any. The totals have that with the call on top."""
+        assert self._stacks
+        stacks, with_call = self._stacks(), {}
+        for call, stack in self._rows(
+            "trace_totals", "DISTINCT call, stack", "WHERE call IS NOT NULL AND stack > 0"
+        ):
+            caller = stacks.nodes[stack][0]
+            frames = stacks.locations[stacks.nodes[caller][1]] if caller != NO_STACK else ()
+            is_unread = not frames or frames[-1].function.name == Marker.UNREAD
+            with_call[call, caller] = with_call[call, None if is_unread else caller] = stack
+        calls: dict[int, tuple[array[int], array[int]]] = defaultdict(lambda: (array("q"), array("q")))
+        columns, clauses = "thread, start_ns, name, stack", "WHERE duration_ns >= 0 ORDER BY start_ns"
+        for thread, start_ns, name, stack in self._rows("syscalls", columns, clauses):
+            calls[thread][0].append(start_ns)
+            calls[thread][1].append(with_call.get((name, stack), NO_STACK))
+        return calls
 
     def call_weights(self) -> Iterator[Weight]:
         clauses = "WHERE kind = 'call' AND count > 0 AND stack IS NOT NULL AND thread IS NOT NULL"

@@ -18,7 +18,7 @@ TIME_PROFILER = Descriptor(
 )
 THREAD_STATES = Descriptor(
     "allthreadstates",
-    tables=("waits", "task_waits", "task_passes"),
+    tables=("waits", "task_waits", "task_passes", "task_owners"),
     includes=("stalls",),
     explains_waits=True,
     metrics=(

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping
 from pyprof.analysis.metric import MetricReader, Series
 from pyprof.bundle.model import Process
 from pyprof.bundle.scope import Scope
-from pyprof.errors import UsageError
 from pyprof.instruments.spans.tables import SpanTables
 from pyprof.instruments.time.analysis import in_samples
 from pyprof.instruments.time.tables import WaitTables
@@ -49,13 +48,12 @@ class Tasks(MetricReader):
 
     def weigh(self, process: Process, scope: Scope) -> Mapping[int, int]:
         bundle = self._bundle
-        if scope.span is not None:
-            raise UsageError(
-                "a suspended task is on no thread, so in no span. Use --from and --to, not --span."
-            )
         if not bundle.holds_first_thread(process, scope):
             return {}
-        waited_ns = bundle.tables(WaitTables).task_waits(scope.period).get(process.id, {})
+        if scope.span is None:
+            waited_ns = bundle.tables(WaitTables).task_waits(scope.period).get(process.id, {})
+        else:
+            waited_ns = bundle.tables(SpanTables).suspended_ns(process.id, scope.span, scope.period)
         return in_samples(waited_ns, bundle.recording.interval_ns)
 
     def series(self) -> Iterable[Series]:

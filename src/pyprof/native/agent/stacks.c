@@ -136,7 +136,7 @@ static enum python_result walk_python(struct walker *walker, bool is_called_by_p
     bool is_safe, is_known = python_state_here(is_called_by_python, &state.address, &is_safe);
     memory_read_by(is_safe ? walker->known_pages : NULL);
     if (is_known) return state.address ? python_walk_state(&walker->python, &state, agent_tid(), stack, most) : WALK_WHOLE;
-    return python_walk(&walker->python, &(struct python_process){0, 1, {state.runtime}}, agent_tid(), stack, NULL);
+    return python_walk(&walker->python, &(struct python_process){0, 1, {state.runtime}, 0}, agent_tid(), stack, NULL);
 }
 
 uint32_t location_python(void) {

@@ -99,6 +99,7 @@ enum sampler_event_type {
     OUTPUT_BYTECODE,    /* text, the first time: bytecode, exception table */
     OUTPUT_TURN,        /* time_ns is its start */
     OUTPUT_TASK_RUNNING,
+    OUTPUT_SPAN_SIGHTING,
 };
 
 enum wait_reason {
@@ -140,7 +141,8 @@ struct sampler_event {
         struct { uint64_t trouble, errno_value; } trouble;
         struct { uint64_t last_location, last_stack; } forgot;
         struct { uint64_t location, character_bytes /* 0 if it was not read */, is_cut; } task_name;
-        struct { uint64_t suspension, stack; } task_suspended;
+        struct { uint64_t suspension, stack, span /* or 0 */; } task_suspended;
+        struct { uint64_t thread, span /* or 0 */; } span_sighting;
         struct { uint64_t suspension; } task_resumed;
         struct { uint64_t stack; } task_running;
         struct { uint64_t thread, length_ns, seen_after_ns, runnable_ns; } turn;

@@ -35,6 +35,7 @@ static void keep_frames(const struct python_walker *walker, struct sample *sampl
     if (sample->python_result == WALK_FAILED) return;
     sample->python_state = walker->state.address;
     sample->collecting = walker->collecting;
+    sample->span = walker->span;
     APPEND(&sample->python, walker->frames.items, walker->frames.count);
     for (size_t i = 0; i < sample->python.count; i++) code_hold(sample->python.items[i].code);
 }

@@ -66,6 +66,7 @@ struct sample {
     enum python_result python_result;
     VECTOR(struct python_frame) python;
     uint64_t python_state; /* the address of its PyThreadState */
+    uint32_t span;         /* the serial number of the asynchronous span that owns it, or 0 */
     bool collecting;       /* garbage */
 };
 

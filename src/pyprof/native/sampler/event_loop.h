@@ -82,6 +82,11 @@ struct thread {
     struct thread_account account;
     struct wait_state watch;
     struct turn_state turn;
+    struct span_sightings {
+        uint64_t sample_ns, wait_ns; /* the last of each */
+        uint32_t span;               /* the last sample's */
+        bool any;
+    } sightings;
     struct syscall_state trace;
     struct table sources; /* slot to the one perf event whose records count */
 };
@@ -194,3 +199,7 @@ void trace_restart(struct event_loop *loop);
 
 /* agent_frames.c: drops the agent's frames, or makes the stack one marker if the agent itself was at work. */
 void agent_frames_remove(mixed_stack *stack);
+
+/* span_sightings.c */
+void sight_sample(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint32_t span);
+void sight_wait(struct event_loop *loop, struct thread *thread, uint64_t start_ns, uint32_t span);

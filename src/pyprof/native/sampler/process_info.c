@@ -58,6 +58,10 @@ void process_table_apply(struct process_table *table, const struct event *event)
         put(table, event->pid, &info);
     } else if (kind == PYTHON_WALKED) {
         add_runtime(table, event->pid, &event->mapping);
+    } else if (event->type == EVENT_MAP && event->mapping.image && event->mapping.image->owner_guide) {
+        struct process_info info = get(table, event->pid);
+        info.python.owner_guide = event->mapping.bias + event->mapping.image->owner_guide;
+        put(table, event->pid, &info);
     }
     pthread_mutex_unlock(&table->lock);
 }

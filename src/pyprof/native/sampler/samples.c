@@ -144,6 +144,7 @@ static void record_events(struct event_loop *loop, struct thread *thread, const 
     struct output *output = &loop->sampler->output;
     enum drop why;
     uint64_t stack = sample_stack(loop, thread, sample, &why);
+    if (stack) sight_sample(loop, thread, sample->taken_ns, sample->span);
     output_row(output, ROWS_EVENTS,
                (struct row){sample->taken_ns, tree_thread_serial(loop, thread),
                             .event = {stack ? stack : output_marker(output, MARKER_UNREAD), sample->event - 1,
@@ -157,6 +158,7 @@ static void record_time(struct event_loop *loop, struct thread *thread, const st
     enum drop why = DROP_OVERFLOW;
     bool wanted = (counts || (explains && sample->has_registers)) && !sampler->output.backed_up;
     uint64_t stack = wanted ? sample_stack(loop, thread, sample, &why) : 0;
+    if (stack) sight_sample(loop, thread, sample->taken_ns, sample->span);
     if (explains) trace_explain(thread, sample->taken_ns, stack, sample->file);
     if (counts && stack) account_sample(loop, thread, sample->taken_ns, stack, sample->weight);
     else if (counts) account_dropped(loop, thread, sample->taken_ns, why, sample->weight);

@@ -114,6 +114,13 @@ void mark_release(Mark *mark) {
     Py_XDECREF(mark->args);
 }
 
+static int start_named(const Mark *mark) {
+    pyprof_core_t_ *core = pyprof_core_();
+    int is_open = owned_start(&mark->label, pyprof_key_of_(&mark->label, mark->id), 0);
+    if (is_open >= 0) PYPROF_ADD_(is_open ? &core->named_open : &core->named_unrecorded, 1);
+    return is_open < 0;
+}
+
 static inline PyObject *act(int action, const char *function, int takes, PyObject *const *values, Py_ssize_t count,
                             PyObject *keywords) {
     Mark mark;
@@ -123,7 +130,8 @@ static inline PyObject *act(int action, const char *function, int takes, PyObjec
     failed = failed || (value == -1 && PyErr_Occurred());
     int wanted = !failed && pyprof_is_wanted_(pyprof_core_(), &mark.label);
     if (wanted && mark.args) failed = !(encoded = encode_args(mark.args, &mark.label));
-    if (!failed) pyprof_do_(action, &mark.label, wanted, mark.id, value);
+    if (!failed && wanted && action == PYPROF_DO_ASYNC_START_) failed = start_named(&mark);
+    else if (!failed) pyprof_do_(action, &mark.label, wanted, mark.id, value);
     Py_XDECREF(encoded);
     mark_release(&mark);
     return failed ? NULL : Py_NewRef(Py_None);
@@ -199,7 +207,7 @@ static PyModuleDef definition = {
 
 PyMODINIT_FUNC PyInit__spans(void) {
     PyObject *module = PyModule_Create(&definition);
-    if (module && (scope_prepare() || reader_prepare(module))) Py_CLEAR(module);
+    if (module && (scope_prepare() || owner_prepare(module) || reader_prepare(module))) Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module) PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
 #endif

@@ -33,6 +33,13 @@ PyObject *try_helper(const char *name, PyObject *argument);
 int scope_prepare(void);
 PyObject *scope_new(PyObject *module, PyObject *const *values, Py_ssize_t count, PyObject *keywords);
 
+/* Whether the running code is a coroutine, or in a greenlet that others take turns with. -1 with an exception set. */
+int may_share_thread(void);
+
+int owner_prepare(PyObject *module);
+/* Starts an asynchronous span that owns its task's work. 1 if it is recorded, 0 if not, or -1 with an exception set. */
+int owned_start(const pyprof_label_ *label, uint64_t key, uint64_t tag);
+
 int reader_prepare(PyObject *module);
 PyObject *read_own(PyObject *module, PyObject *unused);
 

@@ -1,5 +1,5 @@
 /* pyprof.scope. A scope is known to the core by its address, so one object serves any number of threads, tasks and
- * recursive calls at once. In a frame that can be suspended it is asynchronous, and the frame tells its uses apart.
+ * recursive calls at once. In a frame that can be suspended, or a greenlet, it is asynchronous, and the frame tells its uses apart.
  *
  * Rules: those of module.c.
  */
@@ -17,7 +17,7 @@ typedef struct {
 } Scope;
 
 static PyTypeObject *scope_type;
-static PyObject *co_flags;
+static PyObject *co_flags, *greenlet_name, *parent_name, *modules;
 
 /* 1 or 0, or -1 with an exception set. */
 static int can_be_suspended(PyFrameObject *frame) {
@@ -47,6 +47,37 @@ static int can_be_suspended(PyFrameObject *frame) {
     return suspends;
 }
 
+/* Whether a greenlet other than the thread's first is running. 1 or 0, or -1 with an exception set. */
+static int is_in_greenlet(void) {
+    static PyObject *current_greenlet;
+    static Py_ssize_t modules_seen; /* it is looked for only when a module has been imported */
+    if (!PYPROF_LOAD_(&current_greenlet)) {
+        Py_ssize_t count = PyDict_Size(modules);
+        if (count == PYPROF_LOAD_(&modules_seen)) return 0;
+        PyObject *module = PyDict_Contains(modules, greenlet_name) > 0 ? PyObject_GetItem(modules, greenlet_name) : NULL;
+        PyObject *function = module ? PyObject_GetAttrString(module, "getcurrent") : NULL;
+        Py_XDECREF(module);
+        if (!function) {
+            if (!PyErr_Occurred()) PYPROF_STORE_(&modules_seen, count);
+            PyErr_Clear(); /* It is still being imported. */
+            return 0;
+        }
+        PYPROF_STORE_(&current_greenlet, function);
+    }
+    PyObject *greenlet = PyObject_CallNoArgs(PYPROF_LOAD_(&current_greenlet));
+    PyObject *parent = greenlet ? PyObject_GetAttr(greenlet, parent_name) : NULL;
+    int has_parent = parent && parent != Py_None;
+    if (!parent && PyErr_ExceptionMatches(PyExc_RuntimeError)) PyErr_Clear(); /* greenlet has been finalized */
+    Py_XDECREF(parent);
+    Py_XDECREF(greenlet);
+    return !parent && PyErr_Occurred() ? -1 : has_parent;
+}
+
+int may_share_thread(void) {
+    int suspends = can_be_suspended(PyEval_GetFrame());
+    return suspends ? suspends : is_in_greenlet();
+}
+
 static PyObject *scope_enter(PyObject *object, PyObject *Py_UNUSED(unused)) {
     Scope *self = (Scope *)object;
     pyprof_core_t_ *core = pyprof_core_();
@@ -59,13 +90,15 @@ static PyObject *scope_enter(PyObject *object, PyObject *Py_UNUSED(unused)) {
     PyFrameObject *frame = PyEval_GetFrame();
     PyObject *encoded = NULL;
     int suspends = can_be_suspended(frame);
+    if (!suspends) suspends = is_in_greenlet();
     if (suspends < 0 || (self->mark.args && !(encoded = encode_args(self->mark.args, &label)))) return NULL;
     if (!suspends && !PYPROF_LOAD_(&self->nested)) PYPROF_STORE_(&self->nested, 1);
+    int is_open = suspends ? owned_start(&label, (uintptr_t)self, (uintptr_t)frame) : 0;
     if (!suspends) core->start(&label, (uintptr_t)self);
-    else if (core->async_start(&label, (uintptr_t)self, (uintptr_t)frame)) PYPROF_ADD_(&self->async_open, 1);
+    else if (is_open > 0) PYPROF_ADD_(&self->async_open, 1);
     else PYPROF_STORE_(&self->unrecorded, 1);
     Py_XDECREF(encoded);
-    Py_RETURN_NONE;
+    return is_open < 0 ? NULL : Py_NewRef(Py_None);
 }
 
 static PyObject *scope_exit(PyObject *object, PyObject *const *values, Py_ssize_t count) {
@@ -115,5 +148,10 @@ int scope_prepare(void) {
     static PyType_Spec spec = {
         "pyprof._spans.Scope", sizeof(Scope), 0, Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
     scope_type = (PyTypeObject *)PyType_FromSpec(&spec);
-    return scope_type && (co_flags = PyUnicode_InternFromString("co_flags")) ? 0 : -1;
+    modules = Py_NewRef(PyImport_GetModuleDict());
+    return scope_type && (co_flags = PyUnicode_InternFromString("co_flags")) &&
+                   (greenlet_name = PyUnicode_InternFromString("greenlet._greenlet")) &&
+                   (parent_name = PyUnicode_InternFromString("parent"))
+               ? 0
+               : -1;
 }

@@ -47,6 +47,7 @@ struct await_chain {
     enum task_state state;
     bool is_native;                /* it is an _asyncio.Task or a greenlet, which is emptied before it is freed */
     uint64_t loop;                 /* 0 unless it is native */
+    uint64_t context_field;        /* where it keeps its context; 0 unless it is native */
     uint64_t name_hash, signature; /* the signature covers the state, the name and the frames */
     struct short_text name;
     VECTOR(struct awaiting { uint64_t code, instruction; uint32_t copy; }) frames; /* outermost first */

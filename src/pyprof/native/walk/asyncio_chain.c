@@ -113,10 +113,11 @@ static bool read_name(struct heap *heap, uint64_t name, struct short_text *text)
 struct task_fields {
     uint64_t coroutine, name;
     bool awaits_future;
+    uint64_t context_field;
 };
 
 static struct task_fields read_fields(struct heap *heap, uint64_t coroutine, uint64_t name) {
-    return (struct task_fields){heap_word(heap, coroutine), heap_word(heap, name), heap_word(heap, coroutine - 8)};
+    return (struct task_fields){heap_word(heap, coroutine), heap_word(heap, name), heap_word(heap, coroutine - 8), name + 8};
 }
 
 static struct task_fields read_native(struct heap *heap, const struct asyncio_offsets *offsets, uint64_t task) {
@@ -133,7 +134,7 @@ static struct task_fields read_native(struct heap *heap, const struct asyncio_of
 }
 
 static struct task_fields read_instance(struct heap *heap, uint64_t task) {
-    return (struct task_fields){object_attribute(heap, task, "_coro"), object_attribute(heap, task, "_name"), false};
+    return (struct task_fields){object_attribute(heap, task, "_coro"), object_attribute(heap, task, "_name"), false, 0};
 }
 
 /* A coroutine that is not CPython's own, as Cython's, has no state to read: its task says if it waits. */
@@ -161,6 +162,7 @@ void chain_read(struct heap *heap, const struct asyncio_offsets *offsets, uint64
     if (kind == OBJECT_INSTANCE) fields = read_instance(heap, task);
     chain->is_native = kind == OBJECT_TASK;
     chain->loop = chain->is_native ? heap_word(heap, fields_of(heap, task)) : 0;
+    chain->context_field = fields.context_field;
     chain->frames.count = chain->signature = 0;
     if ((chain->state = task_state(heap, &fields)) == TASK_GONE) return;
 

@@ -12,14 +12,14 @@
 #define PREFIX "greenlet"
 
 enum { FIELD_DICT = 1, FIELD_IMPLEMENTATION = 2, FIELD_TOP_FRAME_1_0 = 7 };
-enum { STACK_START, STACK_STOP, TOP_FRAME_FROM_2_0 = 6 }; /* from the start of the stack's fields */
+enum { STACK_START, STACK_STOP, CONTEXT_FROM_2_0 = 5, TOP_FRAME_FROM_2_0 }; /* from the start of the stack's fields */
 
 struct greenlet_fields {
-    uint64_t stack_start, stack_stop, top_frame, dict;
+    uint64_t stack_start, stack_stop, top_frame, dict, context_field;
 };
 
 static bool read_fields(struct heap *heap, uint64_t greenlet, struct greenlet_fields *fields) {
-    uint64_t stack = fields_of(heap, greenlet), top_frame = FIELD_TOP_FRAME_1_0, dict = 0;
+    uint64_t stack = fields_of(heap, greenlet), top_frame = FIELD_TOP_FRAME_1_0, dict = 0, context_field = 0;
     if (base_size(heap, greenlet, "greenlet.greenlet") == SIZE_FROM_2_0) {
         uint64_t inner = heap_word(heap, stack + 8 * FIELD_IMPLEMENTATION);
         if (!inner) return false; /* it is being made, or freed */
@@ -28,10 +28,11 @@ static bool read_fields(struct heap *heap, uint64_t greenlet, struct greenlet_fi
         dict = heap_word(heap, stack + 8 * FIELD_DICT);
         stack = inner + 8 * before;
         top_frame = TOP_FRAME_FROM_2_0;
+        context_field = stack + 8 * CONTEXT_FROM_2_0;
     }
     *fields =
         (struct greenlet_fields){heap_word(heap, stack + 8 * STACK_START), heap_word(heap, stack + 8 * STACK_STOP),
-                                 heap_word(heap, stack + 8 * top_frame), dict};
+                                 heap_word(heap, stack + 8 * top_frame), dict, context_field};
     return true;
 }
 
@@ -76,10 +77,11 @@ static bool follow(struct heap *heap, uint64_t frame_object, struct await_chain 
 void greenlet_read(struct heap *heap, uint64_t greenlet, struct await_chain *chain) {
     struct greenlet_fields fields;
     chain->is_native = true;
-    chain->loop = chain->frames.count = chain->signature = chain->name_hash = 0;
+    chain->context_field = chain->loop = chain->frames.count = chain->signature = chain->name_hash = 0;
     bool has_ended = !read_fields(heap, greenlet, &fields) || (fields.stack_stop && !fields.stack_start);
     chain->state = has_ended ? TASK_GONE : fields.stack_start && fields.top_frame ? TASK_SUSPENDED : TASK_ALIVE;
     if (chain->state != TASK_SUSPENDED) return;
+    chain->context_field = fields.context_field;
     read_name(heap, greenlet, &fields, &chain->name);
     chain->signature = chain->name_hash = hash_bytes(0, chain->name.bytes, chain->name.size);
     if (!follow(heap, fields.top_frame, chain)) chain_give_up(chain);

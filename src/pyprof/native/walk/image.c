@@ -1,6 +1,8 @@
 /* Allocates; takes no lock. */
 #include "walk/image.h"
 
+#include "walk/span_owner.h"
+
 #include <stdio.h>
 #include <unistd.h>
 
@@ -21,6 +23,12 @@ bool image_is_named_greenlet(const char *path) {
     return strstr(path, "greenlet/_greenlet.") || !strncmp(basename(path), "greenlet.", 9);
 }
 
+static void identify_spans(struct image *image) {
+    Elf64_Sym symbol;
+    if (!strncmp(basename(image->path), "_spans.", 7) && elf_exported(&image->elf, OWNER_GUIDE_SYMBOL, &symbol))
+        image->owner_guide = symbol.st_value;
+}
+
 static void identify_agent(struct image *image) {
     Elf64_Sym symbol;
     Elf64_Shdr section;
@@ -39,6 +47,7 @@ struct image *image_new(uint32_t id, const char *path, int file) {
     image->is_greenlet = image_is_named_greenlet(path);
     if (elf_open(&image->elf, file)) {
         identify_agent(image);
+        identify_spans(image);
         python_identify(&image->elf, &image->python);
         if (image->python.kind && !image->python.version) image->python.version = version_in_name(path);
         image->is_interpreter = image->python.kind && image_is_named_python(path);

@@ -12,8 +12,9 @@ struct image {
     char *path;
     struct elf elf; /* elf.file is -1 when the file could not be read */
     struct python_build python;
-    bool is_interpreter; /* it is CPython and nothing else, as against a program that has it linked in */
-    bool is_greenlet;    /* it is the extension module that switches greenlets */
+    bool is_interpreter;  /* it is CPython and nothing else, as against a program that has it linked in */
+    bool is_greenlet;     /* it is the extension module that switches greenlets */
+    uint64_t owner_guide; /* its address, if this is the extension pyprof._spans */
     struct {
         bool is_it; /* it is pyprof's agent, in which these are the functions marked PASSES_ON */
         uint64_t passing_start, passing_size;

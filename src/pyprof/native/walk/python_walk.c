@@ -240,6 +240,7 @@ enum python_result python_walk(struct python_walker *walker, const struct python
     bool is_frameless_main = !walker->state.address && thread->is_main && thread->count;
     const struct python_state *state = is_frameless_main ? &thread->states[0] : &walker->state;
     walker->collecting = walker->asks_about_gc && state->address && is_collecting(walker, state);
+    walker->span = process->owner_guide && walker->state.address ? python_span(walker, process->owner_guide) : 0;
     thread->forecast = walker->memory.used;
     return result;
 }

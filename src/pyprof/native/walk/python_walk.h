@@ -18,6 +18,7 @@ struct python_process {
         uint64_t address;
         const struct python_layout *layout;
     } runtimes[MAX_RUNTIMES];
+    uint64_t owner_guide; /* see span_owner.h; 0 unless it has imported pyprof */
 };
 
 #define ANCHOR_UNKNOWN UINT64_MAX /* of the outermost frames that were read, in a stack that is too deep */
@@ -59,6 +60,7 @@ struct python_walker {
     VECTOR(struct python_frame) frames; /* the result, innermost first; the codes are borrowed */
     struct python_state state;          /* the thread state of the innermost frame */
     bool collecting;                    /* whether the thread is collecting garbage, if that was asked */
+    uint32_t span;                      /* the serial number of the span that owns its work, or 0 */
 
     struct table threads;   /* (serial, tid) to struct python_thread */
     struct table sightings; /* (serial, inner tid) to a thread state seen during a search */
@@ -115,6 +117,9 @@ enum state_place {
 bool python_anchor_is_near(uint64_t anchor, const struct window *stack);
 enum state_place python_state_place(struct python_walker *walker, const struct python_state *state,
                                     const struct window *stack);
+
+/* span_owner.c: for walker->state, after a walk. */
+uint32_t python_span(struct python_walker *walker, uint64_t guide_address);
 
 /* python_resolve.c: turns walker->raw into frames, and adds them to walker->frames. */
 struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address);

@@ -9,7 +9,7 @@ from pyprof import _spans
 from pyprof.bundle.model import Notice
 from pyprof.c_types import SamplerEvent
 from pyprof.instruments.spans.record import discovery
-from pyprof.instruments.spans.record.source import EVERYTHING, INSERT, Source
+from pyprof.instruments.spans.record.source import EVERYTHING, Rows, Source
 from pyprof.native import layout
 from pyprof.native.sampler_events import Drained
 from pyprof.proc import own_id
@@ -42,7 +42,7 @@ class Spans(Instrument):
 
     def __init__(self, context: RecordingContext, lookup: ProcessLookup) -> None:
         self._context, self._writer = context, context.writer
-        self._open_rowids: list[tuple[int | None]] = []
+        self._open_rowids: dict[str, list[tuple[int | None]]] = {}
         """Open spans are stored too, so that the bundle has them even if the recorder is killed."""
         root = context.tree.root
         launched = isinstance(context.plan.target, Launch)
@@ -100,15 +100,17 @@ class Spans(Instrument):
 
     def _store(self, most_bytes: int) -> None:
         # Before any insert: a window may have deleted these rows, and their rowids come again.
-        self._writer.db.executemany("DELETE FROM spans WHERE rowid = ?", self._open_rowids)
+        for table, rowids in self._open_rowids.items():
+            self._writer.db.executemany(f"DELETE FROM {table} WHERE rowid = ?", rowids)
         for inode, source in list(self._sources.items()):
             self._note_end(source)
             if not (is_past := self._is_before_window(source)):
                 source.read(most_bytes)
             if is_past or source.write():
                 del self._sources[inode]
-        rows = [row for source in self._sources.values() for row in source.open_rows]
-        self._open_rowids = [(self._writer.db.execute(INSERT, row).lastrowid,) for row in rows]
+        for table in Rows._fields:
+            rows = [row for source in self._sources.values() for row in getattr(source.open_rows, table)]
+            self._open_rowids[table] = [(self._writer.rewrite(table, None, row),) for row in rows]
 
     def _is_before_window(self, source: Source) -> bool:
         """Then its process may have been swept from the bundle already."""

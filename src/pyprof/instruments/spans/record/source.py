@@ -1,7 +1,8 @@
 """One process's spans, from its memory into the bundle. Nothing that the memory says is trusted."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from pyprof import _spans
 from pyprof.bundle.model import Notice
@@ -10,9 +11,17 @@ from pyprof.proc import new_inner_tids, thread_name
 from pyprof.recording.tree import TrackedProcess
 from pyprof.spans.records import Record, still_open, unpacked
 
-SpanRow = tuple[int, int, str, str, str | None, int, int, int | None, bool, bool, float | None, str | None]
-"""The columns of spans. A plain tuple, because there are millions."""
-INSERT = "INSERT INTO spans VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_SpanRow = tuple[int, int, str, str, str | None, int, int, int | None, bool, bool, float | None, str | None]
+_OwnerRow = tuple[int, int, int | None, int, str, str | None, int, int, bool, bool]
+
+
+class Rows(NamedTuple):
+    """Of the tables with these names. They are plain tuples, because there are millions."""
+
+    spans: list[_SpanRow]
+    span_owners: list[_OwnerRow]
+
+
 EVERYTHING = 2**62
 
 _MOST_EVENTS = 2**48
@@ -36,7 +45,7 @@ class Source:
         self.tracked = tracked
         self.end_ns: int | None = None
         """When the program that wrote here ended, or the recording did."""
-        self.open_rows: list[SpanRow] = []
+        self.open_rows = Rows([], [])
         self._writer, self._reader = writer, reader
         pid, created_ns = reader.origin()
         self.created_ns = created_ns - writer.origin_ns
@@ -68,8 +77,8 @@ class Source:
         process = self.tracked.row.id
         for opened, (packed, gaps, unmatched_stops, _, damaged) in self._unwritten:
             records = list(unpacked(packed))
-            self._writer.db.executemany(INSERT, self._rows(records))
-            self.open_rows = list(self._rows(still_open(list(unpacked(opened[0])), records)))
+            self._add(self._rows(records))
+            self.open_rows = self._rows(still_open(list(unpacked(opened[0])), records))
             self._name_threads(records)
             self._unmatched_stops += unmatched_stops
             for (start_ns, end_ns, events), words in zip(gaps, (_OVERWRITTEN, _DROPPED), strict=True):
@@ -82,7 +91,7 @@ class Source:
                 self._writer.warn(Notice(*_DAMAGED, process))
         self._unwritten = []
         if self._has_last:
-            self._writer.db.executemany(INSERT, self.open_rows)
+            self._add(self.open_rows)
             if self._unmatched_stops:
                 message = (
                     f"Calls of stop() or async_stop() that matched no open span: {self._unmatched_stops:,}. "
@@ -91,17 +100,22 @@ class Source:
                 self._writer.warn(Notice("spans-unmatched", message, process))
         return self._has_last
 
+    def _add(self, rows: Rows) -> None:
+        self._writer.add("spans", rows.spans)
+        self._writer.add("span_owners", rows.span_owners)
+
     def _last_ns(self) -> int:
         return self._writer.now_ns() if self.end_ns is None else self.end_ns
 
     def _within(self, monotonic_ns: int) -> int:
         return max(min(monotonic_ns - self._writer.origin_ns, self._last_ns()), self._writer.start_ns)
 
-    def _rows(self, records: Iterable[Record]) -> Iterator[SpanRow]:
+    def _rows(self, records: Iterable[Record]) -> Rows:
         """Cuts spans to the recording."""
         process, origin_ns, tids = self.tracked.row.id, self._writer.origin_ns, self._tids
         first_ns, last_ns = self._writer.start_ns, self._last_ns()
-        for kind, name, category, tid, start_ns, end_ns, own_ns, is_open, value, args in records:
+        spans, owners = rows = Rows([], [])
+        for kind, name, category, tid, start_ns, end_ns, own_ns, is_open, value, args, serials in records:
             start_ns -= origin_ns
             end_ns -= origin_ns
             if end_ns < first_ns or start_ns > last_ns:
@@ -112,13 +126,22 @@ class Source:
                 end_ns, own_ns, is_open = last_ns, None, True
             if tids:
                 tid = tids.get(tid, tid)
-            yield process, tid, kind, name, category, start_ns, end_ns, own_ns, is_open, cut, value, args
+            spans.append(
+                (process, tid, kind, name, category, start_ns, end_ns, own_ns, is_open, cut, value, args)
+            )
+            if serials:
+                parent, serial = divmod(serials, 2**32)
+                flags = not (is_open or cut), kind == "span"
+                owners.append(
+                    (process, serial, parent or None, tid, name, category, start_ns, end_ns, *flags)
+                )
+        return rows
 
     def _name_threads(self, records: Iterable[Record]) -> None:
         if self._named is not None:
             row, translated = self.tracked.row, (self._tids or {}).get
             tids = {translated(tid, tid) for tid in {record[3] for record in records}}
-            for tid in tids.union(row[1] for row in self.open_rows) - self._named:
+            for tid in tids.union(row[1] for row in self.open_rows.spans) - self._named:
                 self._named.add(tid)
                 self._writer.new_thread(row.id, tid, thread_name(row.pid, tid) or row.name)
 

@@ -24,6 +24,7 @@ class Tasks:
         """By pid. The last events about a process's tasks can come after that of its end."""
         self._begun: list[tuple[int, int, int, int]] = []
         self._ended: list[tuple[int, int]] = []
+        self._owned: list[tuple[int, int]] = []
 
     def take(self, event: SamplerEvent, tracked: TrackedProcess | None) -> None:
         process = self._processes.get(event.pid)
@@ -37,6 +38,8 @@ class Tasks:
             self._processes.pop(event.pid, None)
         elif process is not None and isinstance(event, layout.TaskSuspendedEvent):
             self._begun.append((event.suspension, event.time_ns, process, event.stack))
+            if event.span:
+                self._owned.append((event.suspension, event.span))
         elif process is not None and isinstance(event, layout.TaskRunningEvent):
             self._writer.add("running_tasks", [(event.time_ns, process, event.stack)])
         elif process is not None and isinstance(event, layout.TaskPassesEvent):
@@ -46,4 +49,5 @@ class Tasks:
     def drain(self) -> None:
         self._writer.db.executemany("INSERT INTO task_waits VALUES (?, ?, NULL, ?, ?)", self._begun)
         self._writer.db.executemany("UPDATE task_waits SET end_ns = ? WHERE id = ?", self._ended)
-        self._begun, self._ended = [], []
+        self._writer.add("task_owners", self._owned)
+        self._begun, self._ended, self._owned = [], [], []

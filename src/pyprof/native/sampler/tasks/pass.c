@@ -1,6 +1,7 @@
 /* One pass over a process's tasks, by the reader's thread. Only changes are passed on. Each came at some
  * time since the last pass, and is dated halfway. Allocates; takes no lock. */
 #include "sampler/tasks/tasks.h"
+#include "walk/span_owner.h"
 
 #define TASKS_PER_GROUP 64
 #define REREADS 3
@@ -12,6 +13,7 @@ struct known_task {
     uint64_t first_seen_ns, seen_ns;
     bool is_native;
     uint64_t quiet_since_ns; /* when it was last not running, or was reported as running */
+    uint32_t span;
 };
 
 static void resume(struct task_reader *reader, const struct task_watch *watch, struct known_task *task, uint64_t ns) {
@@ -25,6 +27,7 @@ static void suspend(struct task_reader *reader, struct task_watch *watch, struct
     size_t count = chain->state == TASK_SUSPENDED ? reader->walker->frames.count : 0;
     struct suspension *suspension = must(malloc(sizeof *suspension + count * sizeof *suspension->frames));
     suspension->name = chain->name;
+    suspension->span = task->span;
     suspension->count = count;
     for (size_t i = 0; i < count; i++) code_hold((suspension->frames[i] = reader->walker->frames.items[i]).code);
     task->id = ++reader->last_id;
@@ -56,6 +59,16 @@ static void read_twice(struct task_reader *reader, const struct task_watch *watc
     chain_give_up(chain);
 }
 
+static uint64_t word_of_heap(void *heap, uint64_t address) { return heap_word(heap, address); }
+
+/* The asynchronous span that owns the task whose chain has just been read, or 0. */
+static uint32_t span_of_task(struct task_reader *reader, const struct task_watch *watch) {
+    struct owner_guide guide;
+    uint64_t address = watch->host.python.owner_guide, field = reader->chain.context_field;
+    if (!address || !field || !heap_read(&reader->heap, address, &guide, sizeof guide) || !guide.variable) return 0;
+    return owner_in_context(&guide, heap_word(&reader->heap, field), word_of_heap, &reader->heap);
+}
+
 static void look_at(struct task_reader *reader, struct task_watch *watch, uint64_t address, uint64_t expected,
                     uint64_t now, uint64_t changed_ns) {
     struct known_task *task = table_find(&watch->tasks, address, 0);
@@ -64,12 +77,14 @@ static void look_at(struct task_reader *reader, struct task_watch *watch, uint64
     if (chain->state == TASK_GONE || table_get(&watch->inherited_loops, chain->loop, 0)) return;
     if (!task) table_keep(&watch->tasks, address, 0, task = NEW(struct known_task));
     if (task->name_hash != chain->name_hash) task->first_seen_ns = now;
-    if (task->signature != chain->signature) {
+    uint32_t span = chain->state == TASK_RUNNING ? 0 : span_of_task(reader, watch);
+    if (task->signature != chain->signature || task->span != span) {
+        task->span = span;
         resume(reader, watch, task, changed_ns);
         if (chain->state >= TASK_SUSPENDED) suspend(reader, watch, task, changed_ns);
     }
     *task = (struct known_task){address, chain->signature, chain->name_hash, task->id, task->first_seen_ns, now,
-                                chain->is_native, tell_if_running(reader, watch, task, now)};
+                                chain->is_native, tell_if_running(reader, watch, task, now), span};
 }
 
 /* New tasks get their first reading together, since neighbours share pages. */

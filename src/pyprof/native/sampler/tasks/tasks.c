@@ -106,6 +106,7 @@ static size_t write_change(struct event_loop *loop, const struct task_change *ch
         frames += change->suspension->count;
         event.type = OUTPUT_TASK_SUSPENDED;
         event.task_suspended.suspension = change->id;
+        event.task_suspended.span = change->suspension->span;
         event.task_suspended.stack = take_stack(loop, change->pid, change->suspension);
     } else if (change->type == CHANGE_RESUMED) {
         event.type = OUTPUT_TASK_RESUMED;

@@ -29,6 +29,7 @@ struct task_change {
 
 struct suspension {
     struct short_text name;
+    uint32_t span;
     size_t count; /* 0 if the chain was not read */
     struct python_frame frames[]; /* innermost first; it holds their codes */
 };

@@ -125,6 +125,7 @@ static void begin_wait(struct event_loop *loop, struct thread *thread, uint64_t 
     bool stood_still = read_schedule(thread, &after) && after.arrivals == watch->schedule.arrivals;
     if (stood_still) wait.start_ns = start_of_wait(watch, tick_ns, unseen_ns);
     wait.stack = stood_still ? sample_stack(loop, thread, &sample, &why) : 0;
+    if (wait.stack) sight_wait(loop, thread, wait.start_ns, sample.span);
     if (!wait.stack) wait.stack = output_marker(&loop->sampler->output, MARKER_UNREAD);
     watch->wait = wait;
     watch->call_number = call.number;

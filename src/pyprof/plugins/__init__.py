@@ -1,0 +1,1 @@
+"""pyprof inside other tools: pytest and IPython. Each records the process that it is in."""
