@@ -24,21 +24,44 @@ _IO_URING_IS_OFF = 2
 def ring_budget(plan: Plan, needs: Need) -> int:
     """In bytes. Raises OSError if perf events would leave the target no room, and were not asked for."""
     most = _MOST_BYTES_FOR_A_RANK if plan.rank_info else _MOST_BYTES
-    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    if limit == resource.RLIM_INFINITY or _may_pass_the_limit():
+    if (limit := _limit()) is None:
         return most
     cpus = os.cpu_count() or 1
-    allowance = 1024 * (access.setting("kernel.perf_event_mlock_kb") or 0) * cpus
     recorders = min(plan.rank_info.size or cpus, cpus) if plan.rank_info else 1
-    all_there_is = min(allowance // recorders + limit, most)
-    if allowance <= limit // 2 or not limit or not _has_io_uring():
+    all_there_is = min(_allowance() // recorders + limit, most)
+    if not _can_crowd_out(limit):
         return all_there_is
-    least_per_cpu = _LEAST_BYTES_PER_CPU if Need.NATIVE_STACKS in needs else _LEAST_BYTES_WITHOUT_STACKS
-    if least_per_cpu * len(os.sched_getaffinity(0)) <= limit // 2:
+    if _leaves_room(Need.NATIVE_STACKS in needs):
         return min(limit // 2 // recorders, most)
     if plan.trigger == "perf" or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs:
         return all_there_is
     raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+
+
+def perf_rings() -> access.Refusal | None:
+    """Why a recording would do without perf events, if it would."""
+    return access.perf_buffers() or (None if _leaves_room(with_stacks=True) else access.locked_memory())
+
+
+def _leaves_room(with_stacks: bool) -> bool:
+    """Whether the smallest rings leave the target half of its limit."""
+    if (limit := _limit()) is None or not _can_crowd_out(limit):
+        return True
+    least_per_cpu = _LEAST_BYTES_PER_CPU if with_stacks else _LEAST_BYTES_WITHOUT_STACKS
+    return least_per_cpu * len(os.sched_getaffinity(0)) <= limit // 2
+
+
+def _limit() -> int | None:
+    limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
+    return None if limit == resource.RLIM_INFINITY or _may_pass_the_limit() else limit
+
+
+def _allowance() -> int:
+    return 1024 * (access.setting("kernel.perf_event_mlock_kb") or 0) * (os.cpu_count() or 1)
+
+
+def _can_crowd_out(limit: int) -> bool:
+    return 0 < limit < 2 * _allowance() and _has_io_uring()
 
 
 def _may_pass_the_limit() -> bool:

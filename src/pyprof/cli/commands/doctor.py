@@ -9,10 +9,10 @@ from pyprof.cli.parsing import Invocation
 from pyprof.instruments import catalog
 from pyprof.instruments.events.record import choice
 from pyprof.instruments.systemtrace.record import tracefs
-from pyprof.recording import access
+from pyprof.recording import access, locked_memory
 
 _CHECKS = (
-    ("perf events", "the cheapest trigger, and --nonblocking", access.perf_buffers),
+    ("perf events", "the cheapest trigger, and --nonblocking", locked_memory.perf_rings),
     ("time in the kernel", "sampled by perf events too", lambda: access.perf_events(kernel_time=True)),
     ("ptrace", "the trigger where perf events are denied, and py-spy", access.stopping_threads),
     ("Python frames", "read from the target's memory", access.reading_memory),

@@ -12,6 +12,9 @@
 /* A timer also counts time that a hypervisor takes. Past this part of the CPU time, samples are thinned. */
 #define SURPLUS_PART 200
 #define THINNED_ONE_IN 8
+/* So that memory stays bounded after pyprof has been suspended for long. */
+#define MOST_ROWS_AT_A_CHECK 100000
+#define MOST_ROWS_AT_THE_END 2000000
 
 static const enum marker drop_markers[DROP_KINDS] = {
     [DROP_OVERFLOW] = MARKER_DROPPED_OVERFLOW,
@@ -155,8 +158,8 @@ static void mark_ended_threads(struct event_loop *loop, struct process *process,
     if (account->has_short_threads) marker = MARKER_UNSAMPLED_SHORT_THREADS;
     else if (!process->threads && account->on_rows_ns < interval_of(loop)) marker = MARKER_UNSAMPLED_SHORT_PROCESS;
     marker = cause_of(loop, process, period, marker);
-    uint64_t thread = tree_ended_serial(loop, process, &account->last_ended);
-    if (!count || !thread) return;
+    uint64_t thread = count ? tree_ended_serial(loop, process, &account->last_ended) : 0;
+    if (!thread) return;
     write_markers(loop, process, thread, marker, count, period);
     report_missing(loop, process, marker, count);
     account->has_short_threads = false;
@@ -184,10 +187,13 @@ static void check(struct event_loop *loop, struct process *process, uint64_t tim
     struct process_account *account = &process->account;
     struct period period = {account->from_ns, account->checked_ns};
     account->is_being_read = false;
-    if (!is_accounted(loop, process) || loop->sampler->output.backed_up) return;
+    if (!is_accounted(loop, process)) account->on_rows_ns = used_ns; /* py-spy's share, should it call exec */
+    if (loop->sampler->output.backed_up) return;
+    int64_t limit_ns = MOST_ROWS_AT_A_CHECK * interval_of(loop);
+    bool is_behind = account->missing_ns > limit_ns;
     if (account->has_read_threads) {
         uint64_t before_ns = account->on_rows_ns;
-        int64_t most_ns = MIN(account->missing_ns, missing_of(process, used_ns));
+        int64_t most_ns = MIN(MIN(account->missing_ns, limit_ns), missing_of(process, used_ns));
         /* ptrace's next sample pays for all of a thread's time since the last, or says that it cannot. */
         int64_t slack_ns = is_by_ptrace(loop) ? INT64_MAX : (int64_t)(2 * interval_of(loop) + TICK_NS);
         int64_t live_ns = mark_live_threads(loop, process, period, most_ns, slack_ns);
@@ -198,7 +204,7 @@ static void check(struct event_loop *loop, struct process *process, uint64_t tim
     }
     note_surplus(loop, process, used_ns);
     account->missing_ns = missing_of(process, used_ns);
-    account->from_ns = account->checked_ns;
+    if (!is_behind) account->from_ns = account->checked_ns;
     account->checked_ns = time_ns;
 }
 
@@ -237,7 +243,8 @@ static void read_clocks(struct event_loop *loop, struct process *process, uint64
     struct process_account *account = &process->account;
     if (account->is_being_read || now < account->due_ns || !process->clock) return;
     bool is_idle = process->cpu_ns <= account->read_cpu_ns;
-    if (is_idle && account->read_cpu_ns == account->idle_cpu_ns) {
+    bool is_behind = account->missing_ns > (int64_t)(MOST_ROWS_AT_A_CHECK * interval_of(loop));
+    if (is_idle && account->read_cpu_ns == account->idle_cpu_ns && !is_behind) {
         account->from_ns = account->checked_ns = now;
         return;
     }
@@ -276,7 +283,7 @@ void account_close(struct event_loop *loop, struct process *process, uint64_t ti
     struct process_account *account = &process->account;
     struct period period = {account->from_ns, time_ns};
     if (is_accounted(loop, process)) {
-        uint64_t used_ns = usage_cpu_ns(process);
+        uint64_t used_ns = MIN(usage_cpu_ns(process), account->on_rows_ns + MOST_ROWS_AT_THE_END * interval_of(loop));
         read_thread_clocks(loop, process);
         mark_live_threads(loop, process, period, missing_of(process, used_ns), 0);
         /* Parts of an interval are carried from process to process, so that many brief ones add up. */

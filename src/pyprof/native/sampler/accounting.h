@@ -87,5 +87,7 @@ void short_thread_used(struct event_loop *loop, struct process *process, const s
 int64_t tail_pool_take(struct tail_pool *pool, struct process *process, int64_t time_ns);
 /* Writes the rows that a pool owes, and forgets its samples from before `kept_from_ns`. */
 void tail_pool_pay(struct event_loop *loop, struct tail_pool *pool, uint64_t kept_from_ns);
+/* The same for every pool. */
+void short_threads_pay(struct event_loop *loop, uint64_t kept_from_ns);
 /* With `forget`, no stack that is held now is used again. */
 void short_threads_tick(struct event_loop *loop, uint64_t now, bool forget);

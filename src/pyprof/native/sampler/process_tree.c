@@ -52,6 +52,7 @@ static void release_retired(struct event_loop *loop, uint64_t horizon_ns) {
     if (horizon_ns < loop->released_ns + RETIRED_NS + RETIRED_NS / 4) return;
     size_t kept = 0;
     loop->released_ns = horizon_ns - RETIRED_NS;
+    short_threads_pay(loop, loop->released_ns + 1);
     for (size_t i = 0; i < loop->retired.count; i++) {
         struct retired thread = loop->retired.items[i];
         if (thread.time_ns > loop->released_ns) loop->retired.items[kept++] = thread;

@@ -6,7 +6,7 @@
 #include "sampler/event_loop.h"
 #include "sampler/perf/perf.h"
 
-/* An extra sample is used for this long. It must be less than process_tree.c keeps a thread's number. */
+/* An extra sample is used for this long. */
 #define KEPT_NS (400 * MS)
 #define MOST_CREDIT_NS SECOND
 #define MOST_PER_THREAD 64
@@ -98,11 +98,14 @@ void tail_pool_pay(struct event_loop *loop, struct tail_pool *pool, uint64_t kep
     *pool = (struct tail_pool){.owed_ns = pool->owed_ns};
 }
 
+void short_threads_pay(struct event_loop *loop, uint64_t kept_from_ns) {
+    tail_pool_pay(loop, &loop->accounts.processes, kept_from_ns);
+    FOR_EACH(struct process, process, &loop->processes) tail_pool_pay(loop, &process->account.pool, kept_from_ns);
+}
+
 void short_threads_tick(struct event_loop *loop, uint64_t now, bool forget) {
     struct accounts *accounts = &loop->accounts;
-    uint64_t kept_from_ns = forget ? UINT64_MAX : now - MIN(KEPT_NS, now);
-    tail_pool_pay(loop, &accounts->processes, kept_from_ns);
-    FOR_EACH(struct process, process, &loop->processes) tail_pool_pay(loop, &process->account.pool, kept_from_ns);
+    short_threads_pay(loop, forget ? UINT64_MAX : now - MIN(KEPT_NS, now));
     if (forget) FOR_EACH(struct thread, thread, &loop->threads) thread->account.tail.count = 0;
     table_clear(&accounts->ended[1], NULL);
     accounts->ended[1] = accounts->ended[0];

@@ -48,6 +48,7 @@ class PySpyPool:
         """Each gets a new row when it is next seen."""
         for spy in self._all():
             spy.threads.clear()
+        self._shortfall.first_threads.clear()
 
     def note_change(self, tracked: TrackedProcess) -> None:
         """A process has loaded a Python, or has become another program."""
@@ -144,6 +145,7 @@ class PySpyPool:
         for sample in batch.samples:
             if (thread := (sample.tid, sample.thread_name)) not in spy.threads:
                 spy.threads[thread] = writer.new_thread(process, *thread).id
+                self._shortfall.first_threads.setdefault(spy.tracked, spy.threads[thread])
             if sample.frames not in stacks:
                 stacks[sample.frames] = writer.stack(sample.frames)
             time_ns, number, stack = sample.time_ns, spy.threads[thread], stacks[sample.frames]

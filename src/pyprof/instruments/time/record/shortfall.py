@@ -31,6 +31,8 @@ class Shortfall:
         self._stacks = stacks
         self._rows: Counter[TrackedProcess] = Counter()
         self._unsampled: dict[TrackedProcess, Counter[Marker]] = defaultdict(Counter)
+        self.first_threads: dict[TrackedProcess, int] = {}
+        """Of those that py-spy has told of."""
         self._ended: dict[TrackedProcess, int] = {}
 
     def count(self, tracked: TrackedProcess, rows: int) -> None:
@@ -45,7 +47,7 @@ class Shortfall:
     def mark(self, tracked: TrackedProcess, marker: Marker, rows: int, from_ns: int, to_ns: int) -> None:
         """Spreads marker rows evenly over a time, on the process's first thread."""
         writer = self._context.writer
-        thread = self._stacks.thread_of(tracked, tracked.row.pid)
+        thread = self.first_threads.get(tracked) or self._stacks.thread_of(tracked, tracked.row.pid)
         stack = writer.stack([Frame(Function(Kind.MARKER, marker.value))])
         writer.add_samples((from_ns + row * (to_ns - from_ns) // rows, thread, stack) for row in range(rows))
         self.count(tracked, rows)
@@ -68,6 +70,7 @@ class Shortfall:
             self.mark(tracked, marker, missing, row.start_ns, row.end_ns or ended_ns)
             self.note_unsampled(tracked, marker, missing)
         del self._rows[tracked]
+        self.first_threads.pop(tracked, None)
         least_ns = max(_NOTICED_NS, _NOTICED_SAMPLES * writer.interval_ns, _NOTICED_SHARE * cpu_ns)
         for marker, rows in self._unsampled.pop(tracked, Counter()).most_common(1):
             # A refusal has a warning of its own.
