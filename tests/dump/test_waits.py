@@ -24,6 +24,7 @@ CYCLES = {
     "nested_futures": [(MAIN, "nested_futures"), ("left_0", "outer")],
     "flocks": [(MAIN, "lock_files"), (MAIN, "lock_files")],
     "flock_and_lockf": [(MAIN, "lock_files"), (MAIN, "lock_files")],
+    "both_receive": [(MAIN, "child_receives"), (MAIN, "both_receive")],
     "process_locks": [(MAIN, "cross"), (MAIN, "cross")],
 }
 ON_EVERY_VERSION = ("two_locks", "conditions", "context_managers", "join_with_lock", "process_locks")
@@ -85,6 +86,12 @@ def test_a_child_that_fills_a_pipe_which_its_parent_does_not_read(scenario, word
     assert words in finding["text"] and "to write to its stderr, a full pipe" in finding["text"]
 
 
+def test_a_child_that_needs_the_file_lock_of_a_parent_which_polls_its_output():
+    document = hang_of("run_with_file_lock")
+    [finding] = document["findings"]
+    assert parties(document, finding) == [(MAIN, 1), (MAIN, marked_line(HANGING, "run"))]
+
+
 def test_a_cycle_through_the_gil():
     with started(sys.executable, "-S", HANGING, "gil", at_rest=False) as child:
         document = wait_until(lambda: (found := dumped(child.pid))["findings"] and found)
@@ -96,8 +103,9 @@ def test_a_cycle_through_the_gil():
     "scenario, words",
     [
         ("holder_ended", "whose holder has ended"),
-        ("fork_with_lock", "No other thread is left to release it"),
+        ("fork_with_lock", "No running thread is left to release it"),
         ("lost_job", "the job was lost with a worker that died"),
+        ("lost_job_and_join", "the job was lost with a worker that died"),
         ("dead_producer", "was killed by SIGKILL"),
     ],
 )
@@ -110,7 +118,16 @@ def test_a_wait_for_what_has_ended(scenario, words):
 
 @pytest.mark.parametrize(
     "scenario",
-    ["idle_pools", "idle_workers", "slow_job", "slow_holder", "timeout", "left_the_with", "slow_reader"],
+    [
+        "idle_pools",
+        "idle_workers",
+        "slow_job",
+        "slow_holder",
+        "timeout",
+        "left_the_with",
+        "slow_reader",
+        "self_pipe",
+    ],
 )
 def test_what_only_looks_stuck_has_no_finding(scenario):
     assert hang_of(scenario)["findings"] == []

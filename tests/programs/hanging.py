@@ -142,6 +142,7 @@ def fork_with_lock():
     while not arrived:
         time.sleep(0.001)
     if not os.fork():
+        start("idler", threading.Event().wait)
         ready()
         first.acquire()  # at fork_with_lock
     os.wait()
@@ -225,6 +226,21 @@ def process_locks():
     cross(two, one, there, here, ready)
 
 
+def both_receive():
+    mine, theirs = forking().Pipe()
+    forking().Process(target=lambda: (mine.close(), ready(), theirs.recv())).start()  # at child_receives
+    theirs.close()
+    mine.recv()  # at both_receive
+
+
+def run_with_file_lock():
+    script = "import fcntl; print('ready', file=open(9, 'w', 1)); fcntl.flock(open('a'), fcntl.LOCK_EX)"
+    os.dup2(1, 9)
+    with open("a", "w") as locked_file:
+        fcntl.flock(locked_file, fcntl.LOCK_EX)
+        subprocess.run([sys.executable, "-c", script], capture_output=True, pass_fds=[9])  # at run
+
+
 def die(_):
     ready()
     os.kill(os.getpid(), signal.SIGKILL)
@@ -233,6 +249,13 @@ def die(_):
 def lost_job():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # A pool can hang again as it cleans up.
     forking().Pool(2).map(die, [0])  # at lost_job
+
+
+def lost_job_and_join():
+    pool = forking().Pool(2)
+    pool.apply_async(die, [0])
+    pool.close()
+    pool.join()  # at lost_job_and_join
 
 
 def dead_producer():
@@ -308,6 +331,13 @@ def left_the_with():
     meet(2)
     with first:
         pass
+
+
+def self_pipe():
+    reading, writing = os.pipe()
+    signal.signal(signal.SIGTERM, lambda *_: os.write(writing, b"."))
+    ready()
+    os.read(reading, 1)
 
 
 def slow_reader():

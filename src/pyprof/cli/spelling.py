@@ -1,11 +1,12 @@
 """Finds the name behind a mistyped word, for "did you mean"."""
 
-import difflib
 from collections.abc import Iterable
 
 
 def closest(word: str, names: Iterable[str]) -> str | None:
     """The name that a word most likely stands for: shortened, in the wrong case, or misspelt."""
+    import difflib  # Only a mistake needs it.
+
     by_bare_name = {name.lstrip("-"): name for name in names}
     bare = word.lstrip("-").partition("=")[0]
     if bare.swapcase() in by_bare_name:

@@ -69,10 +69,29 @@ class Dump:
             now and (now.reason, now.frames, now.gil_holder) == ("gil", before.frames, before.gil_holder)
         )
 
-    def knows_all_threads(self, process: Process) -> bool:
-        """Whether none has started since, and each Python thread was told from the others."""
-        new = set(processes.numbers_in(f"/proc/{process.pid}/task")) - {process.pid, *self.threads}
-        return not new and all(thread.look.stack for thread in process.threads)
+    def grown(self, among: set[Process]) -> set[Process]:
+        """Those that have a thread or a child that the dump lacks, or a thread that it could not tell."""
+        found = {process for process in among if self._has_unknown_thread(process)}
+        parents = {
+            each.parent
+            for each in processes.tree(next(iter(self.processes)))
+            if each.pid not in self.processes
+        }
+        return found | {process for process in among if process.pid in parents}
+
+    def _has_unknown_thread(self, process: Process) -> bool:
+        """One that had no Python frames may have been about to run its first."""
+        tids = processes.numbers_in(f"/proc/{process.pid}/task")
+        if any(tid not in self.threads and tid != process.pid for tid in tids):
+            return True
+        unsure = [each for each in process.threads if process.frames and not each.look.python_state]
+        moved = (
+            each for each in unsure if not self._snapshot.has_slept_since(process.pid, each.tid, each.look)
+        )
+        return any(
+            not each.look.stack or self._snapshot.look(process.pid, each.tid, 0).python_state
+            for each in moved
+        )
 
     def close(self) -> None:
         self.names.close()
@@ -114,8 +133,9 @@ class Dump:
         same."""
         pid, tid, look = thread.process.pid, thread.tid, thread.look
         frames.objects.memory.refresh()
+        texts: dict[int, str] = {}
         wanted = look.frames[-MOST_FRAMES_WITH_LOCALS:]
-        found = [_values(frames, frame) for frame in reversed(wanted)][::-1]
+        found = [_values(frames, frame, texts) for frame in reversed(wanted)][::-1]
         was_held = self._snapshot.release() and look.how == ThreadLook.STOPPED
         if not was_held and not self._snapshot.has_slept_since(pid, tid, look):
             kept = (
@@ -134,12 +154,17 @@ class Dump:
         ]
 
 
-def _values(frames: Frames, frame: RemoteFrame) -> _Values | None:
+def _values(frames: Frames, frame: RemoteFrame, texts: dict[int, str]) -> _Values | None:
+    """`texts` is by address. Frames hand the same objects on, and those are read once."""
     try:
         variables = list(frames.variables(frame).items())
     except UnreadableError:
         return None
-    found = {name: (value, values.shown(frames.objects, value)) for name, value in variables[:MOST_LOCALS]}
+    found = {}
+    for name, value in variables[:MOST_LOCALS]:
+        if value not in texts:
+            texts[value] = values.shown(frames.objects, value)
+        found[name] = value, texts[value]
     if len(variables) > MOST_LOCALS:
         found["..."] = 0, f"<{len(variables) - MOST_LOCALS} more variables>"
     return found
@@ -154,7 +179,7 @@ def _common_depth(before: Look, after: Look) -> int:
 
 
 def _confirmed(found: _Values, frames: Frames, frame: RemoteFrame | None) -> _Values:
-    now = (frame and _values(frames, frame)) or {}
+    now = (frame and _values(frames, frame, {})) or {}
     return {name: value if now.get(name) == value else (0, CHANGED) for name, value in found.items()}
 
 

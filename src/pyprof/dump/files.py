@@ -3,13 +3,16 @@
 import contextlib
 import fcntl
 import os
+import signal
 import struct
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from pyprof.dump.capture import Dump
 from pyprof.dump.descriptors import Descriptor, Descriptors, FileLock
+from pyprof.dump.holders import is_in
 from pyprof.dump.model import Thread
+from pyprof.proc import status_of
 from pyprof.remote.frames import Frames
 from pyprof.remote.memory import UnreadableError
 from pyprof.remote.objects import Objects
@@ -18,6 +21,9 @@ from pyprof.wait_graph.graph import Owner, Wait, WaitKind
 _STANDARD = ("stdin", "stdout", "stderr")
 _FLOCK = struct.Struct("=hh4xqq")
 """struct flock: the type, whence, the start and the length."""
+_POLLED, _POLLOUT, _MOST_POLLED = struct.Struct("=ih2x"), 4, 64
+_USUAL_HANDLERS = 1 << signal.SIGINT - 1 | 3 << 31
+"""Python's, and the two signals that glibc keeps for itself."""
 _SETLKW, _OFD_SETLKW = 7, 38
 _MOST_OBJECTS, _MOST_DEPTH, _MOST_FRAMES = 3000, 4, 50
 _WRAPPERS = {"_io.TextIOWrapper", "_io.BufferedReader", "_io.BufferedWriter", "_io.BufferedRandom"}
@@ -32,7 +38,7 @@ class Files:
 
     def pipe(self, thread: Thread, is_writing: bool) -> Wait | None:
         own = Descriptor(thread.process.live_tid, thread.look.arguments[0] & 0xFFFFFFFF)
-        if not (link := own.link).startswith("pipe:"):
+        if not (link := _other_end(thread, own.link)):
             return None
         others = [each for each in self._descriptors.with_link(link) if each.allows(writing=not is_writing)]
         theirs = next((each for each in others if each.number < len(_STANDARD)), None)
@@ -40,7 +46,26 @@ class Files:
         name = f"its {_STANDARD[own.number]}, " if own.number < len(_STANDARD) else name
         if is_writing:
             return self._ended_by(others, WaitKind.PIPE_WRITE, f"to write to {name}a full pipe")
-        return self._ended_by(others, WaitKind.PIPE_READ, f"to read from {name}an empty pipe")
+        what = f"to read from {name}an empty pipe"
+        if any(each.pid == thread.process.pid for each in others) and _handles_signals(thread.process.pid):
+            return Wait(WaitKind.PIPE_READ, what)  # A handler may write to it.
+        return self._ended_by(others, WaitKind.PIPE_READ, what)
+
+    def poll(self, thread: Thread) -> Wait | None:
+        """One with no timeout, on other processes' pipes alone, as in subprocess.run. Servers idle so too."""
+        address, count = thread.look.arguments[0], min(thread.look.arguments[1], _MOST_POLLED + 1)
+        others = []
+        for number, events in _POLLED.iter_unpack(thread.process.memory.read(address, count * _POLLED.size)):
+            link = Descriptor(thread.process.live_tid, number).link
+            if not link.startswith("pipe:") or count > _MOST_POLLED:
+                return None
+            others += [
+                each for each in self._descriptors.with_link(link) if each.allows(not events & _POLLOUT)
+            ]
+        pids = tuple(dict.fromkeys(each.pid for each in others))
+        if not pids or thread.process.pid in pids:
+            return None
+        return Wait(WaitKind.IDLE, "on pipes", Owner.RECORDED, processes=pids)
 
     def flock(self, thread: Thread) -> Wait:
         is_exclusive = bool(thread.look.arguments[1] & fcntl.LOCK_EX)
@@ -100,6 +125,27 @@ class Files:
         return [tid for tid, found in reached.items() if found is None or numbers & found]
 
 
+def _other_end(thread: Thread, link: str) -> str | None:
+    """A two-way multiprocessing.Pipe is a pair of sockets.
+
+    Any other socket could have a timeout of its own.
+    """
+    if link.startswith("pipe:"):
+        return link
+    is_connection = any(
+        is_in(frame, "multiprocessing/connection.py", "_recv", "_send") for frame, _ in thread.python[-1:]
+    )
+    if not (is_connection and link.startswith("socket:[")):
+        return None
+    from pyprof.dump.sockets import peer_of
+
+    return f"socket:[{peer}]" if (peer := peer_of(int(link[len("socket:[") : -1]))) else None
+
+
+def _handles_signals(pid: int) -> bool:
+    return bool(int(status_of(pid).get("SigCgt", "0"), 16) & ~_USUAL_HANDLERS)
+
+
 def _descriptors_reached(thread: Thread, frames: Frames) -> set[int] | None:
     """Those of the files and small ints near its variables, and the globals that it names.
 
@@ -132,8 +178,7 @@ def _descriptors_reached(thread: Thread, frames: Frames) -> set[int] | None:
 
 
 def _descriptor_of(objects: Objects, address: int) -> int | None:
-    """A wrapper has the file that it wraps among its first fields, and a raw file starts with its
-    descriptor."""
+    """A wrapper has the wrapped file among its first fields, and a raw file starts with its descriptor."""
     for _ in _WRAPPERS:
         if (name := objects.type_name(address)) == "_io.FileIO":
             return objects.memory.signed(address + objects.header, 4)

@@ -57,27 +57,38 @@ def innermost_lock(objects: Objects, address: int) -> int:
 def holdings(process: Process, names: StackNames) -> dict[int, list[Holding]]:
     """By the address of a built-in lock."""
     found = defaultdict(list)
-    acquired: dict[Frame, list[str]] = {}
-    for thread in process.threads if process.frames else ():
-        assert process.frames
+    by_stack: dict[int, list[tuple[int, list[str]]]] = {}
+    for thread in process.threads:
+        if not (frames := process.frames):
+            break
+        if thread.look.stack not in by_stack:
+            by_stack[thread.look.stack] = list(_may_hold(thread, frames, names))
         held: dict[int, bool] = {}
-        for frame, remote in thread.python[-_MOST_FRAMES:]:
-            if frame not in acquired:
-                acquired[frame] = _acquired(frame, names.source_lines(frame.function))
+        for index, expressions in by_stack[thread.look.stack]:
+            frame, remote = thread.python[index]
             with contextlib.suppress(UnreadableError):
-                held |= dict.fromkeys(_entered(process.frames, remote, _MOST_WRAPPERS), True)
-                for expression in acquired[frame]:
-                    held.setdefault(
-                        innermost_lock(process.objects, _value(process.frames, remote, expression)), False
-                    )
-                if is_in(frame, "threading.py", "wait") or is_in(frame, "synchronize.py", "wait"):
-                    # A condition gives up its lock while it waits.
-                    held.pop(
-                        innermost_lock(process.objects, process.frames.variables(remote).get("self", 0)), 0
-                    )
+                held |= dict.fromkeys(_entered(frames, remote, _MOST_WRAPPERS), True)
+                for expression in expressions:
+                    held.setdefault(innermost_lock(frames.objects, _value(frames, remote, expression)), False)
+                if held and _is_condition_wait(frame):  # It gives up the condition's lock meanwhile.
+                    held.pop(innermost_lock(frames.objects, frames.variables(remote).get("self", 0)), 0)
         for lock, is_in_with in held.items():
             found[lock].append(Holding(thread, is_in_with))
     return found
+
+
+def _may_hold(thread: Thread, frames: Frames, names: StackNames) -> Iterator[tuple[int, list[str]]]:
+    """The indexes of the frames that are worth a look in any thread with this stack, and what each
+    acquired."""
+    for index, (frame, remote) in list(enumerate(thread.python))[-_MOST_FRAMES:]:
+        with contextlib.suppress(UnreadableError):
+            expressions = _acquired(frame, names.source_lines(frame.function))
+            if expressions or _is_condition_wait(frame) or frames.block_values(remote):
+                yield index, expressions
+
+
+def _is_condition_wait(frame: Frame) -> bool:
+    return is_in(frame, "threading.py", "wait") or is_in(frame, "synchronize.py", "wait")
 
 
 def is_in(frame: Frame, file: str, *functions: str) -> bool:

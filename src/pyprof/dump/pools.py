@@ -7,12 +7,18 @@ from pyprof.dump.holders import is_in
 from pyprof.dump.model import Process, Thread
 
 _POOL = "multiprocessing/pool.py"
+_SUPERVISOR = "_handle_workers"
 _WAITING = ("/threading.py", "/queue.py", "/Queue.py", "/selectors.py")
 _MACHINERY = ("/queues.py", "/connection.py", "/synchronize.py")
 
 
 def awaits_result(thread: Thread) -> bool:
     return _is_only_waiting_in(thread, "wait", "next", "join")
+
+
+def is_awaited(thread: Thread, idle: list[Thread]) -> bool:
+    """Before 3.8 a pool that is joined is also idle for a moment, until its supervisor next wakes."""
+    return not _is_only_waiting_in(thread, "join") or any(_runs(each, _SUPERVISOR) for each in idle)
 
 
 def idle_pool_threads(process: Process) -> list[Thread]:
@@ -31,7 +37,12 @@ def idle_pool_threads(process: Process) -> list[Thread]:
     is_idle = all(
         threads and all(_is_idle(each, part) for each in threads) for part, threads in parts.items()
     )
-    return [thread for threads in parts.values() for thread in threads] if is_idle and not is_starting else []
+    supervisors = [
+        each for each in process.threads if _runs(each, _SUPERVISOR) and each.look.reason != "sleep"
+    ]
+    if not is_idle or is_starting or any(each.look.reason != "pipe" for each in supervisors):
+        return []
+    return [*supervisors, *(thread for threads in parts.values() for thread in threads)]
 
 
 def _family(process: Process, with_descendants: bool) -> list[Thread]:

@@ -4,9 +4,11 @@ Nothing is named until it is asked for.
 """
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Marker, Notice, Role
 from pyprof.c_types import SamplerEvent
@@ -14,22 +16,21 @@ from pyprof.dump.model import Process, Task
 from pyprof.native import layout
 from pyprof.native.sampler_events import MARKERS, Drained, task_name
 from pyprof.symbols import line_tables, python_files
+from pyprof.symbols.frames import Frames
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.line_tables import Code
-from pyprof.symbols.names import readable
-from pyprof.symbols.qualified_names import QualifiedNames
+from pyprof.symbols.position import SourcePosition
 from pyprof.symbols.sources import MAX_LINE_CHARACTERS, is_installed
 from pyprof.symbols.view import ProcessView
+
+if TYPE_CHECKING:
+    from pyprof.symbols.qualified_names import QualifiedNames
 
 _NO_DESCRIPTOR = 2**64 - 1
 _UNREAD = Frame(Function(Kind.MARKER, Marker.UNREAD.value))
 _MOST_DWARF_BYTES = 32 << 20
 _INDEX_MEMORY_BYTES = 1 << 30
 _INDEX_SECONDS = 5
-_MOST_INLINED = 64
-
-_Position = tuple[str, str | None, int | None]
-"""A symbol, a file and a line."""
 
 
 class StackNames:
@@ -41,12 +42,14 @@ class StackNames:
         """By location, outermost first."""
         self._native: dict[int, layout.NativeEvent] = {}
         self._images: dict[int, ImageFiles] = {}
-        self._qualified_names = QualifiedNames()
         self._functions: dict[int, Function] = {}
-        self._origins: dict[Function, tuple[Code | ImageFiles, Process]] = {}
+        self._origins: dict[Function, tuple[Code | None, Process]] = {}
+        self._built_ns: dict[str, int] = {}
+        self._by_position = Frames(self._note_build)
+        self._generated: dict[int, list[Callable[[int], str | None]]] = {}
         self._sources: dict[Function, list[bytes]] = {}
         self._files: dict[tuple[str, int], python_files.PythonFile | None] = {}
-        self._look_ups: dict[int, Callable[[int], Sequence[_Position]] | None] = {}
+        self._look_ups: dict[int, Callable[[int], list[SourcePosition]] | None] = {}
         self._cleanup = contextlib.ExitStack()
 
     def take(self, drained: Drained) -> None:
@@ -120,6 +123,12 @@ class StackNames:
         self._origins[function] = code, process
         return function
 
+    @functools.cached_property
+    def _qualified_names(self) -> "QualifiedNames":
+        from pyprof.symbols.qualified_names import QualifiedNames
+
+        return QualifiedNames()
+
     def _take_image(self, event: layout.ImageEvent) -> None:
         role = (
             Role.INTERPRETER if event.is_interpreter else Role.EMBEDDER if event.holds_python else Role.PLAIN
@@ -145,22 +154,30 @@ class StackNames:
 
     def _native_frames(self, event: layout.NativeEvent) -> tuple[Frame, ...]:
         if not (files := self._images.get(event.image)):
-            return (Frame(Function(Kind.NATIVE, "[generated code]")),)
-        name = (
-            self._symbol(event)
-            or f"{os.path.basename(files.path)}+{event.function_start or event.address:#x}"
-        )
-        frames: list[Frame] = []
-        for symbol, file, line in self._positions(files, event.address)[:_MOST_INLINED]:
-            if file and (not frames or symbol):
-                function = Function(
-                    Kind.NATIVE, readable(symbol) if frames else name, file, None, files.image
-                )
-                self._origins[function] = files, self._processes[event.pid]
-                frames.append(Frame(function, line))
+            return (Frame(Function(Kind.NATIVE, self._generated_name(event) or "[generated code]")),)
+        name, address = self._symbol(event), event.address
+        frames = self._by_position.of(files, None, files.go_positions(address))
+        frames = frames or self._by_position.of(files, name, self._positions(files, address))
+        self._origins.update((frame.function, (None, self._processes[event.pid])) for frame in frames)
+        name = name or f"{os.path.basename(files.path)}+{event.function_start or address:#x}"
         return tuple(frames) or (Frame(Function(Kind.NATIVE, name, image=files.image)),)
 
-    def _positions(self, files: ImageFiles, address: int) -> Sequence[_Position]:
+    def _generated_name(self, event: layout.NativeEvent) -> str | None:
+        from pyprof.symbols.jit_objects import JitObjects
+        from pyprof.symbols.perf_map import PerfMap
+
+        process = self._processes[event.pid]
+        if process.pid not in self._generated and process.view:
+            tables = PerfMap(process.view, process.inner_pid), JitObjects(process.pid, process.view)
+            self._generated[process.pid] = [table.name for table in tables]
+        return next(
+            filter(None, (name(event.address) for name in self._generated.get(process.pid, ()))), None
+        )
+
+    def _note_build(self, file: str, line: int, view: ProcessView | None, built_ns: int) -> None:
+        self._built_ns[file] = built_ns
+
+    def _positions(self, files: ImageFiles, address: int) -> list[SourcePosition]:
         """Reading DWARF takes longer than all the rest of a dump, so only the program's own code gets
         lines."""
         is_library = is_installed(files.path) or files.path.startswith(("/lib", "["))
@@ -198,8 +215,8 @@ class StackNames:
             or not (file := self._read(path, process.pid, process.view))
         ):
             return []
-        if isinstance(origin, ImageFiles):
-            return file.lines if os.path.isabs(path) and file.modified_ns <= origin.built_ns else []
+        if origin is None:
+            return file.lines if file.modified_ns <= self._built_ns.get(path, -1) else []
         if file.has_changed:
             message = f"{path} changed after the process started, so its source lines are left out."
             self._warn(Notice("source-changed", message))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 
 from pyprof.dump import pools
 from pyprof.dump.capture import Dump
@@ -14,6 +15,8 @@ from pyprof.symbols.system_calls import call_name
 from pyprof.wait_graph.graph import Hang, Owner, Wait, WaitKind, hangs
 
 _LOST_JOB = "for a pool's result, but every worker is idle, so the job was lost with a worker that died"
+_SETTLE_SECONDS = 0.02
+"""For a lock whose holder has just ended to pass to the next."""
 
 
 class Waits:
@@ -46,17 +49,27 @@ class Waits:
     def _confirmed(self, found: list[Hang]) -> list[Hang]:
         """Threads are read one by one, so a cycle counts only if none of its threads has moved since."""
         suspects = {tid for hang in found for tid in (*hang.cycle, *hang.behind)}
-        moved = {tid for tid in suspects if not self._is_still(self._dump.threads[tid])}
+        if any(self.by_thread[tid].owner is Owner.ENDED for tid in suspects):
+            time.sleep(_SETTLE_SECONDS)
+        involved = {self._dump.threads[tid].process for tid in suspects}
+        grown = self._dump.grown(involved) if suspects else set()
+        threads = map(self._dump.threads.__getitem__, suspects)
+        moved = {each.tid for each in threads if not self._is_still(each, each.process in grown)}
         if not moved:
             return found
         return hangs({tid: self.by_thread[tid] for tid in suspects - moved}, self._members)
 
-    def _is_still(self, thread: Thread) -> bool:
-        witnesses = [thread]
-        if (wait := self.by_thread[thread.tid]).what == _LOST_JOB:
+    def _is_still(self, thread: Thread, has_grown: bool) -> bool:
+        """A thread or a child that has started since may be the one who can end the wait."""
+        wait, witnesses = self.by_thread[thread.tid], [thread]
+        if has_grown and (wait.processes or wait.owner is Owner.ENDED):
+            return False
+        if wait.what == _LOST_JOB:
             witnesses += self._idle_pools[thread.process.pid]
-        elif wait.owner is Owner.ENDED and not self._dump.knows_all_threads(thread.process):
-            return False  # The holder may be a thread that has started since.
+        elif wait.owner is Owner.ENDED:
+            thread.process.memory.refresh()
+            if self._futexes.wait_of(thread) != wait:
+                return False
         return all(map(self._dump.still_waits, witnesses))
 
     def _read(self) -> dict[int, Wait]:
@@ -77,6 +90,10 @@ class Waits:
                 return self._files.pipe(thread, is_writing=False)
             case "write" | "writev":
                 return self._files.pipe(thread, is_writing=True)
+            case "poll" if _signed(thread.look.arguments[2]) < 0:
+                return self._files.poll(thread)
+            case "ppoll" if not thread.look.arguments[2]:
+                return self._files.poll(thread)
             case "flock":
                 return self._files.flock(thread)
             case "fcntl":
@@ -93,7 +110,9 @@ class Waits:
             return None
         if (pid := thread.process.pid) not in self._idle_pools:
             self._idle_pools[pid] = pools.idle_pool_threads(thread.process)
-        return Wait(WaitKind.RESULT, _LOST_JOB, Owner.ENDED) if self._idle_pools[pid] else None
+        if not self._idle_pools[pid] or not pools.is_awaited(thread, self._idle_pools[pid]):
+            return None
+        return Wait(WaitKind.RESULT, _LOST_JOB, Owner.ENDED)
 
 
 def _for_gil(thread: Thread) -> Wait:

@@ -10,6 +10,7 @@ PAGE_BYTES = 4096
 _MOST_BYTES = 1 << 20
 _MOST_PAGES = 4096
 _WORD = struct.Struct("=Q")
+_LAST_WORD, _unpack_word = PAGE_BYTES - _WORD.size, _WORD.unpack_from
 
 
 class UnreadableError(Exception):
@@ -38,13 +39,16 @@ class Memory:
         if not 0 <= size_bytes <= _MOST_BYTES:
             raise UnreadableError
         offset = address % PAGE_BYTES
+        if 0 < size_bytes <= PAGE_BYTES - offset:
+            return self._page(address - offset)[offset : offset + size_bytes]
         starts = range(address - offset, address + size_bytes, PAGE_BYTES)
         return b"".join(map(self._page, starts))[offset : offset + size_bytes] if size_bytes else b""
 
     def word(self, address: int) -> int:
-        if (offset := address % PAGE_BYTES) > PAGE_BYTES - _WORD.size:
+        offset = address % PAGE_BYTES
+        if offset > _LAST_WORD:
             return int.from_bytes(self.read(address, _WORD.size), "little")
-        word: int = _WORD.unpack_from(self._page(address - offset), offset)[0]
+        word: int = _unpack_word(self._pages.get(address - offset) or self._page(address - offset), offset)[0]
         return word
 
     def words(self, address: int, count: int) -> list[int]:

@@ -70,7 +70,8 @@ class Objects:
     def type_of(self, address: int) -> Type:
         if address % 8:
             raise UnreadableError
-        return self.as_type(self.field(address, -8))
+        kind = self.memory.word(address + self.header - 8)
+        return self._types.get(kind) or self.as_type(kind)
 
     def type_name(self, address: int) -> str:
         """Nothing, for what is no object."""

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import zlib
 from collections.abc import Callable, Iterator
 
@@ -77,6 +76,8 @@ def unpack_mini_debug_file(elf: ElfFile) -> ElfFile | None:
         import lzma
     except ImportError:  # Python can be built without it.
         return None
+    import tempfile
+
     packed = elf.read(section.offset, section.size_bytes)
     with contextlib.ExitStack() as on_failure:
         try:

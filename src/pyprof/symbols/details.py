@@ -13,8 +13,9 @@ from pyprof.bundle.writer import Writer
 from pyprof.symbols.frames import Frames
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.index_worker import EXIT_CANNOT_WRITE, EXIT_OUT_OF_MEMORY
-from pyprof.symbols.indexing import BadIndexError, Index, SourcePosition
+from pyprof.symbols.indexing import BadIndexError, Index
 from pyprof.symbols.libdw_worker import EXIT_NO_LIBRARY
+from pyprof.symbols.position import SourcePosition
 from pyprof.symbols.sources import Sources
 from pyprof.symbols.spread_dwarf import SpreadLookup
 
@@ -57,7 +58,7 @@ class Details:
         self._among_ranks = among_ranks
         self._writer = writer
         self._backlogs: dict[ImageFiles, _Backlog] = {}
-        self._frames = Frames(sources)
+        self._frames = Frames(sources.want)
 
     def want(self, files: ImageFiles, location: int, address: int, name: str | None) -> None:
         """`name` is the symbol table's, which the outermost frame keeps."""

@@ -2,13 +2,14 @@
 
 import functools
 import os
+from collections.abc import Callable
 
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.symbols import cython
 from pyprof.symbols.image_files import ImageFiles
-from pyprof.symbols.indexing import SourcePosition
 from pyprof.symbols.names import readable
-from pyprof.symbols.sources import Sources
+from pyprof.symbols.position import SourcePosition
+from pyprof.symbols.view import ProcessView
 
 _MAX_INLINED = 64
 _UNNAMED = ("", "<name omitted>", "<unnamed>", "?")
@@ -16,8 +17,9 @@ _GENERATED_FILES_KEPT = 16
 
 
 class Frames:
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
+    def __init__(self, want_line: Callable[[str, int, ProcessView | None, int], None]) -> None:
+        """`want_line` gets a file, a line, whose view it is in, and when the file was compiled."""
+        self._want_line = want_line
         self._generated_c = functools.lru_cache(_GENERATED_FILES_KEPT)(cython.GeneratedC.read)
 
     def of(self, files: ImageFiles, name: str | None, positions: list[SourcePosition]) -> list[Frame]:
@@ -43,6 +45,6 @@ class Frames:
             frames.append(Frame(Function(Kind.NATIVE, name, file, None, files.image), line if file else None))
             # A relative name means that the build hid its directory, which need not be the process's.
             if line and file and os.path.isabs(file):
-                self._sources.want(file, line, files.view, built_ns)
+                self._want_line(file, line, files.view, built_ns)
             name, caller = None, symbol
         return frames

@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 
 from pyprof.symbols.elf import ElfError, ElfFile
-from pyprof.symbols.indexing import SourcePosition
+from pyprof.symbols.position import SourcePosition
 
 _VERSIONS = {0xFFFFFFFA: 16, 0xFFFFFFF0: 18, 0xFFFFFFF1: 20}
 """By magic number, the first minor version with that layout."""

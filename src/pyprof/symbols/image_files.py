@@ -18,10 +18,10 @@ from pyprof.symbols.debug_file import (
 from pyprof.symbols.dynamic import dynamic_symbols
 from pyprof.symbols.elf import ElfError, ElfFile, FileChangedError
 from pyprof.symbols.go import GoTable
-from pyprof.symbols.indexing import SourcePosition
 from pyprof.symbols.names import readable
 from pyprof.symbols.opening import Stamp
 from pyprof.symbols.plt import stub_target
+from pyprof.symbols.position import SourcePosition
 from pyprof.symbols.table import SymbolTable, TableExtent
 from pyprof.symbols.unwind_table import unwind_extent
 from pyprof.symbols.view import ProcessView

@@ -6,19 +6,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from pyprof.symbols import index_cache, index_worker
 from pyprof.symbols.elf import ElfFile
+from pyprof.symbols.position import SourcePosition
 from pyprof.symbols.shared_index import SharedIndex
 
 _DEATH_WAIT_S = 0.1
-
-
-class SourcePosition(NamedTuple):
-    symbol: str
-    file: str | None
-    line: int | None
 
 
 class BadIndexError(Exception):

@@ -6,12 +6,14 @@ import re
 import stat
 import tokenize
 from collections import defaultdict
-from typing import BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from pyprof.bundle.model import LINES_AFTER, LINES_BEFORE, Notice
-from pyprof.bundle.writer import Writer
 from pyprof.symbols.opening import Stamp
 from pyprof.symbols.view import ProcessView
+
+if TYPE_CHECKING:  # `pyprof dump` needs no SQLite.
+    from pyprof.bundle.writer import Writer
 
 MAX_FILE_BYTES = 16 << 20
 MAX_LINE_CHARACTERS = 400
@@ -48,7 +50,7 @@ class _Embedded(NamedTuple):
 class Sources:
     """Only the writer's thread may use it."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: "Writer") -> None:
         self._writer = writer
         self._wanted: defaultdict[str, defaultdict[_Reader, set[int]]] = defaultdict(lambda: defaultdict(set))
         self._wanted_count = 0

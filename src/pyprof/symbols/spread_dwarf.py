@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from pyprof.symbols import libdw_worker
 from pyprof.symbols.image_files import ImageFiles
-from pyprof.symbols.indexing import BadIndexError, SourcePosition
+from pyprof.symbols.indexing import BadIndexError
+from pyprof.symbols.position import SourcePosition
 
 
 class SpreadLookup:

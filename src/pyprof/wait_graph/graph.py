@@ -71,7 +71,10 @@ def hangs(waits: Mapping[int, Wait], members: Mapping[int, Iterable[int]]) -> li
         if not threads or (not telling and any(waits[thread].kind is WaitKind.IDLE for thread in threads)):
             continue
         first = min(telling or threads, key=lambda thread: waits[thread].owner is Owner.UNKNOWN)
-        cycle = _cycle(first, edges)
+        # Where any thread could end the wait, those that only idle are no part of the story.
+        is_unknown = waits[first].owner is Owner.UNKNOWN
+        idle = {(False, thread) for thread in threads if is_unknown and waits[thread].kind is WaitKind.IDLE}
+        cycle = _cycle(first, edges, idle)
         reached = _reach(knot, callers, told)
         behind = {number for is_process, number in reached if not is_process}.difference(cycle)
         found.append(Hang(cycle, sorted(behind)))
@@ -124,7 +127,7 @@ def _knots(edges: Mapping[_Node, list[_Node]], callers: Mapping[_Node, list[_Nod
             yield _reach([start], edges, set())
 
 
-def _cycle(first: int, edges: Mapping[_Node, list[_Node]]) -> list[int]:
+def _cycle(first: int, edges: Mapping[_Node, list[_Node]], avoided: set[_Node]) -> list[int]:
     """The shortest one through a thread and another. It is the thread alone if there is none."""
     start = False, first
     paths: deque[tuple[_Node, bool]] = deque([(start, False)])
@@ -139,7 +142,7 @@ def _cycle(first: int, edges: Mapping[_Node, list[_Node]]) -> list[int]:
                     step = previous[step]
                 return [first, *reversed(cycle)]
             following = target, has_other or not target[0]
-            if target != start and following not in previous:
+            if target != start and target not in avoided and following not in previous:
                 previous[following] = step
                 paths.append(following)
     return [first]

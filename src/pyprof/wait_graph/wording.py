@@ -15,7 +15,7 @@ _VERBS = {
     WaitKind.PIPE_READ: "write to",
     WaitKind.PIPE_WRITE: "read",
     WaitKind.RESULT: "finish",
-    WaitKind.IDLE: "signal",
+    WaitKind.IDLE: "end",
 }
 
 
@@ -45,6 +45,8 @@ def clause(wait: Wait, others: Sequence[str]) -> str:
         or (wait.owner is Owner.UNKNOWN and wait.kind is not WaitKind.LOCK)
     ):
         return wait.what
+    if wait.kind is WaitKind.IDLE:
+        return f"{wait.what} from {who}"
     if wait.kind is not WaitKind.LOCK:
         return f"{wait.what}, which only {who} can {_VERBS[wait.kind]}{inferred}"
     if wait.owner is Owner.UNKNOWN:
@@ -85,10 +87,10 @@ def _sentence(party: Party, wait: Wait, following: str | None) -> str:
     elif wait.owner is not Owner.UNKNOWN:
         words = clause(wait, [following or "itself"])
     else:
-        verb = _VERBS.get(wait.kind, "end")
-        others = f"Every thread that could {verb} it is stuck too, such as {following}"
+        verb = "release it" if wait.kind is WaitKind.LOCK else "end that wait"
+        others = f"Every thread that could {verb} is stuck too, such as {following}"
         words = (
-            f"{clause(wait, ['anyone'])}. {others if following else f'No other thread is left to {verb} it'}"
+            f"{clause(wait, ['anyone'])}. {others if following else f'No running thread is left to {verb}'}"
         )
     return f"{party.title} waits{where} {words}."
 

@@ -1,12 +1,18 @@
 """A recording that ends while the program hangs has the findings of a dump."""
 
+import contextlib
 import os
+import re
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support.dumps import marked_line, started
+from support.mpi import OPEN_MPI
 from support.running import PROGRAMS, PYPROF, exported, pyprof, select, wait_until
 
 HANGING = PROGRAMS / "hanging.py"
@@ -59,3 +65,31 @@ def test_a_lost_job_is_explained_even_though_ctrl_c_ends_the_hang():
     [finding] = hangs_in("out.dtps")
     assert finding["text"].endswith("was killed by SIGKILL")
     assert finding["line"] == marked_line(HANGING, "lost_job")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_only_slow", [False, True])
+def test_ranks_that_wait_for_each_other(is_only_slow):
+    program = [OPEN_MPI.build("mpi_deadlock.c"), *["slow"] * is_only_slow]
+    command = [*OPEN_MPI.launcher(2), PYPROF, "-mpi", "-o", "out", *program]
+
+    def has_waited(rank):
+        with contextlib.suppress(sqlite3.Error):
+            query = (
+                "SELECT * FROM mpi_current c, recording WHERE kind != 'init' AND end_ns > c.start_ns + 1.1e9"
+            )
+            return all(
+                select(each, "out.dtps", rank) for each in (query, "SELECT * FROM locations WHERE line")
+            )
+
+    with subprocess.Popen(command, env=OPEN_MPI.environment(), stderr=subprocess.DEVNULL) as job:
+        try:
+            wait_until(lambda: has_waited(0) and (is_only_slow or has_waited(1)), 90)
+            found = hangs_in("out.dtps")
+        finally:
+            job.terminate()
+    lines = [marked_line(PROGRAMS / "mpi_deadlock.c", mark) for mark in ("receive", "barrier")]
+    places = {f"rank {rank} at mpi_deadlock.c:{line}" for rank, line in enumerate(lines)}
+    assert [set(re.findall(r"rank \d at \S+", each["text"])) for each in found] == [places] * (
+        not is_only_slow
+    )
