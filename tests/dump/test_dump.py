@@ -17,6 +17,7 @@ import pytest
 
 from pyprof.dump.capture import Dump
 from pyprof.dump.waits import Waits
+from pyprof.proc import status_of
 from pyprof.remote.layout import ThreadLook
 from pyprof.remote.values import MOST_CHARACTERS
 from support.dumps import activity, dumped, python_frames, started, threads_of
@@ -125,6 +126,35 @@ def test_a_running_thread_holds_the_gil_and_has_values_of_one_moment(version):
         assert wait_until(lambda: activity(child.pid)[str(child.pid)][0] == b"R")
     assert (thread["reason"], thread["holds_gil"]) == ("running", True)
     assert abs(int(values["double"]) - 2 * int(values["count"])) <= 2
+
+
+@pytest.mark.parametrize("hold_ns, ending", [(10**12, signal.SIGKILL), (10**7, signal.SIGSTOP)])
+def test_a_held_thread_runs_on_when_pyprof_is_killed_or_suspended(hold_ns, ending):
+    script = f"""if True:
+        import os, sys
+        from pyprof.remote import processes, snapshot
+        [listed], taking = processes.tree(int(sys.argv[1])), snapshot.Snapshot()
+        taking.open(listed, listed.pid)
+        while taking.look(listed.pid, listed.pid, {hold_ns}).how != snapshot.ThreadLook.STOPPED:
+            pass
+        print("ready", flush=True)
+        os.killpg(0, {ending:d})
+    """
+    with (
+        started(sys.executable, DUMPED, "spin", at_rest=False) as child,
+        started(sys.executable, "-c", script, child.pid, at_rest=False),
+    ):
+        wait_until(lambda: status_of(child.pid)["TracerPid"] == "0")
+        assert status_of(child.pid)["State"].startswith("R")
+
+
+@pytest.mark.parametrize("deny", [None, "ptrace"])
+def test_an_ordinary_user_reads_a_running_thread(nobody, deny):
+    with started(
+        *nobody.prefix, nobody.python, nobody.home / "programs/dumped.py", "spin", at_rest=False
+    ) as child:
+        text = nobody.pyprof("dump", child.pid, deny=deny).stdout
+    assert "    spin (" in text and ("[missing native frames]" in text) == bool(deny)
 
 
 def test_a_stopped_program_is_read_and_stays_stopped():

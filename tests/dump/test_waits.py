@@ -19,6 +19,7 @@ CYCLES = {
     "conditions": [("left", "nest"), ("right", "nest")],
     "by_hand": [("left", "pay"), ("right", "pay")],
     "context_managers": [("left", "locked"), ("right", "locked")],
+    "wrappers": [("left", "Guard"), ("right", "Guard")],
     "same_lock_twice": [("left", "nest")],
     "join_with_lock": [(MAIN, "join_with_lock"), ("left", "nest")],
     "nested_futures": [(MAIN, "nested_futures"), ("left_0", "outer")],
@@ -27,7 +28,14 @@ CYCLES = {
     "both_receive": [(MAIN, "child_receives"), (MAIN, "both_receive")],
     "process_locks": [(MAIN, "cross"), (MAIN, "cross")],
 }
-ON_EVERY_VERSION = ("two_locks", "conditions", "context_managers", "join_with_lock", "process_locks")
+ON_EVERY_VERSION = (
+    "two_locks",
+    "conditions",
+    "context_managers",
+    "wrappers",
+    "join_with_lock",
+    "process_locks",
+)
 
 
 def hang_of(scenario, interpreter=sys.executable):

@@ -108,6 +108,24 @@ def context_managers():
     time.sleep(1000)
 
 
+class Guard(object):
+    def __init__(self):
+        self.inner = threading.Lock()
+
+    def __enter__(self):
+        self.inner.acquire()  # at Guard
+
+    def __exit__(self, *_):
+        self.inner.release()
+
+
+def wrappers():
+    one, two = Guard(), Guard()
+    start("left", nest, one, two)
+    start("right", nest, two, one)
+    time.sleep(1000)
+
+
 def same_lock_twice():
     start("left", nest, first, first, 1)
     time.sleep(1000)

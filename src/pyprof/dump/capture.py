@@ -61,7 +61,8 @@ class Dump:
         """Whether it has not moved since it was read."""
         pid, tid, before = thread.process.pid, thread.tid, thread.look
         if before.reason != "gil":
-            return self._snapshot.has_slept_since(pid, tid, before)
+            # A thread that a tracer has stopped at a call's entry is in that call too, but need not block.
+            return processes.state_of(tid) == b"S" and self._snapshot.has_slept_since(pid, tid, before)
         # A thread that waits for the GIL wakes every few milliseconds, only to ask for it again.
         looks = (self._snapshot.look(pid, tid, 0) for _ in range(_ATTEMPTS))
         now = next((look for look in looks if look.reason), None)

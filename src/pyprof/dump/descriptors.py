@@ -86,10 +86,6 @@ class Descriptors:
         self.was_asked = True
         return tuple(pid for pid in self._pids if any(file == wanted for *_, file in self._mappings(pid)))
 
-    @staticmethod
-    def is_alive(tid: int) -> bool:
-        return processes.read(f"/proc/{tid}/stat").rpartition(b")")[2][1:2] not in (b"", b"Z", b"X")
-
     def _mappings(self, pid: int) -> list[tuple[int, int, bytes]]:
         if pid not in self._shared:
             self._shared[pid] = []

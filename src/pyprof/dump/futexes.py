@@ -9,6 +9,7 @@ from pyprof.dump.capture import Dump
 from pyprof.dump.descriptors import Descriptors
 from pyprof.dump.holders import RLOCK, SEMLOCK, Holding, is_in
 from pyprof.dump.model import Process, Thread
+from pyprof.remote import processes
 from pyprof.remote.memory import UnreadableError
 from pyprof.wait_graph.graph import Owner, Wait, WaitKind
 
@@ -209,7 +210,7 @@ class Futexes:
             return _held(what, holder)
         if process.inner_pid != process.pid:
             return Wait(WaitKind.LOCK, what)
-        if (holder := self._dump.threads.get(owner)) or not self._descriptors.is_alive(owner):
+        if (holder := self._dump.threads.get(owner)) or processes.state_of(owner) in (b"", b"Z", b"X"):
             return _held(what, holder)
         return Wait(WaitKind.LOCK, what, Owner.RECORDED, (owner,))
 

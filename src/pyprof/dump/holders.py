@@ -7,6 +7,7 @@ import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from pyprof.bundle.model import Frame
@@ -103,12 +104,25 @@ def _entered(frames: Frames, frame: RemoteFrame, depth: int) -> Iterator[int]:
     The statement keeps the bound __exit__ on the value stack; from 3.14, the function and the object apart.
     """
     objects = frames.objects
-    for value in frames.block_values(frame):
+    for before, value in pairwise([0, *frames.block_values(frame)]):
         with contextlib.suppress(UnreadableError):
+            manager = objects.bound_to(value)
+            function = objects.field(value) if manager != value else before * (objects.minor >= 14)
             if lock := innermost_lock(objects, value):
                 yield lock
-            elif depth and objects.type_name(manager := objects.bound_to(value)) in _GENERATOR_MANAGERS:
+            elif depth and objects.type_name(manager) in _GENERATOR_MANAGERS:
                 yield from _entered(frames, frames.of_generator(objects.attribute(manager, "gen")), depth - 1)
+            elif objects.type_name(function) == "function":
+                yield from _released_by(frames, function, manager)
+
+
+def _released_by(frames: Frames, function: int, manager: int) -> Iterator[int]:
+    """The lock among a context manager's attributes, if its __exit__ mentions that, release, and no
+    acquire."""
+    used, objects = frames.names_used_by(function), frames.objects
+    if "release" in used and "acquire" not in used:
+        named = (value for name, value in objects.attributes(manager).items() if name in used)
+        yield from filter(None, (innermost_lock(objects, value) for value in named))
 
 
 def _acquired(frame: Frame, lines: list[bytes]) -> list[str]:

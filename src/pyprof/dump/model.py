@@ -23,9 +23,9 @@ class Task(NamedTuple):
 class Process:
     def __init__(self, listed: Listed) -> None:
         self.pid = listed.pid
-        self.name = listed.name
         self.listed = listed
         self.command = processes.command_of(listed.pid)
+        self.name = processes.whole_name(listed.name, self.command)
         self.threads: list[Thread] = []
         self.tasks: dict[int, Task] = {}
         """By the sampler's number for each suspension."""

@@ -70,7 +70,7 @@ def find_by_name(name: str) -> int:
         return roots[0].pid
     rows = [f"  {p.pid:>7}  {printable(' '.join(p.command))[:100]}" for p in matches[:_MOST_LISTED]]
     more = [f"  and {len(matches) - _MOST_LISTED} more"] * (len(matches) > _MOST_LISTED)
-    problem = f"{len(matches)} processes match {printable(name)}. Give -a one of these pids:"
+    problem = f"{len(matches)} processes match {printable(name)}. Give one of these pids:"
     raise UsageError("\n".join([problem, *rows, *more]))
 
 

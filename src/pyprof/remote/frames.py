@@ -59,7 +59,12 @@ class Frames:
 
     def names_used(self, frame: RemoteFrame) -> set[str]:
         """The globals and attributes that its code mentions."""
-        code = self.code_address(frame)
+        return self._names_in(self.code_address(frame))
+
+    def names_used_by(self, function: int) -> set[str]:
+        return self._names_in(self.objects.field(function, 32 if self.objects.minor >= 10 else 0))
+
+    def _names_in(self, code: int) -> set[str]:
         offset = self._layout.code_bytecode + 16 if self._has_frame_objects else self.objects.header + 16
         return set(self._names(self._memory.word(code + offset)))
 

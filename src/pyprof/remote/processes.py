@@ -95,9 +95,27 @@ def tree(root: int) -> list[Listed]:
     return found
 
 
+def state_of(tid: int) -> bytes:
+    """The letter that ps shows, or nothing if it has gone."""
+    return read(f"/proc/{tid}/task/{tid}/stat").rpartition(b")")[2][1:2]
+
+
 def command_of(pid: int) -> list[str]:
     words = read(f"/proc/{pid}/cmdline", 4096).rstrip(b"\0")
     return [os.fsdecode(word) for word in words.split(b"\0")] if words else []
+
+
+def whole_name(name: str, command: list[str]) -> str:
+    """The kernel keeps 15 bytes of a name.
+
+    The rest is in the program's file name, its script's, or its title.
+    """
+    words = (each for word in command[:2] for each in (os.path.basename(word), word.strip()))
+    return (
+        next((word for word in words if word.startswith(name)), name)
+        if len(os.fsencode(name)) == 15
+        else name
+    )
 
 
 def _listed(pid: int) -> Listed | None:
