@@ -28,12 +28,14 @@ AGENT_REPLACES = """
     syscall access close fcntl fgetxattr fstatat ftruncate getcwd getegid geteuid getgid getpid getrlimit
     getuid madvise open pread process_vm_readv read readlink realpath stat
 """
+# By agent/memory.c.
+AGENT_READS_IN_PLACE = "remote_read_some remote_read_all memory_begin memory_at memory_in_heap"
 AGENT_FLAGS = [
     "-fno-plt",
     "-ffunction-sections",
     "-Wl,--gc-sections,--build-id,--entry=agent_attach,-z,now,-z,nodelete",
     "-U_FORTIFY_SOURCE",  # or the calls below would go by other names
-    *(f"-Wl,--wrap={name}" for name in AGENT_REPLACES.split()),
+    *(f"-Wl,--wrap={name}" for name in f"{AGENT_REPLACES} {AGENT_READS_IN_PLACE}".split()),
     "-Wl,--no-as-needed,-ldl",
 ]
 MACHINE = sysconfig.get_platform().rpartition("-")[2]  # _PYTHON_HOST_PLATFORM sets it, to cross-compile
@@ -47,8 +49,8 @@ def sources(*folders: str) -> list[str]:
 
 
 def agent_sources() -> list[str]:
-    """The agent has a memory reader of its own, and looks at no asyncio task."""
-    unused = ("walk/memory.c", "walk/python_objects.c", "walk/asyncio_chain.c", "walk/asyncio_list.c")
+    """The agent looks at no asyncio task."""
+    unused = ("walk/python_objects.c", "walk/asyncio_chain.c", "walk/asyncio_list.c")
     unused += (
         "seccomp/recorder.c",
         "walk/frame_objects_tasks.c",

@@ -29,6 +29,7 @@ WANTED = {
             struct event_spec, struct tracepoints, struct drained, struct drained_rows, struct stack_row,
             struct sample_row, struct wait_row, struct row, struct tally_row, struct sampler_event,
             events sampler_event_type""",
+        "agent/timer/shared.h": "enum timer_end",
         "seccomp/seccomp.h": "flags call_use",
         "inject/inject.h": "struct call, struct definition, struct stub_answer, struct stub_job",
     },

@@ -1,11 +1,13 @@
 """How benchmark_peers.py runs each profiler, and reads its stacks back. Each writes `out` or `out.dtps`."""
 
+import dataclasses
 import itertools
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -13,6 +15,7 @@ from pathlib import Path
 
 PATH = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
 MEMRAY_RECORDS_READ = 100_000
+_SCRATCH = tempfile.TemporaryDirectory()
 
 Stacks = Counter[tuple[str, ...]]
 """The names in each stack, outermost first, with its weight."""
@@ -93,6 +96,19 @@ def _pyprof(python: str, *flags: str, metric: str | None = "cpu", sleepers: int 
     return Contender(" ".join(["pyprof", *flags]), command, stacks, sleepers=sleepers, is_ours=True)
 
 
+def _without_privileges(python: str) -> list[Contender]:
+    """To the kernel's checks, root with no capabilities is an ordinary user, who can still read these files."""
+    user = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
+    deny = Path(_SCRATCH.name, "deny")
+    subprocess.run(["gcc", "-O2", Path(__file__).parents[1] / "tests/programs/deny.c", "-o", deny], check=True)
+    ours = _pyprof(python)
+    prefixes = {"an ordinary user": user, "the same, no perf events": (*user, str(deny), "perf_event_open")}
+    return [
+        dataclasses.replace(ours, name=f"pyprof ({who})", command=(*prefix, *ours.command))
+        for who, prefix in prefixes.items()
+    ]
+
+
 def _py_spy(python: str, *flags: str, sleepers: int = 0) -> Contender:
     return Contender(
         " ".join(["py-spy", *flags]),
@@ -128,6 +144,7 @@ def samplers(python: str, newest: str | None) -> dict[str, Race]:
         report=("perf", "report", "--stdio", "-i", "out"),
     )
     ours = [_pyprof(python), _pyprof(python, "--trigger", "ptrace"), _pyprof(python, "--nonblocking")]
+    ours += _without_privileges(python)
     crowded = [_pyprof(python, "-allthreadstates", sleepers=200), _py_spy(python, "--idle", sleepers=200)]
     races = {
         "One thread": Race(python, [*ours, _py_spy(python), _py_spy(python, "--nonblocking"), austin, perf]),

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pyprof.instruments.catalog import INSTRUMENTS
 
 NEED_PERF = {"counters", "eventprofiler"}
+NEED_NO_TIMER = {*NEED_PERF, "leaks", "systemtrace"}
 OLD_PYTHONS = ("2.7", "3.8", "3.10")
 TARGETS = {"python": 6, "c": 6, **dict.fromkeys(OLD_PYTHONS, 2), "mpi": 2}
 """Each with its weight. "python" is the one that runs pyprof."""
@@ -31,10 +32,13 @@ class Case:
         chance = random.Random(seed)
         victim = "target" if seed % 8 in (0, 7) else "pyprof"
         mode, trigger = ("launch", "attach")[seed % 2], ("perf", "ptrace")[seed // 2 % 2]
+        trigger = "timer" if seed % 8 == 6 or seed % 16 == 0 else trigger
         [target] = chance.choices(list(TARGETS), list(TARGETS.values()))
-        usable = [each.name for each in INSTRUMENTS if trigger == "perf" or each.name not in NEED_PERF]
+        unusable = {"timer": NEED_NO_TIMER, "ptrace": NEED_PERF}.get(trigger, set())
+        usable = [each.name for each in INSTRUMENTS if each.name not in unusable]
         chosen = set(chance.sample(usable, chance.choice([1, 2, 2, 3, 5, len(usable)])))
         chosen |= {"mpi"} if target == "mpi" else {"timeprofiler"} if target in OLD_PYTHONS else set()
+        chosen |= {"timeprofiler"} if trigger == "timer" else set()
         options = []
         if "timeprofiler" in chosen:
             extras = ["", "", "-allthreadstates", "-window 1min"]

@@ -19,9 +19,23 @@ static int deny(unsigned number) {
     return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, steps});
 }
 
+/* Stands in for a kernel on which the timer trigger cannot be used. The id of a thread's clock is negative. */
+static int deny_cpu_timers(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_timer_create, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args)),
+        BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, 1u << 31, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){6, steps});
+}
+
 int main(int count, char **words) {
     if (count < 3 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)) return 2;
     if (strstr(words[1], "perf_event_open") && deny(SYS_perf_event_open)) return 2;
+    if (strstr(words[1], "cpu_timers") && deny_cpu_timers()) return 2;
     if (strstr(words[1], "ptrace") && deny(SYS_ptrace)) return 2;
     if (strstr(words[1], "process_vm_readv") && deny(SYS_process_vm_readv)) return 2;
     if (strstr(words[1], "pidfd_getfd") && deny(438)) return 2;

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from pyprof.recording import access
 from support.puppets import flags, rows
 from support.running import PYPROF, count, exported, flat, folded
 
-DEBUG = "perf_event_open ptrace pidfd_getfd"
+DEBUG = "perf_event_open ptrace pidfd_getfd sigaltstack"
 THE_REST = """
     pidfd_open pidfd_send_signal kcmp bpf process_vm_writev mount umount2 unshare setns chroot
     sched_setscheduler sched_setparam sched_setaffinity sched_setattr sched_getattr setpriority ioprio_set
@@ -54,11 +55,18 @@ def warnings():
 @pytest.mark.parametrize(("left", "killed"), [("perf", "ptrace"), ("ptrace", "perf_event_open")])
 def test_the_trigger_that_is_left_samples(filtered, left, killed):
     flags(left)
-    calls = f"{killed} pidfd_getfd {THE_REST}"
+    calls = f"{killed} pidfd_getfd sigaltstack {THE_REST}"
     done = filtered(calls, "-o", "out", "-allthreadstates", sys.executable, "-c", SPIN, status=7)
     assert done.stdout == "ran\n"
     assert count(folded("out.dtps"), "<module>", "spin") > 0
     assert ("denies perf_event_open" in warnings().get("ptrace-trigger", "")) == (left == "ptrace")
+
+
+def test_the_timer_samples_where_neither_other_trigger_is_left(filtered):
+    if refusal := access.timer():
+        pytest.skip(f"this machine has no timer trigger: {refusal.cause}")
+    filtered(f"perf_event_open ptrace {THE_REST}", "-o", "out", sys.executable, "-c", SPIN, status=7)
+    assert count(folded("out.dtps"), "<module>", "spin") > 0
 
 
 @pytest.mark.parametrize("more", ["", f"process_vm_readv {THE_REST}"], ids=["debugging", "everything"])

@@ -1,9 +1,11 @@
 """Without privileges, and within small limits: what works, what is refused, and what doctor says."""
 
+import errno
 import os
 import re
 import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,7 +14,8 @@ from support.puppets import BUNDLE, Puppet, attach, await_samples, finish, flags
 from support.running import PYPROF, count, folded, pyprof
 from support.waiters import record_waiter, warnings
 
-PERF, NEITHER = "perf_event_open", "perf_event_open,ptrace"
+TIMER = "cpu_timers"
+PERF, NEITHER = f"perf_event_open,{TIMER}", f"perf_event_open,{TIMER},ptrace"
 
 
 def needs_paranoia():
@@ -34,7 +37,7 @@ def assert_whole_and_mixed():
 @pytest.mark.timed
 def test_user_level_events_give_whole_mixed_stacks(nobody):
     needs_paranoia()
-    nobody.pyprof("-o", "out", *nobody.waiter("mixed"))
+    nobody.pyprof("-o", "out", *nobody.waiter("mixed"), deny=TIMER)
     assert_whole_and_mixed()
     assert "ptrace-trigger" not in warnings()
 
@@ -42,7 +45,7 @@ def test_user_level_events_give_whole_mixed_stacks(nobody):
 @pytest.mark.timed
 def test_time_in_the_kernel_that_cannot_be_sampled_is_told(nobody):
     needs_paranoia()
-    nobody.pyprof("-o", "out", *nobody.waiter("in_kernel"))
+    nobody.pyprof("-o", "out", *nobody.waiter("in_kernel"), deny=TIMER)
     assert "perf_event_paranoid=1" in warnings()["unsampled-time"]
 
 
@@ -63,7 +66,7 @@ def test_ptrace_takes_over_where_locked_memory_is_used_up(nobody, start):
         start(*command, ready=True)
         if "locked memory" in nobody.pyprof("doctor", prefix=small).stdout:
             break
-    nobody.pyprof("-o", "out", *nobody.waiter("mixed"), prefix=small)
+    nobody.pyprof("-o", "out", *nobody.waiter("mixed"), prefix=small, deny=TIMER)
     assert_whole_and_mixed()
     assert "ulimit -l" in warnings()["ptrace-trigger"]
 
@@ -189,6 +192,32 @@ def test_doctor_gives_an_ordinary_user_the_remedies_and_changes_nothing(nobody):
     assert "sysctl kernel.perf_event_paranoid=1" in found["kernel stacks"]
     assert "sudo" in found["other users' processes"]
     assert (settings(), os.listdir()) == (before, [])
+
+
+@pytest.mark.parametrize(
+    ("deny", "launch", "attach"),
+    [
+        (None, "by the timer", "perf events, which miss time in the kernel"),
+        ("perf_event_open", "by the timer", "by ptrace"),
+        (TIMER, "perf events, which miss time in the kernel", "by perf events"),
+    ],
+)
+def test_doctor_says_what_would_sample(nobody, deny, launch, attach):
+    needs_paranoia()
+    if refusal := access.timer():
+        pytest.skip(f"this machine has no timer trigger: {refusal.cause}")
+    said = nobody.pyprof("doctor", deny=deny).stdout
+    assert re.search(f"^A launch is sampled .*{launch}", said, re.MULTILINE)
+    assert re.search(f"^An attach is sampled .*{attach}", said, re.MULTILINE)
+
+
+@pytest.mark.parametrize(("level", "capability"), [(2, "PERFMON"), (3, "SYS_ADMIN"), (4, "SYS_ADMIN")])
+def test_the_remedy_names_the_capability_that_a_paranoid_kernel_wants(monkeypatch, level, capability):
+    """Only Debian's and Ubuntu's kernels have the higher levels, so the kernel's answers are given here."""
+    monkeypatch.setattr(access, "setting", lambda name: level)
+    monkeypatch.setattr(access, "library", lambda: SimpleNamespace(pyprof_try_perf=lambda _: errno.EACCES))
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert f"--cap-add {capability})" in access.perf_events(kernel_time=True).remedy
 
 
 def test_doctor_the_list_and_the_error_agree(nobody):

@@ -88,8 +88,10 @@ class Nobody:
         return done
 
     def fragile(self, *arguments, deny="perf_event_open", status=0):
-        """What that program printed last, under pyprof in a container that denies perf events."""
-        done = self.pyprof("-o", "out", self.home / "fragile", *arguments, deny=deny, status=status)
+        """What that program printed last, under pyprof in a container that leaves only ptrace."""
+        done = self.pyprof(
+            "-o", "out", self.home / "fragile", *arguments, deny=f"{deny},cpu_timers", status=status
+        )
         return json.loads(done.stdout.splitlines()[-1]) if done.stdout else None
 
     def waiter(self, scenario):

@@ -32,6 +32,7 @@ def plan_of(invocation: Invocation) -> Plan:
     settings = {key: value for key, value in invocation.values.items() if key in fields}
     settings["instruments"] = tuple(entry.name for entry in running)
     settings["rank_info"] = rank_info
+    settings["interval_is_optional"] = "interval_ns" not in settings
     settings["stacks_are_optional"] = not named and _ABOUT_SAMPLING.isdisjoint(invocation.values)
     if not named and "all_thread_states" not in settings and settings.get("stacks") != "kernel":
         settings["all_thread_states"] = settings["waits_are_optional"] = True
@@ -61,7 +62,7 @@ def _check(plan: Plan, invocation: Invocation) -> None:
         )
     if plan.window_ns is not None and plan.window_ns < _SHORTEST_WINDOW_NS:
         raise UsageError("-window must be at least 1ms. A bare number is seconds.")
-    if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger == "ptrace"):
+    if plan.kernel_stacks and (plan.sampler == "py-spy" or plan.trigger in ("ptrace", "timer")):
         raise UsageError(f"{given['stacks']} needs perf events. Leave out --sampler and --trigger.")
     if any(entry.needs_perf for entry in running) and plan.trigger == "ptrace":
         names = " and ".join(f"-{entry.name}" for entry in INSTRUMENTS if entry.needs_perf)

@@ -57,7 +57,9 @@ RECORDING_FLAGS = (
         repeats=True,
     ),
     Flag("--sampler", "sampler", "Which sampler takes stacks; auto picks per process", _SAMPLER),
-    Flag("--trigger", "trigger", "What makes the native sampler sample; auto prefers perf", _TRIGGER),
+    Flag(
+        "--trigger", "trigger", "What makes the native sampler sample; pyprof doctor explains auto", _TRIGGER
+    ),
     Flag("-kernelstacks", "stacks", "Kernel frames only", constant="kernel"),
     Flag("-userandkernelstacks", "stacks", "User and kernel frames", constant="both"),
     Flag("-allthreadstates", "all_thread_states", "Sample waiting threads too, and why they wait"),

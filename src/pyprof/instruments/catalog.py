@@ -50,10 +50,10 @@ def unavailable(name: str) -> str | None:
     """Why an instrument cannot run here: what a recording with it would be refused with."""
     from pyprof.errors import PyprofError
     from pyprof.recording import triggers
-    from pyprof.recording.plan import AllProcesses, Plan
+    from pyprof.recording.plan import Launch, Plan
 
     try:
-        plan = Plan(AllProcesses(), (name,))
+        plan = Plan(Launch(("true",)), (name,), interval_is_optional=True)
         triggers.choose(plan, load([name])[0].needs(plan))
     except PyprofError as error:
         return str(error).replace("\n", " ")

@@ -2,17 +2,22 @@
 
 import contextlib
 import errno
+import functools
 import os
 import resource
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
 from pyprof import seccomp
-from pyprof.native.layout import STACKS_USER
+from pyprof.native.layout import STACKS_USER, CallUse
 from pyprof.native.sampler_api import Sampler, library
+from pyprof.native.seccomp_filters import filter_count, own_forbidden_call
 from pyprof.proc import status_of
 
 _CAP_SYS_PTRACE = 19
+_CLOCK_MONOTONIC_COARSE = 6
+_HIGHEST_UPSTREAM_PARANOID = 2
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,34 @@ def perf_events(kernel_time: bool = False) -> Refusal | None:
         return None
     level, needed = setting("kernel.perf_event_paranoid"), 1 if kernel_time else 2
     if error == errno.EACCES and level is not None and level > needed:
+        # The higher levels are Debian's and Ubuntu's own, and their check does not know CAP_PERFMON.
+        capability = "PERFMON" if level <= _HIGHEST_UPSTREAM_PARANOID else "SYS_ADMIN"
         return Refusal(
             f"kernel.perf_event_paranoid is {level}",
-            f"Set it with sysctl kernel.perf_event_paranoid={needed}, or {_with_capability('PERFMON')}",
+            f"Set it with sysctl kernel.perf_event_paranoid={needed}, or {_with_capability(capability)}",
         )
     return _filtered("perf_event_open", error, "--cap-add PERFMON")
+
+
+def tick_ns() -> int:
+    """The period of the scheduler's tick, at which the kernel looks at CPU timers."""
+    return round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9)
+
+
+@functools.cache
+def timer() -> Refusal | None:
+    """Whether a thread can sample itself, at a timer on its CPU clock, and not feel it."""
+    if filter_count(status_of("self")) and (call := own_forbidden_call(CallUse.ALWAYS | CallUse.FOR_TIMER)):
+        return Refusal(f"a seccomp filter kills for {call}", "Allow that call in the filter")
+    if error := library().pyprof_try_reading():
+        return _filtered("process_vm_readv", error, "--cap-add SYS_PTRACE")
+    if (error := library().pyprof_try_timer()) in (errno.EINTR, errno.ETIME):
+        does = "cuts system calls short" if error == errno.EINTR else "never comes"
+        return Refusal(
+            f"on this kernel the signal of a CPU timer {does}",
+            "Use one built with CONFIG_POSIX_CPU_TIMERS_TASK_WORK, as Linux is from 5.10 on x86-64",
+        )
+    return Refusal(f"a timer cannot be made ({os.strerror(error)})", "Allow timer_create") if error else None
 
 
 def reading_memory() -> Refusal | None:

@@ -8,7 +8,7 @@ from typing import Literal
 from pyprof.text import in_words
 
 SamplerChoice = Literal["auto", "native", "py-spy"]
-TriggerChoice = Literal["auto", "perf", "ptrace"]
+TriggerChoice = Literal["auto", "perf", "timer", "ptrace"]
 
 DEFAULT_INTERVAL_NS = 1_000_000
 POLL_INTERVAL_NS = 100_000_000
@@ -38,6 +38,8 @@ class Need(Flag):
     """The user is warned of each process that runs without the agent."""
     LEAK_SCAN = auto()
     """The agent scans memory at exit, with system calls that a seccomp filter may forbid."""
+    NO_SIGNALS = auto()
+    """It would record the timer trigger's signals as the program's."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +102,8 @@ class Plan:
     """-allthreadstates is on only as a default, so the recording goes ahead where it cannot work."""
     is_block: bool = False
     """The recording is of a `with pyprof.record` block, so it is a whole piece of work though it attaches."""
+    interval_is_optional: bool = False
+    """No -I was given, so a trigger may sample less often."""
     rank_info: RankInfo | None = None
     """Set when a launcher started pyprof as a rank, so that each rank has a recorder."""
 

@@ -38,7 +38,9 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
         runner = InstrumentRunner(plan, kinds, observer.say)
         needs = runner.needs()
         trigger = triggers.choose(plan, needs)
-        agent_text = agent_settings.text_of(runner.agent_settings(), needs)
+        plan = triggers.with_interval(plan, trigger)
+        wanted = runner.agent_settings() | triggers.agent_settings(plan, trigger)
+        agent_text = agent_settings.text_of(wanted, needs)
         target = cleanup.enter_context(contextlib.closing(_target_of(plan, agent_text)))
         waiter = cleanup.enter_context(signals.Signals([signal.SIGTSTP]))
         origin_ns = time.monotonic_ns()
@@ -222,7 +224,7 @@ class Recorder:
         for event in drained.events():
             tracked = self.context.tree.take(event)
             if isinstance(event, layout.TroubleEvent):
-                self.context.writer.warn(sampler_warnings.notice_of(event, tracked))
+                self.context.writer.warn(sampler_warnings.notice_of(event, tracked, self.context.trigger))
             self._runner.take(event, tracked)
         self._runner.drain(drained)
 

@@ -4,10 +4,11 @@ import errno
 import os
 
 from pyprof.bundle.model import Notice
-from pyprof.native.layout import Trouble, TroubleEvent
+from pyprof.native.layout import TimerEnd, Trouble, TroubleEvent
 from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.recording.tree import TrackedProcess
+from pyprof.recording.triggers import Trigger
 
 _FIXED = {
     Trouble.LET_GO: (
@@ -47,8 +48,27 @@ _HARMS = {
     errno.EPERM: "fell on the exec of {who}, so it started without its setuid, setgid or file privileges",
 }
 
+_TIMER_ENDS = {
+    TimerEnd.NONE: "it could not run pyprof's timers, as a static or a Go program cannot",
+    TimerEnd.SECCOMP: "it prepared for a seccomp filter",
+    TimerEnd.SIGNAL: "it blocked or reset the timers' signal",
+    TimerEnd.SIGNAL_STACK: "it installed a signal stack of its own",
+    TimerEnd.GO: "it loaded Go's runtime",
+    TimerEnd.IO_URING: "it uses io_uring",
+    TimerEnd.NO_ROOM: "there was no room for a timer or its memory",
+    TimerEnd.SILENT: "the timers missed most of its CPU time",
+}
 
-def notice_of(event: TroubleEvent, tracked: TrackedProcess | None) -> Notice:
+
+def _without_timer(who: str, end: TimerEnd, trigger: Trigger) -> str:
+    if trigger.perf:
+        lack = "" if trigger.kernel_time else " These miss time in the kernel."
+        return f"{who} was sampled by perf events, since {_TIMER_ENDS[end]}.{lack}"
+    denied = f"perf events are denied: {trigger.why_not_perf}"
+    return f"{who} was sampled by ptrace, since {_TIMER_ENDS[end]}. {denied}"
+
+
+def notice_of(event: TroubleEvent, tracked: TrackedProcess | None, trigger: Trigger) -> Notice:
     trouble, error = Trouble(event.trouble), event.errno_value
     who = f"{tracked.row.name} (pid {event.pid})" if tracked else f"pid {event.pid}"
     process = tracked.row.id if tracked else None
@@ -58,6 +78,8 @@ def notice_of(event: TroubleEvent, tracked: TrackedProcess | None) -> Notice:
     if trouble in _UNJOINED:
         opening = f"{error}% of the stacks of {who} could be read only in part, or not at all."
         return Notice("unreadable-stacks", f"{opening} {_UNJOINED[trouble]}", process)
+    if trouble == Trouble.NO_TIMER:
+        return Notice("no-timer", _without_timer(who, TimerEnd(error), trigger), process)
     if trouble == Trouble.INTERRUPTED:
         harm = _HARMS[error].format(who=who)
         message = f"A ptrace stop {harm}, and that could not be undone. Allow perf events: see pyprof doctor."

@@ -1,6 +1,7 @@
 """Chooses what makes the sampler sample, by what the kernel allows, and sets the sampler up."""
 
 import contextlib
+import dataclasses
 import errno
 import os
 import resource
@@ -11,12 +12,17 @@ from pyprof.bundle.model import Notice
 from pyprof.errors import PyprofError
 from pyprof.native.layout import STACKS_KERNEL, STACKS_USER
 from pyprof.native.sampler_api import Sampler
+from pyprof.native.seccomp_filters import filter_count
+from pyprof.proc import status_of
 from pyprof.recording import access, locked_memory
-from pyprof.recording.plan import Need, Plan
+from pyprof.recording.agent.settings import SOCKET_NAME
+from pyprof.recording.plan import Launch, Need, Plan
 from pyprof.recording.target import Target
 
 _SPARE_DESCRIPTORS = 48
 """For the bundle, and for the files of the target's libraries."""
+_TIMER_SOCKET = f"{SOCKET_NAME}-timer"
+_LEAST_RING_BYTES, _MOST_RING_BYTES, _RING_BYTES_PER_CPU = 4 << 20, 32 << 20, 256 << 10
 
 
 class NoTriggerError(PyprofError):
@@ -30,6 +36,10 @@ class Trigger:
     kernel_time: bool = True
     """Whether time in the kernel is sampled."""
     why_not_perf: access.Refusal | None = None
+    timer: bool = False
+    """Launched processes sample themselves where they safely can. The fields above are then for the rest."""
+    may_stop: bool = True
+    """False: ptrace is denied too, so only the timer samples."""
 
 
 def choose(plan: Plan, needs: Need) -> Trigger:
@@ -42,25 +52,75 @@ def choose(plan: Plan, needs: Need) -> Trigger:
             raise PyprofError(f"kernel stacks cannot be taken here: {refusal}")
         return Trigger(perf=True)
     if plan.trigger == "ptrace":
-        return _without_perf(plan, needs, None)
+        return _without_perf(plan, needs, None, timer=False)
+    kernel_time = access.perf_events(kernel_time=True) is None
+    timer = _uses_timer(plan, needs, is_needed=not kernel_time)
     if refusal := access.perf_events():
-        return _without_perf(plan, needs, refusal)
-    return Trigger(perf=True, kernel_time=access.perf_events(kernel_time=True) is None)
+        return _without_perf(plan, needs, refusal, timer)
+    return Trigger(perf=True, kernel_time=kernel_time, timer=timer)
 
 
-def _without_perf(plan: Plan, needs: Need, why: access.Refusal | None) -> Trigger:
+def _uses_timer(plan: Plan, needs: Need, is_needed: bool) -> bool:
+    """perf events that see the kernel are as true as the timer, and need nothing in the target."""
+    if Need.CPU_SAMPLES not in needs or not (
+        plan.trigger == "timer" or (plan.trigger == "auto" and is_needed)
+    ):
+        return False
+    refusal = _timer_refusal(plan, needs)
+    if refusal and plan.trigger == "timer":
+        raise PyprofError(f"the timer cannot be used here: {refusal}")
+    return not refusal
+
+
+def _timer_refusal(plan: Plan, needs: Need) -> access.Refusal | None:
+    if not isinstance(plan.target, Launch):
+        return access.Refusal("it has to start with the program", "Launch it, or leave --trigger out")
+    if plan.nonblocking or needs & (Need.PERF_EVENTS | Need.LEAK_SCAN | Need.NO_SIGNALS):
+        return access.Refusal(
+            "it does not go with --nonblocking, nor with an instrument that would record its work",
+            "Leave --trigger out",
+        )
+    if plan.interval_ns < access.tick_ns() and not plan.interval_is_optional:
+        tick = f"{access.tick_ns() / 1e6:.3g}ms"
+        return access.Refusal(f"it samples at the kernel's tick, every {tick}", "Leave -I out, or raise it")
+    return access.timer()
+
+
+def with_interval(plan: Plan, trigger: Trigger) -> Plan:
+    """With the interval that the trigger can keep."""
+    least_ns = access.tick_ns() if trigger.timer else 0
+    return dataclasses.replace(plan, interval_ns=max(plan.interval_ns, least_ns))
+
+
+def agent_settings(plan: Plan, trigger: Trigger) -> dict[str, str]:
+    """What native/agent/timer/ is told."""
+    if not trigger.timer:
+        return {}
+    wanted_bytes = _RING_BYTES_PER_CPU << (len(os.sched_getaffinity(0)) - 1).bit_length()
+    return {
+        "timer": str(plan.sampling_interval_ns),
+        "timer.socket": _TIMER_SOCKET,
+        "timer.ring": str(min(max(wanted_bytes, _LEAST_RING_BYTES), _MOST_RING_BYTES)),
+        "timer.filters": str(filter_count(status_of("self"))),
+        **({"timer.gc": ""} if plan.all_thread_states else {}),
+    }
+
+
+def _without_perf(plan: Plan, needs: Need, why: access.Refusal | None, timer: bool) -> Trigger:
     if plan.trigger == "perf":
         raise PyprofError(f"perf events cannot be used here: {why}")
     if Need.NATIVE_STACKS in needs and plan.nonblocking:
         raise PyprofError(f"--nonblocking needs perf events, since ptrace stops the target: {why}")
     if refusal := access.stopping_threads() if Need.STACKS in needs else access.scheduler_statistics():
+        if timer and not access.scheduler_statistics():
+            return Trigger(perf=False, why_not_perf=why, timer=True, may_stop=False)
         perf = f"\nNor can perf events: {why}" if why else ""
         raise NoTriggerError(f"ptrace cannot be used here: {refusal}{perf}")
-    return Trigger(perf=False, why_not_perf=why)
+    return Trigger(perf=False, why_not_perf=why, timer=timer)
 
 
 def notice_of(needs: Need, trigger: Trigger) -> Notice | None:
-    if Need.CPU_SAMPLES in needs and trigger.why_not_perf:
+    if Need.CPU_SAMPLES in needs and trigger.why_not_perf and not trigger.timer:
         return Notice("ptrace-trigger", f"Sampled by ptrace, not perf events: {trigger.why_not_perf}")
     return None
 
@@ -91,7 +151,9 @@ def follow(
         if trigger.perf:
             sampler.use_perf(trigger.kernel_time, locked_memory.ring_budget(plan, needs))
         else:
-            sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs)
+            sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs and trigger.may_stop)
+        if trigger.timer:
+            sampler.use_timers(_TIMER_SOCKET)
         prepare(plan, trigger, sampler)
         target.hand_to(sampler)
         if trigger.perf:
@@ -107,9 +169,8 @@ def follow(
             raise PyprofError(f"cannot follow {target.title}: {error.strerror}. Run pyprof doctor.") from None
         if not trigger.perf or plan.kernel_stacks or Need.PERF_EVENTS in needs:
             raise PyprofError(f"cannot follow {target.title}: {limits[error.errno]}") from None
-        return follow(
-            plan, needs, _without_perf(plan, needs, limits[error.errno]), target, origin_ns, prepare
-        )
+        trigger = _without_perf(plan, needs, limits[error.errno], trigger.timer)
+        return follow(plan, needs, trigger, target, origin_ns, prepare)
     return sampler, trigger
 
 

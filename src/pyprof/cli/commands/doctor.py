@@ -6,15 +6,18 @@ import platform
 from pyprof import seccomp
 from pyprof.cli import output
 from pyprof.cli.parsing import Invocation
+from pyprof.errors import PyprofError
 from pyprof.instruments import catalog
 from pyprof.instruments.events.record import choice
 from pyprof.instruments.systemtrace.record import tracefs
-from pyprof.recording import access, locked_memory
+from pyprof.recording import access, locked_memory, triggers
+from pyprof.recording.plan import Attach, Launch, Need, Plan
 
 _CHECKS = (
-    ("perf events", "the cheapest trigger, and --nonblocking", locked_memory.perf_rings),
+    ("perf events", "the trigger with privileges, and --nonblocking", locked_memory.perf_rings),
     ("time in the kernel", "sampled by perf events too", lambda: access.perf_events(kernel_time=True)),
-    ("ptrace", "the trigger where perf events are denied, and py-spy", access.stopping_threads),
+    ("timer", "the trigger without privileges, for a launch", access.timer),
+    ("ptrace", "the trigger of last resort, and py-spy", access.stopping_threads),
     ("Python frames", "read from the target's memory", access.reading_memory),
     ("attaching", "-a, to this user's processes", access.attaching),
     ("other users' processes", "-a, and all processes", access.other_users),
@@ -37,7 +40,7 @@ def run(invocation: Invocation) -> int:
         lines.append(_verdict(refusal is None, name, use))
         if refusal:
             lines += _explained("Cause", refusal.cause) + _explained("Remedy", refusal.remedy)
-    lines.append("")
+    lines += ["", *_choices(), ""]
     reasons = {entry.name: catalog.unavailable(entry.name) for entry in catalog.INSTRUMENTS}
     for name, reason in reasons.items():
         lines.append(_verdict(reason is None, f"-{name}", "cannot run" if reason else "can run"))
@@ -45,6 +48,33 @@ def run(invocation: Invocation) -> int:
             lines += _explained("Cause", reason.removesuffix("."))
     output.print_texts(["\n".join(lines)])
     return int(any(reasons[entry.name] for entry in catalog.INSTRUMENTS if entry.in_bare_launch))
+
+
+def _choices() -> list[str]:
+    """What --trigger auto would take, from the code that takes it."""
+    lines = []
+    for name, target in (("A launch", Launch(())), ("An attach", Attach(""))):
+        plan = Plan(target, (), interval_is_optional=True)
+        try:
+            trigger = triggers.choose(plan, Need.STACKS | Need.NATIVE_STACKS | Need.CPU_SAMPLES)
+        except PyprofError:
+            lines.append(f"{name} cannot be sampled.")
+            continue
+        every = f"every {triggers.with_interval(plan, trigger).interval_ns / 1e6:.3g} ms"
+        if trigger.timer:
+            why = "which sees time in the kernel without privileges"
+            lines.append(f"{name} is sampled {every} by the timer, {why}.")
+            rest = f"is sampled by {_outside(trigger)}" if trigger.may_stop else "has no samples"
+            lines.append(f"{_INDENT}A process that cannot have it, such as a static or a Go program, {rest}.")
+        else:
+            lines.append(f"{name} is sampled {every} by {_outside(trigger)}.")
+    return lines
+
+
+def _outside(trigger: triggers.Trigger) -> str:
+    if not trigger.perf:
+        return "ptrace, since perf events are denied"
+    return "perf events, which " + ("see" if trigger.kernel_time else "miss") + " time in the kernel"
 
 
 def _verdict(works: bool, name: str, use: str) -> str:

@@ -36,11 +36,16 @@ static bool suits(struct program program, words environment) {
 
 #define WITH_AGENT(environment) preload_environment(&settings, environment, alloca(preload_size(&settings, environment)))
 
+static void after_failed_exec(const bool *unused) { (void)unused, timer_around_exec(true); }
+
 /* If the two variables are what makes it too big, it runs without them. */
 #define EXEC(call, ...)                                                    \
     do {                                                                   \
         words given = environment;                                         \
-        if (!suits((struct program){__VA_ARGS__}, given)) return call;     \
+        bool is_suited = suits((struct program){__VA_ARGS__}, given);      \
+        __attribute__((cleanup(after_failed_exec))) bool is_trying = true; \
+        timer_around_exec(false);                                          \
+        if (!is_suited) return call;                                       \
         environment = WITH_AGENT(given);                                   \
         call;                                                              \
         environment = given;                                               \

@@ -71,7 +71,14 @@ void locking_forget(const void *pages);
 typedef int exec_function(const char *path, char *const *arguments, char *const *environment);
 int children_exec(exec_function *run, bool on_path, const char *path, char *const *arguments, char *const *environment);
 
+/* timer/hooks.c: calls of the program's that the timer trigger must know of. They need no agent_enter. */
+void timer_before_call(long number, long first, long second);
+void timer_after_io_uring_setup(void);
+void timer_around_exec(bool has_failed);
+
 /* own_memory.c */
+/* While it is set, an allocation that fails jumps there with __builtin_longjmp, and holds no lock. */
+extern PER_THREAD void **own_memory_escape;
 void own_keep_reserve(void);
 void own_forked(void);
 

@@ -1,4 +1,4 @@
-/* Stands in for walk/memory.c, for a process that reads itself.
+/* Stands in front of walk/memory.c, by the linker's --wrap, for a process that reads itself.
  *
  * What no other thread can free is read in place, once its page is known to exist. The rest goes through the
  * kernel, which cannot crash. */
@@ -29,28 +29,35 @@ static bool exists(uint64_t address, size_t size) {
     return true;
 }
 
-size_t remote_read_some(pid_t tid, uint64_t address, void *into, size_t size) {
-    if (known) return exists(address, size) ? memcpy(into, (void *)address, size), size : 0;
-    struct iovec local = {into, size}, remote = {(void *)address, size};
-    ssize_t done = process_vm_readv(tid, &local, 1, &remote, 1, 0);
-    return MAX(done, 0);
+__typeof__(remote_read_some) __real_remote_read_some;
+__typeof__(remote_read_all) __real_remote_read_all;
+__typeof__(memory_begin) __real_memory_begin;
+__typeof__(memory_at) __real_memory_at, __real_memory_in_heap;
+
+static const uint8_t *in_place(uint64_t address, size_t size) {
+    return exists(address, size) ? (const uint8_t *)address : NULL;
 }
 
-void remote_read_all(pid_t tid, struct transfer *transfers, size_t count) {
+size_t __wrap_remote_read_some(pid_t tid, uint64_t address, void *into, size_t size) {
+    if (!known) return __real_remote_read_some(tid, address, into, size);
+    return exists(address, size) ? memcpy(into, (void *)address, size), size : 0;
+}
+
+void __wrap_remote_read_all(pid_t tid, struct transfer *transfers, size_t count) {
+    if (!known) return __real_remote_read_all(tid, transfers, count);
     for (struct transfer *each = transfers; each < transfers + count; each++)
-        each->read = remote_read(tid, each->address, each->into, each->size);
+        each->read = __wrap_remote_read_some(tid, each->address, each->into, each->size) == each->size;
 }
 
-void memory_begin(struct memory *memory, pid_t tid, const struct forecast *forecast, struct transfer *also) {
-    (void)forecast, (void)also;
-    memory->tid = tid;
+void __wrap_memory_begin(struct memory *memory, pid_t tid, const struct forecast *forecast, struct transfer *also) {
+    if (known) memory->tid = tid;
+    else __real_memory_begin(memory, tid, forecast, also);
 }
 
-const uint8_t *memory_at(struct memory *memory, uint64_t address, size_t size) {
-    if (known) return exists(address, size) ? (const uint8_t *)address : NULL;
-    return size <= PAGE_BYTES && remote_read(memory->tid, address, memory->pages[0], size) ? memory->pages[0] : NULL;
+const uint8_t *__wrap_memory_at(struct memory *memory, uint64_t address, size_t size) {
+    return known ? in_place(address, size) : __real_memory_at(memory, address, size);
 }
 
-const uint8_t *memory_in_heap(struct memory *memory, uint64_t address, size_t size) {
-    return memory_at(memory, address, size);
+const uint8_t *__wrap_memory_in_heap(struct memory *memory, uint64_t address, size_t size) {
+    return known ? in_place(address, size) : __real_memory_in_heap(memory, address, size);
 }

@@ -41,6 +41,8 @@ static _Alignas(16) uint8_t first_reserve[512u << 10];
 static struct stretch reserve = {first_reserve, sizeof first_reserve};
 static uint8_t *reserve_start;
 
+PER_THREAD void **own_memory_escape;
+
 void *own_map(size_t size) {
     KEEP_ERRNO;
     long pages = map_unlocked(size, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
@@ -77,7 +79,7 @@ static struct block *new_block(size_t size) {
         heap.slab = (struct stretch){fresh, SLAB_BYTES};
         take(&heap.slab, size);
     }
-    if (fresh) return fresh;
+    if (fresh || own_memory_escape) return fresh;
     shared_memory_note(TROUBLE_NO_MEMORY);
     agent_go_quiet();
     return take(&reserve, size);
@@ -91,6 +93,7 @@ static void *allocate(size_t wanted, bool zeroed) {
     if (used) heap.unused[class] = used->next;
     struct block *block = used ? used : new_block(1ul << class);
     lock_release(&heap.lock);
+    if (!block && own_memory_escape) __builtin_longjmp(own_memory_escape, 1);
     if (!block) return NULL;
     block->size = 1ul << class;
     SET_USABLE(block, wanted);

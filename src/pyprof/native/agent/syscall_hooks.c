@@ -6,6 +6,8 @@
 
 #include "agent/core.h"
 
+#define IO_URING_SETUP 425 /* on every architecture; older headers lack it */
+
 static long (*real_syscall)(long, long, long, long, long, long, long);
 static int (*real_prctl)(int, long, long, long, long);
 
@@ -17,19 +19,25 @@ PASSES_ON static __attribute__((noinline)) long watched_syscall(long number, lon
                                                                 long e, long f) {
     if (number == SYS_execve) return children_exec(run_execve, false, (char *)a, (char **)b, (char **)c);
     if (number == SYS_mlockall && locking_instead((int)a)) return 0;
+    timer_before_call(number, a, b);
     bool was_vetted = seccomp_before_call(number, a, b, c);
     long result = real_syscall(number, a, b, c, d, e, f);
     if (was_vetted && result < 0) seccomp_install_failed();
+    if (number == IO_URING_SETUP && result >= 0) timer_after_io_uring_setup();
     return result;
 }
 
 PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (UNLIKELY(number == SYS_seccomp || number == SYS_prctl || number == SYS_mlockall || number == SYS_execve))
         return watched_syscall(number, a, b, c, d, e, f);
+    if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
+                 number == IO_URING_SETUP))
+        return watched_syscall(number, a, b, c, d, e, f);
     return real_syscall(number, a, b, c, d, e, f);
 }
 
 PASSES_ON static int hooked_prctl(int option, long a, long b, long c, long d) {
+    timer_before_call(SYS_prctl, option, a);
     if (option != PR_SET_SECCOMP) return real_prctl(option, a, b, c, d);
     bool was_vetted = seccomp_before_call(SYS_prctl, option, a, b);
     int result = real_prctl(option, a, b, c, d);

@@ -20,8 +20,13 @@ static bool is_recorder(const struct settings *settings, long line) {
 }
 
 int fd_socket_send(const struct settings *settings, const void *bytes, size_t size, int descriptor) {
+    return fd_socket_send_to(settings, "door", bytes, size, descriptor);
+}
+
+int fd_socket_send_to(const struct settings *settings, const char *setting, const void *bytes, size_t size,
+                      int descriptor) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    const char *name = settings_get(settings, "door");
+    const char *name = settings_get(settings, setting);
     if (!name || strlen(name) >= sizeof address.sun_path) return ECONNREFUSED;
     memcpy(address.sun_path + 1, name, strlen(name));
 

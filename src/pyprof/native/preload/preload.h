@@ -19,6 +19,9 @@ uint64_t settings_number(const struct settings *settings, const char *name, uint
 
 /* Sends the recorder some bytes, with a descriptor unless that is -1. Returns 0 or an errno. */
 int fd_socket_send(const struct settings *settings, const void *bytes, size_t size, int descriptor);
+/* The same, to the socket that another setting names. */
+int fd_socket_send_to(const struct settings *settings, const char *setting, const void *bytes, size_t size,
+                      int descriptor);
 
 /* Why a program cannot load the agent. recording/agent/skip_reasons.py has the words for each. */
 enum skip_reason {

@@ -29,8 +29,8 @@ struct period {
 
 static uint64_t interval_of(const struct event_loop *loop) { return loop->sampler->options.interval_ns; }
 
-static bool is_by_ptrace(const struct event_loop *loop) {
-    return loop->sampler->poller && loop->sampler->poller->stop_threads;
+static bool is_by_ptrace(const struct event_loop *loop, const struct process *process) {
+    return loop->sampler->poller && loop->sampler->poller->stop_threads && !process->by_timer;
 }
 
 /* Then a count of lost records is not all CPU time, and has to be reported as it is. */
@@ -120,7 +120,7 @@ static enum marker cause_of(const struct event_loop *loop, const struct process 
     if (process->troubles & refusals) return MARKER_UNSAMPLED_REFUSED;
     if (loop->accounts.lost_ns[DROP_OVERFLOW] > period.from_ns) return MARKER_DROPPED_OVERFLOW;
     if (loop->accounts.lost_ns[DROP_THROTTLED] > period.from_ns) return MARKER_DROPPED_THROTTLED;
-    bool misses_kernel = loop->sampler->perf && !loop->sampler->perf->kernel_time;
+    bool misses_kernel = loop->sampler->perf && !loop->sampler->perf->kernel_time && !process->by_timer;
     bool is_brief = otherwise == MARKER_UNSAMPLED_SHORT_THREADS || otherwise == MARKER_UNSAMPLED_SHORT_PROCESS;
     return misses_kernel && !is_brief ? MARKER_UNSAMPLED_KERNEL : otherwise;
 }
@@ -172,7 +172,7 @@ static int64_t missing_of(const struct process *process, uint64_t used_ns) {
 /* ptrace's samples come by the clock on the wall, so it learns what ended threads used only from here. */
 static int64_t offer_to_tails(struct event_loop *loop, struct process *process, int64_t time_ns) {
     if (time_ns <= 0) return 0;
-    return is_by_ptrace(loop) ? time_ns - tail_pool_take(&process->account.pool, process, time_ns) : time_ns;
+    return is_by_ptrace(loop, process) ? time_ns - tail_pool_take(&process->account.pool, process, time_ns) : time_ns;
 }
 
 static void note_surplus(struct event_loop *loop, struct process *process, uint64_t used_ns) {
@@ -195,7 +195,7 @@ static void check(struct event_loop *loop, struct process *process, uint64_t tim
         uint64_t before_ns = account->on_rows_ns;
         int64_t most_ns = MIN(MIN(account->missing_ns, limit_ns), missing_of(process, used_ns));
         /* ptrace's next sample pays for all of a thread's time since the last, or says that it cannot. */
-        int64_t slack_ns = is_by_ptrace(loop) ? INT64_MAX : (int64_t)(2 * interval_of(loop) + TICK_NS);
+        int64_t slack_ns = is_by_ptrace(loop, process) ? INT64_MAX : (int64_t)(2 * interval_of(loop) + TICK_NS);
         int64_t live_ns = mark_live_threads(loop, process, period, most_ns, slack_ns);
         int64_t ended_ns =
             MIN(most_ns - (int64_t)(account->on_rows_ns - before_ns), missing_of(process, used_ns) - live_ns);

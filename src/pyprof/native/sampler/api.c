@@ -6,6 +6,7 @@
 #include "sampler/perf/perf.h"
 #include "sampler/poller/poller.h"
 #include "sampler/syscalls/ptrace_syscalls.h"
+#include "sampler/timer/timer.h"
 
 int pyprof_is_own(pid_t pid) { return is_marked_as_own(pid); }
 
@@ -27,6 +28,8 @@ int pyprof_use_perf(struct sampler *sampler, int kernel_time, uint64_t ring_byte
 int pyprof_try_rings(struct sampler *sampler) { return perf_prepare(sampler, 0); }
 
 void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
+
+int pyprof_use_timers(struct sampler *sampler, const char *socket_name) { return timers_new(sampler, socket_name); }
 
 int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
     int error = sampler->perf ? perf_prepare(sampler, pid) : 0;
@@ -74,6 +77,7 @@ void pyprof_free(struct sampler *sampler) {
     event_vector unread = {0};
     pyprof_stop(sampler);
     if (sampler->trigger) sampler->trigger->free(sampler);
+    if (sampler->timers) timers_free(sampler);
     if (sampler->loop) event_loop_free(sampler->loop);
     if (sampler->tracer) tracer_free(sampler->tracer);
     inbox_take(&sampler->inbox, &unread);

@@ -116,6 +116,7 @@ enum trouble {
     TROUBLE_READ_RUNNING, /* frames were read while their thread ran, though that was not asked for */
     TROUBLE_CANNOT_STOP, /* ptrace was refused */
     TROUBLE_INTERRUPTED, /* a stop made a system call fail, and it could not be made again */
+    TROUBLE_NO_TIMER,    /* the other trigger samples a process; in place of an errno, an enum timer_end */
     TROUBLE_LOST_RECORDS,    /* records of forks, exits or mappings were lost */
     TROUBLE_LOST_TOTALS,  /* the CPU time and counts of some threads that exited never came */
     /* Many stacks could not be joined, mostly for this cause. The event has their percentage for an errno. */
@@ -159,6 +160,7 @@ struct sampler;
 /* probes.c: each tries one thing on pyprof's own process, and changes nothing. */
 EXPORTED int pyprof_try_perf(int kernel_time);
 EXPORTED int pyprof_try_ptrace(void);
+EXPORTED int pyprof_try_timer(void); /* EINTR if its signal cuts a call short */
 EXPORTED int pyprof_try_reading(void);
 EXPORTED int pyprof_try_real_time(void);
 EXPORTED int pyprof_try_event(const struct event_spec *spec, int sampled);
@@ -177,6 +179,8 @@ EXPORTED int pyprof_use_perf(struct sampler *sampler, int kernel_time, uint64_t 
 EXPORTED int pyprof_try_rings(struct sampler *sampler);
 /* Without perf events, finds processes and threads by polling. With `stop_threads`, samples by ptrace. */
 EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
+/* Beside either of those: takes the samples of the agent's timers, which send their memory to this abstract socket. */
+EXPORTED int pyprof_use_timers(struct sampler *sampler, const char *socket_name);
 /* These come before any process is followed, and all but the last need perf events. Events are numbered
  * in the order of pyprof_count's calls, or by `index`. A period of 0 adapts. */
 EXPORTED void pyprof_count(struct sampler *sampler, const struct event_spec *spec, uint64_t poll_ns);

@@ -55,6 +55,7 @@ struct sample {
     bool for_call;                    /* it is only to explain the system call that began at taken_ns */
     char *file;                       /* that call's */
     bool in_kernel, has_registers;
+    bool by_timer, is_own_work; /* the thread took it itself; and was inside the agent, so it has no stack */
     struct registers registers;
     byte_vector stack;   /* from the stack pointer up */
     size_t sampled_size; /* how much of that was copied when the sample was taken */

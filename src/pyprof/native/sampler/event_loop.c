@@ -3,6 +3,7 @@
 
 #include "sampler/perf/perf.h"
 #include "sampler/tasks/tasks.h"
+#include "sampler/timer/timer.h"
 
 #define ROUND_NS (10 * MS)
 /* For a rank's recorder that only follows processes. Where every core has a rank, it takes its time from the job. */
@@ -28,6 +29,7 @@ static void take_events(struct event_loop *loop, uint64_t horizon_ns) {
     size_t taken = 0;
     for (; taken < events->count && events->items[taken].time_ns < horizon_ns; taken++) {
         struct event *event = &events->items[taken];
+        if (loop->sampler->timers) timers_before(loop, event);
         switch (event->type) {
         case EVENT_SWITCH: take_switch(loop, event); break;
         case EVENT_LOOK: turns_take(loop, event); break;
@@ -75,7 +77,9 @@ static void *run(void *context) {
         sampler->behind = false;
         uint64_t now = now_ns(), horizon_ns = sampler->trigger->flush(sampler);
         last &= !sampler->behind;
+        if (sampler->timers) timers_collect(loop);
         take_events(loop, last ? UINT64_MAX : horizon_ns);
+        if (sampler->timers) timers_settle(loop, horizon_ns, last);
         if (atomic_exchange(&sampler->should_forget, false)) {
             waits_restart(loop);
             trace_restart(loop);

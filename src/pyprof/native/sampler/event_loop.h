@@ -33,6 +33,10 @@ struct process {
     uint64_t stacks_read, unjoined[UNJOINED_KINDS];
     struct process_account account;
 
+    /* timer/timer.c */
+    bool by_timer;
+    uint64_t untimed_ns; /* what the other trigger has sampled */
+
     /* process_usage.c */
     clockid_t clock;
     uint64_t cpu_before_ns, cpu_ns, exited_threads_ns;

@@ -46,6 +46,14 @@ void process_table_set_foreign(struct process_table *table, pid_t pid, bool fore
     pthread_mutex_unlock(&table->lock);
 }
 
+void process_table_set_by_timer(struct process_table *table, pid_t pid, bool by_timer) {
+    pthread_mutex_lock(&table->lock);
+    struct process_info info = get(table, pid);
+    info.by_timer = by_timer;
+    if (by_timer || table_get(&table->infos, pid, 0)) put(table, pid, &info);
+    pthread_mutex_unlock(&table->lock);
+}
+
 void process_table_apply(struct process_table *table, const struct event *event) {
     enum python_kind kind =
         event->type == EVENT_MAP && event->mapping.image ? event->mapping.image->python.kind : PYTHON_NONE;
@@ -55,6 +63,7 @@ void process_table_apply(struct process_table *table, const struct event *event)
         struct process_info info = event->type == EVENT_FORK ? get(table, event->parent.pid) : (struct process_info){0};
         info.python.serial = ++table->last_serial;
         info.since_ns = event->time_ns;
+        info.by_timer = false;
         put(table, event->pid, &info);
     } else if (kind == PYTHON_WALKED) {
         add_runtime(table, event->pid, &event->mapping);

@@ -10,6 +10,7 @@ struct process_info {
     size_t stack_bytes; /* how much to copy if there is more than the kernel gave; 0 for no more */
     uint64_t since_ns;
     bool has_foreign_python; /* one that py-spy is to sample */
+    bool by_timer;           /* it samples itself, so it is neither read nor stopped */
 };
 
 struct process_table {
@@ -23,7 +24,7 @@ struct process_table {
 };
 
 static inline bool needs_reading(const struct process_info *info) {
-    return info->python.count || info->stack_bytes;
+    return !info->by_timer && (info->python.count || info->stack_bytes);
 }
 
 static inline bool is_left_to_py_spy(const struct process_info *info) {
@@ -37,6 +38,7 @@ struct process_info process_table_get(struct process_table *table, pid_t pid);
 /* A copy of `copied` bytes did not hold a whole stack. */
 void process_table_want_more_stack(struct process_table *table, pid_t pid, size_t copied);
 void process_table_set_foreign(struct process_table *table, pid_t pid, bool foreign);
+void process_table_set_by_timer(struct process_table *table, pid_t pid, bool by_timer);
 void process_table_remove(struct process_table *table, pid_t pid, uint64_t ended_ns);
 /* Waits until some process needs reading. False once the process table is closed. */
 bool process_table_await_readers(struct process_table *table);

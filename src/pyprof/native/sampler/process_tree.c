@@ -160,7 +160,7 @@ static void take_exec(struct event_loop *loop, struct process *process, const st
     }
     if (process->forked || !process->space.count)
         process->peak_before_bytes = process->peak_bytes = 0; /* not its own */
-    process->forked = false;
+    process->forked = process->by_timer = false;
     process->python = PYTHON_NONE;
     process->space_serial = ++loop->last_serial;
     space_clear(&process->space);

@@ -3,6 +3,7 @@
  *
  *   a trigger       decides when to sample, copies what it must, and posts events: perf/, with a collector thread
  *                   per CPU, or poller/, which needs only ptrace and /proc
+ *                   timer/ receives the samples that launched processes take of themselves
  *   the event loop  takes the events in order, unwinds, and writes the output (event_loop.h). It also runs
  *                   syscalls/ for -systemtrace, and waits/ and tasks/ for -allthreadstates
  */
@@ -39,6 +40,7 @@ struct sampler {
     const struct trigger *trigger;
     struct perf *perf;
     struct poller *poller;
+    struct timers *timers; /* beside one of those two, or NULL */
     struct tracer *tracer;
     struct event_loop *loop;
     enum tracing tracing;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "sampler/event_loop.h"
+#include "sampler/timer/timer.h"
 #include "walk/frame_objects.h"
 #include "walk/jit.h"
 
@@ -116,6 +117,9 @@ uint64_t sample_stack(struct event_loop *loop, struct thread *thread, const stru
     if (!(loop->sampler->options.stacks & STACKS_USER)) {
         stack->count = 0;
         if (!sample->kernel.count) PUSH(stack, (struct mixed_frame){.marker = MARKER_USER});
+    } else if (sample->is_own_work) {
+        stack->count = 0;
+        PUSH(stack, (struct mixed_frame){.marker = MARKER_OWN_WORK});
     } else if (!build_stack(loop, thread, sample, why)) {
         return 0;
     }
@@ -170,6 +174,7 @@ void sample_record(struct event_loop *loop, const struct event *event) {
     if (!thread && sample->event) dropped_add(loop, event->pid, DROP_LATE, 1);
     if (!thread) return; /* CPU time shows on its process's clock */
     if ((!sample->weight && !sample->for_call) || is_duplicate(thread, sample->slot, sample->source)) return;
+    if (timers_replace(loop, thread->process, sample)) return;
     if (sample->is_extra) return short_thread_sample(loop, thread, sample);
     if (sample->reading == READ_RUNNING && !loop->sampler->options.nonblocking)
         tree_trouble(loop, thread->process, TROUBLE_READ_RUNNING, 0);

@@ -16,6 +16,7 @@
     {name, number, use, is_harmless, FOUR(__VA_ARGS__, ANY, ANY, ANY, ANY)}
 #define ALWAYS(name, ...) CALL(USED_ALWAYS, true, #name, SYS_##name, 0, ##__VA_ARGS__)
 #define LEAKS(name, ...) CALL(USED_FOR_LEAKS, true, #name, SYS_##name, 0, ##__VA_ARGS__)
+#define TIMER(name, ...) CALL(USED_FOR_TIMER, true, #name, SYS_##name, 0, ##__VA_ARGS__)
 #define ATTACH(name, ...) CALL(USED_TO_ATTACH, true, #name, SYS_##name, 0, ##__VA_ARGS__)
 #define UNTRIED(use, name) CALL(use, false, #name, SYS_##name, 0)
 
@@ -89,6 +90,16 @@ const struct agent_call agent_calls[] = {
     UNTRIED(USED_FOR_LEAKS, rt_sigreturn),
     LEAKS(sched_getaffinity),
     LEAKS(brk),
+
+    /* The timer trigger */
+    TIMER(timer_create),
+    TIMER(timer_settime),
+    TIMER(timer_delete),
+    TIMER(sigaltstack),
+    TIMER(mprotect, ANY, ANY, PROT_NONE),
+    TIMER(rt_sigaction),
+    TIMER(rt_sigpending),
+    UNTRIED(USED_FOR_TIMER, rt_sigreturn),
 
     /* The injected code, dlopen, and a short-lived thread */
     ATTACH(mmap, ANY, ANY, PROT_READ | PROT_EXEC),

@@ -8,7 +8,8 @@
 
 #define ANY_VALUE (-1l) /* an argument that varies. As a pointer, a size or a descriptor it is invalid. */
 
-enum call_use { USED_ALWAYS = 1, USED_FOR_LEAKS = 2, USED_TO_ATTACH = 4, USED_FOR_ANYTHING = 7 };
+/* The last is not among "anything": no attach uses the timer, and it ends before a program installs a filter. */
+enum call_use { USED_ALWAYS = 1, USED_FOR_LEAKS = 2, USED_TO_ATTACH = 4, USED_FOR_ANYTHING = 7, USED_FOR_TIMER = 8 };
 
 struct agent_call {
     char name[20];

@@ -1,7 +1,7 @@
 /* Allocates nothing and takes no lock. */
 #include "walk/memory.h"
 
-#define BATCH 128
+#define BATCH 64 /* the agent may be on a small stack */
 /* A frame that is pushed lies just above its caller, so a forecast reaches a little further. */
 #define HEADROOM_BYTES 768
 

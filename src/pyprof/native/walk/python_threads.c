@@ -18,6 +18,7 @@ struct python_thread *python_thread_of(struct python_walker *walker, const struc
     if (thread) return thread;
     if (walker->threads.count >= walker->max_cached) table_clear(&walker->threads, python_thread_free);
     table_keep(&walker->threads, process->serial, tid, thread = NEW(struct python_thread));
+    if (walker->own_pid) return thread->inner_tid = tid, thread->is_main = tid == walker->own_pid, thread;
     char status[STATUS_BYTES];
     proc_read(tid, "status", status, sizeof status);
     int64_t inner = proc_field(status, "NSpid");

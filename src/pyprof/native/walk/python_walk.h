@@ -56,6 +56,7 @@ enum python_result { WALK_WHOLE, WALK_TOO_DEEP, WALK_FAILED };
 struct python_walker {
     size_t max_cached; /* entries in each table */
     bool asks_about_gc;
+    pid_t own_pid;  /* if it reads its own process in a signal handler, and so opens no file */
     bool is_inside; /* the process that it reads: then it needs no bytecode, and may touch only live objects */
     VECTOR(struct python_frame) frames; /* the result, innermost first; the codes are borrowed */
     struct python_state state;          /* the thread state of the innermost frame */

@@ -43,7 +43,7 @@ class SystemTrace(Instrument):
     def needs(plan: Plan) -> Need:
         if not isinstance(found := tracepoints(), Tracepoints):
             _require_ptrace(plan, found)
-        return Need.STACKS | Need.NATIVE_STACKS
+        return Need.STACKS | Need.NATIVE_STACKS | Need.NO_SIGNALS
 
     @staticmethod
     def prepare(plan: Plan, trigger: Trigger, sampler: Sampler) -> None:

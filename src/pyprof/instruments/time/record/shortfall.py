@@ -87,6 +87,8 @@ class Shortfall:
             )
         if marker in _CAUSES:
             return _CAUSES[marker]
+        if self._context.trigger.timer:
+            return "The timer samples at the kernel's tick, and its threads mostly ran between two ticks."
         if self._context.trigger.perf:
             return "The kernel's timer came less often than once per interval. Use a longer -I."
         return (

@@ -76,6 +76,8 @@ static void translate(struct collector *collector, const struct perf_event_heade
     switch (record->type) {
     case PERF_RECORD_SAMPLE:
         if (!(template = template_of(collector->sampler->perf, identity->source))) return;
+        if (collector->sampler->timers && process_table_get(&collector->sampler->process_table, event.pid).by_timer)
+            return;
         event.type = EVENT_SAMPLE;
         event.sample = parse_sample(collector, record, template);
         if (may_read) read_rest(collector, &event);

@@ -61,7 +61,7 @@ static bool was_preempted_by_timer(struct poller *poller, const struct polled_th
 static void consider_sample(struct poller *poller, struct polled_thread *thread, bool on_cpu, bool slept) {
     struct process_info info = process_table_get(&poller->sampler->process_table, thread->process->pid);
     uint64_t owed_ns = thread->schedule.ran_ns - MIN(thread->sampled_ns, thread->schedule.ran_ns);
-    if (thread->process->held || is_left_to_py_spy(&info)) {
+    if (thread->process->held || info.by_timer || is_left_to_py_spy(&info)) {
         thread->sampled_ns = thread->schedule.ran_ns;
         return;
     }

@@ -1,0 +1,133 @@
+/* The signal handler. It runs at any instruction of any thread, with every signal blocked. timer.h has the rules. */
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/timer/timer.h"
+#include "scan/scan.h"
+
+#define PAID_PART 16
+#define CHANCE_INTERVALS 3
+#define MOST_MISSED_INTERVALS 12
+
+/* The action that the signal would have without the timers. */
+static struct kernel_action displaced;
+
+struct tick {
+    struct timed_thread *thread;
+    ucontext_t *context;
+    uint32_t intervals;
+};
+
+static bool is_handled(const struct kernel_action *action) { return (uintptr_t)action->handler > (uintptr_t)SIG_IGN; }
+
+static bool change_action(int number, const struct kernel_action *action, struct kernel_action *before) {
+    return !syscall(SYS_rt_sigaction, number, action, before, sizeof action->mask);
+}
+
+uint64_t signals_pending(void) {
+    uint64_t pending = 0;
+    syscall(SYS_rt_sigpending, &pending, sizeof pending);
+    return pending & ~SIGNAL_BIT(TIMER_SIGNAL);
+}
+
+/* Counting the ticks that find a thread running is fair to all of its code, where giving each sample the time since
+ * the last would favour long stretches. But on a busy machine a thread's turns can fall between ticks, and the count
+ * drifts from the exact clock. What chance explains of the difference is made up slowly, and the rest at once. Time
+ * that is too much for one sample to stand for gets none. */
+static uint32_t weigh(struct timed_thread *thread, uint32_t intervals) {
+    uint64_t cpu_ns = thread_cpu_ns();
+    if (!cpu_ns) return intervals;
+    int64_t interval_ns = (int64_t)timer.interval_ns, chance_ns = CHANCE_INTERVALS * interval_ns;
+    int64_t missed_ns = (int64_t)(cpu_ns - thread->cpu_ns) - intervals * interval_ns;
+    /* A thread that is shorter than a tick stands for those that no tick found, and so owes nothing. */
+    if (!thread->has_ticked) missed_ns = MAX(missed_ns, 0);
+    thread->has_ticked = true;
+    thread->cpu_ns = cpu_ns;
+
+    int64_t owed_ns = thread->owed_ns + MIN(missed_ns, MOST_MISSED_INTERVALS * interval_ns);
+    thread->owed_ns = MAX(MIN(owed_ns - owed_ns / PAID_PART, chance_ns), -chance_ns);
+    thread->paying_ns += owed_ns - thread->owed_ns;
+    int64_t paid = MAX(thread->paying_ns / interval_ns, -(int64_t)intervals);
+    thread->paying_ns -= paid * interval_ns;
+    return intervals + paid;
+}
+
+/* The calls that SA_RESTART decides about, by signal(7). */
+static bool depends_on_restart_flag(long number, long second) {
+    static const short calls[] = {
+        SYS_read,     SYS_readv,    SYS_pread64,  SYS_preadv,    SYS_preadv2,      SYS_write,           SYS_writev,
+        SYS_pwrite64, SYS_pwritev,  SYS_pwritev2, SYS_ioctl,     SYS_openat,       SYS_wait4,           SYS_waitid,
+        SYS_accept,   SYS_accept4,  SYS_connect,  SYS_recvfrom,  SYS_recvmsg,      SYS_recvmmsg,        SYS_sendto,
+        SYS_sendmsg,  SYS_sendmmsg, SYS_flock,    SYS_fcntl,     SYS_mq_timedsend, SYS_mq_timedreceive, SYS_sendfile,
+        SYS_splice,   SYS_tee,      SYS_vmsplice, SYS_getrandom,
+#ifdef SYS_open
+        SYS_open,
+#endif
+    };
+    long operation = second & FUTEX_CMD_MASK;
+    if (number == SYS_futex) return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
+    for (size_t i = 0; i < COUNT_OF(calls); i++)
+        if (number == calls[i]) return true;
+    return false;
+}
+
+/* A tick can fall in a call that a signal of the program's then interrupts. The kernel delivers ours first, and goes
+ * by our SA_RESTART. So if the program's handler lacks that flag, the call must fail after all. */
+static void give_back_interruption(ucontext_t *context) {
+    long second, number = context_restarted_call(context, &second);
+    if (!depends_on_restart_flag(number, second)) return;
+    for (uint64_t due = signals_pending() & ~load64(&context->uc_sigmask); due; due &= due - 1) {
+        struct kernel_action action;
+        if (!change_action(__builtin_ctzll(due) + 1, NULL, &action) || !is_handled(&action)) continue;
+        if (!(action.flags & SA_RESTART)) context_interrupt_call(context);
+        return;
+    }
+}
+
+static void take_tick(void *argument) {
+    const struct tick *tick = argument;
+    uint32_t weight = timer.header->end ? 0 : weigh(tick->thread, tick->intervals);
+    if (weight) capture_sample(tick->thread, tick->context, weight);
+    give_back_interruption(tick->context);
+    tick->thread->was_cut |= signal_cut_call(tick->context);
+    if (timer.header->end || ring_is_abandoned()) timer_end(TIMER_END_UNWANTED);
+}
+
+static void pass_on(int number, siginfo_t *about, void *context) {
+    if (is_handled(&displaced)) return displaced.handler(number, about, context);
+    if (displaced.handler) return;
+    change_action(number, &displaced, NULL); /* the default, which ends the process */
+    syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), number);
+}
+
+static void on_signal(int number, siginfo_t *about, void *context) {
+    KEEP_ERRNO;
+    if (about->si_code != SI_TIMER) return pass_on(number, about, context);
+    struct tick tick = {timed_thread, context, 1 + (uint32_t)about->si_overrun};
+    if (!tick.thread || !timer_enter_handler()) return;
+    /* The agent has found a filter that no hook saw, so the timers cannot even be deleted. */
+    if (own_calls_are_forbidden()) return timer.header->end = TIMER_END_SECCOMP, timer_leave();
+    uint8_t *own_stack = tick.thread->signal_stack;
+    if ((uintptr_t)&tick - (uintptr_t)own_stack < SIGNAL_STACK_BYTES) take_tick(&tick);
+    else if (tick.thread->is_on_programs_stack) call_on_stack(&tick, take_tick, own_stack + SIGNAL_STACK_BYTES);
+    else timer_end(TIMER_END_SIGNAL_STACK); /* it was changed by a call that no hook saw */
+    timer_leave();
+}
+
+bool handler_install(void) {
+    struct kernel_action found, ours = {on_signal, SA_SIGINFO | SA_RESTART | SA_ONSTACK, NULL, UINT64_MAX};
+    if (!change_action(TIMER_SIGNAL, NULL, &found)) return false;
+    if (found.handler == on_signal) return true;
+    displaced = found;
+    action_set_restorer(&ours);
+    return change_action(TIMER_SIGNAL, &ours, NULL);
+}
+
+/* Ignoring a signal discards those that are pending. With glibc's handler that would lose a setuid, and is needless. */
+void handler_remove(void) {
+    struct kernel_action found, ignore = {.handler = (void *)SIG_IGN};
+    if (!change_action(TIMER_SIGNAL, NULL, &found) || found.handler != on_signal) return;
+    if (!is_handled(&displaced)) change_action(TIMER_SIGNAL, &ignore, NULL);
+    change_action(TIMER_SIGNAL, &displaced, NULL);
+}

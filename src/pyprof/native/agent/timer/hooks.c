@@ -1,0 +1,173 @@
+/* Gives new threads their timers, hides the signal stacks, and ends the timers before a call under which they might be
+ * felt. Any thread, also in a signal handler and in the child of a fork or a vfork. timer.h has the rules. */
+#include <poll.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/select.h>
+#include <sys/syscall.h>
+
+#include "agent/timer/timer.h"
+
+#define START_FRAMES_BYTES 1024      /* of libc's functions that start a thread */
+#define AT_SIGNAL_FRAME_BYTES 51     /* AT_MINSIGSTKSZ, which older headers lack */
+#define LARGEST_OLD_FRAME_BYTES 5120 /* on kernels that do not tell */
+#define HANDLERS_BYTES 6144
+
+typedef const struct timespec *timeout;
+
+static struct {
+    int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+    int (*sigaltstack)(const stack_t *, stack_t *);
+    int (*sigsuspend)(const sigset_t *);
+    int (*ppoll)(struct pollfd *, nfds_t, timeout, const sigset_t *);
+    int (*__ppoll_chk)(struct pollfd *, nfds_t, timeout, const sigset_t *, size_t);
+    int (*pselect)(int, fd_set *, fd_set *, fd_set *, timeout, const sigset_t *);
+    int (*epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *);
+    int (*epoll_pwait2)(int, struct epoll_event *, int, timeout, const sigset_t *);
+} real;
+
+static __attribute__((noinline)) void begin_timing(struct timed_thread *thread) {
+    KEEP_ERRNO;
+    if (!timer_enter()) return;
+    bool has_begun = thread_begin(thread, (uint64_t)__builtin_frame_address(0) + START_FRAMES_BYTES);
+    timer_leave();
+    if (!has_begun) timer_end(TIMER_END_NO_ROOM);
+}
+
+PASSES_ON static void *run_thread(void *record) {
+    struct timed_thread *thread = record;
+    begin_timing(thread);
+    return thread->run(thread->argument);
+}
+
+/* From glibc 2.34 the first call installs glibc's own handler, which ignores a timer's signal. */
+PASSES_ON static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+                                           void *argument) {
+    struct timed_thread *thread = NULL;
+    if (timer_enter()) thread = thread_reserve(), timer_leave();
+    if (!thread) return real.pthread_create(id, attributes, run, argument);
+    thread->run = run;
+    thread->argument = argument;
+    int error = real.pthread_create(id, attributes, run_thread, thread);
+    if (error) thread->is_taken = false;
+    KEEP_ERRNO;
+    if (timer_enter()) handler_install(), timer_leave();
+    return error;
+}
+
+/* A program expects its signal stack to be used seldom or never: it may be too small, or be freed while it is still
+ * installed. So only two kinds will do: static memory, and that of Python's faulthandler. There must be room for our
+ * signal on top of one of the program's. */
+static bool may_share(const stack_t *given, const void *caller) {
+    stack_t stack;
+    if (!is_readable((uint64_t)given) || !is_readable((uint64_t)(given + 1) - 1)) return false;
+    if ((stack = *given).ss_flags == SS_DISABLE) return true;
+    size_t frame_bytes = getauxval(AT_SIGNAL_FRAME_BYTES) ?: LARGEST_OLD_FRAME_BYTES;
+    if (stack.ss_flags || stack.ss_size < 2 * frame_bytes + HANDLERS_BYTES || !agent_enter()) return false;
+    const struct object *owner = (const struct object *)library_at(stack.ss_sp);
+    const struct object *user = (const struct object *)library_at(caller);
+    agent_leave();
+    return (owner && owner->is_initial) || (user && user->image.is_interpreter);
+}
+
+static __attribute__((noinline)) int change_signal_stack(struct timed_thread *thread, const stack_t *stack,
+                                                         stack_t *before, const void *caller) {
+    int error = errno;
+    bool is_running = stack && timer_enter(), is_shared = is_running && may_share(stack, caller);
+    bool disables = is_shared && stack->ss_flags, was_on_programs_stack = thread->is_on_programs_stack;
+    if (is_running && !is_shared) timer_end(TIMER_END_SIGNAL_STACK);
+    stack_t own = {.ss_sp = thread->signal_stack, .ss_size = SIGNAL_STACK_BYTES};
+    if (is_shared && !disables) thread->is_on_programs_stack = true;
+    if (is_running) timer_leave();
+    errno = error;
+
+    int result = real.sigaltstack(disables ? &own : stack, before);
+    if (is_shared) thread->is_on_programs_stack = result ? was_on_programs_stack : !disables;
+    if (!result && before && before->ss_sp == own.ss_sp) *before = (stack_t){.ss_flags = SS_DISABLE};
+    return result;
+}
+
+PASSES_ON static int hooked_sigaltstack(const stack_t *stack, stack_t *before) {
+    if (!timed_thread) return real.sigaltstack(stack, before);
+    return change_signal_stack(timed_thread, stack, before, __builtin_return_address(0));
+}
+
+/* If our signal comes just as one of these calls is interrupted, the kernel puts back the thread's usual mask when our
+ * handler returns. The signal that the call let in would stay pending, so the call is made again to take it. */
+static bool has_missed_signal(int result, const sigset_t *mask) {
+    if (!timed_thread || !timed_thread->was_cut) return false;
+    timed_thread->was_cut = false;
+    KEEP_ERRNO;
+    if (result != -1 || errno != EINTR || !mask || !timer_enter()) return false;
+    bool has_missed = signals_pending() & ~load64(mask);
+    timer_leave();
+    return has_missed;
+}
+
+#define WITH_MASK(name, parameters, ...)            \
+    PASSES_ON static int hooked_##name parameters { \
+        int result;                                 \
+        do                                          \
+            result = real.name(__VA_ARGS__);        \
+        while (has_missed_signal(result, mask));    \
+        return result;                              \
+    }
+
+// clang-format off
+WITH_MASK(sigsuspend, (const sigset_t *mask), mask)
+WITH_MASK(ppoll, (struct pollfd *files, nfds_t count, timeout time, const sigset_t *mask), files, count, time, mask)
+WITH_MASK(__ppoll_chk, (struct pollfd *files, nfds_t count, timeout time, const sigset_t *mask, size_t size),
+          files, count, time, mask, size)
+WITH_MASK(pselect, (int count, fd_set *in, fd_set *out, fd_set *odd, timeout time, const sigset_t *mask),
+          count, in, out, odd, time, mask)
+WITH_MASK(epoll_pwait, (int file, struct epoll_event *events, int most, int time, const sigset_t *mask),
+          file, events, most, time, mask)
+WITH_MASK(epoll_pwait2, (int file, struct epoll_event *events, int most, timeout time, const sigset_t *mask),
+          file, events, most, time, mask)
+// clang-format on
+
+void timer_hooks_bind(void) {
+#define HOOK(name, flags)                                \
+    {                                                    \
+        #name, hooked_##name, (void **)&real.name, flags \
+    }
+    static const struct hook hooks[] = {
+        HOOK(pthread_create, 0), HOOK(sigaltstack, HOOK_PUBLISH),
+        HOOK(sigsuspend, 0),     HOOK(ppoll, 0),
+        HOOK(__ppoll_chk, 0),    HOOK(pselect, 0),
+        HOOK(epoll_pwait, 0),    HOOK(epoll_pwait2, 0),
+    };
+    hooks_bind(hooks, COUNT_OF(hooks));
+}
+
+static bool blocks_our_signal(int how, uint64_t set) {
+    if (how == SIG_UNBLOCK || !set || !timer_enter()) return false;
+    bool blocks = is_readable(set) && is_readable(set + 7) && load64((void *)set) & SIGNAL_BIT(TIMER_SIGNAL);
+    timer_leave();
+    return blocks;
+}
+
+/* A program without privileges must set no_new_privs before it installs a filter, by whatever means. */
+void timer_before_call(long number, long first, long second) {
+    KEEP_ERRNO;
+    bool is_prctl = number == SYS_prctl && ((int)first == PR_SET_NO_NEW_PRIVS || (int)first == PR_SET_SECCOMP);
+    if (is_prctl || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
+    if (number == SYS_sigaltstack && first) timer_end(TIMER_END_SIGNAL_STACK);
+    if (number == SYS_rt_sigprocmask && blocks_our_signal((int)first, second)) timer_end(TIMER_END_SIGNAL);
+    if (number == SYS_rt_sigaction && (int)first == TIMER_SIGNAL && timer.pid) {
+        timer_end(TIMER_END_SIGNAL);
+        if (seccomp_allows_agent()) handler_remove();
+    }
+}
+
+void timer_after_io_uring_setup(void) { timer_end(TIMER_END_IO_URING); }
+
+/* Linux 5.7 to 5.18 keep a freed timer queued if a thread other than the first calls exec. */
+void timer_around_exec(bool has_failed) {
+    KEEP_ERRNO;
+    if (!timed_thread || !timer_enter()) return;
+    thread_arm(timed_thread, has_failed);
+    timer_leave();
+}

@@ -1,0 +1,102 @@
+/* The timer trigger: each thread has a timer on its own CPU clock, whose signal makes it sample itself.
+ *
+ * The kernel raises that signal only on the thread's way back to user mode, so it cuts no call short; pyprof has
+ * tested that before the launch. The signal is the one that glibc keeps for setuid, and lets no program block, catch or
+ * wait for. Whenever a program does something under which the timers might be felt, they end for good in that process,
+ * before that takes effect. The sampler's other trigger then takes over.
+ *
+ * Rules, besides those of agent.h:
+ * - Nothing here takes a lock but the agent's allocator, and that only in the handler, with all signals blocked.
+ * - The program's memory is read only through the kernel.
+ * - System calls are made between timer_enter and timer_leave, so none is made once the timers have ended.
+ * - A fork's child has no timers and no ring until `start` makes them. */
+#pragma once
+
+#include <ucontext.h>
+
+#include "agent/core.h"
+#include "agent/timer/shared.h"
+
+#define TIMER_SIGNAL 33
+#define SIGNAL_BIT(number) (1ull << ((number) - 1))
+#define SIGNAL_STACK_BYTES (256u << 10) /* the program's handlers that ask for a signal stack run on it too */
+
+struct timed_thread {
+    atomic_bool is_taken;
+    bool is_on_programs_stack; /* the program has given the thread a signal stack of its own */
+    volatile bool was_cut;     /* the signal came as a system call was failing with EINTR */
+    _Atomic int timer;         /* one more than the kernel's id; 0 for none */
+    pid_t tid;
+    uint8_t *signal_stack; /* it is kept for the next thread */
+    uint64_t stack_top;
+    bool has_ticked;
+    uint64_t cpu_ns;            /* at its last signal */
+    int64_t owed_ns, paying_ns; /* see `weigh` */
+    void *(*run)(void *), *argument;
+};
+
+extern PER_THREAD struct timed_thread *timed_thread __attribute__((visibility("hidden")));
+
+/* feature.c */
+extern struct timer_state {
+    struct timer_header *header;
+    uint32_t ring_bytes;
+    uint64_t interval_ns;
+    pid_t pid;
+    struct python_process python;
+} timer __attribute__((visibility("hidden")));
+
+/* False once the timers have ended, and in a child that has none. After true, timer_leave must follow. */
+bool timer_enter(void);
+/* The same with no system call, for the handler: a child never gets the signal of its parent's timer. */
+bool timer_enter_handler(void);
+void timer_leave(void);
+/* Deletes every thread's timer, and waits for the threads that are at work here. Call it outside timer_enter. */
+void timer_end(enum timer_end why);
+
+/* threads.c */
+/* A record for a thread that is about to start, or NULL. */
+struct timed_thread *thread_reserve(void);
+bool thread_begin(struct timed_thread *thread, uint64_t stack_top);
+uint64_t thread_cpu_ns(void);
+void thread_arm(const struct timed_thread *thread, bool is_on);
+bool thread_use_own_signal_stack(struct timed_thread *thread);
+bool threads_prepare(void);
+void threads_delete_timers(void);
+void threads_forget_others(void);
+
+/* handler.c */
+/* Installs the handler, or puts it back in front of the one that glibc has installed since. */
+bool handler_install(void);
+void handler_remove(void);
+uint64_t signals_pending(void);
+
+/* capture.c */
+void capture_sample(const struct timed_thread *thread, const ucontext_t *context, uint32_t weight);
+void capture_forget(void);
+
+/* ring.c */
+bool ring_share(void);
+/* Room for a record, or NULL. Writing its size hands it over. */
+struct timer_record *ring_reserve(size_t size);
+void ring_count_dropped(uint32_t weight);
+bool ring_is_abandoned(void);
+
+/* hooks.c */
+void timer_hooks_bind(void);
+
+/* arch/ */
+struct kernel_action {
+    void (*handler)(int, siginfo_t *, void *);
+    unsigned long flags;
+    void (*restorer)(void);
+    uint64_t mask;
+};
+
+void action_set_restorer(struct kernel_action *action);
+void registers_from_context(struct registers *registers, const ucontext_t *context);
+/* The number of the system call that the kernel may have wound back to its start, or -1; and its second argument. */
+long context_restarted_call(const ucontext_t *context, long *second);
+/* Makes that call fail with EINTR instead. */
+void context_interrupt_call(ucontext_t *context);
+void call_on_stack(void *argument, void (*function)(void *), void *top);

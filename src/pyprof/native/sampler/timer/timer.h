@@ -1,0 +1,62 @@
+/* pyprof's end of the timer trigger, whose other end is agent/timer/. A launched process that can bear it samples
+ * itself, and sends its ring over a socket. perf events or the poller still follow all processes, and sample those
+ * that have no timers. All of it is the event loop's once that has started. A ring's contents are untrusted. */
+#pragma once
+
+#include "agent/timer/shared.h"
+#include "sampler/event_loop.h"
+
+/* The timers of one program in one process. An exec or a fork makes new ones. */
+struct timer_source {
+    struct timer_source *older; /* of the same pid */
+    pid_t pid;
+    struct timer_header *header;
+    size_t ring_bytes;
+    uint64_t start_ns, end_ns; /* the time in which it, and no other trigger, samples the process */
+    enum timer_end end;
+    bool is_forked;
+    bool is_settled; /* the event loop knows the process as it was when these timers began */
+    uint64_t dropped;
+    event_vector samples; /* taken from the ring, and waiting for the event loop to reach their time */
+    struct sent_codes {
+        struct table by_identity;
+        size_t bytes;
+    } *codes[TIMER_MAX_WALKERS];
+
+    /* Since it was last asked whether the samples keep up with the process's user time: */
+    uint64_t checked_ns, checked_cpu_ns, checked_user_ns, sampled_ns;
+    bool was_silent;
+};
+
+struct timers {
+    int listener;
+    VECTOR(struct caller {
+        int file;
+        uint64_t since_ns;
+    })
+    callers;
+    struct table sources; /* by pid, the newest */
+    uint64_t horizon_ns;  /* the other trigger's, in the last round */
+    uint64_t settled_ns;  /* every fork, exec and mapping before this has been applied */
+};
+
+/* timer.c */
+int timers_new(struct sampler *sampler, const char *socket_name);
+void timers_free(struct sampler *sampler);
+/* Takes in new rings and records. Call it after the other trigger's flush, and before its events are taken. */
+void timers_collect(struct event_loop *loop);
+/* Records the samples that must come before an event. */
+void timers_before(struct event_loop *loop, const struct event *event);
+/* Records the rest that are due, now that the events before `horizon_ns` have been taken. */
+void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
+/* Whether a sample of the other trigger's is left out, since the timers cover that moment. */
+bool timers_replace(struct event_loop *loop, struct process *process, const struct sample *sample);
+
+/* source.c */
+/* Accepts those who have called. Returns the next one's ring, or NULL. */
+struct timer_source *source_accept(struct timers *timers, uint64_t origin_ns);
+/* Moves the ring's records to source->samples. */
+void source_drain(struct timer_source *source, uint64_t interval_ns);
+/* Tells the process to delete its timers. */
+void source_end(struct timer_source *source, enum timer_end why);
+void source_free(struct timer_source *source);

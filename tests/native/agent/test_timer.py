@@ -1,0 +1,156 @@
+"""The timer trigger: no program feels it, it gives way where one might, and its samples are true."""
+
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from pyprof.recording import access
+from support.interpreters import python
+from support.optional import optional, tool
+from support.puppets import BUNDLE, record
+from support.running import PROGRAMS, count, exported, folded, pyprof
+from support.stacks import Recorded, scenario
+from support.waiters import ran, under, warnings
+
+TIMER = ["--trigger", "timer"]
+BURNT_SECONDS = 0.2  # The least that a habit of signal_habits.c spends in `burn`.
+
+
+@pytest.fixture(autouse=True)
+def needs_timer():
+    if refusal := access.timer():
+        pytest.skip(f"this machine has no timer trigger: {refusal.cause}")
+
+
+def record_habit(build, habit):
+    """It must say and do what it does without pyprof."""
+    program = build("signal_habits.c")
+    alone = subprocess.run([program, habit], capture_output=True, text=True, check=True).stdout
+    assert alone.endswith("unharmed\n")
+    assert pyprof("-o", "out", *TIMER, program, habit).stdout == alone
+
+
+@pytest.mark.parametrize(
+    "habit",
+    [
+        "blocks_all",
+        "waits_for_all",
+        "handles_all",
+        "resets_all",
+        "execs_in_a_thread",
+        "forks",
+        "has_a_static_signal_stack",
+        "has_tiny_stacks",
+        "profiles_itself",
+        "changes_ids_and_cancels",
+        "makes_long_calls",
+        "is_interrupted_in_long_calls",
+        "has_many_brief_threads",
+    ],
+)
+def test_a_program_is_sampled_and_does_not_feel_it(build, habit):
+    record_habit(build, habit)
+    assert "no-timer" not in warnings()
+    assert ran(f"stack IN ({under('burn')})") > 0.7 * BURNT_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("habit", "why"),
+    [
+        ("resets_all_past_libc", "reset the timers' signal"),
+        ("blocks_all_past_libc", "blocked or reset"),
+        ("execs_with_one_pending", "could not run"),
+        ("frees_its_signal_stack", "signal stack"),
+        ("has_a_tiny_signal_stack", "signal stack"),
+        ("filters_all_threads", "seccomp"),
+        ("has_no_memory_left", "no room"),
+        ("works_in_a_thread_of_libcs", "missed most"),
+    ],
+)
+def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit, why):
+    record_habit(build, habit)
+    assert why in warnings()["no-timer"]
+    assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
+
+
+def test_the_timers_end_once_pyprof_is_killed(build, start):
+    recorder = record(start, *TIMER, build("signal_habits.c"), "outlives_the_profiler")
+    assert recorder.stdout.readline() == "1\n"
+    os.kill(recorder.pid, signal.SIGKILL)
+    print(file=recorder.stdin, flush=True)
+    assert recorder.stdout.read() == "unharmed\n"
+
+
+def test_go_is_left_to_another_trigger():
+    subprocess.run([tool("go"), "build", PROGRAMS / "goroutines.go"], check=True)
+    assert pyprof("-o", "out", *TIMER, "./goroutines").stdout == "unharmed\n"
+    assert "Go program" in warnings()["no-timer"]
+    assert ran(f"stack IN ({under('burn')})") > 0.1
+
+
+def test_java_is_sampled():
+    subprocess.run([tool("javac"), "-J-Xint", "-d", ".", PROGRAMS / "Faults.java"], check=True)
+    assert pyprof("-o", "out", *TIMER, tool("java"), "Faults").stdout == "unharmed\n"
+    assert "no-timer" not in warnings()
+    assert count(folded(BUNDLE), "JavaMain")
+
+
+@pytest.mark.counts_samples
+@pytest.mark.parametrize("deny", [None, "perf_event_open", "perf_event_open,ptrace"])
+def test_an_ordinary_user_gets_time_in_the_kernel_by_default(nobody, deny):
+    program = nobody.home / "programs" / "kernel_and_user.py"
+    done = nobody.pyprof("-o", "out", nobody.python, "-X", "faulthandler", program, deny=deny)
+    told = json.loads(done.stdout)
+    for name, seconds in told.items():
+        # Each of a function's 8 borders is off by up to a tick, or 1.2 ms as a rule; more on a busy machine.
+        assert ran(f"stack IN ({under(name)})") == pytest.approx(seconds, abs=0.05 * sum(told.values()))
+    [process] = exported(BUNDLE)["processes"]
+    assert process["dropped_samples"] <= 0.01 * process["samples"]
+    assert not {"no-timer", "ptrace-trigger", "unsampled-time"} & set(warnings())
+
+
+@pytest.mark.counts_samples
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.14t"])
+def test_two_call_chains_never_meet(version):
+    recorded = scenario("chains", 0.6, version=version, options=TIMER)
+    for stack in recorded.holding("chains"):
+        chain = [name for name in stack if name[:-1] in ("east", "west")]
+        assert chain in [[f"{side}{n + 1}" for n in range(len(chain))] for side in ("east", "west")], stack
+    recorded.assert_whole("<module>", "chains", "east1", "east2", "east3", at_least=3)
+    assert "no-timer" not in warnings_of(recorded)
+
+
+def warnings_of(recorded):
+    return {warning["code"] for warning in recorded.document["warnings"]}
+
+
+@pytest.mark.counts_samples
+@pytest.mark.parametrize("version", ["2.7", "3.8"])
+def test_older_pythons_through_fork_threads_and_exec(version):
+    recorded = Recorded(*TIMER, python(version), "-S", PROGRAMS / "frame_objects_workload.py", "family")
+    recorded.assert_whole("<module>", "family", "family.<locals>.in_child", at_least=5)
+    recorded.assert_whole("Thread.run", "family.<locals>.in_new_thread", at_least=5)
+    recorded.assert_whole("<module>", "after_exec", at_least=5)
+    assert "no-timer" not in warnings_of(recorded)
+
+
+@pytest.mark.counts_samples
+def test_greenlets():
+    optional(importlib.util.find_spec("gevent"), "gevent")
+    recorded = Recorded(*TIMER, sys.executable, PROGRAMS / "walk_greenlets.py")
+    recorded.assert_whole("inside", "resumed", at_least=3)
+    recorded.assert_whole("<module>", "outside", at_least=3)
+    assert not recorded.count("<module>", "inside")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["-I", "100us", "true"], "tick"), (["-leaks", "-timeprofiler", "true"], "instrument")],
+)
+def test_it_is_refused_where_it_cannot_serve(arguments, words):
+    assert words in pyprof(*TIMER, *arguments, status=1).stderr
