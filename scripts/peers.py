@@ -97,10 +97,12 @@ def _pyprof(python: str, *flags: str, metric: str | None = "cpu", sleepers: int 
 
 
 def _without_privileges(python: str) -> list[Contender]:
-    """To the kernel's checks, root with no capabilities is an ordinary user, who can still read these files."""
+    """To the kernel, root with no capabilities is an ordinary user. It can still read these files."""
     user = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
     deny = Path(_SCRATCH.name, "deny")
-    subprocess.run(["gcc", "-O2", Path(__file__).parents[1] / "tests/programs/deny.c", "-o", deny], check=True)
+    subprocess.run(
+        ["gcc", "-O2", Path(__file__).parents[1] / "tests/programs/deny.c", "-o", deny], check=True
+    )
     ours = _pyprof(python)
     prefixes = {"an ordinary user": user, "the same, no perf events": (*user, str(deny), "perf_event_open")}
     return [

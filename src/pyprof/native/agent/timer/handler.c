@@ -107,7 +107,10 @@ static void on_signal(int number, siginfo_t *about, void *context) {
     struct tick tick = {timed_thread, context, 1 + (uint32_t)about->si_overrun};
     if (!tick.thread || !timer_enter_handler()) return;
     /* The agent has found a filter that no hook saw, so the timers cannot even be deleted. */
-    if (own_calls_are_forbidden()) return timer.header->end = TIMER_END_SECCOMP, timer_leave();
+    if (own_calls_are_forbidden()) {
+        timer.header->end = TIMER_END_SECCOMP;
+        return timer_leave();
+    }
     uint8_t *own_stack = tick.thread->signal_stack;
     if ((uintptr_t)&tick - (uintptr_t)own_stack < SIGNAL_STACK_BYTES) take_tick(&tick);
     else if (tick.thread->is_on_programs_stack) call_on_stack(&tick, take_tick, own_stack + SIGNAL_STACK_BYTES);
