@@ -145,7 +145,8 @@ def samplers(python: str, newest: str | None) -> dict[str, Race]:
         _perf_stacks,
         report=("perf", "report", "--stdio", "-i", "out"),
     )
-    ours = [_pyprof(python), _pyprof(python, "--trigger", "ptrace"), _pyprof(python, "--nonblocking")]
+    choices = [(), ("--trigger", "perf"), ("--trigger", "ptrace"), ("--nonblocking",)]
+    ours = [_pyprof(python, *flags) for flags in choices]
     ours += _without_privileges(python)
     crowded = [_pyprof(python, "-allthreadstates", sleepers=200), _py_spy(python, "--idle", sleepers=200)]
     races = {

@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass
 
 from pyprof.instruments.catalog import INSTRUMENTS
+from pyprof.recording import bpf_access
 
 NEED_PERF = {"counters", "eventprofiler"}
 NEED_NO_TIMER = {*NEED_PERF, "leaks", "systemtrace"}
@@ -28,7 +29,7 @@ class Case:
 
     @classmethod
     def of(cls, seed: int) -> "Case":
-        """Any eight seeds in a row have each victim, mode and trigger."""
+        """Any eight seeds in a row have each victim, mode and trigger. Without BPF, perf stands in for it."""
         chance = random.Random(seed)
         victim = "target" if seed % 8 in (0, 7) else "pyprof"
         mode, trigger = ("launch", "attach")[seed % 2], ("perf", "ptrace")[seed // 2 % 2]
@@ -49,6 +50,8 @@ class Case:
             options += ["-pmc", "task-clock"]
         [moment] = chance.choices(list(MOMENTS), [weight for weight, _ in MOMENTS.values()])
         delay = MOMENTS[moment][1] * chance.random() ** (1 if moment == "recording" else 2)
+        if trigger == "perf" and seed % 3:
+            trigger = "bpf"
         return cls(seed, victim, mode, trigger, target, tuple(sorted(chosen)), tuple(options), moment, delay)
 
     @property
@@ -59,7 +62,8 @@ class Case:
 
     @property
     def flags(self) -> list[str]:
-        return ["--trigger", self.trigger, *(f"-{name}" for name in self.instruments), *self.options]
+        trigger = "perf" if self.trigger == "bpf" and bpf_access.refusal() else self.trigger
+        return ["--trigger", trigger, *(f"-{name}" for name in self.instruments), *self.options]
 
     def __str__(self) -> str:
         return (

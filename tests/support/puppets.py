@@ -13,7 +13,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from pyprof.recording import access
+from pyprof.recording import access, bpf_access
 from support.interpreters import python
 from support.running import PROGRAMS, PYPROF, wait_until
 
@@ -24,8 +24,8 @@ WAYS = [*TRIGGERS, "py-spy"]
 
 
 def flags(way):
-    """The options that make pyprof sample in one of WAYS."""
-    if refusal := access.perf_events() if way == "perf" else access.stopping_threads():
+    """The options that make pyprof sample in one of WAYS, or by bpf."""
+    if refusal := {"bpf": bpf_access.refusal, "perf": access.perf_events}.get(way, access.stopping_threads)():
         pytest.skip(f"this machine cannot sample by {way}: {refusal.cause}")
     return ["--sampler", "py-spy"] if way == "py-spy" else ["--trigger", way]
 

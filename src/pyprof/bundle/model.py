@@ -130,6 +130,8 @@ class Process:
     """What the process wrote over its command line, as ps shows it. It is then the name too."""
     exit_signal: int | None = None
     """The signal that is known to have killed it. It could also exit with 128 plus a number by itself."""
+    bpf_samples: int = 0
+    """How many of its samples were taken in the kernel, with nothing woken."""
 
 
 @dataclass(frozen=True)

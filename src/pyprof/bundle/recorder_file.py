@@ -76,7 +76,9 @@ class RecorderFile:
             "cpu_ns, peak_rss_bytes"
         )
         has_details = self.has("process_details")
-        rows = self.select("process_details", "process, title, exit_signal") if has_details else ()
+        rows = (
+            self.select("process_details", "process, title, exit_signal, bpf_samples") if has_details else ()
+        )
         details = {number: rest for number, *rest in rows}
         return tuple(
             Process(number, pid, parent, name, _command(command), *rest, *details.get(number, ()))

@@ -59,12 +59,13 @@ CREATE TABLE processes (
     peak_rss_bytes  INTEGER
 );
 
--- Only for a process that has one of the two.
+-- Only for a process that has one of these.
 -- window: DELETE FROM process_details WHERE process IN (SELECT id FROM processes WHERE end_ns < :start);
 CREATE TABLE process_details (
     process      INTEGER PRIMARY KEY,
     title        TEXT,                 -- what it wrote over its command line
-    exit_signal  INTEGER               -- the signal that killed it
+    exit_signal  INTEGER,              -- the signal that killed it
+    bpf_samples  INTEGER NOT NULL      -- those that the BPF program took
 );
 
 CREATE TABLE threads (

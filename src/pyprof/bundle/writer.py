@@ -149,10 +149,10 @@ class Writer:
         row = dataclasses.asdict(process)
         row["name"] = storable(process.name)
         row["command"] = json.dumps([storable(word) for word in process.command], ensure_ascii=False)
-        title, exit_signal = row.pop("title"), row.pop("exit_signal")
+        title, *details = (row.pop(name) for name in ("title", "exit_signal", "bpf_samples"))
         self.add("processes", [tuple(row.values())])
-        if title or exit_signal:
-            self.add("process_details", [(process.id, title and storable(title), exit_signal)])
+        if title or any(details):
+            self.add("process_details", [(process.id, title and storable(title), *details)])
         else:  # An exec takes a title away.
             self.db.execute("DELETE FROM process_details WHERE process = ?", (process.id,))
 

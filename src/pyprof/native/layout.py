@@ -92,148 +92,152 @@ class UsageEvent(SamplerEvent, number=2):
     status: int
 
 
-class TitleEvent(SamplerEvent, number=3):
+class BpfSamplesEvent(SamplerEvent, number=3):
+    samples: int
+
+
+class TitleEvent(SamplerEvent, number=4):
     pass
 
 
-class PythonEvent(SamplerEvent, number=4):
+class PythonEvent(SamplerEvent, number=5):
     kind: int
     version: int
     free_threaded: int
 
 
-class ThreadEvent(SamplerEvent, number=5):
+class ThreadEvent(SamplerEvent, number=6):
     thread: int
     tid: int
 
 
-class ThreadEndEvent(SamplerEvent, number=6):
+class ThreadEndEvent(SamplerEvent, number=7):
     thread: int
 
 
-class ImageEvent(SamplerEvent, number=7):
+class ImageEvent(SamplerEvent, number=8):
     image: int
     descriptor: int
     holds_python: int
     is_interpreter: int
 
 
-class NativeEvent(SamplerEvent, number=8):
+class NativeEvent(SamplerEvent, number=9):
     location: int
     image: int
     address: int
     function_start: int
 
 
-class PythonCodeEvent(SamplerEvent, number=9):
+class PythonCodeEvent(SamplerEvent, number=10):
     code: int
     first_line: int
     minor_version: int
     name_size: int
 
 
-class PythonLineEvent(SamplerEvent, number=10):
+class PythonLineEvent(SamplerEvent, number=11):
     location: int
     line: int
     code: int
     offset: int
 
 
-class KernelEvent(SamplerEvent, number=11):
+class KernelEvent(SamplerEvent, number=12):
     location: int
     value: int
 
 
-class MarkerEvent(SamplerEvent, number=12):
+class MarkerEvent(SamplerEvent, number=13):
     location: int
     value: int
 
 
-class DroppedEvent(SamplerEvent, number=13):
+class DroppedEvent(SamplerEvent, number=14):
     reason: int
     samples: int
 
 
-class UnsampledEvent(SamplerEvent, number=14):
+class UnsampledEvent(SamplerEvent, number=15):
     marker: int
     intervals: int
 
 
-class TroubleEvent(SamplerEvent, number=15):
+class TroubleEvent(SamplerEvent, number=16):
     trouble: int
     errno_value: int
 
 
-class ForgotEvent(SamplerEvent, number=16):
+class ForgotEvent(SamplerEvent, number=17):
     last_location: int
     last_stack: int
 
 
-class TaskNameEvent(SamplerEvent, number=17):
+class TaskNameEvent(SamplerEvent, number=18):
     location: int
     character_bytes: int
     is_cut: int
 
 
-class TaskSuspendedEvent(SamplerEvent, number=18):
+class TaskSuspendedEvent(SamplerEvent, number=19):
     suspension: int
     stack: int
     span: int
 
 
-class TaskResumedEvent(SamplerEvent, number=19):
+class TaskResumedEvent(SamplerEvent, number=20):
     suspension: int
 
 
-class TaskPassesEvent(SamplerEvent, number=20):
+class TaskPassesEvent(SamplerEvent, number=21):
     passes: int
     span_ns: int
     longest_gap_ns: int
     failures: int
 
 
-class TasksGoneEvent(SamplerEvent, number=21):
+class TasksGoneEvent(SamplerEvent, number=22):
     pass
 
 
-class CountEvent(SamplerEvent, number=22):
+class CountEvent(SamplerEvent, number=23):
     counter: int
     amount: int
     enabled_ns: int
     running_ns: int
 
 
-class TallyEvent(SamplerEvent, number=23):
+class TallyEvent(SamplerEvent, number=24):
     pass
 
 
-class CallEvent(SamplerEvent, number=24):
+class CallEvent(SamplerEvent, number=25):
     location: int
     value: int
 
 
-class FileEvent(SamplerEvent, number=25):
+class FileEvent(SamplerEvent, number=26):
     file: int
 
 
-class BytecodeEvent(SamplerEvent, number=26):
+class BytecodeEvent(SamplerEvent, number=27):
     location: int
     code: int
     minor_version: int
 
 
-class TurnEvent(SamplerEvent, number=27):
+class TurnEvent(SamplerEvent, number=28):
     thread: int
     length_ns: int
     seen_after_ns: int
     runnable_ns: int
 
 
-class TaskRunningEvent(SamplerEvent, number=28):
+class TaskRunningEvent(SamplerEvent, number=29):
     stack: int
 
 
-class SpanSightingEvent(SamplerEvent, number=29):
+class SpanSightingEvent(SamplerEvent, number=30):
     thread: int
     span: int
 

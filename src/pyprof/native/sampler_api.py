@@ -92,6 +92,9 @@ class Sampler:
     def try_rings(self) -> None:
         _check(self._library.pyprof_try_rings(self._sampler))
 
+    def use_bpf(self) -> None:
+        _check(self._library.pyprof_use_bpf(self._sampler))
+
     def use_polling(self, stop_threads: bool) -> None:
         self._library.pyprof_use_polling(self._sampler, stop_threads)
 

@@ -8,7 +8,7 @@ from typing import Literal
 from pyprof.text import in_words
 
 SamplerChoice = Literal["auto", "native", "py-spy"]
-TriggerChoice = Literal["auto", "perf", "timer", "ptrace"]
+TriggerChoice = Literal["auto", "bpf", "perf", "timer", "ptrace"]
 
 DEFAULT_INTERVAL_NS = 1_000_000
 POLL_INTERVAL_NS = 100_000_000

@@ -78,6 +78,8 @@ class ProcessTree:
         elif isinstance(event, layout.PythonEvent):
             tracked.python = PythonKind(event.kind)
             tracked.update(python_version=_version_text(event.version, bool(event.free_threaded)))
+        elif isinstance(event, layout.BpfSamplesEvent):
+            tracked.update(bpf_samples=event.samples)
         elif isinstance(event, layout.UsageEvent):
             tracked.update(cpu_ns=event.cpu_ns, peak_rss_bytes=event.peak_rss_bytes or None)
             if event.has_ended:

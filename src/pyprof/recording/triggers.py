@@ -14,7 +14,7 @@ from pyprof.native.layout import STACKS_KERNEL, STACKS_USER
 from pyprof.native.sampler_api import Sampler
 from pyprof.native.seccomp_filters import filter_count
 from pyprof.proc import status_of
-from pyprof.recording import access, locked_memory
+from pyprof.recording import access, bpf_access, locked_memory
 from pyprof.recording.agent.settings import SOCKET_NAME
 from pyprof.recording.plan import Launch, Need, Plan
 from pyprof.recording.target import Target
@@ -107,7 +107,7 @@ def agent_settings(plan: Plan, trigger: Trigger) -> dict[str, str]:
 
 
 def _without_perf(plan: Plan, needs: Need, why: access.Refusal | None, timer: bool) -> Trigger:
-    if plan.trigger == "perf":
+    if plan.trigger in ("bpf", "perf"):
         raise PyprofError(f"perf events cannot be used here: {why}")
     if Need.NATIVE_STACKS in needs and plan.nonblocking:
         raise PyprofError(f"--nonblocking needs perf events, since ptrace stops the target: {why}")
@@ -154,6 +154,8 @@ def follow(
             sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs and trigger.may_stop)
         if trigger.timer:
             sampler.use_timers(_TIMER_SOCKET)
+        elif trigger.perf and user_stacks:
+            _use_bpf(plan, sampler)
         prepare(plan, trigger, sampler)
         target.hand_to(sampler)
         if trigger.perf:
@@ -172,6 +174,20 @@ def follow(
         trigger = _without_perf(plan, needs, limits[error.errno], trigger.timer)
         return follow(plan, needs, trigger, target, origin_ns, prepare)
     return sampler, trigger
+
+
+def _use_bpf(plan: Plan, sampler: Sampler) -> None:
+    """Without it the samples are the same, and only cost more."""
+    if plan.trigger not in ("auto", "bpf"):
+        return
+    try:
+        if not (refusal := bpf_access.before_trying()):
+            sampler.use_bpf()
+    except OSError as error:
+        refusal = bpf_access.explain(error)
+    if refusal and plan.trigger == "bpf":
+        sampler.close()
+        raise PyprofError(f"BPF cannot be used here: {refusal}")
 
 
 def _check_spare_descriptors() -> None:

@@ -16,7 +16,7 @@ from support.optional import runtime_for
 from support.puppets import BUNDLE, TRIGGERS, Puppet, flags, processes, puppet_command, rows
 from support.running import PROGRAMS, count, exported, folded, wait_until
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600), pytest.mark.parametrize("way", TRIGGERS)]
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600), pytest.mark.parametrize("way", ["bpf", *TRIGGERS])]
 
 SANITIZERS = {"libasan": "address,undefined", "libtsan": "thread"}
 TIME = ["-timeprofiler", "-allthreadstates", "-activitymonitor"]
@@ -64,7 +64,7 @@ def finish(recorder):
 
 
 def test_a_launch_with_threads_waits_children_and_system_calls(record, way):
-    events = ["-counters", "-eventprofiler", "-pmc", "page-faults"] * (way == "perf")
+    events = ["-counters", "-eventprofiler", "-pmc", "page-faults"] * (way != "ptrace")
     puppet = Puppet(recorder := record(*TIME, "-systemtrace", *events, *puppet_command()))
     puppet.ask("[in_thread(spin, 0.02) for _ in range(3)], in_thread(signal.pause), time.sleep(0.1)")
     child = puppet.ask("os.waitpid(fork(lambda: spin(0.05)), 0)[0]")

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from itertools import product
 
 import pytest
 
@@ -21,9 +22,9 @@ LAYOUTS = [version for version in WALKED if version != "3.13t"]
 KINDS = ["3.11", "3.12", "3.14t"]
 
 
-@pytest.mark.parametrize("version", EVERY)
-def test_two_call_chains_never_meet(version):
-    recorded = scenario("chains", 0.6, version=version)
+@pytest.mark.parametrize(("way", "version"), [*product(["perf"], EVERY), *product(["bpf"], KINDS)])
+def test_two_call_chains_never_meet(way, version):
+    recorded = scenario("chains", 0.6, version=version, options=flags(way))
     for stack in recorded.holding("chains"):
         chain = [name for name in stack if name[:-1] in ("east", "west")]
         assert chain in [[f"{side}{n + 1}" for n in range(len(chain))] for side in ("east", "west")], stack
@@ -187,7 +188,7 @@ def test_names_in_any_script_survive(version):
 
 @pytest.mark.parametrize("version", KINDS)
 def test_code_at_a_reused_address_has_its_own_name(version):
-    recorded = scenario("reborn", version=version)
+    recorded = scenario("reborn", version=version, options=flags("perf"))
     assert recorded.told > 0, "no address was used twice"
     recorded.assert_whole("reborn.<locals>.calls_odd", "is_odd_")
     recorded.assert_whole("reborn.<locals>.calls_even", "is_even")

@@ -10,11 +10,12 @@ from pyprof.errors import PyprofError
 from pyprof.instruments import catalog
 from pyprof.instruments.events.record import choice
 from pyprof.instruments.systemtrace.record import tracefs
-from pyprof.recording import access, locked_memory, triggers
+from pyprof.recording import access, bpf_access, locked_memory, triggers
 from pyprof.recording.plan import Attach, Launch, Need, Plan
 
 _CHECKS = (
     ("perf events", "the trigger with privileges, and --nonblocking", locked_memory.perf_rings),
+    ("BPF", "perf events that wake nothing, and so cost least", bpf_access.refusal),
     ("time in the kernel", "sampled by perf events too", lambda: access.perf_events(kernel_time=True)),
     ("timer", "the trigger without privileges, for a launch", access.timer),
     ("ptrace", "the trigger of last resort, and py-spy", access.stopping_threads),

@@ -16,6 +16,7 @@ def add_samples(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -
         dropped = usage.dropped(bundle, process)
         row["sampler"] = process.sampler
         row["samples"] = usage.samples(bundle, process)
+        row["bpf_samples"] = process.bpf_samples
         row["dropped_samples"] = dropped.total()
         row["dropped_by_reason"] = dropped
         row["samples_without_stack"] = usage.unknown(bundle, process)

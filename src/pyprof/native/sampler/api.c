@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/own.h"
+#include "sampler/bpf/bpf.h"
 #include "sampler/event_loop.h"
 #include "sampler/perf/perf.h"
 #include "sampler/poller/poller.h"
@@ -78,6 +79,7 @@ void pyprof_free(struct sampler *sampler) {
     pyprof_stop(sampler);
     if (sampler->trigger) sampler->trigger->free(sampler);
     if (sampler->timers) timers_free(sampler);
+    if (sampler->bpf) bpf_free(sampler->bpf);
     if (sampler->loop) event_loop_free(sampler->loop);
     if (sampler->tracer) tracer_free(sampler->tracer);
     inbox_take(&sampler->inbox, &unread);

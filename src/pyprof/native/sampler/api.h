@@ -73,6 +73,7 @@ enum sampler_event_type {
     OUTPUT_PROCESS,     /* text: name, then the command line if it is known. Again when that is */
     OUTPUT_EXEC,        /* text: the same */
     OUTPUT_USAGE,
+    OUTPUT_BPF_SAMPLES, /* all that the program has taken of the process */
     OUTPUT_TITLE,       /* text: the command line, which the process has written over */
     OUTPUT_PYTHON,
     OUTPUT_THREAD,      /* text: name. Again when it is renamed */
@@ -129,6 +130,7 @@ struct sampler_event {
     union {
         struct { uint64_t parent_pid; } process;
         struct { uint64_t cpu_ns, peak_rss_bytes, has_ended, status /* of wait(2), plus 1; or 0 */; } usage;
+        struct { uint64_t samples; } bpf_samples;
         struct { uint64_t kind /* enum python_kind */, version, free_threaded; } python;
         struct { uint64_t thread, tid; } thread;
         struct { uint64_t thread; } thread_end;
@@ -177,6 +179,8 @@ EXPORTED struct sampler *pyprof_new(const struct options *options);
 EXPORTED int pyprof_use_perf(struct sampler *sampler, int kernel_time, uint64_t ring_bytes);
 /* Opens perf's rings as for a target, and follows none. */
 EXPORTED int pyprof_try_rings(struct sampler *sampler);
+/* After pyprof_use_perf, and before any process is followed: a BPF program takes the samples that it can. */
+EXPORTED int pyprof_use_bpf(struct sampler *sampler);
 /* Without perf events, finds processes and threads by polling. With `stop_threads`, samples by ptrace. */
 EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
 /* Beside either of those: takes the samples of the agent's timers, which send their memory to this abstract socket. */

@@ -29,7 +29,7 @@ void capture_stack(struct python_walker *walker, pid_t tid, struct sample *sampl
     APPEND(&sample->stack, walker->scratch.items, more);
 }
 
-static void keep_frames(const struct python_walker *walker, struct sample *sample) {
+void keep_frames(const struct python_walker *walker, struct sample *sample) {
     for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
     sample->python.count = 0;
     if (sample->python_result == WALK_FAILED) return;

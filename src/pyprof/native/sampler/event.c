@@ -1,15 +1,21 @@
 /* The inbox, through which triggers post events to the event loop. event.h has the rules. */
 #include "sampler/event.h"
 
+#include "sampler/bpf/bpf.h"
+
 #define MAX_SAMPLE_BYTES (24u << 20)
 
+/* It must not change while the sample is in the inbox, and a snapshot gains its frames there. */
 static size_t size_of(const struct sample *sample) {
-    return sizeof *sample + sample->stack.capacity + sample->python.capacity * sizeof(struct python_frame);
+    size_t python = sample->snapshot.count ? sample->snapshot.capacity : sample->python.capacity * sizeof(struct python_frame);
+    return sizeof *sample + sample->stack.capacity + python;
 }
 
 void sample_clear(struct sample *sample) {
     for (size_t i = 0; i < sample->python.count; i++) code_release(sample->python.items[i].code);
     free(sample->python.items);
+    free(sample->snapshot.items);
+    lesson_free(sample->lesson);
     free(sample->file);
     free(sample->kernel.items);
     free(sample->stack.items);

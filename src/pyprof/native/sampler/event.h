@@ -69,6 +69,11 @@ struct sample {
     uint64_t python_state; /* the address of its PyThreadState */
     uint32_t span;         /* the serial number of the asynchronous span that owns it, or 0 */
     bool collecting;       /* garbage */
+
+    /* See bpf/bpf.h. */
+    bool has_program;      /* its perf event may */
+    byte_vector snapshot;  /* if the program took it: a struct subject, and what it copied of Python's */
+    struct lesson *lesson; /* if the collector did */
 };
 
 /* Frees what a sample points to. */

@@ -27,6 +27,7 @@ struct process {
     bool lacks_command;
     bool forked;                   /* it is still a copy of its parent */
     enum python_kind python;
+    uint64_t bpf_samples; /* that the BPF program took */
     uint32_t troubles; /* a bit for each that has been reported */
     uint64_t dropped[DROP_KINDS];
     struct name_watch names;
@@ -108,6 +109,11 @@ struct event_loop {
     uint64_t lost[DROP_KINDS]; /* dropped samples of no known process */
     size_t next_usage;
     struct unwinder unwinder;
+    struct unwinding { /* how the last sample's went */
+        bool stood_still, is_joined;
+        enum unwound result;
+        uint64_t whole_end; /* of the thread's stack, if the unwinder surely got there */
+    } unwinding;
     mixed_stack stack;
 
     /* waits/waits.c */

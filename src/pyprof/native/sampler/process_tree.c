@@ -1,6 +1,7 @@
 /* The event loop's processes and threads. An event may come twice, when a thread was watched by inheritance
  * and by a scan, so each is harmless the second time. */
 #include "base/proc.h"
+#include "sampler/bpf/bpf.h"
 #include "sampler/event_loop.h"
 #include "sampler/perf/counters.h"
 
@@ -72,6 +73,7 @@ static void remove_thread(struct event_loop *loop, struct thread *thread, uint64
     struct process *process = thread->process;
     waits_leave(loop, thread, time_ns);
     trace_leave(loop, thread, time_ns);
+    if (loop->sampler->bpf) teach_forget_thread(loop->sampler->bpf, thread->tid);
     account_end_thread(loop, thread, time_ns);
     if (thread->serial) PUSH(&loop->retired, ((struct retired){thread->serial, time_ns}));
     if ((*thread->link = thread->next)) thread->next->link = thread->link;

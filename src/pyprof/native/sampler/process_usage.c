@@ -62,6 +62,9 @@ uint64_t usage_cpu_ns(const struct process *process) {
 void usage_report(struct event_loop *loop, const struct process *process, uint64_t time_ns, bool ended) {
     uint64_t status = ended ? exits_take(&loop->sampler->exits, process->pid) + 1 : 0;
     uint64_t cpu_ns = usage_cpu_ns(process);
+    if (process->bpf_samples)
+        output_event(&loop->sampler->output, (struct sampler_event){OUTPUT_BPF_SAMPLES, process->pid, time_ns,
+                                                                    .bpf_samples = {process->bpf_samples}});
     output_event(&loop->sampler->output, (struct sampler_event){OUTPUT_USAGE, process->pid, time_ns,
                                                              .usage = {cpu_ns, process->peak_bytes, ended, status}});
 }

@@ -39,6 +39,7 @@ struct sampler {
     struct output output;
     const struct trigger *trigger;
     struct perf *perf;
+    struct bpf *bpf; /* NULL unless the perf events have a program */
     struct poller *poller;
     struct timers *timers; /* beside one of those two, or NULL */
     struct tracer *tracer;
@@ -74,6 +75,8 @@ void announce_mappings(struct sampler *sampler, pid_t pid, pid_t tid, uint64_t t
 void capture(struct python_walker *walker, const struct process_info *info, pid_t tid, struct sample *sample);
 /* The same from a thread that runs on. It reads twice, and gives up if the reads disagree. */
 void capture_running(struct python_walker *walker, const struct process_info *info, pid_t tid, struct sample *sample);
+/* Gives a sample the result of the walker's last walk. */
+void keep_frames(const struct python_walker *walker, struct sample *sample);
 /* Copies more of the stack, up to `size` in all. */
 void capture_stack(struct python_walker *walker, pid_t tid, struct sample *sample, size_t size);
 struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_walkers);

@@ -2,6 +2,7 @@
  * event loop's thread. */
 #include <errno.h>
 
+#include "sampler/bpf/bpf.h"
 #include "sampler/event_loop.h"
 #include "sampler/timer/timer.h"
 #include "walk/frame_objects.h"
@@ -91,6 +92,9 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
         if (sample->has_registers) jit_remove(&loop->unwinder, &process->space, &stack, &halves);
         greenlet = greenlet_cut(&halves, true);
     }
+    bool is_at_end = halves.unwound == UNWOUND_WHOLE && greenlet == GREENLET_NONE;
+    loop->unwinding = (struct unwinding){usable, true, halves.unwound,
+                                         is_at_end ? halves.native[halves.native_count - 1].stack_end : 0};
     if (halves.unwound == UNWOUND_OFF_STACK && stack.size >= PAGE_BYTES)
         process_table_want_more_stack(&loop->sampler->process_table, process->pid, stack.size);
 
@@ -103,12 +107,14 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
         /* It may truly have none: a thread of a library's own, or an interpreter that is starting. */
         bool has_some = sample->python.count || runs_python(halves.native, halves.native_count) ||
                         (!usable && halves.unwound != UNWOUND_WHOLE && stack.size);
+        loop->unwinding.is_joined = !has_some;
         if (has_some) explain_unreadable(loop, thread, sample);
         if (has_some) return usable && unjoined_keep_half(loop, thread, sample, &halves, &stack);
     }
     struct halves anchored = halves;
-    return (frame_objects_anchor(&anchored, sample->python.items, &stack) && merge(&anchored, &loop->stack)) ||
-           (usable && unjoined_keep_half(loop, thread, sample, &halves, &stack));
+    loop->unwinding.is_joined =
+        frame_objects_anchor(&anchored, sample->python.items, &stack) && merge(&anchored, &loop->stack);
+    return loop->unwinding.is_joined || (usable && unjoined_keep_half(loop, thread, sample, &halves, &stack));
 }
 
 uint64_t sample_stack(struct event_loop *loop, struct thread *thread, const struct sample *sample, enum drop *why) {
@@ -120,8 +126,10 @@ uint64_t sample_stack(struct event_loop *loop, struct thread *thread, const stru
     } else if (sample->is_own_work) {
         stack->count = 0;
         PUSH(stack, (struct mixed_frame){.marker = MARKER_OWN_WORK});
-    } else if (!build_stack(loop, thread, sample, why)) {
-        return 0;
+    } else {
+        bool is_built = build_stack(loop, thread, sample, why);
+        if (loop->sampler->bpf) teach(loop, thread, sample);
+        if (!is_built) return 0;
     }
     agent_frames_remove(stack);
     if (sample->collecting && !(stack->count && stack->items[0].marker == MARKER_OWN_WORK)) {
@@ -176,6 +184,7 @@ void sample_record(struct event_loop *loop, const struct event *event) {
     if ((!sample->weight && !sample->for_call) || is_duplicate(thread, sample->slot, sample->source)) return;
     if (timers_replace(loop, thread->process, sample)) return;
     if (sample->is_extra) return short_thread_sample(loop, thread, sample);
+    if (sample->snapshot.count) snapshot_walk(loop->sampler->bpf, thread, event->sample);
     if (sample->reading == READ_RUNNING && !loop->sampler->options.nonblocking)
         tree_trouble(loop, thread->process, TROUBLE_READ_RUNNING, 0);
     if (sample->event && loop->sampler->output.backed_up) dropped_add(loop, event->pid, DROP_OVERFLOW, 1);

@@ -66,8 +66,18 @@ static void note_use(struct forecast *used, uint64_t start, uint64_t end) {
     if (used->count < COUNT_OF(used->ranges)) used->ranges[used->count++] = (struct range){start, end};
 }
 
+static const uint8_t *snapshot_at(struct thread_copy *snapshot, uint64_t address, size_t size) {
+    for (size_t tried = 0; tried < snapshot->count; tried++) {
+        const uint8_t *bytes = window_at(&snapshot->copies[snapshot->last_used], address, size);
+        if (bytes) return bytes;
+        if (++snapshot->last_used == snapshot->count) snapshot->last_used = 0;
+    }
+    return NULL;
+}
+
 /* If it has no copy yet, it reads on to `end`. */
 static const uint8_t *copy_of(struct memory *memory, uint64_t address, size_t size, uint64_t end) {
+    if (memory->snapshot) return snapshot_at(memory->snapshot, address, size);
     if (address < PAGE_BYTES || address >> 62 || size > PAGE_BYTES) return NULL;
     const uint8_t *bytes = NULL;
     for (size_t i = memory->count; i-- && !bytes;) bytes = window_at(&memory->windows[i], address, size);

@@ -50,9 +50,22 @@ struct forecast {
     size_t count;
 };
 
+/* All that was copied of a thread at one moment, in the order that a walk wants it. Its code objects were recognised
+ * then: there is one for each frame that has code. */
+struct thread_copy {
+    const struct window *copies;
+    size_t count, last_used;
+    const struct given_code {
+        struct python_code *code;
+        uint64_t bytecode; /* its address */
+    } *codes;
+    size_t code_count;
+};
+
 /* The copies made during one walk. */
 struct memory {
     pid_t tid;
+    struct thread_copy *snapshot; /* if set, the thread has moved on, and only this is read */
     struct window windows[32];
     size_t count;
     struct forecast used;

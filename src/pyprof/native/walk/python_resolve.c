@@ -30,12 +30,17 @@ void python_forget_codes(struct python_walker *walker) {
 }
 
 struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address) {
+    if (walker->memory.snapshot) return NULL;
     struct known_code *known = table_find(&walker->codes, serial, address);
     if (!known) {
         table_keep(&walker->codes, serial, address, known = NEW(struct known_code));
         known->address = address;
     }
     return known;
+}
+
+struct code_at python_distinct_code(const struct python_walker *walker, size_t index) {
+    return (struct code_at){walker->distinct.items[index]->address, walker->distinct.items[index]->code};
 }
 
 static void read_headers(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
@@ -112,12 +117,15 @@ static uint64_t bytecode_address(const struct python_layout *layout, pid_t tid, 
 }
 
 bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
-    if (!refresh(walker, serial, layout, tid)) return false;
+    const struct thread_copy *snapshot = walker->memory.snapshot;
+    if (snapshot ? snapshot->code_count != walker->raw.count : !refresh(walker, serial, layout, tid)) return false;
     for (struct raw_frame *raw = walker->raw.items; raw < walker->raw.items + walker->raw.count; raw++) {
-        struct python_code *code = raw->known->code;
+        const struct given_code *given = snapshot ? &snapshot->codes[raw - walker->raw.items] : NULL;
+        struct python_code *code = given ? given->code : raw->known->code;
         if (code->is_shim) continue;
+        uint64_t bytecode = given ? given->bytecode : bytecode_address(layout, tid, raw->known, raw->copy);
         /* Before 3.13 a frame that has not started points one code unit ahead of its first. */
-        uint64_t end = raw->instruction + 2 - bytecode_address(layout, tid, raw->known, raw->copy);
+        uint64_t end = raw->instruction + 2 - bytecode;
         if (end > code->bytecode_size + 2 || end > INT32_MAX) return false;
         PUSH(&walker->frames,
              (struct python_frame){code, raw->anchor, MAX((int32_t)end - 2, 0), raw->is_evaluating, raw->object});

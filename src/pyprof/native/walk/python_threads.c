@@ -27,6 +27,12 @@ struct python_thread *python_thread_of(struct python_walker *walker, const struc
     return thread;
 }
 
+/* After a fork 2.7 keeps the states of the threads that are gone, and a new thread can get the pthread_t of
+ * one of them. A search that came before the new thread had claimed its own state found that one. */
+bool python_thread_is_settled(const struct python_thread *thread) {
+    return thread->count && (thread->states[0].runtime.layout->minor != PYTHON_2_7 || thread->searches >= 2);
+}
+
 bool python_has_subinterpreters(const struct python_runtime *runtime, pid_t tid) {
     uint64_t first = remote_word(tid, runtime->address + runtime->layout->runtime_interpreters);
     return first && remote_word(tid, first + runtime->layout->interpreter_next);

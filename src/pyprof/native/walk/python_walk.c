@@ -6,7 +6,6 @@
 
 #define SUBINTERPRETER_CHECK_NS (20 * MS)
 #define CACHED_BYTES_PER_ENTRY 512
-#define STACK_REFERENCE_TAGS 3ull
 #define YIELD_VALUE_3_11 86
 
 struct chain {
@@ -161,10 +160,7 @@ static bool should_search(struct python_thread *thread, pid_t tid, bool found_fr
     if (!found_frames) return true;
     if (now < thread->next_check_ns) return false;
     thread->next_check_ns = now + SUBINTERPRETER_CHECK_NS;
-    /* After a fork 2.7 keeps the states of the threads that are gone, and a new thread can get the pthread_t of
-     * one of them. A search that came before the new thread had claimed its own state found that one. */
-    if (thread->states[0].runtime.layout->minor == PYTHON_2_7 && thread->searches < 2) return true;
-    return python_has_subinterpreters(&thread->states[0].runtime, tid);
+    return !python_thread_is_settled(thread) || python_has_subinterpreters(&thread->states[0].runtime, tid);
 }
 
 struct gil python_gil(const struct python_state *state, pid_t tid) {

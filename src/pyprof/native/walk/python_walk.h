@@ -7,6 +7,7 @@
 #include "walk/python_code.h"
 
 #define MAX_PYTHON_FRAMES 8192
+#define STACK_REFERENCE_TAGS 3ull /* in a frame's pointer to its code */
 #define MAX_RUNTIMES 3
 #define MAX_STATES 8 /* thread states of one thread: it has one per interpreter that it has entered */
 
@@ -106,6 +107,8 @@ struct python_thread *python_thread_of(struct python_walker *walker, const struc
 void python_find_states(struct python_walker *walker, const struct python_process *process, pid_t tid,
                         const struct window *stack, struct python_thread *thread);
 void python_thread_free(void *thread);
+/* Whether the states that were found need no second search. */
+bool python_thread_is_settled(const struct python_thread *thread);
 bool python_has_subinterpreters(const struct python_runtime *runtime, pid_t tid);
 
 /* python_state_owner.c: where a thread state is running, by its innermost anchor. walker->memory must have been begun. */
@@ -126,3 +129,9 @@ uint32_t python_span(struct python_walker *walker, uint64_t guide_address);
 struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address);
 bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid);
 void python_forget_codes(struct python_walker *walker);
+/* One of walker->distinct, which are those of the last walk that succeeded. The code is borrowed. */
+struct code_at {
+    uint64_t address;
+    struct python_code *code;
+};
+struct code_at python_distinct_code(const struct python_walker *walker, size_t index);

@@ -6,30 +6,40 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
+#include "sampler/bpf/bpf.h"
 #include "sampler/perf/perf.h"
 #include "walk/cursor.h"
 
 /* How long the event loop leaves a sample for the collector to come for. */
 #define PATIENCE_NS (20 * MS)
 
+struct sample *sample_new(const struct event_template *template, int cpu, uint64_t source, uint64_t time_ns,
+                          bool in_kernel) {
+    struct sample *sample = NEW(struct sample);
+    sample->taken_ns = time_ns;
+    sample->source = source;
+    sample->slot = cpu * MAX_SOURCES + template->kind + template->index;
+    sample->weight = 1;
+    sample->is_extra = template->kind == SOURCE_BURST;
+    sample->in_kernel = in_kernel;
+    sample->has_program = takes_bpf_program(template);
+    if (template->kind == SOURCE_EVENT) {
+        sample->event = template->index + 1;
+        sample->weight = template->attributes.sample_period;
+        sample->in_kernel |= template->attributes.type == PERF_TYPE_SOFTWARE; /* a fault shows the user's registers */
+    }
+    return sample;
+}
+
 static struct sample *parse_sample(const struct collector *collector, const struct perf_event_header *record,
                                    const struct event_template *template) {
     const struct record_identity *identity = identity_of(record);
     uint32_t stacks = collector->sampler->options.stacks;
     struct cursor cursor = cursor_over((const uint8_t *)record, record->size, 0);
-    struct sample *sample = NEW(struct sample);
-    sample->taken_ns = identity->time_ns;
-    sample->source = identity->source;
+    bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+    struct sample *sample = sample_new(template, collector->cpu, identity->source, identity->time_ns, in_kernel);
     cursor_skip(&cursor, sizeof *record + sizeof *identity);
-    sample->slot = collector->cpu * MAX_SOURCES + template->kind + template->index;
-    sample->weight = 1;
-    sample->is_extra = template->kind == SOURCE_BURST;
-    sample->in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
-    if (template->kind == SOURCE_EVENT) {
-        sample->event = template->index + 1;
-        sample->weight = template->attributes.freq ? read_unsigned(&cursor, 8) : template->attributes.sample_period;
-        sample->in_kernel |= template->attributes.type == PERF_TYPE_SOFTWARE; /* a fault shows the user's registers */
-    }
+    if (template->attributes.freq) sample->weight = read_unsigned(&cursor, 8);
     for (uint64_t left = stacks & STACKS_KERNEL ? read_unsigned(&cursor, 8) : 0; left--;) {
         uint64_t address = read_unsigned(&cursor, 8);
         if (address < PERF_CONTEXT_MAX) PUSH(&sample->kernel, address);
@@ -64,6 +74,8 @@ static void read_rest(struct collector *collector, struct event *event) {
         (collector->pinned ? capture : capture_running)(collector->walker, &info, event->tid, sample);
         if (!collector->pinned || written == ring_written(&collector->samples)) break;
     }
+    if (sampler->bpf && sample->has_program && info.python.count && sample->python_result != WALK_FAILED)
+        sample->lesson = lesson_new(collector->walker, &info.python, event->tid);
     sample->reading = collector->pinned ? READ_PREEMPTED : READ_RUNNING;
     sample->by_real_time = collector->real_time;
     event->time_ns = now_ns();

@@ -9,6 +9,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "sampler/bpf/bpf.h"
+
 #define SHORTEST_NAP_NS (100 * US)
 /* A record is stamped a little before it can be read. */
 #define WRITING_NS (200 * US)
@@ -55,6 +57,9 @@ int open_event(struct sampler *sampler, const struct event_template *template, p
     if (event < 0) return errno;
     *opened = (struct opened){event, perf->started, 0, template, collector};
     ioctl(event, PERF_EVENT_IOC_ID, &opened->id);
+    size_t event_number = template->kind == SOURCE_EVENT ? template->index + 1 : 0;
+    if (sampler->bpf && takes_bpf_program(template))
+        bpf_attach(sampler->bpf, event, opened->id, event_number, tid, collector->cpu);
     pthread_mutex_lock(&perf->events_lock);
     table_put(&perf->sources, opened->id, 0, template - perf->templates.items + 1);
     pthread_mutex_unlock(&perf->events_lock);
@@ -186,6 +191,7 @@ static uint64_t flush(struct sampler *sampler) {
     if (atomic_exchange(&perf->has_visitors, false)) cpus_follow(sampler, 0, 0);
     if (sampler->stopping) bursts_end(sampler);
     else bursts_tick(sampler, now_ns());
+    if (sampler->bpf) snapshots_post(sampler);
     for (size_t i = 0; i < perf->collectors.count; i++) {
         uint64_t left_ns = collector_sweep(perf->collectors.items[i], horizon_ns, sampler->stopping);
         horizon_ns = trace_sweep(perf->collectors.items[i], MIN(horizon_ns, left_ns));

@@ -161,6 +161,13 @@ static inline const struct event_template *template_of(struct perf *perf, uint64
     return found ? &perf->templates.items[found - 1] : NULL;
 }
 
+/* A program on a tracepoint's event would run for every process, so those have none. */
+static inline bool takes_bpf_program(const struct event_template *template) {
+    uint32_t type = template->attributes.type;
+    return (template->kind == SOURCE_TIMER || template->kind == SOURCE_EVENT) && template->attributes.sample_period &&
+           type != PERF_TYPE_TRACEPOINT;
+}
+
 /* extra_events.c */
 struct perf_event_attr attributes_of(const struct event_spec *spec);
 
@@ -179,6 +186,9 @@ void sideband_check_totals(struct sampler *sampler);
 void collector_sleep(struct collector *collector, int poll);
 
 /* collector.c */
+/* A sample of one of a template's events, with the weight of its fixed period. */
+struct sample *sample_new(const struct event_template *template, int cpu, uint64_t source, uint64_t time_ns,
+                          bool in_kernel);
 void *collector_run(void *collector);
 /* For the event loop: takes what the collector has left. Returns the time until which that is all. */
 uint64_t collector_sweep(struct collector *collector, uint64_t horizon_ns, bool everything);
