@@ -23,7 +23,7 @@ PACKAGE = Path(__file__).resolve().parent.parent / "src" / "pyprof"
 #   NAME          a macro or an enumerator
 WANTED = {
     "native/layout.py": {
-        "sampler/output.h": """MAX_EVENTS, NOT_KNOWN, TEXT_IS_UTF8,
+        "sampler/output.h": """NOT_KNOWN, TEXT_IS_UTF8,
             STACKS_USER, STACKS_KERNEL, enum rows, enum python_kind,
             enum trouble, names marker, names drop, names wait_reason, names tally_code, struct options,
             struct event_spec, struct tracepoints, struct drained, struct drained_rows, struct stack_row,

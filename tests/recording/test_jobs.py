@@ -151,6 +151,7 @@ def test_a_bundle_that_another_host_writes_is_left_alone():
     assert not directory.is_being_written(Path("app.dtps"))
 
 
+SHELL = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "1", "SLURM_PTY_PORT": "1"}
 STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "5", "SLURM_STEP_NUM_TASKS": "8"}
 
 
@@ -165,6 +166,9 @@ STEP = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "5", "SLURM_S
         ({"SLURM_JOB_ID": "7", "SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None),
         ({**STEP, "SLURM_STEP_ID": "4294967290"}, None),
         ({**STEP, "SLURM_PTY_PORT": "1"}, None),
+        ({**SHELL, "PMI_RANK": "0", "PMI_SIZE": "1", "PMI_JOBID": "7.0"}, None),
+        ({**SHELL, "PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.7.0"}, None),
+        ({**SHELL, "PMI_RANK": "1", "PMI_SIZE": "2", "PMI_JOBID": "7.0", "MPI_LOCALNRANKS": "2"}, (1, 2)),
         ({"PMI_RANK": "x", "PMI_SIZE": "2"}, None),
     ],
 )
@@ -173,13 +177,15 @@ def test_the_variables_of_each_launcher(start, variables, expected):
     assert (place and (place.rank, place.size)) == expected
 
 
-def test_slurm_steps_are_different_jobs(start):
+def test_slurms_steps_and_intel_mpis_runs_are_different_jobs(start):
     def job(**more):
         return launchers.rank_info_of(
             start("/bin/sh", "-c", "echo; read x", ready=True, env=STEP | more).pid
         ).job
 
     assert job() == job(SLURM_PROCID="6") != job(SLURM_STEP_ID="1")
+    intel = {"PMI_RANK": "0", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "2", "I_MPI_HYDRA_UUID": "a"}
+    assert job(**intel) == job(**intel | {"PMI_RANK": "3"}) != job(**intel | {"I_MPI_HYDRA_UUID": "b"})
 
 
 @pytest.mark.timed

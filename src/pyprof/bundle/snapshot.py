@@ -9,9 +9,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from pyprof.bundle import file_systems
 from pyprof.bundle.schema import definitions, schema
+from pyprof.errors import PyprofError
+from pyprof.text import printable
 
 _SQL_TYPES = {int: "'integer'", float: "'real'", str: "'text'", bytes: "'blob'", type(None): "'null'"}
+_MOST_COPIES = 10
 _LOG_HEADER_BYTES = 32
 """A kill can leave a log with only its header. SQLite cannot open that with a read-only index."""
 
@@ -21,9 +25,12 @@ class DamageError(Exception):
 
 
 @contextlib.contextmanager
-def open_snapshot(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection inside one read transaction, so that a live recorder's later commits stay unseen."""
-    with _address(path) as (address, logged):
+def open_snapshot(path: Path, is_own: bool = False) -> Iterator[sqlite3.Connection]:
+    """A connection inside one read transaction, so that a live recorder's later commits stay unseen.
+
+    `is_own`: this process is that recorder.
+    """
+    with _address(path, is_own) as (address, logged):
         db = sqlite3.connect(address, uri=True, isolation_level=None, check_same_thread=False)
         with contextlib.closing(db):
             db.executescript("PRAGMA trusted_schema = OFF; PRAGMA cell_size_check = ON; BEGIN;")
@@ -46,7 +53,7 @@ def attached(db: sqlite3.Connection, path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _address(path: Path) -> Iterator[tuple[str, bool]]:
+def _address(path: Path, is_own: bool = False) -> Iterator[tuple[str, bool]]:
     """The URI that reads a file, and whether it has a log."""
     log, index = f"{path}-wal", f"{path}-shm"
     for file in (path, log, index):
@@ -55,14 +62,40 @@ def _address(path: Path) -> Iterator[tuple[str, bool]]:
     with contextlib.ExitStack() as cleanup:
         if not (logged := os.path.exists(log) and os.path.getsize(log) != _LOG_HEADER_BYTES):
             options = "immutable=1"  # No recorder has it open, or none has committed to it yet.
-        elif os.path.exists(index):
+        elif os.path.exists(index) and (is_own or _shares_index(path.parent)):
             options = "readonly_shm=1"
         else:
             # SQLite must rebuild the log's index, and can only do that in a file beside the log.
             folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pyprof-")))
-            shutil.copyfile(log, folder / os.path.basename(log))
-            path, options = shutil.copyfile(path, folder / path.name), "readonly_shm=0"
+            path, options = _copied(path, folder), "readonly_shm=0"
         yield f"{path.absolute().as_uri()}?mode=ro&{options}", logged
+
+
+def _shares_index(bundle: Path) -> bool:
+    return file_systems.can_share(bundle, writing=False) and not file_systems.is_networked(bundle)
+
+
+def _copied(path: Path, folder: Path) -> Path:
+    """A recorder may be writing. Until its log starts over, with a new header, the file gets only pages that
+    the log keeps, so a later copy of the log makes any copy of the file whole."""
+    log, copied_log = Path(f"{path}-wal"), folder / f"{path.name}-wal"
+    for _ in range(_MOST_COPIES):
+        header = _header_of(log)
+        shutil.copyfile(path, folder / path.name)
+        copied_log.unlink(missing_ok=True)
+        with contextlib.suppress(FileNotFoundError):  # The recording has just ended.
+            shutil.copyfile(log, copied_log)
+        if _header_of(log) == header:
+            return folder / path.name
+    raise PyprofError(
+        f"{printable(str(path.parent))} changes faster than it can be copied. Read it when it is finished."
+    )
+
+
+def _header_of(log: Path) -> bytes:
+    with contextlib.suppress(FileNotFoundError), open(log, "rb") as file:
+        return file.read(_LOG_HEADER_BYTES)
+    return b""
 
 
 def lacks_its_log(path: Path) -> bool:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from pyprof.bundle import directory, window
+from pyprof.bundle import directory, file_systems, window
 from pyprof.bundle.model import Drop, Frame, Function, Image, Notice, Process, Setup, Thread
 from pyprof.bundle.schema import schema_script
 from pyprof.text import storable
@@ -25,6 +25,7 @@ _REMEMBERED = 50_000
 _COUNTED_AT_ONCE = 50_000
 _ERASE_DELETED_ROWS = "PRAGMA secure_delete = ON"
 """What lies before a window must not stay in the free pages of a bundle that is passed on."""
+_WITHOUT_LOCKS = "vfs=unix-none"
 _FILE_ERRORS = {
     sqlite3.SQLITE_FULL,
     sqlite3.SQLITE_IOERR,
@@ -59,7 +60,17 @@ def blank_file() -> bytes:
             "INSERT INTO recording VALUES (?, ?, 0, 0, 0, 0, 1, 0)", (platform.node(), platform.machine())
         )
         db.commit()
-        return db.serialize()
+        if sqlite3.sqlite_version_info >= (3, 36) and hasattr(db, "serialize"):
+            return db.serialize()
+        import tempfile
+
+        with tempfile.NamedTemporaryFile() as file:
+            with contextlib.closing(
+                sqlite3.connect(f"{Path(file.name).as_uri()}?{_WITHOUT_LOCKS}", uri=True)
+            ) as copy:
+                copy.execute("PRAGMA synchronous = OFF")
+                db.backup(copy)
+            return file.read()
 
 
 def _create(path: Path, contents: bytes = b"") -> sqlite3.Connection:
@@ -67,7 +78,12 @@ def _create(path: Path, contents: bytes = b"") -> sqlite3.Connection:
         file.write(contents)
         made = os.fstat(file.fileno())
     # SQLite follows links, and whoever may write in a directory above can have put one there by now.
-    db = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+    is_shared = file_systems.can_share(path.parent, writing=True)
+    db = sqlite3.connect(
+        f"{path.absolute().as_uri()}?mode=rw{'' if is_shared else f'&{_WITHOUT_LOCKS}'}", uri=True
+    )
+    if not is_shared:  # The log's index then stays in this process's memory, and a reader makes its own.
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
     db.text_factory = bytes
     [(_, _, opened)] = db.execute("PRAGMA database_list")
     db.text_factory = str

@@ -6,7 +6,6 @@ from enum import IntEnum, IntFlag
 from pyprof.c_types import Layout, SamplerEvent
 
 # fmt: off
-MAX_EVENTS = 16
 NOT_KNOWN = -9223372036854775808
 TEXT_IS_UTF8 = 3
 STACKS_USER = 1

@@ -43,13 +43,12 @@ class Database:
         self._has_refused = False
         try:
             self._prepare(db)
-            with contextlib.closing(db.cursor()) as cursor:
-                while not self._try(cursor, sql, parameters):
+            with contextlib.closing(db.cursor()) as cursor, contextlib.ExitStack() as guarded:
+                while not self._try(cursor, sql, parameters, guarded):
                     pass
                 if cursor.description is None:
                     raise UsageError("there is no query in the SQL. Give one SELECT.")
-                with self._guard(db):
-                    yield _distinct([column[0] for column in cursor.description]), cursor
+                yield _distinct([column[0] for column in cursor.description]), cursor
         except (sqlite3.Error, DamageError, OverflowError, MemoryError) as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
                 raise KeyboardInterrupt from None
@@ -72,12 +71,17 @@ class Database:
         db.execute("SELECT * FROM json_each('[]'), json_tree('[]')").fetchall()
         self._is_ready = True
 
-    def _try(self, cursor: sqlite3.Cursor, sql: str, parameters: Any) -> bool:
-        """Starts the statement, or makes one thing that it lacks."""
+    def _try(self, cursor: sqlite3.Cursor, sql: str, parameters: Any, guarded: contextlib.ExitStack) -> bool:
+        """Starts the statement, or makes one thing that it lacks.
+
+        A statement that has started keeps its guard, since older SQLites abort it when that changes.
+        """
         db = cursor.connection
         try:
-            with self._guard(db):
+            with contextlib.ExitStack() as guard:
+                guard.enter_context(self._guard(db))
                 cursor.execute(sql, parameters)
+                guarded.push(guard.pop_all())
             return True
         except sqlite3.OperationalError as error:
             missing = _MISSING.fullmatch(str(error))

@@ -7,7 +7,7 @@ FROM named_waits GROUP BY thread, reason, user_function, user_file, user_line;
 
 CREATE TEMP VIEW span_totals AS
 SELECT process, name, kind, count(*) AS count, total(end_ns - start_ns) / 1e9 AS seconds,
-       iif(count(own_ns) = count(*), total(own_ns) / 1e9, NULL) AS own_seconds,
+       CASE WHEN count(own_ns) = count(*) THEN total(own_ns) / 1e9 END AS own_seconds,
        max(end_ns - start_ns) / 1e9 AS longest_seconds
 FROM spans WHERE kind IN ('span', 'async') GROUP BY process, name, kind;
 
@@ -18,8 +18,8 @@ FROM trace_totals WHERE kind = 'call' GROUP BY process, call;
 
 CREATE TEMP VIEW counter_totals AS
 SELECT process, event,
-       iif(sum(running_ns) >= sum(enabled_ns), sum(count),
-           CAST(round(total(count) * sum(enabled_ns) / sum(running_ns)) AS INTEGER)) AS count,
+       CASE WHEN sum(running_ns) >= sum(enabled_ns) THEN sum(count)
+            ELSE CAST(round(total(count) * sum(enabled_ns) / sum(running_ns)) AS INTEGER) END AS count,
        sum(running_ns) < sum(enabled_ns) AS scaled
 FROM counters GROUP BY process, event;
 
@@ -44,7 +44,7 @@ SELECT process, user_function, user_file, user_line, CAST(total(allocated_bytes)
        CAST(total(allocated_blocks) AS INTEGER) AS allocated_blocks,
        CAST(total(peak_bytes) AS INTEGER) AS peak_bytes,
        CAST(total(held_bytes) AS INTEGER) AS held_bytes,
-       iif(heaps.scan IS NULL, NULL, CAST(total(lost_bytes) AS INTEGER)) AS lost_bytes,
+       CASE WHEN heaps.scan IS NOT NULL THEN CAST(total(lost_bytes) AS INTEGER) END AS lost_bytes,
        max(sites.step_bytes) > 0 AS estimated
 FROM named_heap_sites AS sites LEFT JOIN heaps USING (process)
 GROUP BY process, user_function, user_file, user_line;

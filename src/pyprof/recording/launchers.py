@@ -23,9 +23,12 @@ _VARIABLES = (
 _JOB_VARIABLES = {
     "OMPI": ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"),
     "PMI": ("PMI_JOBID", "PALS_APID"),
+    "HYDRA": ("I_MPI_HYDRA_UUID",),
     "PMIX": ("PMIX_NAMESPACE",),
     "SLURM": ("SLURM_JOB_ID", "SLURM_STEP_ID"),
 }
+_HYDRA_VARIABLE = "MPI_LOCALNRANKS"
+"""Hydra sets it, and passes on the PMI_JOBID of any Slurm step that it was started in."""
 _FIRST_SPECIAL_STEP = 0xFFFFFFF0
 """From here on, Slurm's step ids are those of batch scripts and interactive shells."""
 _MOST_ANCESTORS = 64
@@ -43,14 +46,24 @@ def rank_info_of(pid: int) -> RankInfo | None:
         rank, size = _number(variables, rank_name), _number(variables, size_name)
         if rank is not None and rank < MOST_RANKS:
             family = rank_name.partition("_")[0]
-            if family == "SLURM" and not _is_parallel_step(variables):
+            if _is_from_slurm(family, variables) and not _is_parallel_step(variables):
                 return None
+            if family == "PMI" and _HYDRA_VARIABLE in variables:
+                family = "HYDRA"
             facts = [variables.get(name, "") for name in _JOB_VARIABLES[family]]
             if not any(facts):
                 facts = _launcher_of(pid, rank_name, variables)
             job = hashlib.sha256(repr((family, size, facts)).encode()).hexdigest()[:16]
             return RankInfo(job, rank, size if size and rank < size <= MOST_RANKS else None)
     return None
+
+
+def _is_from_slurm(family: str, variables: Mapping[str, str]) -> bool:
+    """With MpiDefault set, Slurm gives PMI's or PMIx's variables to every step, a shell too."""
+    step = f"{variables.get('SLURM_JOB_ID')}.{variables.get('SLURM_STEP_ID')}"
+    if family == "PMI":
+        return variables.get("PMI_JOBID") == step and _HYDRA_VARIABLE not in variables
+    return family == "SLURM" or (family == "PMIX" and variables.get("PMIX_NAMESPACE") == f"slurm.pmix.{step}")
 
 
 def _is_parallel_step(variables: Mapping[str, str]) -> bool:
@@ -61,7 +74,7 @@ def _is_parallel_step(variables: Mapping[str, str]) -> bool:
 
 
 def _launcher_of(pid: int, rank_name: str, variables: Mapping[str, str]) -> list[str]:
-    """Hydra's variables hold no job id, but its proxy on every host is told the address of one mpiexec.
+    """MPICH's variables hold no job id, but its proxy on every host is told the address of one mpiexec.
 
     Where no such proxy is in sight, the launcher's process stands for a job that is all on this host.
     """

@@ -60,9 +60,7 @@ def find_by_name(name: str) -> int:
     # People type a program as they started it, path and all.
     matches = _named(others, name) or _named(others, os.path.basename(name) or name)
     if not matches:
-        raise PyprofError(
-            f"no process has a name that starts with {printable(name)}. Check it with ps, or give a pid."
-        )
+        return _of_container(name)
     parents = {process.pid: process.parent for process in everyone}
     matched = {process.pid for process in matches}
     roots = [process for process in matches if matched.isdisjoint(_ancestors(process.pid, parents))]
@@ -72,6 +70,16 @@ def find_by_name(name: str) -> int:
     more = [f"  and {len(matches) - _MOST_LISTED} more"] * (len(matches) > _MOST_LISTED)
     problem = f"{len(matches)} processes match {printable(name)}. Give one of these pids:"
     raise UsageError("\n".join([problem, *rows, *more]))
+
+
+def _of_container(name: str) -> int:
+    from pyprof.recording.containers import Search
+
+    search = Search(name)
+    if pid := search.pid():
+        return pid
+    problem = f"no process has a name that starts with {printable(name)}. Check it with ps, or give a pid."
+    raise PyprofError("\n".join([problem, *search.remarks]))
 
 
 def _named(processes: list[Running], prefix: str) -> list[Running]:

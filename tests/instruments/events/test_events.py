@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from pyprof.errors import UsageError
-from pyprof.instruments.events.record import names
+from pyprof.instruments.events.record import core_types, names
 from pyprof.instruments.events.tables import Count
 from pyprof.native.sampler_api import EventSpec, try_event
 from support.running import PROGRAMS, PYPROF, count, exported, folded, pyprof
@@ -192,3 +192,24 @@ def test_all_three_work_on_all_processes(with_tracepoints, calls):
     sampled = count(folded("all.dtps", "--metric", "events"), "touch_pages")
     assert sampled + 100 * exported("all.dtps")["dropped_samples"] > 0.9 * 20_000
     assert sampled > 15_000
+
+
+def test_a_hybrid_cpu_counts_on_each_type_of_core_and_is_not_scaled_for_it(devices, monkeypatch):
+    for unit, number, cpus in (("cpu", 4, "0-7"), ("cpu_atom", 10, "8-15")):
+        (devices / unit).mkdir(exist_ok=True)
+        (devices / unit / "type").write_text(f"{number}\n")
+        (devices / unit / "cpus").write_text(f"{cpus}\n")
+    lacking = 10 << 32 | 3  # The small cores do not count cache-misses.
+    monkeypatch.setattr(core_types, "try_event", lambda spec, sampled: spec.config[0] == lacking)
+    events = [names.parse(word, devices) for word in ("instructions", "cache-misses", "page-faults")]
+    big, small, misses, faults = core_types.parts_of(events, False, devices)
+    assert [part.spec.config[0] for part in (big, small, misses, faults)] == [
+        4 << 32 | 1,
+        10 << 32 | 1,
+        4 << 32 | 3,
+        2,
+    ]
+    # Of 100 ms, the thread was on a big core for 60.
+    assert big.enabled_ns(100, 60) + small.enabled_ns(100, 40) == 60 + 40
+    assert misses.enabled_ns(100, 60) == 60
+    assert faults.enabled_ns(100, 100) == 100

@@ -78,7 +78,7 @@ class Watcher:
         self._rss_bytes: deque[int] = deque(maxlen=_REMEMBERED_SNAPSHOTS)
 
     def snapshot(self) -> Snapshot:
-        with open_snapshot(self._file) as db:
+        with open_snapshot(self._file, is_own=True) as db:
             file = RecorderFile(db)
             recording, processes, recorded = file.recording(), file.processes(), file.threads()
             recent = f"WHERE time_ns > {recording.end_ns - PERIOD_NS:d}"

@@ -18,7 +18,7 @@ struct options {
     uint32_t is_rank;     /* the host may have a recorder for each of its CPUs */
 };
 
-#define MAX_EVENTS 16
+#define MAX_EVENTS 48 /* an event is opened once for each type of core */
 
 /* An event of perf_event_open(2). */
 struct event_spec {

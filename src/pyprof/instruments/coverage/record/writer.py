@@ -20,15 +20,17 @@ class Counts(NamedTuple):
     """By address and target."""
 
 
-def _adding(table: str, keys: int, *values: str) -> str:
-    marks = ", ".join("?" * (2 + keys + len(values)))
+def _adding(table: str, keys: tuple[str, ...], *values: str) -> str:
+    keys = "process", "routine", *keys
+    marks = ", ".join("?" * (len(keys) + len(values)))
     sums = ", ".join(f"{value} = {value} + excluded.{value}" for value in values)
-    return f"INSERT INTO coverage_{table}_counts VALUES ({marks}) ON CONFLICT DO UPDATE SET {sums}"
+    insert = f"INSERT INTO coverage_{table}_counts VALUES ({marks})"
+    return f"{insert} ON CONFLICT ({', '.join(keys)}) DO UPDATE SET {sums}"
 
 
-_ADD_LINES = _adding("line", 2, "count")
-_ADD_BLOCKS = _adding("block", 1, "entries", "taken", "mispredicted")
-_ADD_BRANCHES = _adding("branch", 2, "count")
+_ADD_LINES = _adding("line", ("listing", "line"), "count")
+_ADD_BLOCKS = _adding("block", ("address",), "entries", "taken", "mispredicted")
+_ADD_BRANCHES = _adding("branch", ("address", "target"), "count")
 
 
 class CoverageWriter:

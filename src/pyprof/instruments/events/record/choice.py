@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from pyprof.bundle.model import Notice
 from pyprof.errors import PyprofError, UsageError
-from pyprof.instruments.events.record import names
+from pyprof.instruments.events.record import core_types, names
 from pyprof.instruments.events.record.names import Event
-from pyprof.native.layout import MAX_EVENTS
 from pyprof.native.sampler_api import try_event
 from pyprof.recording import access
 from pyprof.recording.plan import Plan
 
+MAX_EVENTS = 16
 _COUNTED = (
     "cycles",
     "instructions",
@@ -86,8 +86,17 @@ def chosen(plan: Plan, sampled: bool) -> list[Event]:
     return usual[:1] if sampled else usual
 
 
-def notice_of(events: list[Event]) -> Notice | None:
+def opened(plan: Plan, sampled: bool) -> list[core_types.Part]:
+    return core_types.parts_of(chosen(plan, sampled), sampled)
+
+
+def notices_of(parts: list[core_types.Part]) -> Iterator[Notice]:
     refusal = access.perf_events(kernel_time=True)
-    if refusal and any(event.name not in _CLOCKS and not event.name.endswith(":u") for event in events):
-        return Notice("user-events-only", f"Events in the kernel are not counted, since {refusal}")
-    return None
+    if refusal and any(part.name not in _CLOCKS and not part.name.endswith(":u") for part in parts):
+        yield Notice("user-events-only", f"Events in the kernel are not counted, since {refusal}")
+    if partial := dict.fromkeys(part.name for part in parts if part.is_partial):
+        yield Notice(
+            "events-on-some-cores",
+            f"This CPU has several types of core, and only some count {', '.join(partial)}. Those counts "
+            "are not scaled up. To count everything, keep the program to one type with taskset.",
+        )

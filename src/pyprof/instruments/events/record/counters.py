@@ -18,18 +18,22 @@ class Counters(Instrument):
 
     @staticmethod
     def prepare(plan: Plan, trigger: Trigger, sampler: Sampler) -> None:
-        for event in choice.chosen(plan, sampled=False):
-            sampler.count(event.spec, plan.poll_interval_ns)
+        for part in choice.opened(plan, sampled=False):
+            sampler.count(part.spec, plan.poll_interval_ns)
 
     def __init__(self, context: RecordingContext) -> None:
         self._writer = context.writer
-        self._events = choice.chosen(context.plan, sampled=False)
-        context.writer.add("events", [("counters", event.name) for event in self._events])
-        if notice := choice.notice_of(self._events):
+        self._parts = choice.opened(context.plan, sampled=False)
+        context.writer.add("events", [("counters", part.name) for part in self._parts if part.is_first])
+        for notice in choice.notices_of(self._parts):
             context.writer.warn(notice)
 
     def take(self, reading: SamplerEvent, tracked: TrackedProcess | None) -> None:
         if tracked and isinstance(reading, layout.CountEvent):
-            name = self._events[reading.counter].name
-            amounts = reading.amount, reading.enabled_ns, reading.running_ns
-            self._writer.add("counters", [(reading.time_ns, tracked.row.id, name, *amounts)])
+            part = self._parts[reading.counter]
+            amounts = (
+                reading.amount,
+                part.enabled_ns(reading.enabled_ns, reading.running_ns),
+                reading.running_ns,
+            )
+            self._writer.add("counters", [(reading.time_ns, tracked.row.id, part.name, *amounts)])

@@ -22,16 +22,16 @@ class EventProfiler(Instrument):
 
     @staticmethod
     def prepare(plan: Plan, trigger: Trigger, sampler: Sampler) -> None:
-        for index, event in enumerate(choice.chosen(plan, sampled=True)):
-            sampler.sample_event(event.spec, index, plan.event_period)
+        for index, part in enumerate(choice.opened(plan, sampled=True)):
+            sampler.sample_event(part.spec, index, plan.event_period)
 
     def __init__(self, context: RecordingContext, stacks: Stacks) -> None:
         self._writer = context.writer
         self._stacks = stacks
-        events = choice.chosen(context.plan, sampled=True)
-        self._names = [event.name for event in events]
-        context.writer.add("events", [("eventprofiler", name) for name in self._names])
-        if notice := choice.notice_of(events):
+        parts = choice.opened(context.plan, sampled=True)
+        self._names = [part.name for part in parts]
+        context.writer.add("events", [("eventprofiler", part.name) for part in parts if part.is_first])
+        for notice in choice.notices_of(parts):
             context.writer.warn(notice)
 
     def drain(self, drained: Drained) -> None:

@@ -83,6 +83,7 @@ static int open_on_cpu(struct sampler *sampler, pid_t tid, struct collector *col
         if (template->kind == SOURCE_BURST || (template->kind == SOURCE_TRIPWIRE && !collector->is_spare)) continue;
         struct opened opened;
         int error = open_event(sampler, template, tid, collector, at_exec, &opened);
+        if (error == ENOENT && template->kind == SOURCE_EVENT) continue; /* it is of another type of core */
         if (error) return error;
         pthread_mutex_lock(&perf->events_lock);
         PUSH(&perf->events, opened);
