@@ -77,15 +77,15 @@ struct copied_frame {
     uint8_t bytes[];
 };
 
-static inline size_t in_words(size_t size) { return (size + 7) & ~(size_t)7; }
+static inline size_t padded_to_words(size_t size) { return (size + 7) & ~(size_t)7; }
 
 static inline size_t copied_frame_size(const struct python_layout *layout) {
-    return sizeof(struct copied_frame) + in_words(layout->frame_size);
+    return sizeof(struct copied_frame) + padded_to_words(layout->frame_size);
 }
 
 /* Before 3.13 the outermost cframe is in the thread state, within its first 360 bytes. */
 static inline size_t copied_state_size(const struct python_layout *layout) {
-    return layout->cframe_previous ? 360 : in_words(layout->thread_native_id + 8);
+    return layout->cframe_previous ? 360 : padded_to_words(layout->thread_native_id + 8);
 }
 
 /* One for each CPU. The positions only grow. A record is never split: one that starts near the end runs on into the

@@ -36,7 +36,7 @@ static void post(struct sampler *sampler, int cpu, const struct snapshot_record 
     sample->has_registers = true;
 
     const uint8_t *stack = (const uint8_t *)kernel_stack + bpf->maps.kernel_stack_bytes;
-    const uint8_t *python = stack + in_words(record->stack_bytes);
+    const uint8_t *python = stack + padded_to_words(record->stack_bytes);
     sample->sampled_size = record->stack_bytes;
     APPEND(&sample->stack, stack, sample->sampled_size);
     APPEND(&sample->snapshot, (const uint8_t *)&record->subject, sizeof record->subject);
