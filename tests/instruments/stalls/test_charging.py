@@ -52,6 +52,13 @@ def test_imports_before_the_loop_first_waits_are_no_stall():
     assert places([(*CALLBACK, *IMPORT)], [IDLE]) == []
 
 
+def test_a_short_callback_that_was_held_for_a_sample_is_no_stall():
+    with building(("timeprofiler", "allthreadstates")) as made:
+        made.writer.add("turns", [(0, 40 * MS, 1, 0, 0)])
+        reports.put_samples(made, 0, 3, *CALLBACK, py("handle"))
+    assert exported(made.path)["processes"][0]["event_loop"]["stalls"] == 0
+
+
 @pytest.mark.slow
 def test_the_report_has_a_track_and_a_list():
     path = recorded([IDLE], [(*CALLBACK, py("handle", 3))])

@@ -21,6 +21,8 @@ from pyprof.instruments.time.tables import WaitTables
 STALL_NS = 20_000_000
 _MEASURING_ERROR_NS = 2_500_000
 """So that no stall of just the least length is missed."""
+_LEAST_SEEN_NS = 8_000_000
+"""In samples and waits. A thread that ptrace holds is neither running, waiting nor on a run queue."""
 _ENOUGH_SAMPLES = 20
 """Of one turn. More are read at even steps."""
 _EXITING_NS = 100_000_000
@@ -136,7 +138,7 @@ class Stalls:
             importing_ns = sum(blocking[key] for key in blocking if self._positions.of(key[0]).is_importing)
             if is_starting and 2 * importing_ns > blocking.total():
                 continue
-            if stall := self._stall(thread, turn, blocking):
+            if parts.total() >= _LEAST_SEEN_NS and (stall := self._stall(thread, turn, blocking)):
                 self.all.append(stall)
 
     def _find_frames(self, stack: int) -> bool:

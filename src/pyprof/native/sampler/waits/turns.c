@@ -111,7 +111,10 @@ static void change_turn(struct event_loop *loop, struct thread *thread, const st
     /* A loop that wakes starts a callback at once, and one that ends its last goes to sleep at once. */
     uint64_t likely_ns = change.start + (change.end - change.start) / 2;
     if (loop->sampler->perf && turn->last.asleep != look->asleep) likely_ns = look->asleep ? change.end : change.start;
-    end_turn(loop, thread, change.start, MIN(likely_ns, change.start + LONGEST_ESTIMATE_NS), look->delayed_ns);
+    uint64_t end_ns = MIN(likely_ns, change.start + LONGEST_ESTIMATE_NS), delayed_ns = look->delayed_ns;
+    /* A wait for a CPU that came after the turn is no part of it. */
+    if (loop->sampler->perf) delayed_ns = MIN(delayed_ns, turn->last.delayed_ns + end_ns - turn->on_cpu_ns);
+    end_turn(loop, thread, change.start, end_ns, delayed_ns);
     turn->start_ns = MAX(likely_ns, change.end - LONGEST_ESTIMATE_NS);
     turn->sure_from_ns = change.end;
     turn->first_seen_ns = event->time_ns;
@@ -131,6 +134,7 @@ void turns_take(struct event_loop *loop, const struct event *event) {
     turn->last_ns = event->time_ns;
     turn->woke_ns = 0;
     turn->was_off_cpu = is_off_cpu(loop, thread, &event->look);
+    turn->on_cpu_ns = turn->was_off_cpu ? thread->out_ns : event->time_ns;
 }
 
 void turns_leave(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {

@@ -17,6 +17,7 @@ struct turn_state {
     struct look last;
     uint64_t last_ns, woke_ns; /* that look's time, and the first switch onto a CPU after it */
     bool was_off_cpu;
+    uint64_t on_cpu_ns; /* the last moment, up to that look, at which it had a CPU */
     uint64_t start_ns, first_seen_ns, sure_from_ns, delayed_before_ns;
 };
 
