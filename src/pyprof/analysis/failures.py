@@ -1,5 +1,6 @@
 """The finding `failed`: processes that crashed, were killed, or ended with an error."""
 
+import os
 import shlex
 import signal
 from collections import defaultdict
@@ -55,7 +56,9 @@ def _weight(bundle: Bundle, process: Process) -> float:
         return 0
     if _is_target(bundle, process):
         return _WEIGHT
-    return _WEIGHT_OF_CHILDS_ERROR if process.python_version and not process.exit_signal else 0
+    # The workers of uWSGI, which embeds Python, and of Celery have statuses of their own for a normal end.
+    is_script = bool(process.command) and os.path.basename(process.command[0]).startswith("python")
+    return _WEIGHT_OF_CHILDS_ERROR if is_script and 0 < status < 128 else 0
 
 
 def _ending(process: Process) -> str:

@@ -19,6 +19,7 @@ from pyprof.recording.target import Ending, Target
 from pyprof.symbols.view import ProcessView
 
 _UNKNOWN_MICRO = 0xFF
+_LONGEST_NAME = 48
 
 
 class TrackedProcess:
@@ -166,17 +167,22 @@ def _ending(wait_status: int) -> dict[str, int]:
     return {"exit_status": os.WEXITSTATUS(wait_status)}
 
 
+def _titled(title: str) -> dict[str, Any]:
+    """The name goes into sentences."""
+    return {"name": title[:_LONGEST_NAME] + "…" * (len(title) > _LONGEST_NAME), "title": title}
+
+
 def _take_title(tracked: TrackedProcess, words: tuple[str, ...]) -> None:
     """A program that only splits its arguments in place, or hides a password, keeps its first word."""
     if (title := " ".join(words).strip()) and (tracked.row.title or words[:1] != tracked.row.command[:1]):
-        tracked.update(name=title, title=title)
+        tracked.update(**_titled(title))
 
 
 def _naming(name: str, command: tuple[str, ...]) -> dict[str, Any]:
     """A title that was set before the first look is one word with spaces, and not the program's path."""
     title = command[0].strip() if len(command) == 1 else ""
     if " " in title and (": " in title or not os.path.basename(title).endswith(_whole_name(name, command))):
-        return {"name": title, "title": title}
+        return _titled(title)
     return {"name": _whole_name(name, command), "title": None}
 
 

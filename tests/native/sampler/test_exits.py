@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from support.puppets import TRIGGERS, flags
-from support.running import PYPROF, exported, pyprof
+from support.running import PYPROF, exported, pyprof, select
 
 # A child ends once pyprof has it in the bundle.
 PARENT = """
@@ -75,3 +75,9 @@ def test_an_attached_process_and_its_children():
         subprocess.run([PYPROF, "-timeprofiler", "-T", "0", "-o", "out", "-a", str(target.pid)], check=True)
         assert failures_after_checking(target.stdout.read()) == ["crashed with SIGABRT"]
     assert exported("out.dtps")["processes"][0]["exit_status"] == 0
+
+
+def test_as_an_ordinary_user(nobody):
+    done = nobody.pyprof("-o", "out", nobody.python, *parent("leave", -11, 0)[1:])
+    assert failures_after_checking(done.stdout) == ["crashed with SIGSEGV"]
+    assert ("MainThread",) in select("SELECT name FROM threads", "out.dtps")

@@ -58,7 +58,7 @@ def by_program(bundle: Bundle) -> str | None:
 
 def _short_command(process: Process) -> str:
     if process.title or not process.command:
-        return process.name or _NOT_KNOWN
+        return process.title or process.name or _NOT_KNOWN
     program, *arguments = process.command
     return shlex.join([os.path.basename(program), *arguments])
 
