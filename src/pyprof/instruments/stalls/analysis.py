@@ -158,8 +158,8 @@ class Stalls:
         """None if it was long only for lack of a CPU."""
         length_ns = turn.end_ns - turn.start_ns
         stopped_ns = sum(parts.pop(key) for key in list(parts) if key[1] is Reason.STOPPED)
-        computed_ns = sum(time_ns for (_, reason), time_ns in parts.items() if reason is None)
-        sampled_ns = min(computed_ns - self._bundle.recording.interval_ns, length_ns)
+        # Each of these is a lower bound. A sample or a wait can overstate its time by an interval.
+        sampled_ns = min(parts.total() - self._bundle.recording.interval_ns, length_ns)
         own_ns = max(length_ns - max(turn.runnable_ns, 0) - stopped_ns, sampled_ns)
         if own_ns < STALL_NS - _MEASURING_ERROR_NS or not parts:
             return None

@@ -114,7 +114,7 @@ static void change_turn(struct event_loop *loop, struct thread *thread, const st
     uint64_t end_ns = MIN(likely_ns, change.start + LONGEST_ESTIMATE_NS), delayed_ns = look->delayed_ns;
     /* A wait for a CPU that came after the turn is no part of it. */
     if (loop->sampler->perf) delayed_ns = MIN(delayed_ns, turn->last.delayed_ns + end_ns - turn->on_cpu_ns);
-    end_turn(loop, thread, change.start, end_ns, delayed_ns);
+    end_turn(loop, thread, loop->sampler->perf ? change.start : turn->last_ns, end_ns, delayed_ns);
     turn->start_ns = MAX(likely_ns, change.end - LONGEST_ESTIMATE_NS);
     turn->sure_from_ns = change.end;
     turn->first_seen_ns = event->time_ns;
