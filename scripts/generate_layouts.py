@@ -36,6 +36,7 @@ WANTED = {
     "remote/layout.py": {
         "sampler/snapshot/snapshot.h": """enum thread_look, struct process_snapshot,
             struct thread_snapshot, struct frame_snapshot""",
+        "sampler/resident/resident.h": "enum page_state, enum page_use, flags look_for",
     },
     "recording/agent/layout.py": {
         "agent/shared_memory.c": """HEADER_MAGIC, MAX_PIECES, FILE_BYTES, HEADER_BYTES, KIND_LOG,
