@@ -49,7 +49,9 @@ def _convert(label: str, value: Value, text: str) -> object:
 
 
 def _choice(text: str, choices: tuple[str, ...]) -> str:
-    import click  # Most command lines hold no choice, and start sooner without it.
+    if text in choices:
+        return text
+    import click  # It is slow to load, and most command lines do without it.
 
     try:
         return click.Choice(choices, case_sensitive=False).convert(text, None, None)

@@ -130,8 +130,7 @@ class Dump:
         return None if thread.look.how == ThreadLook.GONE else thread
 
     def _read_locals(self, thread: Thread, frames: Frames) -> None:
-        """If the thread moved meanwhile, a value counts only if its frame and its variable stayed the
-        same."""
+        """If the thread moved meanwhile, a value counts only if its frame and variable are unchanged."""
         pid, tid, look = thread.process.pid, thread.tid, thread.look
         frames.objects.memory.refresh()
         texts: dict[int, str] = {}

@@ -4,6 +4,7 @@ import contextlib
 import struct
 from collections.abc import Iterator
 
+from pyprof.bundle.model import Frame
 from pyprof.dump import holders
 from pyprof.dump.capture import Dump
 from pyprof.dump.descriptors import Descriptors
@@ -19,8 +20,11 @@ _TID_BITS, _MOST_TID = 0x3FFFFFFF, 1 << 22
 _CONTENDED = 2
 _MUTEX = struct.Struct("=IIiIi")
 """glibc's pthread_mutex_t: the futex, a count, the owner, the number of users, and the kind."""
-_ROBUST_OR_PI = 16 | 32
+_ROBUST = 16
 _RWLOCK_FUTEXES, _RWLOCK_WRITER = (8, 12), 24
+_RLOCK_OWNER, _SEMLOCK_COUNT, _SEMLOCK_HIGHEST = 8, 16, 20
+"""From the end of the object's header."""
+_MOST_KIND = 1023
 _SLOTS_SEARCHED = 32
 _FRAMES_SEARCHED = 2
 
@@ -85,15 +89,7 @@ class Futexes:
         ):
             return self._join(thread)  # 2.7
         if thread.look.stack not in self._by_stack:
-            # The innermost frames outside threading tell what its lock or its condition is for.
-            outer = [frame for frame in frames if not (frame.function.file or "").endswith(_PLUMBING)][-1:]
-            fitting = (
-                row[2:]
-                for frame in outer + frames[-1:]
-                for row in _BY_FUNCTION
-                if is_in(frame, row[0], *row[1])
-            )
-            self._by_stack[thread.look.stack] = next(fitting, None)
+            self._by_stack[thread.look.stack] = _purpose(frames)
         found = self._by_stack[thread.look.stack]
         if not found or self._is_in_c_library_lock(thread):
             return None
@@ -128,24 +124,23 @@ class Futexes:
             self._names[key] = holders.name_of(thread, lock)
         noun = "RLock" if RLOCK in bases else "lock"
         what = f"for the {noun} {self._names[key] or f'at {lock:#x}'}"
-        if RLOCK in bases and (owner := objects.field(lock, 8)):
+        if RLOCK in bases and (owner := objects.field(lock, _RLOCK_OWNER)):
             return _held(what, self._threads_by_pthread(process).get(owner))
         if SEMLOCK in bases:
             return self._semlock(thread, lock, what)
         return self._inferred(thread, what, self._holdings_of(process).get(lock, []))
 
     def _semlock(self, thread: Thread, lock: int, what: str) -> Wait:
-        """Each process has an object of its own for the semaphore, which counts what that process has
-        taken."""
+        """Each process has its own object for the semaphore, which counts what that process has taken."""
         objects = thread.process.objects
-        if objects.memory.signed(lock + objects.header + 20, 4) != 1:  # Its highest value.
+        if objects.memory.signed(lock + objects.header + _SEMLOCK_HIGHEST, 4) != 1:
             return self._for_anyone(thread, WaitKind.IDLE, what.replace("lock", "semaphore", 1))
         wanted, found = self._descriptors.mapped_at(thread.process, objects.field(lock)), []
         for process in self._dump.processes.values():
             for other, holdings in self._holdings_of(process).items():
                 with contextlib.suppress(UnreadableError):
                     is_taken = process.objects.type_name(other) == SEMLOCK and process.memory.signed(
-                        other + process.objects.header + 16, 4
+                        other + process.objects.header + _SEMLOCK_COUNT, 4
                     )
                     if (
                         is_taken
@@ -155,8 +150,7 @@ class Futexes:
         return self._inferred(thread, what, found)
 
     def _inferred(self, thread: Thread, what: str, holdings: list[Holding]) -> Wait:
-        """A thread that acquires a lock twice by hand usually waits for another to release it, as a
-        signal."""
+        """A thread that acquires a lock twice by hand usually waits for another to release it."""
         others = [each.thread for each in holdings if each.thread is not thread]
         is_own = any(each.is_in_with for each in holdings) or (holdings and len(thread.process.threads) == 1)
         if others or is_own:
@@ -166,25 +160,19 @@ class Futexes:
     def _native(self, thread: Thread) -> Wait | None:
         process, (address, operation, value) = thread.process, thread.look.arguments[:3]
         word, _, owner, users, kind = _MUTEX.unpack(process.memory.read(address, _MUTEX.size))
-        value, is_private = value & 0xFFFFFFFF, operation & _PRIVATE
-        if operation & _COMMAND_BITS in (_LOCK_PI, _LOCK_PI2) or (
-            0 <= kind < 1024 and kind & _ROBUST_OR_PI and word >> 31
-        ):
-            return self._mutex(thread, f"for the mutex at {address:#x}", word & _TID_BITS)
-        if (
-            not is_private
-            and word == value
-            and (other := process.by_inner_tid.get(value))
-            and value != _CONTENDED
-        ):
+        value, what = value & 0xFFFFFFFF, f"for the mutex at {address:#x}"
+        if operation & _COMMAND_BITS in (_LOCK_PI, _LOCK_PI2):
+            return self._mutex(thread, what, word & _TID_BITS)
+        # pthread_join sleeps on the other thread's id. In a container, an id can be as low as 1.
+        other = process.by_inner_tid.get(value) if word == value and not operation & _PRIVATE else None
+        if other and (value > _CONTENDED + 1 or self._is_called_from(thread, "join")):
             return _joining(other)
-        looks_like_mutex = (
-            value == word == _CONTENDED and users and 0 < owner <= _MOST_TID and 0 <= kind < 1024
-        )
-        if looks_like_mutex and self._is_called_from(thread, "mutex", "mtx_"):
-            return self._mutex(thread, f"for the mutex at {address:#x}", owner)
+        is_locked = word & _TID_BITS == owner if kind & _ROBUST else word == _CONTENDED
+        is_plausible = word == value and users and 0 < owner <= _MOST_TID and 0 <= kind <= _MOST_KIND
+        if is_locked and is_plausible and self._is_called_from(thread, "mutex", "mtx_"):
+            return self._mutex(thread, what, owner)
         if value in (2, 3) and self._is_called_from(thread, "pthread_rwlock_"):
-            # Which of its two futexes this is, is told by the alignment: the lock's own is that of a word.
+            # The lock is aligned to a word, which tells its two futexes apart.
             lock = address - _RWLOCK_FUTEXES[address % 8 != 0]
             what = f"for the read-write lock at {lock:#x}"
             writer = process.memory.signed(lock + _RWLOCK_WRITER, 4)
@@ -229,6 +217,18 @@ class Futexes:
                     found[process.memory.word(at)] = thread
             self._by_pthread[process.pid] = found
         return self._by_pthread[process.pid]
+
+
+def _purpose(frames: list[Frame]) -> tuple[WaitKind, str] | None:
+    """The innermost frame outside threading tells what its lock or its condition is for."""
+    outer = [frame for frame in frames if not (frame.function.file or "").endswith(_PLUMBING)][-1:]
+    is_on_condition = any(is_in(frame, "threading.py", "wait") for frame in frames[-1:])
+    for frame in outer + frames[-1:]:
+        for file, functions, kind, what in _BY_FUNCTION:
+            # A program may have a queue.py of its own, with plain locks.
+            if is_in(frame, file, *functions) and (is_on_condition or "/" in file):
+                return kind, what
+    return None
 
 
 def _joining(other: Thread) -> Wait:

@@ -79,8 +79,7 @@ def holdings(process: Process, names: StackNames) -> dict[int, list[Holding]]:
 
 
 def _may_hold(thread: Thread, frames: Frames, names: StackNames) -> Iterator[tuple[int, list[str]]]:
-    """The indexes of the frames that are worth a look in any thread with this stack, and what each
-    acquired."""
+    """The frames worth a look in any thread with this stack: each one's index, and what it acquired."""
     for index, (frame, remote) in list(enumerate(thread.python))[-_MOST_FRAMES:]:
         with contextlib.suppress(UnreadableError):
             expressions = _acquired(frame, names.source_lines(frame.function))
@@ -117,8 +116,7 @@ def _entered(frames: Frames, frame: RemoteFrame, depth: int) -> Iterator[int]:
 
 
 def _released_by(frames: Frames, function: int, manager: int) -> Iterator[int]:
-    """The lock among a context manager's attributes, if its __exit__ mentions that, release, and no
-    acquire."""
+    """A context manager's lock, if its __exit__ names that attribute and release, but not acquire."""
     used, objects = frames.names_used_by(function), frames.objects
     if "release" in used and "acquire" not in used:
         named = (value for name, value in objects.attributes(manager).items() if name in used)

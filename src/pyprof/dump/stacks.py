@@ -178,8 +178,7 @@ class StackNames:
         self._built_ns[file] = built_ns
 
     def _positions(self, files: ImageFiles, address: int) -> list[SourcePosition]:
-        """Reading DWARF takes longer than all the rest of a dump, so only the program's own code gets
-        lines."""
+        """Reading DWARF takes as long as all the rest, so only the program's own code gets lines."""
         is_library = is_installed(files.path) or files.path.startswith(("/lib", "["))
         if not files.dwarf or is_library or files.image.role is Role.INTERPRETER:
             return []

@@ -1,6 +1,7 @@
 """pyprof dump"""
 
 import contextlib
+import gc
 
 from pyprof.cli import messages, output
 from pyprof.cli.parsing import Invocation
@@ -23,5 +24,6 @@ def run(invocation: Invocation) -> None:
         text = written(Report(dump))
     with output.opened() as out:
         out.write(text.encode())
+    gc.freeze()  # Or the interpreter would go through it all on its way out.
     for warning in dump.names.warnings:
         messages.say(f"warning: {warning}")

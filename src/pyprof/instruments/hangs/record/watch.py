@@ -121,8 +121,7 @@ class HangWatch:
                 yield from ((*head, *holder) for holder in [*holders, *processes] or [(None, None)])
 
     def _stack(self, dump: "Dump", stack: int) -> int:
-        """Its Python frames; or else the program's own native ones, whose images the bundle numbers
-        otherwise."""
+        """Its Python frames, or else the program's own native ones. The bundle has other ids for images."""
         frames = dump.names.python_frames(stack) or [
             Frame(frame.function._replace(image=None), frame.line)
             for frame in dump.names.frames(stack)
