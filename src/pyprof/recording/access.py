@@ -83,6 +83,13 @@ def tick_ns() -> int:
     return round(time.clock_getres(_CLOCK_MONOTONIC_COARSE) * 1e9)
 
 
+def counts_time_by_ticks() -> bool:
+    """False where some CPUs run without a tick, and the kernel times each entry and exit instead."""
+    with contextlib.suppress(OSError):
+        return not Path("/sys/devices/system/cpu/nohz_full").read_text().strip()[:1].isdigit()
+    return True
+
+
 @functools.cache
 def timer() -> Refusal | None:
     """Whether a thread can sample itself, at a timer on its CPU clock, and not feel it."""

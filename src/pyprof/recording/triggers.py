@@ -92,6 +92,12 @@ def with_interval(plan: Plan, trigger: Trigger) -> Plan:
     return dataclasses.replace(plan, interval_ns=max(plan.interval_ns, least_ns))
 
 
+def shares_with_perf(plan: Plan, trigger: Trigger) -> bool:
+    """Whether perf events sample the user time of processes with timers. Those must tell it tick by tick."""
+    is_each_tick = plan.interval_ns <= access.tick_ns() and access.counts_time_by_ticks()
+    return trigger.timer and trigger.perf and plan.trigger == "auto" and is_each_tick
+
+
 def agent_settings(plan: Plan, trigger: Trigger) -> dict[str, str]:
     """What native/agent/timer/ is told."""
     if not trigger.timer:
@@ -153,7 +159,7 @@ def follow(
         else:
             sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs and trigger.may_stop)
         if trigger.timer:
-            sampler.use_timers(_TIMER_SOCKET)
+            sampler.use_timers(_TIMER_SOCKET, shares_with_perf(plan, trigger))
         elif trigger.perf and user_stacks:
             _use_bpf(plan, sampler)
         prepare(plan, trigger, sampler)

@@ -65,6 +65,8 @@ def _choices() -> list[str]:
         if trigger.timer:
             why = "which sees time in the kernel without privileges"
             lines.append(f"{name} is sampled {every} by the timer, {why}.")
+            if triggers.shares_with_perf(plan, trigger):
+                lines.append(f"{_INDENT}perf events sample its user time, since they are off the tick.")
             rest = f"is sampled by {_outside(trigger)}" if trigger.may_stop else "has no samples"
             lines.append(f"{_INDENT}A process that cannot have it, such as a static or a Go program, {rest}.")
         else:
@@ -75,7 +77,8 @@ def _choices() -> list[str]:
 def _outside(trigger: triggers.Trigger) -> str:
     if not trigger.perf:
         return "ptrace, since perf events are denied"
-    return "perf events, which " + ("see" if trigger.kernel_time else "miss") + " time in the kernel"
+    reader = "" if trigger.timer or bpf_access.refusal() else " with BPF"
+    return f"perf events{reader}, which " + ("see" if trigger.kernel_time else "miss") + " time in the kernel"
 
 
 def _verdict(works: bool, name: str, use: str) -> str:

@@ -30,7 +30,9 @@ int pyprof_try_rings(struct sampler *sampler) { return perf_prepare(sampler, 0);
 
 void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
 
-int pyprof_use_timers(struct sampler *sampler, const char *socket_name) { return timers_new(sampler, socket_name); }
+int pyprof_use_timers(struct sampler *sampler, const char *socket_name, int may_share) {
+    return timers_new(sampler, socket_name, may_share);
+}
 
 int pyprof_await_exec(struct sampler *sampler, pid_t pid) {
     int error = sampler->perf ? perf_prepare(sampler, pid) : 0;

@@ -35,7 +35,7 @@ struct process {
     struct process_account account;
 
     /* timer/timer.c */
-    bool by_timer;
+    bool by_timer, is_shared; /* with perf events, which sample its user time */
     uint64_t untimed_ns; /* what the other trigger has sampled */
 
     /* process_usage.c */

@@ -58,7 +58,7 @@ void short_thread_ended(struct event_loop *loop, struct thread *thread, uint64_t
         pool->credit_ns = MIN(pool->credit_ns + most_that_one_stands_for_ns(loop->sampler), MOST_CREDIT_NS);
     }
     process->account.has_short_threads |= thread->tid != process->pid;
-    if (!loop->sampler->perf || process->by_timer) return;
+    if (!loop->sampler->perf || (process->by_timer && !process->is_shared)) return;
 
     /* The kernel's totals for it follow, one for each CPU. */
     table_put(&accounts->ended[0], thread->tid, 0, 1);

@@ -50,6 +50,7 @@ static void walk_python(struct walker *walker, pid_t tid, const struct window *s
     if (record->python_result == WALK_FAILED) return;
     record->frame_count = walker->python.frames.count;
     record->python_state = walker->python.state.address;
+    record->span = walker->python.span;
     record->is_collecting = walker->python.collecting;
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "agent/timer/timer.h"
+#include "walk/span_owner.h"
 
 #define PATIENCE_NS SECOND
 #define LEAST_PENDING_SIGNALS 1024 /* each timer counts against that limit */
@@ -118,6 +119,8 @@ static void loaded(const struct library *library) {
     const struct python_build *build = &object->image.python;
     enum timer_end objection = object->is_initial ? TIMER_END_NONE : objection_to(object);
     if (objection) timer_end(objection);
+    void *guide = library_symbol(library, OWNER_GUIDE_SYMBOL);
+    if (guide) timer.python.owner_guide = (uint64_t)guide;
     /* The core calls the older versions foreign, since its other features cannot serve them. */
     bool is_walked = build->kind == PYTHON_WALKED || (build->layout.has_frame_objects && build->runtime);
     size_t count = timer.python.count;

@@ -31,26 +31,43 @@ uint64_t signals_pending(void) {
     return pending & ~SIGNAL_BIT(TIMER_SIGNAL);
 }
 
+static bool take_one(_Atomic int32_t *count) {
+    int32_t left = *count;
+    return left > 0 && atomic_compare_exchange_strong(count, &left, left - 1);
+}
+
 /* Counting the ticks that find a thread running is fair to all of its code, where giving each sample the time since
  * the last would favour long stretches. But on a busy machine a thread's turns can fall between ticks, and the count
  * drifts from the exact clock. What chance explains of the difference is made up slowly, and the rest at once. Time
  * that is too much for one sample to stand for gets none. */
 static uint32_t weigh(struct timed_thread *thread, uint32_t intervals) {
-    uint64_t cpu_ns = thread_cpu_ns();
+    uint64_t cpu_ns = thread_clock_ns(CLOCK_THREAD_CPUTIME_ID);
     if (!cpu_ns) return intervals;
     int64_t interval_ns = (int64_t)timer.interval_ns, chance_ns = CHANCE_INTERVALS * interval_ns;
-    int64_t missed_ns = (int64_t)(cpu_ns - thread->cpu_ns) - intervals * interval_ns;
+    int64_t missed_ns = thread->cpu_ns == NOT_READ ? 0 : (int64_t)(cpu_ns - thread->cpu_ns) - intervals * interval_ns;
     /* A thread that is shorter than a tick stands for those that no tick found, and so owes nothing. */
     if (!thread->has_ticked) missed_ns = MAX(missed_ns, 0);
     thread->has_ticked = true;
     thread->cpu_ns = cpu_ns;
+    thread->user_ns = NOT_READ;
 
     int64_t owed_ns = thread->owed_ns + MIN(missed_ns, MOST_MISSED_INTERVALS * interval_ns);
     thread->owed_ns = MAX(MIN(owed_ns - owed_ns / PAID_PART, chance_ns), -chance_ns);
     thread->paying_ns += owed_ns - thread->owed_ns;
     int64_t paid = MAX(thread->paying_ns / interval_ns, -(int64_t)intervals);
     thread->paying_ns -= paid * interval_ns;
-    return intervals + paid;
+    return intervals + paid + take_one(&timer.header->wanted_samples);
+}
+
+/* perf events sample the user time. A tick that added nothing to that was in the kernel. */
+static uint32_t weigh_kernel(struct timed_thread *thread, uint32_t intervals) {
+    uint64_t before_ns = thread->user_ns;
+    thread->user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
+    thread->cpu_ns = NOT_READ;
+    if (before_ns == NOT_READ) return 0;
+    if (thread->user_ns - before_ns < timer.interval_ns / 2)
+        return intervals + take_one(&timer.header->missed_in_kernel);
+    return take_one(&timer.header->wanted_samples);
 }
 
 /* The calls that SA_RESTART decides about, by signal(7). */
@@ -87,7 +104,8 @@ static void give_back_interruption(ucontext_t *context) {
 
 static void take_tick(void *argument) {
     const struct tick *tick = argument;
-    uint32_t weight = timer.header->end ? 0 : weigh(tick->thread, tick->intervals);
+    uint32_t weight =
+        timer.header->end ? 0 : (timer.header->is_kernel_only ? weigh_kernel : weigh)(tick->thread, tick->intervals);
     if (weight) capture_sample(tick->thread, tick->context, weight);
     give_back_interruption(tick->context);
     tick->thread->was_cut |= signal_cut_call(tick->context);

@@ -34,6 +34,10 @@ struct timer_header {
     _Atomic uint32_t end;         /* an enum timer_end. Either side may set it */
     _Atomic uint32_t stack_bytes; /* the most to copy; the sampler raises it */
     _Atomic uint64_t dropped;     /* intervals whose sample found no room */
+    /* While the sampler sets the first, only ticks in the kernel are sampled, and as many others as the second asks. */
+    _Atomic uint32_t is_kernel_only;
+    _Atomic int32_t wanted_samples;
+    _Atomic int32_t missed_in_kernel; /* intervals, which the next ticks there stand for too, one each */
     /* Where the records begin, in the lower half, and end. They are one word so that a writer can move an empty
      * ring back to its start, and only the first pages are ever touched. The reader zeroes what it has taken. */
     _Alignas(64) _Atomic uint64_t span;
@@ -45,7 +49,7 @@ struct timer_record {
     _Atomic uint32_t size; /* 0 until it is all written */
     int32_t tid;           /* 0 for padding, which has only these two fields */
     uint64_t taken_ns, python_state;
-    uint32_t weight, walker, code_count, frame_count, stack_size;
+    uint32_t weight, span, walker, code_count, frame_count, stack_size;
     uint8_t python_result, is_collecting;
     uint8_t is_own_work;   /* the thread was inside the agent */
     uint8_t forgets_codes; /* those that this walker has sent before */

@@ -9,8 +9,6 @@
 #include "agent/timer/timer.h"
 
 #define MAX_THREADS 2048 /* at once; further ones have no timer */
-/* The calling thread's user and system time. It goes up by a tick whenever a tick finds the thread running. */
-#define OWN_TICK_CLOCK ((clockid_t)(~0u << 3 | 4))
 
 PER_THREAD struct timed_thread *timed_thread;
 
@@ -54,9 +52,9 @@ static void delete_timer(struct timed_thread *thread) {
     if (id) syscall(SYS_timer_delete, id - 1);
 }
 
-uint64_t thread_cpu_ns(void) {
+uint64_t thread_clock_ns(clockid_t clock) {
     struct timespec now = {0};
-    syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now);
+    syscall(SYS_clock_gettime, clock, &now);
     return now.tv_sec * SECOND + now.tv_nsec;
 }
 
@@ -65,8 +63,10 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top) {
     thread->tid = (pid_t)syscall(SYS_gettid);
     thread->stack_top = stack_top;
     thread->has_ticked = false;
+    thread->user_ns = thread->tid == timer.pid ? NOT_READ : 0;
     thread->owed_ns = thread->paying_ns = 0;
-    thread->cpu_ns = thread->tid == timer.pid ? thread_cpu_ns() : 0; /* an exec keeps the clock */
+    thread->cpu_ns =
+        thread->tid == timer.pid ? thread_clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0; /* an exec keeps the clock */
     timed_thread = thread;
     if (pthread_setspecific(ending_key, thread) || (!is_forked && !thread_use_own_signal_stack(thread))) return false;
 

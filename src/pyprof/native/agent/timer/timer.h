@@ -18,6 +18,10 @@
 #include "agent/timer/shared.h"
 
 #define TIMER_SIGNAL 33
+#define NOT_READ UINT64_MAX
+/* Clocks of the calling thread. The first two go up by a tick whenever one finds it running: at all, or in user mode. */
+#define OWN_TICK_CLOCK ((clockid_t)(~0u << 3 | 4))
+#define OWN_USER_TICK_CLOCK ((clockid_t)(~0u << 3 | 5))
 #define SIGNAL_BIT(number) (1ull << ((number) - 1))
 #define SIGNAL_STACK_BYTES (256u << 10) /* the program's handlers that ask for a signal stack run on it too */
 
@@ -30,7 +34,7 @@ struct timed_thread {
     uint8_t *signal_stack; /* it is kept for the next thread */
     uint64_t stack_top;
     bool has_ticked;
-    uint64_t cpu_ns;            /* at its last signal */
+    uint64_t cpu_ns, user_ns;   /* at its last signal. Only one is kept up, and the other is NOT_READ */
     int64_t owed_ns, paying_ns; /* see `weigh` */
     void *(*run)(void *), *argument;
 };
@@ -58,7 +62,7 @@ void timer_end(enum timer_end why);
 /* A record for a thread that is about to start, or NULL. */
 struct timed_thread *thread_reserve(void);
 bool thread_begin(struct timed_thread *thread, uint64_t stack_top);
-uint64_t thread_cpu_ns(void);
+uint64_t thread_clock_ns(clockid_t clock);
 void thread_arm(const struct timed_thread *thread, bool is_on);
 bool thread_use_own_signal_stack(struct timed_thread *thread);
 bool threads_prepare(void);

@@ -143,12 +143,14 @@ static bool take_record(struct timer_source *source, const uint8_t *bytes, size_
         .reading = READ_STOPPED,
         .python_result = MIN(head.python_result, WALK_FAILED),
         .python_state = head.python_state,
+        .span = head.span,
         .collecting = head.is_collecting,
     };
     const uint8_t *stack = take_python(source, &head, &cursor, sample) ? take_bytes(&cursor, head.stack_size) : NULL;
     if (!stack) return sample_clear(sample), free(sample), false;
     APPEND(&sample->stack, stack, head.stack_size);
     source->sampled_ns += sample->weight * interval_ns;
+    source->sharing.sampled_ns += sample->weight * interval_ns;
     PUSH(&source->samples,
          (struct event){sample->taken_ns, .type = EVENT_SAMPLE, .pid = source->pid, .tid = head.tid, .sample = sample});
     return true;

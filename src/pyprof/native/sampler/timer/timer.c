@@ -15,8 +15,9 @@
 #define CHECKED_NS (100 * MS)
 #define TOLD_AFTER_NS (100 * MS)
 
-int timers_new(struct sampler *sampler, const char *socket_name) {
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share) {
     struct timers *timers = sampler->timers = NEW(struct timers);
+    timers->may_share = may_share;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = strnlen(socket_name, sizeof address.sun_path - 1);
     memcpy(address.sun_path + 1, socket_name, size);
@@ -180,9 +181,12 @@ static void tend(struct event_loop *loop, struct timer_source *source, struct pr
     if (source->is_settled && is_for_py_spy(loop, process)) source_end(source, TIMER_END_UNWANTED);
     if (source->is_settled && !source->end) check_silence(source, process, loop->sampler->options.interval_ns);
     struct process_info info = process_table_get(table, source->pid);
-    if (info.by_timer != !source->end) process_table_set_by_timer(table, source->pid, !source->end);
+    if (loop->sampler->timers->may_share) sharing_decide(source, process, loop->sampler->options.interval_ns);
+    bool is_alone = !source->end && !is_shared_at(&source->sharing, now_ns());
+    if (info.by_timer != is_alone) process_table_set_by_timer(table, source->pid, is_alone);
     if (info.stack_bytes > source->header->stack_bytes) source->header->stack_bytes = info.stack_bytes;
     process->by_timer = !source->end;
+    process->is_shared = !is_alone;
 }
 
 void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last) {
@@ -214,8 +218,13 @@ bool timers_replace(struct event_loop *loop, struct process *process, const stru
     struct timer_source *source = table_find(&loop->sampler->timers->sources, process->pid, 0);
     for (; source; source = source->older) {
         if (sample->taken_ns < source->start_ns) continue;
-        if (sample->taken_ns < source->end_ns) return true;
         why = source->end;
+        if (sample->taken_ns >= source->end_ns) continue;
+        if (!is_shared_at(&source->sharing, sample->taken_ns)) return true;
+        if (sample->is_extra) return false;
+        source->sampled_ns += loop->sampler->options.interval_ns;
+        source->sharing.sampled_ns += loop->sampler->options.interval_ns;
+        return false;
     }
     if (!sample->is_extra) process->untimed_ns += sample->weight * loop->sampler->options.interval_ns;
     if (process->untimed_ns > TOLD_AFTER_NS && why != TIMER_END_UNWANTED)

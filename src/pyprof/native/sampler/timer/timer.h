@@ -6,6 +6,12 @@
 #include "agent/timer/shared.h"
 #include "sampler/event_loop.h"
 
+/* What sharing.c keeps of a process. */
+struct sharing {
+    uint64_t from_ns, until_ns;  /* in which perf events sample its user time, last or now */
+    uint64_t cpu_ns, sampled_ns; /* since then: its clock at the start, and the samples of both */
+};
+
 /* The timers of one program in one process. An exec or a fork makes new ones. */
 struct timer_source {
     struct timer_source *older; /* of the same pid */
@@ -26,10 +32,12 @@ struct timer_source {
     /* Since it was last asked whether the samples keep up with the process's user time: */
     uint64_t checked_ns, checked_cpu_ns, checked_user_ns, sampled_ns;
     bool was_silent;
+    struct sharing sharing;
 };
 
 struct timers {
     int listener;
+    bool may_share; /* with perf events that see user time */
     VECTOR(struct caller {
         int file;
         uint64_t since_ns;
@@ -41,7 +49,7 @@ struct timers {
 };
 
 /* timer.c */
-int timers_new(struct sampler *sampler, const char *socket_name);
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share);
 void timers_free(struct sampler *sampler);
 /* Takes in new rings and records. Call it after the other trigger's flush, and before its events are taken. */
 void timers_collect(struct event_loop *loop);
@@ -51,6 +59,15 @@ void timers_before(struct event_loop *loop, const struct event *event);
 void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
 /* Whether a sample of the other trigger's is left out, since the timers cover that moment. */
 bool timers_replace(struct event_loop *loop, struct process *process, const struct sample *sample);
+/* For a sample of perf's that was late: whether the timers will take one in its place. */
+bool timers_make_up(struct event_loop *loop, const struct process *process, const struct sample *sample);
+
+/* sharing.c */
+static inline bool is_shared_at(const struct sharing *sharing, uint64_t time_ns) {
+    return sharing->from_ns <= time_ns && time_ns < sharing->until_ns;
+}
+
+void sharing_decide(struct timer_source *source, const struct process *process, uint64_t interval_ns);
 
 /* source.c */
 /* Accepts those who have called. Returns the next one's ring, or NULL. */
