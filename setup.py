@@ -38,6 +38,13 @@ AGENT_FLAGS = [
     *(f"-Wl,--wrap={name}" for name in f"{AGENT_REPLACES} {AGENT_READS_IN_PLACE}".split()),
     "-Wl,--no-as-needed,-ldl",
 ]
+# Before 2.34, glibc had these in libraries of their own. The agent is linked against stand-ins for those, so it asks
+# for no version of them, and one copy loads into programs with any glibc from 2.28.
+MOVED_INTO_LIBC = {
+    "libdl.so.2": "dladdr dladdr1 dlsym",
+    "libpthread.so.0": "pthread_attr_getstack pthread_create pthread_detach pthread_getattr_np "
+    "pthread_key_create pthread_setspecific",
+}
 MACHINE = sysconfig.get_platform().rpartition("-")[2]  # _PYTHON_HOST_PLATFORM sets it, to cross-compile
 STABLE_ABI = not sysconfig.get_config_var("Py_GIL_DISABLED")
 
@@ -95,7 +102,29 @@ class BuildNative(build_ext):
         output = self.get_ext_fullpath(ext.name)
         os.makedirs(os.path.dirname(output), exist_ok=True)
         flags = [*ext.extra_compile_args, *(python_flags() if ext.name == "pyprof._spans" else ())]
+        if ext.name.endswith("libagent"):
+            flags[:0] = self.stand_ins()
         self.spawn(compile_command(ext.sources, flags, output))
+
+    def stand_ins(self) -> list[str]:
+        """Builds the libraries of MOVED_INTO_LIBC. Gives the flags that link them."""
+        folder = os.path.join(self.build_temp, "stand-ins")
+        os.makedirs(folder, exist_ok=True)
+        for library, names in MOVED_INTO_LIBC.items():
+            path = os.path.join(folder, library)
+            with open(f"{path}.c", "w") as source:
+                source.writelines(f"void {name}(void) {{}}\n" for name in names.split())
+            flags = ["-shared", "-fPIC", "-nostdlib", "-fvisibility=default", f"-Wl,-soname,{library}"]
+            self.spawn(compile_command([f"{path}.c"], flags, path))
+        return [f"-L{folder}", "-Wl,--no-as-needed", *(f"-l:{library}" for library in MOVED_INTO_LIBC)]
+
+    def run(self) -> None:
+        if "musl" in (sysconfig.get_config_var("HOST_GNU_TYPE") or ""):
+            raise PlatformError(
+                "pyprof needs glibc, and this system has musl: install it on the host or in a container with "
+                "glibc, from where it can sample the programs here."
+            )
+        super().run()
 
 
 class BuildLauncher(Command):
@@ -120,7 +149,11 @@ setup(
         Extension(
             "pyprof.native.libsampler",
             sources("base", "walk", "ptrace", "scan", "seccomp", "sampler", "sampler/*", "guard", "inject"),
-            extra_compile_args=[*SHARED, *(f"-Wl,--wrap={name}" for name in SAMPLER_GUARDS.split())],
+            extra_compile_args=[
+                *SHARED,
+                *(f"-Wl,--wrap={name}" for name in SAMPLER_GUARDS.split()),
+                "-Wl,--no-as-needed,-lrt",
+            ],
         ),
         Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),
         Extension("pyprof.native.gate", sources("gate", "preload")),
@@ -128,7 +161,14 @@ setup(
         Extension(
             "pyprof._spans",
             sources("spans"),
-            extra_compile_args=["-shared", "-fPIC", "-pthread", "-fno-plt", "-Isrc/pyprof/include"],
+            extra_compile_args=[
+                "-shared",
+                "-fPIC",
+                "-pthread",
+                "-fno-plt",
+                "-Isrc/pyprof/include",
+                "-Wl,--no-as-needed,-ldl",
+            ],
             py_limited_api=STABLE_ABI,
         ),
     ],

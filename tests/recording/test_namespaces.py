@@ -1,13 +1,16 @@
 """All processes, always inside a PID namespace of the test's own; containers; short-lived children."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
+import pyprof as package
 from support.puppets import (
     BUNDLE,
     PUPPET,
@@ -122,3 +125,10 @@ def test_a_container_with_its_own_python_and_libraries(start, tmp_path, way):
 def test_children_that_work_for_ten_milliseconds_have_python_frames(way):
     record_waiter("brood", *flags(way))
     assert len(with_frames_of("spin")) >= 195
+
+
+def test_the_agent_asks_for_nothing_that_glibc_2_28_lacks():
+    """So a copy that was built here loads into a container with an older distribution."""
+    agent = Path(package.__path__[0], "native", "libagent.so")
+    versions = re.findall(r"GLIBC_2\.(\d+)", subprocess.check_output(["objdump", "-T", agent], text=True))
+    assert 0 < max(map(int, versions)) <= 28
