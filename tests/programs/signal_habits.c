@@ -403,6 +403,16 @@ static void has_many_brief_threads(void) {
     CHECK(count_timers() == timers && dup(0) == lowest + 1 && lowest == 3);
 }
 
+/* Like a wild pointer, it changes bytes of the memory that the profiler reads. Seeded, so alike each time. */
+static void scribbles(void) {
+    char line[512], *shared = NULL;
+    FILE *maps = fopen("/proc/self/maps", "r");
+    while (fgets(line, sizeof line, maps))
+        if (strstr(line, "-timer (deleted)")) shared = (char *)strtoul(line, NULL, 16);
+    FOR_MS(2 * BURN_MS)
+    for (int i = 0; shared && i < 100; i++) shared[65536 + 8 + rand() % 1500] = (char)rand(), spin(20000);
+}
+
 static void outlives_the_profiler(void) {
     burn(20);
     printf("%d\n", count_timers()), fflush(stdout);
@@ -439,6 +449,7 @@ int main(int count, char **words) {
     HABIT(works_in_a_thread_of_libcs);
     HABIT(has_no_memory_left);
     HABIT(has_many_brief_threads);
+    HABIT(scribbles);
     HABIT(outlives_the_profiler);
     return 2;
 }

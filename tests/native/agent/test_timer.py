@@ -78,6 +78,11 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
+def test_damaged_records_harm_neither_side(build):
+    record_habit(build, "scribbles")
+    assert exported(BUNDLE)["complete"]
+
+
 def test_the_timers_end_once_pyprof_is_killed(build, start):
     recorder = record(start, *TIMER, build("signal_habits.c"), "outlives_the_profiler")
     assert recorder.stdout.readline() == "1\n"

@@ -14,7 +14,7 @@
 #define CALLER_PATIENCE_NS SECOND
 #define MAX_CODE_BYTES (64u << 20)
 #define MAX_WAITING_SAMPLES 4096
-#define MAX_WEIGHT_NS (600 * SECOND)
+#define SPARE_INTERVALS 16 /* that a sample may stand for beyond all the time since its timers began */
 
 /* A file that could shrink would make reading its mapping fatal. */
 static struct timer_source *source_of(int file, pid_t pid, uint64_t origin_ns) {
@@ -135,7 +135,7 @@ static bool take_record(struct timer_source *source, const uint8_t *bytes, size_
     struct sample *sample = NEW(struct sample);
     *sample = (struct sample){
         .taken_ns = MIN(MAX(head.taken_ns, source->start_ns), now_ns()),
-        .weight = MIN(head.weight, MAX_WEIGHT_NS / interval_ns + 1),
+        .weight = MIN(head.weight, (now_ns() - source->start_ns) / interval_ns + SPARE_INTERVALS),
         .by_timer = true,
         .is_own_work = head.is_own_work,
         .has_registers = true,

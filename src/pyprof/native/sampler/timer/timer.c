@@ -83,7 +83,9 @@ static void record(struct event_loop *loop, const struct event *event) {
     struct event life = {event->time_ns, .type = EVENT_FORK, .pid = event->pid, .tid = event->tid,
                          .parent = {event->pid, event->pid}};
     char path[64];
-    bool is_unknown = !table_get(&loop->threads, event->tid, 0) && table_get(&loop->processes, event->pid, 0);
+    const struct thread *known = table_find(&loop->threads, event->tid, 0);
+    if (event->tid <= 0 || (known && known->process->pid != event->pid)) return;
+    bool is_unknown = !known && table_get(&loop->processes, event->pid, 0);
     if (is_unknown) tree_apply(loop, &life);
     sample_record(loop, event);
     if (!is_unknown) return;
