@@ -14,7 +14,7 @@
 #define NOTES_KEPT 64
 
 struct bpf_cpu {
-    int cpu;
+    struct collector *collector;
     struct snapshot_ring *ring;
     struct record notes[NOTES_KEPT]; /* the last about unknown threads */
     size_t note_count;

@@ -9,7 +9,7 @@ static void give_rings(struct bpf *bpf, const struct perf *perf) {
         uint32_t number = perf->collectors.items[i]->cpu;
         if (!perf->collectors.items[i]->samples.page || table_get(&bpf->cpus_by_number, number, 0)) continue;
         struct bpf_cpu *cpu = NEW(struct bpf_cpu);
-        cpu->cpu = number;
+        cpu->collector = perf->collectors.items[i];
         cpu->ring = (void *)(bpf->rings + bpf->cpus.count * ring_stride(&bpf->maps));
         PUSH(&bpf->cpus, cpu);
         table_keep(&bpf->cpus_by_number, number, 0, cpu);
@@ -17,8 +17,10 @@ static void give_rings(struct bpf *bpf, const struct perf *perf) {
     }
 }
 
-static void post(struct sampler *sampler, int cpu, const struct snapshot_record *record) {
+static void post(struct sampler *sampler, struct collector *collector, const struct snapshot_record *record) {
     struct bpf *bpf = sampler->bpf;
+    int cpu = collector->cpu;
+    collector->last_snapshot_ns = record->record.time_ns;
     pthread_mutex_lock(&bpf->events_lock);
     uint64_t source = table_get(&bpf->sources, record->record.tag, cpu);
     pthread_mutex_unlock(&bpf->events_lock);
@@ -54,7 +56,7 @@ void snapshots_post(struct sampler *sampler) {
         for (uint64_t head = __atomic_load_n(&ring->head, __ATOMIC_ACQUIRE); ring->tail < head;) {
             const struct record *record = (const void *)(ring->data + (ring->tail & (bpf->maps.ring_bytes - 1)));
             if (record->size == sizeof *record) cpu->notes[cpu->note_count++ % NOTES_KEPT] = *record;
-            else post(sampler, cpu->cpu, (const void *)record);
+            else post(sampler, cpu->collector, (const void *)record);
             __atomic_store_n(&ring->tail, ring->tail + record->size, __ATOMIC_RELEASE);
         }
     }

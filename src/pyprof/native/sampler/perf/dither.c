@@ -14,6 +14,7 @@
 #define MOST_NAPS 32
 #define MOST_TURNS 6
 #define CONTENDED_FOR_NS (200 * MS)
+#define LATELY_NS (50 * MS)
 
 enum outcome { IS_READY, HAD_A_TURN, STILL_WAITS };
 
@@ -37,7 +38,8 @@ static enum outcome nap_while_it_waits(struct collector *collector, int poll) {
 
 void collector_sleep(struct collector *collector, int poll) {
     struct epoll_event woken;
-    if (collector->pinned && collector->left_preempted && collector->turns < MOST_TURNS) {
+    bool is_rarely_woken = now_ns() < collector->last_snapshot_ns + LATELY_NS;
+    if (!is_rarely_woken && collector->pinned && collector->left_preempted && collector->turns < MOST_TURNS) {
         enum outcome outcome = nap_while_it_waits(collector, poll);
         collector->turns = outcome == HAD_A_TURN ? collector->turns + 1 : 0;
         if (outcome != STILL_WAITS) return;

@@ -82,6 +82,7 @@ struct collector {
     pthread_mutex_t lock; /* over `samples` and what follows */
     event_vector events;
     uint64_t throttled_ns;
+    _Atomic uint64_t last_snapshot_ns; /* when the BPF program last took a sample on its CPU */
 };
 
 struct opened {
