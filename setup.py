@@ -38,8 +38,8 @@ AGENT_FLAGS = [
     *(f"-Wl,--wrap={name}" for name in f"{AGENT_REPLACES} {AGENT_READS_IN_PLACE}".split()),
     "-Wl,--no-as-needed,-ldl",
 ]
-# Before 2.34, glibc had these in libraries of their own. The agent is linked against stand-ins for those, so it asks
-# for no version of them, and one copy loads into programs with any glibc from 2.28.
+# Before 2.34, glibc had these in libraries of their own. The agent is linked against stand-ins for those,
+# so it asks for no version of them, and one copy loads into programs with any glibc from 2.28.
 MOVED_INTO_LIBC = {
     "libdl.so.2": "dladdr dladdr1 dlsym",
     "libpthread.so.0": "pthread_attr_getstack pthread_create pthread_detach pthread_getattr_np "
