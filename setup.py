@@ -20,7 +20,7 @@ FILE_NAMES = {
 # By guard/guard.c.
 SAMPLER_GUARDS = """
     memfd_create mount process_vm_readv process_vm_writev pthread_setschedparam ptrace sched_setaffinity
-    syscall unshare
+    syscall timer_create unshare
 """
 # By agent/own_memory.c and agent/own_calls.c.
 AGENT_REPLACES = """

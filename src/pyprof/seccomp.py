@@ -44,6 +44,7 @@ _OPTIONAL_CALLS = {
     "bpf": _Call(321, 280, (-1,)),
     "get_robust_list": _Call(274, 100),
     "memfd_create": _Call(319, 279),
+    "timer_create": _Call(222, 107, (1,)),
     "mount": _Call(165, 40),
     "unshare": _Call(272, 97, (_CLONE_NEWNS | _UNKNOWN_FLAG,)),
     "setns": _Call(308, 268, (-1, _CLONE_NEWNET)),

@@ -56,7 +56,11 @@ def listed(*ids):
     return {"containers": [{"id": each, "metadata": {"name": "app"}, "labels": labels} for each in ids]}
 
 
-@pytest.mark.parametrize(("tool", "word"), [("docker", NAME), ("podman", f"f{ID[:11]}"), ("crictl", NAME)])
+@pytest.mark.parametrize(
+    ("tool", "word"),
+    [("docker", NAME), ("podman", f"f{ID[:11]}"), ("crictl", NAME)],
+    ids=["docker", "podman", "crictl"],
+)
 def test_a_container_is_found_by_its_name_or_id(install, container, tool, word):
     if tool == "crictl":
         install(

@@ -55,7 +55,7 @@ def warnings():
 @pytest.mark.parametrize(("left", "killed"), [("perf", "ptrace"), ("ptrace", "perf_event_open")])
 def test_the_trigger_that_is_left_samples(filtered, left, killed):
     flags(left)
-    calls = f"{killed} pidfd_getfd sigaltstack {THE_REST}"
+    calls = f"{killed} pidfd_getfd sigaltstack timer_create {THE_REST}"
     done = filtered(calls, "-o", "out", "-allthreadstates", sys.executable, "-c", SPIN, status=7)
     assert done.stdout == "ran\n"
     assert count(folded("out.dtps"), "<module>", "spin") > 0

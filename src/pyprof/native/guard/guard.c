@@ -8,11 +8,13 @@
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <time.h>
 
 static bool forbidden[1024];
 
@@ -38,6 +40,7 @@ static bool refuses(long number) {
 WRAP(ssize_t, process_vm_readv, TRANSFER, (pid, local, locals, remote, remotes, flags))
 WRAP(ssize_t, process_vm_writev, TRANSFER, (pid, local, locals, remote, remotes, flags))
 WRAP(int, memfd_create, (const char *name, unsigned flags), (name, flags))
+WRAP(int, timer_create, (clockid_t clock, struct sigevent *event, timer_t *timer), (clock, event, timer))
 WRAP(int, unshare, (int flags), (flags))
 WRAP(int, sched_setaffinity, (pid_t pid, size_t size, const cpu_set_t *set), (pid, size, set))
 WRAP(int, mount, (const char *source, const char *place, const char *type, unsigned long flags, const void *data),
