@@ -30,6 +30,8 @@ class Sign(Flag):
     """The last frame is one that calls the function of a new thread or process."""
     IS_TARGET = auto()
     """The program's own frame is the function that its thread or process was started with."""
+    AT_CONDITION = auto()
+    """It waits at a condition variable, as native threads do for work."""
     SPINS = auto()
     """It is where a native pool's thread looks for work."""
 
@@ -64,6 +66,7 @@ _NATIVE_SIGNS = {
     Sign.SERVES.value: re.compile(r"_*(libc_)?accept4?|uv_run"),
     Sign.POLLS.value: re.compile(r"_*(GI_+)?(p?select|epoll_p?wait2?)"),
     Sign.JOINS.value: re.compile(r"_*pthread_(clock|timed)?join(_ex)?"),
+    Sign.AT_CONDITION.value: re.compile(r"_*(GI_+)?pthread_cond_(clock|timed)?wait\w*"),
     Sign.SPINS.value: re.compile(
         r"_*(GI_+)?sched_yield|blas_thread_server|gomp_(team_|simple_)?barrier_wait\w*|do_(spin|wait)|cpu_relax"
         r"|__kmp_(\w*barrier\w*|wait\w*|yield)|kmp_flag.*wait.*|.*::(WaitForWork|SpinPause)\b.*"

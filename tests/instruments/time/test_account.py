@@ -295,3 +295,13 @@ def test_the_closing_lines_of_a_real_pool_name_the_workers_function():
     assert closing[-1].endswith("Next: pyprof summary run.dtps")
     assert len(closing) <= 15
     assert max(map(len, closing)) <= 100
+
+
+@pytest.mark.parametrize(("call", "is_finding"), [("pthread_cond_wait", False), ("pthread_mutex_lock", True)])
+def test_a_native_programs_thread_idles_at_a_condition_but_not_at_a_mutex(call, is_finding):
+    def fill(program):
+        program.made.process(0)
+        program.waits("main", 0, 1000, Reason.NETWORK, native("serve"), native("epoll_wait", LIBC))
+        program.waits("jobs", 0, 1000, Reason.LOCK, native("run_jobs"), native(call, LIBC))
+
+    assert any("run_jobs" in text for text in texts(recorded(fill))) == is_finding

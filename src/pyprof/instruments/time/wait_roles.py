@@ -129,7 +129,8 @@ def _without_timers(waits: list[PlacedWait], life_ns: int) -> list[PlacedWait]:
         time_ns, reason = at_line[each.waited.thread, each.found.line], each.waited.reason
         if reason is Reason.SLEEP and Sign.IS_TARGET in each.found.signs:
             return time_ns >= life_ns / 2 and joining_ns < time_ns / 2
-        is_parked = reason is Reason.LOCK and each.role is Role.JOINING
+        awaits_work = Sign.AT_CONDITION in each.found.signs and not each.found.has_python
+        is_parked = reason is Reason.LOCK and (each.role is Role.JOINING or awaits_work)
         return is_parked and time_ns >= _ALL_ITS_LIFE * life_ns
 
     return [
