@@ -29,7 +29,7 @@ import pytest
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
 
-SUBJECTS = ("bundles", "hprof", "shared_memory", "mpi_memory", "walker", "objects")
+SUBJECTS = ("bundles", "hprof", "shared_memory", "mpi_memory", "walker", "objects", "census")
 CPU_SECONDS = 10
 BLOCKED_SECONDS = 150
 GROWTH_BYTES = 512 << 20

@@ -38,6 +38,10 @@ WANTED = {
             struct thread_snapshot, struct frame_snapshot""",
         "sampler/resident/resident.h": "enum page_state, enum page_use, flags look_for",
     },
+    "census/layout.py": {
+        "sampler/census/census.h": """BYTES_PER_NODE, BYTES_PER_EDGE, MOST_PATH_NODES, enum holder_node,
+            struct census_limits, struct census_outcome, struct census_node, struct census_row""",
+    },
     "recording/agent/layout.py": {
         "agent/shared_memory.c": """HEADER_MAGIC, MAX_PIECES, FILE_BYTES, HEADER_BYTES, KIND_LOG,
             enum beginning, flags trouble, struct header, struct piece, struct log, struct log_entry,
@@ -60,7 +64,8 @@ WANTED = {
     "instruments/heap/record/layout.py": {
         "agent/heap/site_totals.c": """KIND_SITE_TOTALS, KIND_SITES, KIND_LOST, SITE_TOTALS_MAGIC,
             BLOCK_UNITS, FIRST_SITES, MOST_SITES, names allocator, flags site_totals_flags as Flag,
-            enum scan_result as Result, struct site_totals, struct site, struct scan_outcome""",
+            enum scan_result as Result, struct site_totals, struct site, struct scan_outcome,
+            struct block""",
         "scan/scan.h": "struct lost",
     },
     "instruments/mpi/record/layout.py": {

@@ -11,6 +11,7 @@ EXAMPLES = (
     ("Where does the time go?", "pyprof python3 app.py"),
     ("Why is my server slow?", "pyprof -T 30 -a PID"),
     ("Why does it hang?", "pyprof dump PID"),
+    ("Why is it so large?", "pyprof heap PID"),
     ("What allocates memory?", "pyprof -allocations python3 app.py"),
     ("What leaks, or keeps growing?", "pyprof -leaks python3 app.py"),
     ("Which MPI rank is late?", "mpirun -n 4 pyprof ./solver"),

@@ -193,6 +193,14 @@ SUBCOMMANDS = (
         required_operands=1,
     ),
     Command(
+        "heap",
+        "heap NAME|PID [--format text|json]",
+        "Show what holds the memory of a running Python program, and what its RSS consists of",
+        flags=(Flag("--format", "format", "How to print it (default: text)", _one_of("text", "json")),),
+        operands=(_RUNNING,),
+        required_operands=1,
+    ),
+    Command(
         "grind",
         "grind TRACE... --mode=MODE [options]",
         "Sum bundles into heat by block, function, compiland or line, a call graph, or coverage",

@@ -40,7 +40,7 @@ def mappings_of(tid: int) -> list[Mapping]:
 
 
 def ends_of_runs(mappings: list[Mapping]) -> list[int]:
-    """For each, where the unbroken anonymous data that it is part of ends. madvise splits a block's mapping."""
+    """For each, where its run of anonymous data ends. madvise splits the mapping of a block."""
     ends = [mapping.end for mapping in mappings]
     for index in reversed(range(len(mappings) - 1)):
         this, following = mappings[index : index + 2]

@@ -1,8 +1,10 @@
 """Another process's memory. It is untrusted, and changes while it is read."""
 
+import contextlib
 import ctypes
+import os
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from pyprof.native.sampler_api import library
 
@@ -31,6 +33,19 @@ class Memory:
         read, page = library().pyprof_read, ctypes.create_string_buffer(PAGE_BYTES)
         read.argtypes = [ctypes.c_int, ctypes.c_uint64, ctypes.c_void_p, ctypes.c_size_t]
         return cls(lambda address: page.raw if read(tid, address, page, PAGE_BYTES) == PAGE_BYTES else b"")
+
+    @classmethod
+    @contextlib.contextmanager
+    def opened(cls, tid: int) -> Iterator["Memory"]:
+        """For reading many pages: unlike `of`, it leaves them shared with the process's forks."""
+        with open(f"/proc/{tid}/mem", "rb", buffering=0) as file:
+
+            def read_page(address: int) -> bytes:
+                with contextlib.suppress(OSError):
+                    return os.pread(file.fileno(), PAGE_BYTES, address)
+                return b""
+
+            yield cls(read_page)
 
     def refresh(self) -> None:
         self._pages.clear()

@@ -58,6 +58,11 @@ class Snapshot(Sampler):
         self._snapshot = c_void_p(self._library.pyprof_snapshot_new(self._sampler))
         self._thread = ctypes.create_string_buffer(_THREAD.size)
 
+    @property
+    def handle(self) -> c_void_p:
+        """The `struct sampler`, which has the layouts of the interpreters that were opened."""
+        return self._sampler
+
     def open(self, process: Listed, tid: int) -> Interpreter | None:
         """Reads a process's mappings, through a thread that lives. Returns its Python, if it has one."""
         packed, forked_from = ctypes.create_string_buffer(_PROCESS.size), process.parent * process.is_fork

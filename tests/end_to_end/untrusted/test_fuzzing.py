@@ -20,7 +20,7 @@ FUZZ = PROGRAMS.parent.parent / "scripts/fuzz.py"
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("subject", "trials"),
-    [("bundles", 20), ("hprof", 60), ("shared_memory", 12), ("mpi_memory", 4), ("objects", 3)],
+    [("bundles", 20), ("hprof", 60), ("shared_memory", 12), ("mpi_memory", 4), ("objects", 3), ("census", 3)],
 )
 def test_nothing_is_found(subject, trials):
     if subject == "mpi_memory":

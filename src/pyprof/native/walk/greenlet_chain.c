@@ -86,3 +86,8 @@ void greenlet_read(struct heap *heap, uint64_t greenlet, struct await_chain *cha
     chain->signature = chain->name_hash = hash_bytes(0, chain->name.bytes, chain->name.size);
     if (!follow(heap, fields.top_frame, chain)) chain_give_up(chain);
 }
+
+uint64_t greenlet_top_frame(struct heap *heap, uint64_t greenlet) {
+    struct greenlet_fields fields;
+    return read_fields(heap, greenlet, &fields) && fields.stack_start ? fields.top_frame : 0;
+}

@@ -30,3 +30,5 @@ bool greenlets_list(struct heap *heap, uint64_t runtime, gc_watch_vector *watche
 
 /* greenlet_chain.c: the part of chain_read that is for a greenlet. */
 void greenlet_read(struct heap *heap, uint64_t greenlet, struct await_chain *chain);
+/* The frame object at which a greenlet is suspended, or 0. */
+uint64_t greenlet_top_frame(struct heap *heap, uint64_t greenlet);

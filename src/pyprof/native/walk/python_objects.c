@@ -2,6 +2,11 @@
  * comes from the target, and is bounded before use. */
 #include "walk/python_objects.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "base/proc.h"
+
 #define MAX_BASES 32
 #define MAX_DICT_ENTRIES 65536
 #define MAX_CHARACTERS 100
@@ -35,13 +40,30 @@ void heap_begin(struct heap *heap, uint64_t serial, pid_t tid, const struct pyth
     heap->kinds_due_ns = now_ns() + KINDS_KEPT_NS;
 }
 
+static bool read_page(const struct heap *heap, uint64_t start, void *into) {
+    if (!heap->memory_file) return remote_read(heap->tid, start, into, PAGE_BYTES);
+    return pread(heap->memory_file, into, PAGE_BYTES, start) == PAGE_BYTES;
+}
+
+bool heap_open(struct heap *heap, pid_t tid) {
+    int file = proc_open(tid, "mem");
+    heap->memory_file = file ? file : fcntl(file, F_DUPFD_CLOEXEC, 1);
+    if (!file) close(file);
+    return heap->memory_file > 0;
+}
+
+void heap_close(struct heap *heap) {
+    if (heap->memory_file > 0) close(heap->memory_file);
+    heap->memory_file = 0;
+}
+
 bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size) {
     if (address < PAGE_BYTES || address >> 62) return false;
     for (uint8_t *out = into; size;) {
         uint64_t offset = address % PAGE_BYTES, start = address - offset, part = MIN(size, PAGE_BYTES - offset);
         struct heap_page *page = &heap->pages[hash_mix(start) % HEAP_PAGES];
         if (page->address != start || page->epoch != heap->epoch) {
-            page->address = remote_read(heap->tid, start, page->bytes, PAGE_BYTES) ? start : 0;
+            page->address = read_page(heap, start, page->bytes) ? start : 0;
             page->epoch = heap->epoch;
             if (!page->address) return false;
         }

@@ -26,6 +26,9 @@ enum object_kind {
 struct heap {
     pid_t tid;
     const struct python_layout *layout;
+    /* /proc/PID/mem, or 0. Whoever goes through a whole heap must use it: process_vm_readv pins each page, and the
+     * kernel then gives the process a copy of any that it shared with a fork. */
+    int memory_file;
     uint64_t serial, epoch;
     struct table kinds; /* by (serial, address of a type) */
     uint64_t kinds_due_ns;
@@ -36,6 +39,9 @@ struct heap {
 };
 
 void heap_begin(struct heap *heap, uint64_t serial, pid_t tid, const struct python_layout *layout);
+/* Opens `memory_file`. If that fails, nothing can be read until it is closed. */
+bool heap_open(struct heap *heap, pid_t tid);
+void heap_close(struct heap *heap);
 static inline void heap_refresh(struct heap *heap) { heap->epoch++; }
 bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size);
 /* 0 if it cannot be read. */

@@ -23,6 +23,7 @@ SITE = Layout(96,
     "short_lived.bytes@32:Q short_lived.blocks@40:Q at_peak.bytes@48:Q at_peak.blocks@56:Q held.bytes@64:Q "
     "held.blocks@72:Q at_end.bytes@80:Q at_end.blocks@88:Q")
 SCAN_OUTCOME = Layout(32, "result@0:Q pause_ns@8:Q unread_threads@16:Q cut_calls@24:Q")
+BLOCK = Layout(24, "hidden@0:Q site@16:I born@20:I")
 LOST = Layout(32, "all.bytes@0:Q all.blocks@8:Q indirect.bytes@16:Q indirect.blocks@24:Q")
 
 

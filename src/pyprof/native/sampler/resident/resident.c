@@ -7,14 +7,14 @@ enum { SMALL_POOL_BYTES = 4 << 10, POOL_BYTES = 16 << 10, LARGEST_SMALL_BLOCK = 
 
 struct resident *pyprof_resident_new(pid_t tid) {
     struct resident *resident = NEW(struct resident);
-    resident->heap.tid = tid;
-    if (pagemap_open(&resident->pagemap, tid)) return resident;
-    free(resident);
+    if (pagemap_open(&resident->pagemap, tid) && heap_open(&resident->heap, tid)) return resident;
+    pyprof_resident_free(resident);
     return NULL;
 }
 
 void pyprof_resident_free(struct resident *resident) {
     pagemap_close(&resident->pagemap);
+    heap_close(&resident->heap);
     free(resident);
 }
 
