@@ -62,11 +62,12 @@ WANTED = {
         "agent/coverage/native.c": "struct image_entry, struct image_counts, struct site, struct edge",
     },
     "instruments/heap/record/layout.py": {
-        "agent/heap/site_totals.c": """KIND_SITE_TOTALS, KIND_SITES, KIND_LOST, SITE_TOTALS_MAGIC,
-            BLOCK_UNITS, FIRST_SITES, MOST_SITES, names allocator, flags site_totals_flags as Flag,
-            enum scan_result as Result, struct site_totals, struct site, struct scan_outcome,
-            struct block""",
+        "agent/heap/site_totals.c": """KIND_SITE_TOTALS, KIND_SITES, KIND_LOST, KIND_SURVEY,
+            SITE_TOTALS_MAGIC, BLOCK_UNITS, FIRST_SITES, MOST_SITES, names allocator,
+            flags site_totals_flags as Flag, enum scan_result as Result, struct site_totals, struct site,
+            struct scan_outcome, struct block""",
         "scan/scan.h": "struct lost",
+        "scan/survey.h": "OWNER_IS_HOOKED, enum mapping_owner as Owner, struct survey_head, struct surveyed",
     },
     "instruments/mpi/record/layout.py": {
         "agent/mpi/totals.c": """PIECE_PROCESS, PIECE_SITES, PIECE_PEERS, PIECE_COMMUNICATORS, PIECE_THREADS,

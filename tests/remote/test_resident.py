@@ -3,7 +3,8 @@
 import psutil
 import pytest
 
-from pyprof.remote.resident import Part, resident_of
+from pyprof.remote.resident import resident_of
+from pyprof.rss_parts import Part
 from support.dumps import started
 from support.interpreters import python
 from support.running import PROGRAMS

@@ -306,6 +306,42 @@ def _(made, size):
     reports.put_heap(made, PARSE, allocated=600 * MIB, short_lived=size * MIB)
 
 
+@case(
+    "fragmentation",
+    ("allocations",),
+    (10, 400),
+    [(700, 400), (1, 30)],
+    "survivors of parse, line 40, pin about 400 MiB of free memory",
+)
+def _(made, sizes):
+    live, free = sizes
+    reports.put_rss(made, PARSE, {("python", None): live, ("python_slack", None): free}, pinned=free)
+
+
+@case(
+    "pool",
+    ("allocations",),
+    (100, 300, "/env/libframes.so"),
+    [(900, 300, "/env/libframes.so"), (10, 30, "/env/libframes.so"), (100, 300, None)],
+    "75% of the RSS is the pool of libframes.so",
+)
+def _(made, value):
+    live, pooled, path = value
+    reports.put_rss(made, PARSE, {("python", None): live, ("pools", path): pooled})
+
+
+@case(
+    "untouched",
+    ("allocations",),
+    (50, 2048, 0),
+    [(10, 60, 0), (500, 200, 0), (50, 2048, 2048)],
+    "2.00 GiB from parse, line 40, is not resident",
+)
+def _(made, sizes):
+    live, untouched, swapped = sizes
+    reports.put_rss(made, PARSE, {("python", None): live}, untouched=untouched, swapped=swapped)
+
+
 def counted(made, calls):
     reports.put_exact_calls(made, MAIN, PARSE, *calls)
     for number in range(5):
@@ -385,7 +421,7 @@ def test_a_rule_stays_silent(rule, make, value):
 
 
 def test_every_rule_has_its_cases_and_a_row_in_the_manual():
-    source = "".join(file.read_text() for file in Path(pyprof.__path__[0]).rglob("f*s.py"))
+    source = "".join(file.read_text() for file in Path(pyprof.__path__[0]).rglob("*.py"))
     rules = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
     manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
     assert rules == {rule for rule, *_ in CASES}

@@ -53,6 +53,18 @@ def put_heap(made, frame, allocated=0, short_lived=0, peak=0, held=0, lost=0):
     made.writer.add("heap_sites", [(None, 0, made.writer.stack([frame]), "malloc", 0, *amounts)])
 
 
+def put_rss(made, frame, parts, untouched=0, pinned=0, swapped=0):
+    """A survey at the end, with one line. `parts` has MiB, by a part and a path."""
+    writer, rss = made.writer, sum(parts.values()) * MIB
+    live = parts.get(("python", None), 0) * MIB
+    writer.add("heaps", [(0, 0, SECOND_NS, "launch", 0, SECOND_NS, "exit", 0)])
+    amounts = [each for size in (live, 0, live, live, 0, 0) for each in (size, int(size > 0))]
+    writer.add("heap_sites", [(1000, 0, writer.stack([frame]), "python", 0, *amounts)])
+    writer.add("rss_surveys", [(1, 0, "end", SECOND_NS, rss, swapped * MIB)])
+    writer.add("rss_parts", [(1, *key, size * MIB, 0) for key, size in parts.items()])
+    writer.add("rss_sites", [(1, 1000, live, untouched * MIB, pinned * MIB)])
+
+
 def put_heap_changes(made, frame, changes):
     """One for every 20 ms."""
     stack = made.writer.stack([frame])

@@ -543,6 +543,35 @@ CREATE TABLE heap_changes (
     held_bytes       INTEGER NOT NULL      -- negative if it fell
 );
 
+-- A look at what a process's RSS consists of.
+-- window: DELETE FROM rss_surveys WHERE process NOT IN (SELECT process FROM heaps);
+CREATE TABLE rss_surveys (
+    id             INTEGER PRIMARY KEY,
+    process        INTEGER NOT NULL,
+    moment         TEXT    NOT NULL,       -- end, or highest
+    at_ns          INTEGER NOT NULL,
+    rss_bytes      INTEGER NOT NULL,
+    swapped_bytes  INTEGER NOT NULL
+);
+
+-- window: DELETE FROM rss_parts WHERE survey NOT IN (SELECT id FROM rss_surveys);
+CREATE TABLE rss_parts (
+    survey           INTEGER NOT NULL,
+    part             TEXT    NOT NULL,
+    path             TEXT,                 -- of a mapped file, or of the library whose pool it is
+    resident_bytes   INTEGER NOT NULL,
+    untouched_bytes  INTEGER NOT NULL      -- reserved or allocated, and not resident
+);
+
+-- window: DELETE FROM rss_sites WHERE survey NOT IN (SELECT id FROM rss_surveys);
+CREATE TABLE rss_sites (
+    survey           INTEGER NOT NULL,
+    site             INTEGER NOT NULL,     -- in heap_sites
+    resident_bytes   INTEGER NOT NULL,
+    untouched_bytes  INTEGER NOT NULL,
+    pinned_bytes     INTEGER NOT NULL      -- an estimate of the free memory in the arenas that its blocks keep
+);
+
 -- With -coverage: one build of an ELF file, or one text of a Python file under one version of Python.
 CREATE TABLE coverage_modules (
     id              INTEGER PRIMARY KEY,

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from pyprof.census.model import Heap
-from pyprof.remote.resident import Part, Resident
+from pyprof.remote.resident import Resident
+from pyprof.rss_parts import NEED_HOOKS, Part
 
 
 class RssPart(NamedTuple):
@@ -26,5 +27,5 @@ def parts_of(resident: Resident, heap: Heap | None) -> list[RssPart]:
         found.append(RssPart("objects", "live objects", in_arenas + in_pools))
     words = "other blocks in use: C code's, and rounding" if heap else "blocks in use"
     found.append(RssPart("other_blocks", words, used_bytes))
-    others = (part for part in Part if part not in (Part.PYTHON, Part.MALLOC))
-    return found + [RssPart(part.name.lower(), part.value, parts[part]) for part in others]
+    others = (part for part in Part if part not in (Part.PYTHON, Part.MALLOC, *NEED_HOOKS))
+    return found + [RssPart(part.key, part.value, parts[part]) for part in others]

@@ -2,7 +2,13 @@
 
 import contextlib
 import os
+from itertools import pairwise
 from typing import NamedTuple
+
+from pyprof.rss_parts import Part
+
+_LARGEST_GUARD_BYTES = 64 << 10
+_SHARED_MEMORY = ("/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "[anon_shmem:")
 
 
 class Mapping(NamedTuple):
@@ -26,16 +32,23 @@ class Mapping(NamedTuple):
         return self.is_private_data and not self.inode
 
 
+def parsed(line: bytes, lowest: int) -> Mapping | None:
+    """A line of maps, without what lies below an address. None if nothing is left."""
+    addresses, modes, _, _, inode, *path = line.split(None, 5)
+    start, end = (int(address, 16) for address in addresses.split(b"-"))
+    start = max(start, lowest)
+    if start < end < 1 << 63:
+        return Mapping(start, end, modes.decode(), int(inode), os.fsdecode(b"".join(path)))
+    return None
+
+
 def mappings_of(tid: int) -> list[Mapping]:
     """In order of address. None overlap, though the process may change them meanwhile."""
     found: list[Mapping] = []
     with contextlib.suppress(OSError), open(f"/proc/{tid}/maps", "rb") as lines:
         for line in lines:
-            addresses, modes, _, _, inode, *path = line.rstrip(b"\n").split(None, 5)
-            start, end = (int(address, 16) for address in addresses.split(b"-"))
-            start = max(start, found[-1].end) if found else start
-            if start < end < 1 << 63:
-                found.append(Mapping(start, end, modes.decode(), int(inode), os.fsdecode(b"".join(path))))
+            if mapping := parsed(line.rstrip(b"\n"), found[-1].end if found else 0):
+                found.append(mapping)
     return found
 
 
@@ -47,3 +60,21 @@ def ends_of_runs(mappings: list[Mapping]) -> list[int]:
         if this.end == following.start and this.is_anonymous_data and following.is_anonymous_data:
             ends[index] = ends[index + 1]
     return ends
+
+
+def part_by_name(mapping: Mapping, programs: set[str]) -> Part:
+    if mapping.path.startswith(_SHARED_MEMORY):
+        return Part.SHARED
+    if mapping.path and mapping.path in programs:
+        return Part.CODE
+    return Part.FILES if mapping.inode else Part.POOLS
+
+
+def guarded_stacks(mappings: list[Mapping]) -> set[Mapping]:
+    """The first thread's stack, and those that have a guard below them."""
+    found = {mapping for mapping in mappings if mapping.path == "[stack]"}
+    for below, mapping in pairwise(mappings):
+        is_guard = below.modes == "---p" and not below.inode and below.size_bytes <= _LARGEST_GUARD_BYTES
+        if is_guard and below.end == mapping.start and mapping.is_anonymous_data:
+            found.add(mapping)
+    return found

@@ -3,8 +3,6 @@
 import bisect
 from collections import Counter
 from ctypes import c_uint64, c_void_p
-from enum import Enum
-from itertools import pairwise
 from typing import NamedTuple
 
 from pyprof import progress
@@ -12,27 +10,12 @@ from pyprof.native.sampler_api import library
 from pyprof.proc import status_of
 from pyprof.remote import processes
 from pyprof.remote.layout import LookFor, PageState, PageUse
-from pyprof.remote.mappings import Mapping, ends_of_runs, mappings_of
+from pyprof.remote.mappings import Mapping, ends_of_runs, guarded_stacks, mappings_of, part_by_name
+from pyprof.rss_parts import Part
 
-_LARGEST_GUARD_BYTES = 64 << 10
 _VAST_BYTES = 64 << 30
 _VAST_TIMES_RSS = 64
 """A mapping that is larger than both of these, as a sanitizer's shadow is, is not gone through."""
-_SHARED_MEMORY = ("/dev/zero", "/dev/shm/", "/memfd:", "/SYSV", "[anon_shmem:")
-
-
-class Part(Enum):
-    """Each resident byte is in one. The value is what the user reads."""
-
-    PYTHON = "in use, in Python's arenas"
-    MALLOC = "in use, in malloc's arenas"
-    PYTHON_SLACK = "free, in Python's arenas"
-    MALLOC_SLACK = "free, in malloc's arenas"
-    POOLS = "libraries' pools and other private mappings"
-    STACKS = "stacks"
-    CODE = "code and data of libraries"
-    FILES = "mapped files"
-    SHARED = "shared memory"
 
 
 _PART_OF_USE = {
@@ -93,7 +76,7 @@ class _Tally:
             if mapping.size_bytes > vast_bytes and not mapping.inode:
                 self._has_skipped = True
                 continue
-            part = Part.STACKS if mapping in stacks else _part_by_name(mapping, programs)
+            part = Part.STACKS if mapping in stacks else part_by_name(mapping, programs)
             wanted = look_for if mapping.is_anonymous_data else 0
             if mapping.path == "[heap]":
                 wanted, limit = LookFor.BRK_HEAP, max(each.end for each in mappings if each.path == "[heap]")
@@ -140,21 +123,9 @@ def _zero_pages(ambiguous: Counter[Part], total_bytes: int) -> Counter[Part]:
     return zeros
 
 
-def _part_by_name(mapping: Mapping, programs: set[str]) -> Part:
-    if mapping.path.startswith(_SHARED_MEMORY):
-        return Part.SHARED
-    if mapping.path and mapping.path in programs:
-        return Part.CODE
-    return Part.FILES if mapping.inode else Part.POOLS
-
-
 def _stacks(tid: int, mappings: list[Mapping]) -> set[Mapping]:
     """A thread's stack has a guard below it. If that is no mapping, a sleeping thread shows the stack."""
-    found = {mapping for mapping in mappings if mapping.path == "[stack]"}
-    for below, mapping in pairwise(mappings):
-        is_guard = below.modes == "---p" and not below.inode and below.size_bytes <= _LARGEST_GUARD_BYTES
-        if is_guard and below.end == mapping.start and mapping.is_anonymous_data:
-            found.add(mapping)
+    found = guarded_stacks(mappings)
     for thread in processes.numbers_in(f"/proc/{tid}/task"):
         if mappings and len(call := processes.read(f"/proc/{thread}/syscall").split()) > 2:
             pointer = int(call[-2], 16)

@@ -39,6 +39,25 @@ def test_a_worker_that_ends_by_a_bare_exit_is_scanned():
     assert 18 * 50_000 <= heap.bytes("lost", "lose") <= 20 * 50_000, "a stale word may keep one or two"
 
 
+@pytest.mark.parametrize("version", ["3.11", "3.14", "3.14t"])
+def test_before_python_ends_only_a_live_int_keeps_a_block(version):
+    script = """
+import ctypes, os
+malloc = ctypes.CDLL(None).malloc
+malloc.restype = ctypes.c_void_p
+def keep():
+    return [malloc(1 << 20) for _ in range(20)]
+def lose():
+    return [malloc(1 << 20) for _ in range(30)]
+kept = keep()
+lose()
+os._exit(0)
+"""
+    heap = recorded("-leaks", python(version), "-S", "-c", script)
+    assert heap.bytes("lost", "keep") == 0
+    assert 28 * MB <= heap.bytes("lost", "lose") <= 30 * MB, "a stale word may keep one or two"
+
+
 @pytest.mark.parametrize("version", ["3.11", "3.14"])
 def test_a_pointer_in_a_python_int_keeps_its_block(version):
     script = """

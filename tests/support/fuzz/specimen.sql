@@ -73,6 +73,11 @@ INSERT INTO heap_sites VALUES
     (3, 1, 7, 'mmap', 0, 8192, 2, 0, 0, 8192, 2, 4096, 1, 0, 0, 0, 0);
 INSERT INTO heap_levels SELECT n * 1e8, 0, n * 2e6, n * 22e5, n * 5e6 FROM ticks;
 INSERT INTO heap_changes SELECT n * 1e8, 0, 4, 4096, 5e6, 2e6 FROM ticks;
+INSERT INTO rss_surveys VALUES (1, 0, 'highest', 15e8, 9e8, 0), (2, 0, 'end', 2e9, 5e8, 1e6);
+INSERT INTO rss_parts VALUES
+    (1, 'pools', '/app/libwork.so', 9e8, 1e8), (2, 'malloc', NULL, 3e7, 2e8), (2, 'malloc_slack', NULL, 4e8, 0),
+    (2, 'files', '/app/data', 7e7, 0);
+INSERT INTO rss_sites VALUES (2, 1, 3e7, 2e8, 4e8);
 INSERT INTO coverage_modules VALUES (1, '/app/app.py', 'cc', '3.11'), (2, '/app/libwork.so', 'bb', NULL);
 INSERT INTO coverage_loads VALUES (0, 1), (0, 2), (1, 1);
 INSERT INTO coverage_listings VALUES

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from pyprof.analysis import code_names
 from pyprof.analysis.blame import blame_of
 from pyprof.bundle.model import Frame, Process
 from pyprof.bundle.reader import Bundle
@@ -62,3 +63,10 @@ def by_line(bundle: Bundle, sites: Iterable[Site], measure: Measure) -> list[Hea
         grouped[blame.frame(site.stack)].append(site)
     lines = [HeapLine(frame, Amount.of(some, measure), some) for frame, some in grouped.items()]
     return sorted(lines, key=lambda line: -line.amount.size_bytes)
+
+
+def cells_of(frame: Frame, sources: Mapping[tuple[str, int], str]) -> tuple[str, str, str]:
+    """For a table: its place, its function and its source."""
+    name, place = code_names.named(frame)
+    source = sources.get((frame.function.file or "", frame.line or 0), "")
+    return place, name, source.strip().replace("\t", " ")

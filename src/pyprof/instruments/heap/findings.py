@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pyprof.analysis.code_names import in_sentence
 from pyprof.analysis.findings import Evidence, Finding, Name, at, evidence_at, percent, source_of
 from pyprof.bundle.reader import Bundle
+from pyprof.instruments.heap import rss_findings
 from pyprof.instruments.heap.analysis import Amount, HeapLine, by_line, sites_of
 from pyprof.instruments.heap.growth import growths
 from pyprof.instruments.heap.tables import Measure
@@ -21,6 +22,8 @@ _MOST_GROWTHS = 2
 def growing_lines(bundle: Bundle) -> Iterator[Finding]:
     held_bytes = _total(bundle, "peak").size_bytes
     for _, growth in growths(bundle)[:_MOST_GROWTHS]:
+        if rss_findings.is_outweighed_by_slack(bundle, growth):
+            continue
         yield Finding(
             "growing",
             "Memory",
@@ -48,10 +51,11 @@ def lost(bundle: Bundle) -> Iterator[Finding]:
 
 def peak(bundle: Bundle) -> Iterator[Finding]:
     total = _total(bundle, "peak")
-    if total.size_bytes < LEAST_PEAK_BYTES:
+    if total.size_bytes < max(LEAST_PEAK_BYTES, rss_findings.unseen_bytes(bundle)):
         return
     line = _top_line(bundle, "peak")
     is_told = any(growth.frame == line.frame for _, growth in growths(bundle)[:_MOST_GROWTHS])
+    is_told = is_told or any(each.evidence.frame == line.frame for each in rss_findings.untouched(bundle))
     if line.amount.size_bytes >= LINE_SHARE * total.size_bytes and not is_told:
         part = percent(line.amount.size_bytes, total.size_bytes)
         yield Finding(
@@ -91,5 +95,5 @@ def _spelt(amount: Amount) -> str:
     return "about " * bool(amount.error_bytes) + size(amount.size_bytes)
 
 
-ALLOCATION_RULES = (growing_lines, peak, churn)
+ALLOCATION_RULES = (growing_lines, peak, churn, *rss_findings.RULES)
 LEAK_RULES = (lost,)

@@ -5,9 +5,12 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.json_totals import Fields
 from pyprof.instruments.heap.analysis import Amount, sites_of
 from pyprof.instruments.heap.growth import SHORTEST_NS, growing, watched_ns
+from pyprof.instruments.heap.rss import Survey, surveys_of
 from pyprof.instruments.heap.tables import HeapTables, Measure
+from pyprof.rss_parts import Part
 
 _MEASURES: tuple[Measure, ...] = ("allocated", "short_lived", "peak", "held")
+_LEAST_LINE_BYTES = 1 << 20
 
 
 def add_allocations(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> None:
@@ -23,7 +26,49 @@ def add_allocations(bundle: Bundle, document: Fields, rows: dict[Process, Fields
             fields[f"{measure}_blocks"] = amount.blocks
         peak_ns = heap.peak_at_ns
         fields["peak_at_seconds"] = None if peak_ns is None else (peak_ns - bundle.recording.start_ns) / 1e9
+        surveys = {survey.moment: survey for survey in surveys_of(bundle).get(process.id, ())}
+        fields["rss"] = {
+            moment: _survey(bundle, surveys[moment]) if moment in surveys else None
+            for moment in ("highest", "end")
+        }
         row["allocations"] = fields
+
+
+def _survey(bundle: Bundle, survey: Survey) -> Fields:
+    def by_path(*parts: Part) -> list[Fields]:
+        return [
+            {
+                "path": each.path,
+                "part": each.part.key,
+                "bytes": each.resident_bytes,
+                "untouched_bytes": each.untouched_bytes,
+            }
+            for each in survey.parts
+            if each.part in parts and each.path
+        ]
+
+    lines = [
+        {
+            "function": line.frame.function.name,
+            "file": line.frame.function.file,
+            "line": line.frame.line,
+            "resident_bytes": line.resident_bytes,
+            "untouched_bytes": line.untouched_bytes,
+            "pinned_bytes": line.pinned_bytes,
+        }
+        for line in survey.lines
+        if max(line.resident_bytes, line.untouched_bytes, line.pinned_bytes) >= _LEAST_LINE_BYTES
+    ]
+    return {
+        "at_seconds": (survey.at_ns - bundle.recording.start_ns) / 1e9,
+        "rss_bytes": survey.rss_bytes,
+        "parts": {part.key: survey.resident_bytes(part) for part in Part},
+        "untouched_bytes": sum(each.untouched_bytes for each in survey.parts),
+        "swapped_bytes": survey.swapped_bytes,
+        "pools": by_path(Part.IN_POOL, Part.POOL_SLACK, Part.POOLS),
+        "files": by_path(Part.FILES, Part.SHARED),
+        "lines": lines,
+    }
 
 
 def add_leaks(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> None:

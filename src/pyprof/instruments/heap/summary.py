@@ -10,8 +10,8 @@ from pyprof.analysis.profile import call_tree_of
 from pyprof.bundle.model import Frame, Process
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.summary.section import Section
-from pyprof.instruments.heap import ALLOCATIONS, LEAKS, growth
-from pyprof.instruments.heap.analysis import Amount, by_line, sites_of, without_lost
+from pyprof.instruments.heap import ALLOCATIONS, LEAKS, growth, rss_summary
+from pyprof.instruments.heap.analysis import Amount, by_line, cells_of, sites_of, without_lost
 from pyprof.instruments.heap.tables import SHORT_LIVED_NS, Heap, HeapTables, Level, Measure, Site
 from pyprof.units import counted, duration, share, size
 
@@ -36,21 +36,21 @@ class Allocations(Section):
             return ["ALLOCATIONS  not recorded: pyprof's library was not loaded in this process"]
         lines = [f"ALLOCATIONS  {self._method(heap)}"]
         if not sites:
-            return lines + layout.wrapped(_nothing(heap))
+            return lines + layout.wrapped(_nothing(heap)) + rss_summary.lines(self._bundle, process)
         lines += layout.table("<<", self._facts(heap, sites))
         if heap.beginning == "fork":
             lines += layout.wrapped("What it had from its parent at the fork is counted only there.")
         if self._bundle.is_windowed:
             lines += layout.wrapped("These figures cover the whole run, not only the window.")
         if ALLOCATIONS.name not in self._bundle.manifest.instruments:  # -leaks alone has tables enough.
-            return lines
+            return lines + rss_summary.lines(self._bundle, process)
         ends_at_peak = (
             Amount.of(sites, "held").size_bytes >= _SAME_AS_PEAK * Amount.of(sites, "peak").size_bytes
         )
         for measure in _ROWS:
             if measure != "held" or not (ends_at_peak or self._bundle.ran(LEAKS)):
                 lines += self._table(sites, measure)
-        return lines
+        return lines + rss_summary.lines(self._bundle, process)
 
     def headline(self) -> list[str]:
         bundle = self._bundle
@@ -65,7 +65,9 @@ class Allocations(Section):
         peak = (
             f"{'largest ' * (len(peaks) > 1)}peak {_in_bytes(max(peaks, key=lambda each: each.size_bytes))}"
         )
-        return layout.wrapped(f"Allocations: {_in_bytes(allocated)}{most}; {peak}", "")
+        return layout.wrapped(
+            f"Allocations: {_in_bytes(allocated)}{most}; {peak}{rss_summary.clause(bundle)}", ""
+        )
 
     @cached_property
     def _levels(self) -> Mapping[int, Sequence[Level]]:
@@ -102,7 +104,7 @@ class Allocations(Section):
             if amount.size_bytes and worth_a_row(amount.size_bytes, total):
                 brief = Amount.of(line.sites, "short_lived").size_bytes
                 part = f"{brief / amount.size_bytes:.0%}" if is_flow else share(amount.size_bytes, total)
-                rows.append((*_figures(amount), part, *_cells(line.frame, self._bundle.sources)))
+                rows.append((*_figures(amount), part, *cells_of(line.frame, self._bundle.sources)))
         heading = title.rjust(len("At the peak")), "", "Blocks", "Short" if is_flow else "Share", "", "", ""
         return ["", *layout.table("><>><<<", [heading, *rows], _NAME_COLUMN)] if rows else []
 
@@ -185,7 +187,7 @@ class Leaks(Section):
             indirect = Amount.of(line.sites, "indirect").size_bytes
             figures = size(line.amount.size_bytes), f"{line.amount.blocks:,}"
             rows.append(
-                (*figures, size(indirect) if indirect else "-", *_cells(line.frame, self._bundle.sources))
+                (*figures, size(indirect) if indirect else "-", *cells_of(line.frame, self._bundle.sources))
             )
         lines = self._with_paths(
             layout.table(">>><<<", rows, _NAME_COLUMN), [line.sites[0].stack for line in lost[:_LOST]]
@@ -196,7 +198,7 @@ class Leaks(Section):
     def _growth_table(self, growing: Sequence[growth.Growth]) -> list[str]:
         rows = [("Growing", "So far", "", "", "")]
         rows += [
-            (_rate(each), size(each.grown_bytes), *_cells(each.frame, self._bundle.sources))
+            (_rate(each), size(each.grown_bytes), *cells_of(each.frame, self._bundle.sources))
             for each in growing[:_GROWING]
         ]
         return self._with_paths(
@@ -206,7 +208,7 @@ class Leaks(Section):
     def _held_table(self, sites: Sequence[Site]) -> list[str]:
         total = Amount.of(sites, "held").size_bytes
         rows = [
-            (*_figures(line.amount), *_cells(line.frame, self._bundle.sources))
+            (*_figures(line.amount), *cells_of(line.frame, self._bundle.sources))
             for line in by_line(self._bundle, sites, "held")[:_HELD]
             if worth_a_row(line.amount.size_bytes, total)
         ]
@@ -262,10 +264,3 @@ def _figures(amount: Amount) -> tuple[str, str, str]:
 def _where(frame: Frame) -> str:
     name, place = code_names.named(frame)
     return f"{layout.clipped(name, 2 * _NAME_WIDTH)}{f' ({place})' * bool(place)}"
-
-
-def _cells(frame: Frame, sources: Mapping[tuple[str, int], str]) -> tuple[str, str, str]:
-    """Its place, its function and its source."""
-    name, place = code_names.named(frame)
-    source = sources.get((frame.function.file or "", frame.line or 0), "")
-    return place, name, source.strip().replace("\t", " ")

@@ -220,3 +220,6 @@ struct lost;
 EXPORTED void pyprof_scan(pid_t pid, uint64_t ledger_address, struct scan_outcome *outcome, struct lost **lost,
                           uint64_t *site_count);
 EXPORTED void pyprof_free_lost(struct lost *lost);
+/* Takes a survey (scan/survey.h) of a running process, without stopping it. NULL if it cannot. */
+EXPORTED void *pyprof_survey(pid_t pid, uint64_t totals_address, uint64_t *size);
+EXPORTED void pyprof_free_survey(void *survey);

@@ -44,6 +44,19 @@ static bool fetch(const struct copier *copier, uint64_t address, void *into, siz
            syscall(SYS_pread64, copier->memory_file, into, size, address) == (long)size;
 }
 
+#define NEAR_SHIFT 20
+
+static void mark_near(struct scan *scan, uint64_t start, uint64_t size) {
+    uint64_t first = start >> NEAR_SHIFT, count = MIN(((start + size) >> NEAR_SHIFT) - first + 1, NEAR_BITS);
+    for (uint64_t at = first; at < first + count; at++) scan->near_blocks[at % NEAR_BITS / 64] |= 1ull << at % 64;
+}
+
+/* The range alone would let through most text, which reads as an address between the heap and the mappings. */
+static uint64_t is_near(const struct scan *scan, uint64_t word) {
+    uint64_t at = word >> NEAR_SHIFT;
+    return (word - scan->lowest <= scan->highest - scan->lowest) & scan->near_blocks[at % NEAR_BITS / 64] >> at % 64;
+}
+
 static enum scan_result copy_table(struct copier *copier, uint64_t table) {
     struct scan *scan = copier->scan;
     const struct block *slots = (const void *)copier->room->chunk;
@@ -60,6 +73,7 @@ static enum scan_result copy_table(struct copier *copier, uint64_t table) {
             uint64_t start = untagged(~slot->hidden);
             *kept++ = (struct scanned_block){start, slot->size, 0, slot->site, slot->allocator == BY_NOBODY ? FREED : UNREACHED};
             scan->blocks.count++;
+            mark_near(scan, start, slot->size);
             scan->lowest = MIN(scan->lowest, start - 8); /* the start itself would be a root */
             scan->highest = MAX(scan->highest, start + slot->size);
         }
@@ -67,10 +81,18 @@ static enum scan_result copy_table(struct copier *copier, uint64_t table) {
     return SCAN_DONE;
 }
 
+/* Freeing puts a link, or 0, in place of an object's count of references. A free-threaded build has two counts. */
+static bool is_freed_int(const uint64_t *words, size_t at) {
+    if (at < 4) return false;
+    int64_t count = (int64_t)words[at - 3];
+    return count > UINT32_MAX || (!count && (words[at - 4] >> 32) - 1 >= UINT16_MAX);
+}
+
 /* ctypes holds a pointer as a Python int: a size, which from Python 3.12 is shifted by 3, and two digits of 30 bits in
- * one word. A freed one counts too, as Python frees them all before the scan at exit. Returns 0 for any other word. */
-static uint64_t value_of_python_int(const uint64_t *words, size_t at) {
+ * one word. A freed one counts only if Python may have ended, and so freed them all. Returns 0 for any other word. */
+static uint64_t value_of_python_int(const struct scan *scan, const uint64_t *words, size_t at) {
     if (!at || (words[at - 1] != 2 && words[at - 1] != 2 << 3)) return 0;
+    if (!scan->follows_python && is_freed_int(words, at)) return 0;
     return words[at] & 0xc0000000c0000000 ? 0 : (uint32_t)words[at] | words[at] >> 32 << 30;
 }
 
@@ -78,16 +100,15 @@ static bool keep_pointers(struct scan *scan, uint64_t address, const uint64_t *w
     uint64_t *pointer = mapped_array_reserve(&scan->pointers, count + 1, sizeof *pointer);
     struct stretch *stretch = mapped_array_reserve(&scan->stretches, count / STRETCH_WORDS + 1, sizeof *stretch);
     if (!pointer || !stretch) return false;
-    uint64_t lowest = scan->lowest, span = scan->highest - lowest;
     for (size_t first = 0; first < count; first += STRETCH_WORDS) {
         uint64_t found = 0;
         for (size_t i = 0, end = MIN(count - first, STRETCH_WORDS); i < end; i++) {
-            uint64_t word = untagged(words[first + i]), number = value_of_python_int(words, first + i);
-            if (number && number - lowest <= span && word - lowest > span) word = number;
-            uint64_t is_near = word - lowest <= span;
+            uint64_t word = untagged(words[first + i]), number = value_of_python_int(scan, words, first + i);
+            if (number && is_near(scan, number) && !is_near(scan, word)) word = number;
+            uint64_t is_kept = is_near(scan, word);
             *pointer = word;
-            pointer += is_near;
-            found |= is_near << i;
+            pointer += is_kept;
+            found |= is_kept << i;
         }
         if (found) *stretch++ = (struct stretch){address + 8 * first, found};
     }
@@ -175,6 +196,7 @@ static enum scan_result copy_site_totals(struct copier *copier, uint64_t totals_
     if (site_totals->magic != SITE_TOTALS_MAGIC ||
         !fetch(copier, site_totals->recording, &recording, sizeof recording) || !recording)
         return SCAN_QUIET;
+    scan->follows_python |= site_totals->end_ns != 0;
     scan->site_count = MIN(site_totals->site_count, MOST_SITES);
     return copy_table(copier, site_totals->table);
 }

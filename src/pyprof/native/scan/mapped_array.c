@@ -43,6 +43,7 @@ void mapped_array_free(struct mapped_array *array) {
 
 void scan_discard_copy(struct scan *scan) {
     scan->highest = 0;
+    memset(scan->near_blocks, 0, sizeof scan->near_blocks);
     mapped_array_free(&scan->mappings);
     mapped_array_free(&scan->blocks);
     mapped_array_free(&scan->kernel_roots);

@@ -44,6 +44,8 @@ struct stretch {
     uint64_t address, words;
 };
 
+#define NEAR_BITS (1u << 15)
+
 struct scan {
     pid_t tid;                 /* any live thread */
     char proc[32];             /* its directory, such as /proc/self */
@@ -51,6 +53,8 @@ struct scan {
     struct mapped_array stretches, pointers; /* in order of address */
     uint64_t lowest, highest;
     size_t site_count;
+    uint64_t near_blocks[NEAR_BITS / 64]; /* a bit for each MiB that holds a block, by its low bits */
+    bool follows_python;                  /* Python may have ended, and freed the ints that it held */
 };
 
 struct lost {

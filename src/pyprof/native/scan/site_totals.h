@@ -9,7 +9,7 @@
 
 enum allocator { BY_MALLOC, BY_PYTHON, BY_MMAP, BY_NOBODY /* freed, but held back from the allocator */ };
 
-enum site_totals_flags { OWN_MALLOC = 1, OTHER_MALLOC = 2, FOREIGN_PYTHON = 4, KNOWN_PYTHON = 8, PYTHON_HOOKED = 16 };
+enum site_totals_flags { OWN_MALLOC = 1, OTHER_MALLOC = 2, FOREIGN_PYTHON = 4, KNOWN_PYTHON = 8, PYTHON_HOOKED = 16, PADDED = 32 };
 
 enum scan_result { SCAN_NONE, SCAN_DONE, SCAN_NO_MEMORY, SCAN_UNREADABLE, SCAN_BUSY, SCAN_REFUSED, SCAN_QUIET, SCAN_TOO_VAST };
 
@@ -27,6 +27,7 @@ struct site_totals {
     uint64_t site_count, missed_blocks, missed_mappings;
     uint64_t table;     /* its address, plus the logarithm of its capacity */
     uint64_t recording; /* the address of agent.recording */
+    uint64_t mappings;  /* the address of the struct mapping_list */
     struct scan_outcome scan;
     char malloc_library[64];
 };
@@ -50,4 +51,21 @@ struct block {
     uint64_t hidden; /* the address, inverted, so that a copy of it is no pointer; 0 in an empty slot */
     uint64_t size : 60, allocator : 2, samples : 2; /* with no samples it stands for itself */
     uint32_t site, born;
+};
+
+/* Whose an anonymous mapping is. Only the program's own count as blocks: an allocator's is its pool. */
+enum mapping_owner { OWNER_NONE, OWNER_PROGRAM, OWNER_PYTHON, OWNER_MALLOC, OWNER_LIBRARY /* plus the library's id */ };
+#define OWNER_IS_HOOKED (1u << 30) /* beside a library: its blocks are seen, so the rest of its pool is free */
+
+struct owned_mapping {
+    struct block block; /* of a pool, only the address and the size */
+    uint64_t owner;
+};
+
+/* By falling address. The unused room is kept where the last change was, as a program often unmaps in the order
+ * that it mapped. */
+struct mapping_list {
+    struct owned_mapping *items;
+    size_t count, capacity, gap_at;
+    uint64_t changes; /* odd during one */
 };

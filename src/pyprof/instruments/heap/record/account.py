@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyprof.bundle.writer import Writer
 from pyprof.instruments.heap.record.layout import Result
 from pyprof.instruments.heap.record.leak_scan import Lost, Scan
+from pyprof.instruments.heap.record.rss import Pace, RssAccount
 from pyprof.instruments.heap.record.site_totals import Site, SiteTotals
 from pyprof.recording.agent.session import AgentSession, Beginning
 
@@ -30,10 +31,16 @@ class Account:
     """After an exec, what was held is gone; the peak is that of the program that held most."""
 
     def __init__(
-        self, writer: Writer, window_ns: int | None, session: AgentSession, site_totals: SiteTotals
+        self,
+        writer: Writer,
+        window_ns: int | None,
+        session: AgentSession,
+        site_totals: SiteTotals,
+        pace: Pace,
     ) -> None:
         self._writer, self._window_ns = writer, window_ns
         self.tracked = session.tracked
+        self.rss = RssAccount(writer, pace)
         self.beginning, self.start_ns = session.beginning, session.start_ns
         self._earlier_peak: list[_Entry] = []
         self._earlier_peak_bytes = self._earlier_allocated_bytes = 0
@@ -45,6 +52,7 @@ class Account:
         self.session, self.site_totals = session, site_totals
         self.scan: Scan | None = None
         self.is_over = False
+        self.rss.begin(session, site_totals)
         self._entries: dict[int, _Entry] = {}
         self._unwritten: dict[int, tuple[int, int]] = {}
         """By site, its allocated and held bytes as of its last row of changes, if they have moved since."""
@@ -79,6 +87,7 @@ class Account:
     def poll(self, is_last: bool = False, name_until_ns: int = 0) -> None:
         if self.session.is_resting and not (is_last or self._unnamed):
             return
+        self.rss.watch(is_last)
         totals, now_ns = self.site_totals.refresh(), self._writer.now_ns()
         if is_last:
             self.is_over = True
@@ -101,6 +110,8 @@ class Account:
             rest_ns = _REST_PER_SITE_NS * len(self._entries) + _REST_PER_REWRITE_NS * rewritten
             self._sites_due_ns = now_ns + max(min(gap_ns, _SITES_EVERY_NS), rest_ns)
         self._name_sites(None if is_last else name_until_ns)
+        if is_last:
+            self.rss.write({number: entry.id for number, entry in self._entries.items()})
 
     @property
     def _process(self) -> int:

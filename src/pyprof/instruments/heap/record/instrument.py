@@ -4,6 +4,7 @@ from pyprof.instruments.heap.record import notices
 from pyprof.instruments.heap.record.account import Account
 from pyprof.instruments.heap.record.layout import Flag
 from pyprof.instruments.heap.record.leak_scan import Outcome, Scan, scan_running
+from pyprof.instruments.heap.record.rss import Pace
 from pyprof.instruments.heap.record.site_totals import SiteTotals
 from pyprof.native.sampler_events import Drained
 from pyprof.recording.agent.agents import Agents
@@ -37,6 +38,7 @@ class Heap(Instrument):
         self._accounts: dict[int, Account] = {}
         """By process."""
         self._known: set[AgentSession] = set()
+        self._pace = Pace()
 
     def drain(self, drained: Drained) -> None:
         self._admit()
@@ -76,7 +78,7 @@ class Heap(Instrument):
                     account.poll(is_last=True)
                 account.follow_exec(session, site_totals)
             else:
-                account = Account(self._writer, self._plan.window_ns, session, site_totals)
+                account = Account(self._writer, self._plan.window_ns, session, site_totals, self._pace)
                 self._accounts[session.tracked.row.id] = account
                 for notice in notices.at_start(account):
                     self._writer.warn(notice)

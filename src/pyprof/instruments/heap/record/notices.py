@@ -48,6 +48,12 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
             "Run the program with PYTHONMALLOC=malloc."
         )
         yield Notice("python-objects-unseen", message, process)
+    for name in account.rss.large_pools:
+        message = (
+            f"{name} has an allocator of its own that pyprof cannot hook, so its memory is charged to no "
+            "line. It is shown as that library's pool, under RSS."
+        )
+        yield Notice("library-pool", message, process)
     if totals.missed_blocks:
         message = f"There was no room to record {totals.missed_blocks:,} blocks, so the figures are too low."
         yield Notice("allocations-missed", message, process)

@@ -142,8 +142,9 @@ static enum scan_result copy_and_search(uint64_t sp) {
     return result == SCAN_DONE ? scan_search(&scan, lost) : result;
 }
 
-void heap_scan_at_exit(void) {
+void heap_scan_at_exit(bool ran_handlers) {
     bool was_inside;
+    scan.follows_python = ran_handlers;
     if (!heap.finds_leaks || !site_totals || site_totals->flags & OWN_MALLOC) return;
     agent_check();
     __builtin_unwind_init(); /* puts the registers that the callers still need on the stack */

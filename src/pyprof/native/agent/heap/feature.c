@@ -12,10 +12,18 @@ struct heap_settings heap;
 static uint32_t longest_step_bytes;
 static _Atomic bool has_scanned;
 
-/* Once, though a second thread may end the process meanwhile. */
-static void scan(void) {
-    if (!atomic_exchange(&has_scanned, true)) heap_scan_at_exit();
+/* Once, though a second thread may end the process meanwhile. Python's end has had its survey already. */
+static void survey_and_scan(bool ran_handlers) {
+    bool was_inside;
+    if (atomic_exchange(&has_scanned, true)) return;
+    if (site_totals && !site_totals->end_ns && site_totals_enter(&was_inside)) {
+        heap_survey_at_end();
+        site_totals_leave(was_inside);
+    }
+    heap_scan_at_exit(ran_handlers);
 }
+
+static void exiting(void) { survey_and_scan(true); }
 
 static void (*real_exit)(int), (*real_Exit)(int);
 
@@ -23,7 +31,7 @@ static void (*real_exit)(int), (*real_Exit)(int);
 static void before_bare_exit(void) {
     stack_t stack;
     if (!heap_is_on() || !heap.finds_leaks || !agent_enter_to_finish()) return;
-    if (!syscall(SYS_sigaltstack, NULL, &stack) && !(stack.ss_flags & SS_ONSTACK)) scan();
+    if (!syscall(SYS_sigaltstack, NULL, &stack) && !(stack.ss_flags & SS_ONSTACK)) survey_and_scan(false);
     agent_leave();
 }
 
@@ -45,8 +53,10 @@ static void start(void) {
     heap.is_exact[BY_MALLOC] = !heap.step_bytes || heap.finds_leaks;
     heap_thread = (struct heap_thread){0};
     if (!site_totals_start()) return;
+    if (heap.finds_leaks) site_totals->flags |= PADDED;
     heap_hook_malloc();
     heap_hook_mappings();
+    heap_hook_arrow();
     heap_python_start();
     python_watch_lending();
     if (heap.finds_leaks) hooks_bind(exits, COUNT_OF(exits));
@@ -58,4 +68,4 @@ static void start(void) {
 }
 
 FEATURE(heap, .start = start, .loaded = heap_python_loaded, .unloaded = heap_python_unloaded,
-        .python_ready = heap_python_ready, .thread_ended = heap_wipe_ended_thread, .exiting = scan);
+        .python_ready = heap_python_ready, .thread_ended = heap_wipe_ended_thread, .exiting = exiting);

@@ -10,8 +10,9 @@
 #define SLOW __attribute__((noinline))
 #define CALLER __builtin_return_address(0)
 #define FILTER_SLOTS (1u << 20)
+#define ARENA_BYTES (1u << 20) /* pymalloc's */
 
-enum { KIND_SITE_TOTALS = KINDS_HEAP, KIND_SITES, KIND_TABLE, KIND_LOST };
+enum { KIND_SITE_TOTALS = KINDS_HEAP, KIND_SITES, KIND_TABLE, KIND_LOST, KIND_SURVEY };
 
 /* These change only at the start of a recording. */
 extern HIDDEN struct heap_settings {
@@ -35,7 +36,7 @@ extern HIDDEN PER_THREAD struct heap_thread {
     uint32_t rest[2];  /* the bytes of its step that follow it */
     struct heap_watch *watch;
     uint32_t recording;
-    bool in_site_totals, is_watched;
+    bool in_site_totals, is_watched, in_hooked_pool;
 } heap_thread;
 
 /* True for an allocation that needs no more attention. */
@@ -119,10 +120,19 @@ void heap_python_start(void);
 bool heap_python_is_ending(void);
 bool heap_is_python_arena(const void *caller, int flags);
 
+/* pools.c. The owner of an anonymous mapping, by who asks for it. It may be called outside agent_enter. */
+uint64_t heap_owner_of_mapping(const void *caller, size_t size, int protection, int flags);
+
+/* arrow.c */
+void heap_hook_arrow(void);
+
+/* last_survey.c. It needs site_totals_enter. */
+void heap_survey_at_end(void);
+
 /* wiping.c, for -leaks */
 void heap_wipe(void *block, size_t size);
 void heap_wipe_stack(void);
 void heap_wipe_ended_thread(void);
 
 /* exit_scan.c */
-void heap_scan_at_exit(void);
+void heap_scan_at_exit(bool ran_handlers);

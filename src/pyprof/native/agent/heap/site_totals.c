@@ -111,6 +111,7 @@ static void note_end(void) {
     for (uint32_t number = 0; number < site_totals->site_count; number++)
         site_numbered(number)->at_end = site_numbered(number)->held;
     __atomic_store_n(&site_totals->end_ns, now_ns(), __ATOMIC_RELEASE);
+    heap_survey_at_end();
 }
 
 void site_totals_release(const struct block *block, bool is_whole) {
@@ -125,8 +126,8 @@ void site_totals_release(const struct block *block, bool is_whole) {
 
 static struct block take(struct block *slot) {
     struct block block = *slot;
-    blocks_remove(slot);
     if (block.allocator != BY_NOBODY) site_totals_release(&block, true);
+    blocks_remove(slot);
     return block;
 }
 
