@@ -15,7 +15,25 @@ void on_fiber(void (*callback)(void)) {
     free(fiber.uc_stack.ss_sp);
 }
 
-static void spin_in_c(void) {
+static void (*pending)(void);
+
+/* It says that it has no caller, as Boost's fibers do, so the native stack is whole and lacks the outer loops. */
+static void begin_outermost(void) {
+#ifdef __x86_64__
+    __asm__ volatile(".cfi_undefined rip");
+#else
+    __asm__ volatile(".cfi_undefined x30");
+#endif
+    pending();
+    pending = NULL;
+}
+
+void on_whole_fiber(void (*callback)(void)) {
+    pending = callback;
+    on_fiber(begin_outermost);
+}
+
+void spin_in_c(void) {
     for (clock_t end = clock() + CLOCKS_PER_SEC / 4; clock() < end;)
         for (volatile int i = 0; i < 100000; i++) {
         }

@@ -35,10 +35,20 @@ def outside():
     spin()
 
 
+def on_switch(event, greenlets):
+    if greenlets[1] is greenlet.getcurrent() and greenlets[1].parent is None:
+        spin()
+
+
 if sys.argv[1:] == ["wait"]:
     import gevent
 
     gevent.spawn(gevent.sleep, 0.5).join()
+elif sys.argv[1:] == ["trace"]:
+    greenlet.settrace(on_switch)
+    child = greenlet.greenlet(lambda: greenlet.getcurrent().parent.switch())
+    creator(0)
+    greenlet.settrace(None)
 else:
     child = greenlet.greenlet(inside)
     creator(3)

@@ -196,6 +196,15 @@ def test_code_at_a_reused_address_has_its_own_name(version):
     assert not recorded.count("reborn.<locals>.calls_even", "is_odd_")
 
 
+@pytest.mark.parametrize("trigger", ["bpf", "perf", "ptrace"])
+def test_so_has_code_far_from_the_innermost_frame_whose_name_is_at_a_reused_address(trigger):
+    recorded = Recorded(*flags(trigger), python("3.11"), PROGRAMS / "renamed_code.py")
+    odd, even = "x" * 120 + "odd_", "x" * 120 + "even"
+    assert recorded.told > 0, "no address was used twice"
+    assert recorded.count("calls_odd", odd) > 10 and recorded.count("calls_even", even) > 10
+    assert not recorded.count("calls_odd", even) and not recorded.count("calls_even", odd)
+
+
 @pytest.mark.parametrize("version", ["3.11", "3.14t"])
 def test_a_forked_child_has_its_own_stacks(version):
     recorded = scenario("forks", version=version)

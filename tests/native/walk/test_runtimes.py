@@ -30,12 +30,17 @@ def assert_only_in_greenlet(stacks, name):
         assert not {"<module>", "creator", "_start", "[missing native frames]"} & set(stack)
 
 
-@pytest.mark.parametrize("trigger", TRIGGERS)
+@pytest.mark.parametrize("trigger", ["bpf", *TRIGGERS])
 def test_a_greenlet_has_its_own_stack_and_none_of_its_creators(greenlets, trigger):
     recorded = Recorded(*flags(trigger), *greenlets)
     recorded.assert_whole("inside", "resumed", at_least=10)
     recorded.assert_whole("<module>", "outside", at_least=10)
     assert_only_in_greenlet(recorded.stacks, "inside")
+
+
+def test_a_function_that_the_greenlet_module_calls_keeps_its_callers(greenlets):
+    recorded = Recorded(*greenlets, "trace")
+    recorded.assert_whole("<module>", "creator", "on_switch", at_least=10)
 
 
 def test_gevent_waits_in_its_hub(greenlets):

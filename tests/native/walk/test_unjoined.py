@@ -18,6 +18,15 @@ def outside():
     ctypes.CDLL(sys.argv[1]).on_fiber(ctypes.CFUNCTYPE(None)(inside))
 outside()
 """
+CALLS_C_ON_A_FIBER = """
+import ctypes, sys
+library = ctypes.CDLL(sys.argv[1])
+def inside():
+    library.spin_in_c()
+def outside():
+    library[sys.argv[2]](ctypes.CFUNCTYPE(None)(inside))
+outside()
+"""
 # In 3.13 the current frame is the tenth word of a thread state.
 BROKEN = """
 import ctypes, sys
@@ -43,6 +52,15 @@ def test_python_frames_are_kept_across_a_switch_of_stacks(version, library):
     assert recorded.count("[missing native frames]", "inside") + recorded.count(
         "inside", "[missing native frames]"
     ) == recorded.count("inside")
+
+
+@pytest.mark.parametrize("version", ["3.11", "3.12", "3.13"])
+@pytest.mark.parametrize("way", ["on_fiber", "on_whole_fiber"])
+def test_a_fiber_has_all_its_python_frames_and_what_the_innermost_called(way, version, library):
+    recorded = Recorded(python(version), "-c", CALLS_C_ON_A_FIBER, library, way)
+    assert recorded.count("spin_in_c") >= 0.8 * 250
+    whole = recorded.count("<module>", "outside", "[missing native frames]", "inside", "spin_in_c")
+    assert whole == recorded.count("spin_in_c"), recorded.holding("spin_in_c")
 
 
 def test_native_frames_are_kept_where_the_python_ones_are_broken(library):

@@ -184,5 +184,5 @@ bool chain_resolve(const struct await_chain *chain, const struct heap *heap, str
         PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, serial, frame->code),
                                               .instruction = frame->instruction, .copy = frame->copy});
     }
-    return python_resolve(walker, serial, heap->layout, heap->tid);
+    return python_resolve(walker, heap->layout, heap->tid);
 }

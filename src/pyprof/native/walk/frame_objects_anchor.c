@@ -61,7 +61,7 @@ static bool may_lack_frame(const struct halves *halves, size_t loop) {
 }
 
 bool frame_objects_anchor(struct halves *halves, struct python_frame *frames, const struct window *stack) {
-    if (!halves->python_count || frames->code->minor >= 11) return true;
+    if (!halves->python_count || !is_frame_object(frames)) return true;
     struct pairing pairing = {halves, stack};
     size_t loop = next_loop(halves, 0), loops = 0, end = halves->native_count;
     for (size_t at = loop; at < end; at = next_loop(halves, at + 1)) loops++;

@@ -8,7 +8,7 @@
 /* Whether the module was called by Python frames of this same greenlet, as when it runs a trace function. */
 static bool has_python_beyond(const struct halves *halves, size_t native, size_t loops) {
     if (!halves->python_count) return false;
-    if (!halves->python->object)
+    if (!is_frame_object(halves->python))
         return halves->python[halves->python_count - 1].anchor >= halves->native[native].stack_end;
     size_t evaluating = 0;
     for (size_t i = 0; i < halves->python_count; i++)

@@ -17,13 +17,13 @@ bool merge_native_half(const struct halves *halves, mixed_stack *stack) {
 static size_t count_runs(const struct halves *halves) {
     size_t runs = 1;
     for (size_t i = 1; i < halves->python_count; i++)
-        runs += halves->python->object || halves->python[i].anchor != halves->python[i - 1].anchor;
+        runs += is_frame_object(halves->python) || halves->python[i].anchor != halves->python[i - 1].anchor;
     return runs;
 }
 
 /* How many native frames there are up to the loop that runs the innermost Python frame; 0 if that is not the first. */
 static size_t count_callees(const struct halves *halves) {
-    for (size_t i = 0; i < halves->native_count && !halves->python->object; i++) {
+    for (size_t i = 0; i < halves->native_count && !is_frame_object(halves->python); i++) {
         if (halves->python->anchor < halves->native[i].stack_end) return is_in_cpython(&halves->native[i]) ? i + 1 : 0;
         if (is_loop(&halves->native[i])) break;
     }
@@ -31,7 +31,8 @@ static size_t count_callees(const struct halves *halves) {
 }
 
 bool merge_python_half(const struct halves *halves, const struct window *copy, mixed_stack *stack) {
-    if (!halves->python_count || !(halves->python->object || window_at(copy, halves->python->anchor, 1))) return false;
+    if (!halves->python_count || !(is_frame_object(halves->python) || window_at(copy, halves->python->anchor, 1)))
+        return false;
     size_t callees = count_callees(halves), loops = 0;
     stack->count = 0;
     for (size_t i = 0; i + 1 < callees; i++)

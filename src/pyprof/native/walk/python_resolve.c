@@ -2,9 +2,6 @@
  * every one in a stack is checked at every walk. Called by the walker's one thread; allocates; no lock. */
 #include "walk/python_walk.h"
 
-/* To 3.11 code objects have no serial number, and a name or a file's can be reborn at its old address too. There
- * the characters are compared as well: for these innermost ones, one more in turn, and all once it is seen. */
-#define NAMES_CHECKED 2
 #define MAX_COPIES (1u << 20)
 
 struct known_code {
@@ -12,10 +9,9 @@ struct known_code {
     uint64_t function;        /* of a frame that runs it in this walk, or 0 */
     struct python_code *code; /* NULL until it is read */
     uint8_t header[CODE_HEADER_BYTES], endings[CODE_NAMES][ENDING_BYTES];
-    bool checks_name;
-    size_t header_transfer, name_transfer; /* indexes in walker->transfers */
-    uint32_t copy;                         /* the last copy of its bytecode that was looked up, */
-    uint64_t copy_address;                 /* and where that is */
+    size_t header_transfer, ending_transfers[CODE_NAMES]; /* indexes in walker->transfers */
+    uint32_t copy;                                        /* the last copy of its bytecode that was looked up, */
+    uint64_t copy_address;                                /* and where that is */
 };
 
 static void forget(void *entry) {
@@ -43,7 +39,28 @@ struct code_at python_distinct_code(const struct python_walker *walker, size_t i
     return (struct code_at){walker->distinct.items[index]->address, walker->distinct.items[index]->code};
 }
 
-static void read_headers(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
+/* To 3.11 code objects have no serial number, and a name or a file's can be reborn at its old address too. There
+ * the characters are compared as well. */
+static bool compares_names(const struct python_layout *layout) { return layout->minor <= 11; }
+
+/* A name may have been freed, and its page unmapped. From outside that only fails the read. */
+static void ask_for_endings(struct python_walker *walker) {
+    size_t last[CODE_NAMES] = {0}; /* a function and its caller often share their file */
+    for (size_t i = 0; i < walker->distinct.count; i++) {
+        struct known_code *known = walker->distinct.items[i];
+        for (int which = 0; which < CODE_NAMES && known->code; which++) {
+            const struct ending *kept = &known->code->endings[which];
+            const struct transfer *asked = &walker->transfers.items[last[which]];
+            if (asked->address != kept->address || asked->size != kept->size) {
+                last[which] = walker->transfers.count;
+                PUSH(&walker->transfers, (struct transfer){kept->address, kept->size, known->endings[which], 0});
+            }
+            known->ending_transfers[which] = last[which];
+        }
+    }
+}
+
+static void read_headers(struct python_walker *walker, const struct python_layout *layout, pid_t tid) {
     walker->distinct.count = walker->transfers.count = 0;
     for (struct raw_frame *raw = walker->raw.items; raw < walker->raw.items + walker->raw.count; raw++) {
         struct known_code *known = raw->known;
@@ -54,44 +71,28 @@ static void read_headers(struct python_walker *walker, uint64_t serial, const st
         PUSH(&walker->distinct, known);
         PUSH(&walker->transfers, (struct transfer){known->address, code_header_size(layout), known->header, 0});
     }
-    for (size_t i = 0; i < walker->distinct.count; i++) {
-        struct known_code *known = walker->distinct.items[i];
-        known->checks_name =
-            layout->minor <= 11 && known->code &&
-            (i < NAMES_CHECKED || i == walker->walks % walker->distinct.count || serial == walker->reusing_serial);
-        known->name_transfer = walker->transfers.count;
-        /* The name may have been freed, and its page unmapped. From outside that only fails the read. */
-        for (int which = 0; which < CODE_NAMES && known->checks_name && !walker->is_inside; which++) {
-            const struct ending *kept = &known->code->endings[which];
-            PUSH(&walker->transfers, (struct transfer){kept->address, kept->size, known->endings[which], 0});
-        }
-    }
+    if (compares_names(layout) && !walker->is_inside) ask_for_endings(walker);
     remote_read_all(tid, walker->transfers.items, walker->transfers.count);
 }
 
 static bool is_current(const struct python_walker *walker, const struct python_layout *layout, pid_t tid,
                        const struct known_code *known) {
     if (!known->code || !code_matches(known->code, layout, known->header)) return false;
-    if (!known->checks_name) return true;
+    if (!compares_names(layout)) return true;
     if (walker->is_inside) return code_keeps_names(known->code, tid, layout);
     for (int which = 0; which < CODE_NAMES; which++) {
-        const struct transfer *now = &walker->transfers.items[known->name_transfer + which];
+        const struct transfer *now = &walker->transfers.items[known->ending_transfers[which]];
         if (!now->read || memcmp(now->into, known->code->endings[which].bytes, now->size)) return false;
     }
     return true;
 }
 
-static bool refresh(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
-    bool was_reusing = serial == walker->reusing_serial;
-    read_headers(walker, serial, layout, tid);
+static bool refresh(struct python_walker *walker, const struct python_layout *layout, pid_t tid) {
+    read_headers(walker, layout, tid);
     for (size_t i = 0; i < walker->distinct.count; i++) {
         struct known_code *known = walker->distinct.items[i];
         if (!walker->transfers.items[known->header_transfer].read) return false;
-        /* Once one name is stale, those that were not compared cannot be trusted either. */
-        bool doubted = !was_reusing && serial == walker->reusing_serial && !known->checks_name;
-        if (is_current(walker, layout, tid, known) && !doubted) continue;
-        if (known->code && layout->minor <= 11 && code_matches(known->code, layout, known->header))
-            walker->reusing_serial = serial;
+        if (is_current(walker, layout, tid, known)) continue;
         if (known->code) code_release(known->code);
         known->copy = 0;
         if (!(known->code = code_read(tid, layout, known->header))) return false;
@@ -116,9 +117,9 @@ static uint64_t bytecode_address(const struct python_layout *layout, pid_t tid, 
     return known->copy_address;
 }
 
-bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid) {
+bool python_resolve(struct python_walker *walker, const struct python_layout *layout, pid_t tid) {
     const struct thread_copy *snapshot = walker->memory.snapshot;
-    if (snapshot ? snapshot->code_count != walker->raw.count : !refresh(walker, serial, layout, tid)) return false;
+    if (snapshot ? snapshot->code_count != walker->raw.count : !refresh(walker, layout, tid)) return false;
     for (struct raw_frame *raw = walker->raw.items; raw < walker->raw.items + walker->raw.count; raw++) {
         const struct given_code *given = snapshot ? &snapshot->codes[raw - walker->raw.items] : NULL;
         struct python_code *code = given ? given->code : raw->known->code;

@@ -95,7 +95,7 @@ static enum python_result walk_state(struct python_walker *walker, uint64_t seri
     enum python_result result = layout->has_frame_objects
                                     ? frame_objects_follow(walker, serial, layout, thread, frame, most)
                                     : follow(&chain, serial, frame);
-    if (result == WALK_FAILED || !python_resolve(walker, serial, layout, walker->memory.tid)) return WALK_FAILED;
+    if (result == WALK_FAILED || !python_resolve(walker, layout, walker->memory.tid)) return WALK_FAILED;
     return result;
 }
 
@@ -217,7 +217,7 @@ bool python_read_code(struct python_walker *walker, const struct python_layout *
     PUSH(&walker->raw, (struct raw_frame){.known = python_known_code(walker, 0, code),
                                           .function = function,
                                           .instruction = code + layout->code_bytecode + offset});
-    return python_resolve(walker, 0, layout, tid);
+    return python_resolve(walker, layout, tid);
 }
 
 enum python_result python_walk(struct python_walker *walker, const struct python_process *process, pid_t tid,

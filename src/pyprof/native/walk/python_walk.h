@@ -32,6 +32,9 @@ struct python_frame {
     uint64_t object;    /* the address of the frame: an object before 3.11 */
 };
 
+/* Before 3.11. It has no anchor until frame_objects_anchor.c gives it one. */
+static inline bool is_frame_object(const struct python_frame *frame) { return frame->code->minor < 11; }
+
 /* What is remembered about a thread between walks. All of it is checked again at each use. */
 struct python_thread {
     pid_t inner_tid; /* in its own PID namespace; 0 until it is looked up */
@@ -69,7 +72,6 @@ struct python_walker {
     struct table codes;     /* (serial, address) to struct known_code */
     size_t code_bytes;
     uint64_t walks;
-    uint64_t reusing_serial; /* the last process seen to put new code where old code was */
     struct memory memory;
     byte_vector scratch; /* for its owner */
     byte_vector outer_bytes;
@@ -127,7 +129,7 @@ uint32_t python_span(struct python_walker *walker, uint64_t guide_address);
 
 /* python_resolve.c: turns walker->raw into frames, and adds them to walker->frames. */
 struct known_code *python_known_code(struct python_walker *walker, uint64_t serial, uint64_t address);
-bool python_resolve(struct python_walker *walker, uint64_t serial, const struct python_layout *layout, pid_t tid);
+bool python_resolve(struct python_walker *walker, const struct python_layout *layout, pid_t tid);
 void python_forget_codes(struct python_walker *walker);
 /* One of walker->distinct, which are those of the last walk that succeeded. The code is borrowed. */
 struct code_at {

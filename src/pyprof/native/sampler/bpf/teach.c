@@ -190,11 +190,22 @@ static void review_snapshot(struct bpf *bpf, struct taught_thread *taught, const
     if (is_cut || taught->failures > (subject->program ? FAILURES_BORNE : 0)) withdraw(bpf, taught);
 }
 
+/* In 3.11 and 3.12 the walker follows a chain through the C stack frames of the loops, and a snapshot has only one
+ * stack. A fiber's outer loops are on another. */
+static bool needs_another_stack(const struct sample *sample) {
+    const struct lesson *lesson = sample->lesson;
+    if (!lesson || !lesson->state_count || !lesson->state.runtime.layout->cframe_previous) return false;
+    struct window stack = {sample->registers.value[REGISTER_SP], sample->stack.count, sample->stack.items};
+    for (size_t i = 0; i < sample->python.count; i++)
+        if (!window_at(&stack, sample->python.items[i].anchor, 1)) return true;
+    return false;
+}
+
 static void review_handed_over(struct event_loop *loop, struct taught_thread *taught, const struct thread *thread,
                                const struct sample *sample) {
     struct bpf *bpf = loop->sampler->bpf;
     const struct lesson *lesson = sample->lesson;
-    if (loop->unwinding.result == UNWOUND_OFF_STACK || !sample->stack.count) return;
+    if (loop->unwinding.result == UNWOUND_OFF_STACK || !sample->stack.count || needs_another_stack(sample)) return;
     note_stack_end(taught, &loop->unwinding, sample);
     struct thread_entry entry = {.subject = {thread->process->pid, thread->tid, taught->space_serial, .state = 0},
                                  .stack_end = taught->stack_end};
