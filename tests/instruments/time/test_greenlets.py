@@ -7,8 +7,10 @@ import subprocess
 import sys
 from collections import Counter
 
+import psutil
 import pytest
 
+from support.dumps import started
 from support.optional import optional
 from support.running import PROGRAMS, PYPROF, count, folded, pyprof, select, wait_until
 
@@ -75,3 +77,25 @@ def test_gevents_greenlets_have_the_time_that_they_slept():
     assert count(stacks, "greenlet café", "upstream") / 1000 == pytest.approx(seconds / 3, rel=0.15)
     assert count(stacks, "greenlet main", "<module>")
     assert "Greenlets were suspended for" in pyprof("--summary=0", "out.dtps").stdout
+
+
+FORKED_WORKER = """
+import gc, os, sys, gevent
+gc.disable()
+preloaded = [[n, "x" * 400 + str(n)] for n in range(30_000)], [(n,) * 50 for n in range(60_000)]
+if child := os.fork():
+    os.wait()
+else:
+    gevent.spawn(gevent.sleep, 1000)
+    gevent.sleep(0)
+    print("ready", os.getpid(), flush=True)
+    sys.stdin.read()
+"""
+
+
+def test_the_search_leaves_a_fork_the_pages_that_it_shares():
+    with started(sys.executable, "-c", FORKED_WORKER) as parent:
+        worker = psutil.Process(int(parent.said))
+        before = worker.memory_full_info().uss
+        assert "greenlet Hub is suspended" in pyprof("dump", worker.pid).stdout
+        assert worker.memory_full_info().uss - before < 2 << 20

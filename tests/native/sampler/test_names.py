@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from support.dumps import started
 from support.interpreters import LEGACY, WALKED, python
 from support.optional import optional
 from support.puppets import flags, needs
@@ -91,3 +92,22 @@ def test_titles_from_before_an_attach():
         pyprof("-timeprofiler", "-T", "100ms", "-o", "out", "-a", target.pid)
     names = [process["name"] for process in exported("out.dtps")["processes"]]
     assert names == ["shop: master /srv/shop", "shop: billing"]
+
+
+ENDLESS_SEARCH = """
+import ctypes, struct, threading, time
+class Nameless:
+    pass
+nameless = Nameless()
+nameless.__dict__ = {"%05d" % n: n for n in range(60_000)}
+like_pthreads = ctypes.create_string_buffer(struct.pack("q", 1) * 61_000)
+threading._active.update({ctypes.addressof(like_pthreads) + 8 * n: nameless for n in range(60_000)})
+print("ready", flush=True)
+time.sleep(1000)
+"""
+
+
+def test_a_table_of_threads_that_would_take_minutes_to_search_does_not_hold_pyprof():
+    with started(python("3.11"), "-c", ENDLESS_SEARCH) as child:
+        dump = subprocess.run([PYPROF, "dump", str(child.pid)], check=True, capture_output=True, timeout=30)
+    assert b"MainThread" in dump.stdout

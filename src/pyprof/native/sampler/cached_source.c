@@ -51,6 +51,7 @@ size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file
     for (const struct python_runtime *runtime = python.runtimes; runtime < python.runtimes + python.count && !is_found;
          runtime++) {
         heap_begin(heap, python.serial, pid, runtime->layout);
+        heap_try_to_open(heap);
         uint64_t interpreter = heap_word(heap, runtime->address + runtime->layout->runtime_interpreters);
         uint64_t modules = modules_of(heap, runtime->address, interpreter);
         text.count = 0;
@@ -58,6 +59,7 @@ size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file
             memcpy(into, text.items, text.count);
             *cell = cell_number(heap, modules, file);
         }
+        heap_close(heap);
     }
     table_clear(&heap->kinds, NULL);
     free(heap);

@@ -58,7 +58,9 @@ void names_read_threads(struct event_loop *loop, struct process *process) {
     names->listed.count = 0;
     for (size_t i = 0; i < python.count; i++) {
         heap_begin(&names->heap, python.serial, process->threads->tid, python.runtimes[i].layout);
+        heap_try_to_open(&names->heap);
         threading_list(&names->heap, python.runtimes[i].address, i ? NULL : &process->names.search, &names->listed);
+        heap_close(&names->heap);
     }
     if (!names->listed.count) return;
     for (size_t i = 0; i < names->listed.count; i++)

@@ -57,6 +57,10 @@ void heap_close(struct heap *heap) {
     heap->memory_file = 0;
 }
 
+void heap_try_to_open(struct heap *heap) {
+    if (!heap_open(heap, heap->tid)) heap_close(heap);
+}
+
 bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size) {
     if (address < PAGE_BYTES || address >> 62) return false;
     for (uint8_t *out = into; size;) {

@@ -41,6 +41,8 @@ struct heap {
 void heap_begin(struct heap *heap, uint64_t serial, pid_t tid, const struct python_layout *layout);
 /* Opens `memory_file`. If that fails, nothing can be read until it is closed. */
 bool heap_open(struct heap *heap, pid_t tid);
+/* The same, but where the file is refused the heap is read without it. */
+void heap_try_to_open(struct heap *heap);
 void heap_close(struct heap *heap);
 static inline void heap_refresh(struct heap *heap) { heap->epoch++; }
 bool heap_read(struct heap *heap, uint64_t address, void *into, size_t size);

@@ -5,7 +5,11 @@
 #include "walk/frame_objects.h"
 
 #define MAX_INTERPRETERS 256
+/* Of CPU time: enough for tens of thousands of threads. Each dict has a bound, but their product is far more. */
+#define MOST_NS (500 * MS)
 #define FOREIGN_PREFIX "Dummy-"
+
+static bool has_time(uint64_t until_ns) { return clock_ns(CLOCK_THREAD_CPUTIME_ID) < until_ns; }
 
 static void add(struct heap *heap, struct named_thread thread, named_thread_vector *threads) {
     const char *attribute = heap->layout->minor == PYTHON_2_7 ? "_Thread__name" : "_name";
@@ -16,10 +20,10 @@ static void add(struct heap *heap, struct named_thread thread, named_thread_vect
 }
 
 /* After gevent's or eventlet's patches an ident is the address of a greenlet, the main thread's too. */
-static void add_active(struct heap *heap, uint64_t module, named_thread_vector *threads) {
+static void add_active(struct heap *heap, uint64_t module, uint64_t until_ns, named_thread_vector *threads) {
     uint64_t main = object_attribute(heap, module, "_main_thread"), key, thread, pthread;
     struct dict_cursor cursor = dict_begin(heap, object_attribute(heap, module, "_active"));
-    while (dict_next(heap, &cursor, &key, &thread)) {
+    while (dict_next(heap, &cursor, &key, &thread) && has_time(until_ns)) {
         if (!int_read(heap, key, &pthread)) continue;
         bool is_greenlet = object_kind(heap, pthread) == OBJECT_GREENLET;
         pid_t inner_tid = is_greenlet ? 0 : pthread_kernel_id(heap->tid, pthread);
@@ -30,10 +34,11 @@ static void add_active(struct heap *heap, uint64_t module, named_thread_vector *
 
 void threading_list(struct heap *heap, uint64_t runtime, struct bookmark *search, named_thread_vector *threads) {
     uint64_t interpreter = heap_word(heap, runtime + heap->layout->runtime_interpreters);
-    for (size_t i = 0; interpreter && i < MAX_INTERPRETERS; i++) {
+    uint64_t until_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) + MOST_NS;
+    for (size_t i = 0; interpreter && i < MAX_INTERPRETERS && has_time(until_ns); i++) {
         uint64_t next = heap_word(heap, interpreter + heap->layout->interpreter_next);
         uint64_t module = dict_find(heap, modules_of(heap, runtime, interpreter), "threading", next ? NULL : search);
-        if (module) add_active(heap, module, threads);
+        if (module) add_active(heap, module, until_ns, threads);
         interpreter = next;
     }
 }
