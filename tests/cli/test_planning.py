@@ -25,12 +25,16 @@ def test_every_flag_reaches_the_plan():
 
 
 def test_no_target_is_all_processes():
-    assert plan("-timeprofiler") == Plan(AllProcesses(), ("timeprofiler",), 10 * SECOND_NS)
+    assert plan("-timeprofiler") == Plan(
+        AllProcesses(), ("timeprofiler",), 10 * SECOND_NS, interval_is_optional=True
+    )
 
 
 def test_a_bare_launch_has_no_limit():
     usual = tuple(entry.name for entry in INSTRUMENTS if entry.in_bare_launch)
-    defaults = dict.fromkeys(["stacks_are_optional", "all_thread_states", "waits_are_optional"], True)
+    defaults = dict.fromkeys(
+        ["stacks_are_optional", "all_thread_states", "waits_are_optional", "interval_is_optional"], True
+    )
     assert plan("python app.py") == Plan(Launch(("python", "app.py")), usual, None, **defaults)
 
 

@@ -76,7 +76,7 @@ class Search:
             return None
         if not done.returncode:
             return json.loads(done.stdout)
-        if "no such" not in done.stderr.lower().replace("no such file", ""):
+        if "permission denied" in done.stderr.lower():  # A daemon that is not running has no containers.
             said = printable(done.stderr.strip().rpartition("\n")[2])[:200]
             self.remarks.append(f"{command[0]} could not search its containers: {said}")
         return None

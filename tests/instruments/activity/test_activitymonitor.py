@@ -170,7 +170,7 @@ def test_the_summary_says_when_sampling_added_switches(start, sampled):
     puppet.ask("spin(0.1)")
     end(puppet)
     finish(puppet.process)
-    assert ("that sampling causes" in Path("pyprof_0.summary").read_text()) == sampled
+    assert ("Sampling causes some" in Path("pyprof_0.summary").read_text()) == sampled
 
 
 def test_the_summary_says_when_io_includes_childrens():

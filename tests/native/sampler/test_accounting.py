@@ -52,7 +52,7 @@ def test_rows_add_up_to_the_cpu_time(way):
     ("trigger", "kind"), [*((each, "threads") for each in TRIGGERS), ("perf", "processes")]
 )
 def test_what_is_shorter_than_an_interval_gets_its_share(trigger, kind, build):
-    recorded = Recorded(*flags(trigger), build("brief.c"), kind)
+    recorded = Recorded(*flags(trigger), build("short_lived.c"), kind)
     counts = {name: recorded.count(name) for name in recorded.told}
     # Without extra samples, brief has a few points.
     assert shares_of(counts) == pytest.approx(shares_of(recorded.told), abs=0.08)
