@@ -40,7 +40,9 @@ def pytest_configure(config):
         os.chmod(shared, 0o711)  # Some tests run as another user, to whom pytest's own folders are closed.
         os.environ["PYPROF_INDEX_CACHE"] = f"{shared}/indexes"  # Or each recording indexes libc's DWARF.
         for variable in ("DOCKER_HOST", "CONTAINER_HOST", "CONTAINER_RUNTIME_ENDPOINT"):
-            os.environ[variable] = f"unix://{shared}/no-daemon"  # -a asks these of a name that no process has.
+            os.environ[variable] = (
+                f"unix://{shared}/no-daemon"  # -a asks these of a name that no process has.
+            )
         config.add_cleanup(lambda: shutil.rmtree(shared, ignore_errors=True))
 
 

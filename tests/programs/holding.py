@@ -79,6 +79,8 @@ BUFFER = note("holding.BUFFER", bytearray(b"x" * MIB), MIB)
 STREAM = note("holding.STREAM", io.BytesIO(b"x" * MIB), MIB)
 FOREIGN = note("holding.FOREIGN", (ctypes.c_char * MIB)(), MIB)
 BIG = note("holding.BIG", 1 << 8 * MIB)
+LOCAL = threading.local()
+LOCAL.rows = note("holding.LOCAL", blobs())
 JOBS = note("holding.JOBS", queue.SimpleQueue(), deep_size(blobs(), set()))
 for blob in blobs():
     JOBS.put(blob)

@@ -525,6 +525,16 @@ CREATE TABLE heap_sites (
     indirect_blocks     INTEGER NOT NULL
 );
 
+-- With -leaks: what kept the objects of a stack that was growing.
+-- window: DELETE FROM heap_holders WHERE process NOT IN (SELECT process FROM heaps);
+CREATE TABLE heap_holders (
+    process     INTEGER NOT NULL,
+    stack       INTEGER NOT NULL,
+    path        TEXT    NOT NULL,
+    type        TEXT,                      -- NULL: no variable leads to them
+    kept_bytes  INTEGER NOT NULL           -- an estimate, as of the last search
+);
+
 CREATE TABLE heap_levels (
     time_ns          INTEGER NOT NULL,
     process          INTEGER NOT NULL,

@@ -21,6 +21,8 @@ NO_VARIABLE: Mapping[int, str] = {
 _ITEM = "[...]"
 _CONTAINERS = {"list", "tuple", "dict", "frozendict", "set", "frozenset"}
 _CONTAINERS |= {f"collections.{name}" for name in ("deque", "OrderedDict", "defaultdict")}
+_INTERNALS = {"_mgr"}
+"""The user knows a pandas DataFrame, and not what it keeps its columns in."""
 _IS_TYPE, _HEAP_TYPE, _MANAGED_DICT = 1 << 31, 1 << 9, 1 << 4
 # From the end of an object's header.
 _TYPE_MEMBERS, _TYPE_BASE, _TYPE_DICT, _TYPE_DICT_OFFSET = 224, 240, 248, 272
@@ -232,7 +234,7 @@ class Paths:
 
 def _attribute(path: Path, name: str, is_link: bool = False) -> Path:
     """A link of a chain, such as `next`, is as good as an item: the user knows the chain by its start."""
-    is_link = is_link or name in path.attributes
+    is_link = is_link or name in path.attributes or name in _INTERNALS
     text = f"{path.text}.{storable(name)}"
     return Path(text, not is_link, path.items + is_link, attributes=path.attributes | {name})
 

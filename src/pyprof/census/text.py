@@ -88,7 +88,7 @@ def _holder_rows(holder: Holder, total: int) -> Iterator[tuple[str, ...]]:
 
 def _mostly(contents: list[TypeTotal]) -> str:
     top, total = contents[0], sum(each.size_bytes for each in contents)
-    return f"{share(top.size_bytes, total)} in {top.objects:,} {top.type.name}"
+    return f"{share(top.size_bytes, total)} in {top.objects:,} \N{MULTIPLICATION SIGN} {top.type.name}"
 
 
 def _sharers(shared: Shared) -> str:

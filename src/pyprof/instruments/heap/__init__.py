@@ -33,6 +33,7 @@ LEAKS = Descriptor(
     copied_now_and_then=True,
     slows_target=True,
     includes=(ALLOCATIONS.name,),
+    tables=("heap_holders",),
     metrics=(Metric("lost", "Lost", Unit.BYTES, Part(f"{__name__}.metrics:HeapBytes", 70)),),
     summary=Part(f"{__name__}.summary:Leaks", 50),
     findings=Part(f"{__name__}.findings:LEAK_RULES", 80),

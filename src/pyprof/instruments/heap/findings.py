@@ -8,7 +8,9 @@ from pyprof.bundle.reader import Bundle
 from pyprof.instruments.heap import rss_findings
 from pyprof.instruments.heap.analysis import Amount, HeapLine, by_line, sites_of
 from pyprof.instruments.heap.growth import growths
+from pyprof.instruments.heap.holders import holders_of
 from pyprof.instruments.heap.tables import Measure
+from pyprof.text import in_words
 from pyprof.units import counted, size
 
 LEAST_LOST_BYTES = 4096
@@ -21,16 +23,23 @@ _MOST_GROWTHS = 2
 
 def growing_lines(bundle: Bundle) -> Iterator[Finding]:
     held_bytes = _total(bundle, "peak").size_bytes
-    for _, growth in growths(bundle)[:_MOST_GROWTHS]:
+    for process, growth in growths(bundle)[:_MOST_GROWTHS]:
         if rss_findings.is_outweighed_by_slack(bundle, growth):
             continue
+        holders = holders_of(bundle, process, growth.frame)
+        kept_by = (", kept by ", Name(holders[0].path)) if holders else ()
+        others = f" Some is kept by {in_words(each.path for each in holders[1:])}." * (len(holders) > 1)
         yield Finding(
             "growing",
             "Memory",
             0.5 + growth.grown_bytes / max(held_bytes, growth.grown_bytes, 1) / 2,
-            (Name(growth.frame.function.name), f" grows by {size(round(growth.bytes_per_second))}/s"),
+            (
+                Name(growth.frame.function.name),
+                f" grows by {size(round(growth.bytes_per_second))}/s",
+                *kept_by,
+            ),
             f"What {in_sentence(growth.frame)} allocates is kept: "
-            f"{size(growth.grown_bytes)} more by the end.",
+            f"{size(growth.grown_bytes)} more by the end.{others}",
             Evidence("memory", source=source_of(bundle, growth.frame)),
         )
 

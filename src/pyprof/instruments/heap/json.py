@@ -5,6 +5,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.json_totals import Fields
 from pyprof.instruments.heap.analysis import Amount, sites_of
 from pyprof.instruments.heap.growth import SHORTEST_NS, growing, watched_ns
+from pyprof.instruments.heap.holders import holders_of
 from pyprof.instruments.heap.rss import Survey, surveys_of
 from pyprof.instruments.heap.tables import HeapTables, Measure
 from pyprof.rss_parts import Part
@@ -92,6 +93,7 @@ def add_leaks(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> 
                 "line": each.frame.line,
                 "bytes_per_second": round(each.bytes_per_second),
                 "grown_bytes": each.grown_bytes,
+                "holders": [holder._asdict() for holder in holders_of(bundle, process.id, each.frame)],
             }
             for each in growing(bundle, process)
         ]

@@ -12,6 +12,7 @@ from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.heap import ALLOCATIONS, LEAKS, growth, rss_summary
 from pyprof.instruments.heap.analysis import Amount, by_line, cells_of, sites_of, without_lost
+from pyprof.instruments.heap.holders import holders_of
 from pyprof.instruments.heap.tables import SHORT_LIVED_NS, Heap, HeapTables, Level, Measure, Site
 from pyprof.units import counted, duration, share, size
 
@@ -151,7 +152,7 @@ class Leaks(Section):
             f"LEAKS  {_scan(heap)}",
             *layout.table("<<", [("Lost", lost), ("Growing", growers), ("Held", held)]),
         ]
-        return lines + self._lost_table(sites) + self._growth_table(growing) + self._held_table(kept)
+        return lines + self._lost_table(sites) + self._growth_table(process, growing) + self._held_table(kept)
 
     def headline(self) -> list[str]:
         bundle, heaps = self._bundle, self._bundle.tables(HeapTables).heaps.values()
@@ -172,13 +173,16 @@ class Leaks(Section):
         return layout.wrapped(f"Leaks: {'; '.join(facts)}", "")
 
     def _with_paths(self, table: list[str], stacks: Sequence[int]) -> list[str]:
-        """Under each row, how its line was reached and what it called."""
-        lines, calls = ["", table[0]], call_tree_of(self._bundle)
-        for row, stack in zip(table[1:], stacks, strict=True):
-            functions = [calls.frames[label].function for label in calls.tree.path(calls.folded[stack][0])]
-            functions = [each for each in functions if part_of(each) is not Part.START_UP] or functions
-            lines += [row, _PATH_INDENT + code_names.call_path(functions, layout.WIDTH - len(_PATH_INDENT))]
-        return lines if stacks else []
+        rows = zip(table[1:], stacks, strict=True)
+        lines = [line for row, stack in rows for line in self._row_with_path(row, stack)]
+        return ["", table[0], *lines] if lines else []
+
+    def _row_with_path(self, row: str, stack: int) -> list[str]:
+        """Under the row, how its line was reached and what it called."""
+        calls = call_tree_of(self._bundle)
+        functions = [calls.frames[label].function for label in calls.tree.path(calls.folded[stack][0])]
+        functions = [each for each in functions if part_of(each) is not Part.START_UP] or functions
+        return [row, _PATH_INDENT + code_names.call_path(functions, layout.WIDTH - len(_PATH_INDENT))]
 
     def _lost_table(self, sites: Sequence[Site]) -> list[str]:
         lost = by_line(self._bundle, sites, "lost")
@@ -195,15 +199,18 @@ class Leaks(Section):
         more = f"and {len(lost) - _LOST:,} more: pyprof export --format folded --metric lost lists all"
         return lines + [layout.INDENT + more] * (len(lost) > _LOST)
 
-    def _growth_table(self, growing: Sequence[growth.Growth]) -> list[str]:
+    def _growth_table(self, process: Process, growing: Sequence[growth.Growth]) -> list[str]:
         rows = [("Growing", "So far", "", "", "")]
         rows += [
             (_rate(each), size(each.grown_bytes), *cells_of(each.frame, self._bundle.sources))
             for each in growing[:_GROWING]
         ]
-        return self._with_paths(
-            layout.table(">><<<", rows, _NAME_COLUMN), [each.stack for each in growing[:_GROWING]]
-        )
+        table, lines = layout.table(">><<<", rows, _NAME_COLUMN), []
+        for row, each in zip(table[1:], growing, strict=False):
+            lines += self._row_with_path(row, each.stack)
+            if holders := holders_of(self._bundle, process.id, each.frame):
+                lines.append(layout.clipped(f"{_PATH_INDENT}kept by {', '.join(map(str, holders))}"))
+        return ["", table[0], *lines] if lines else []
 
     def _held_table(self, sites: Sequence[Site]) -> list[str]:
         total = Amount.of(sites, "held").size_bytes

@@ -63,6 +63,13 @@ class Change(NamedTuple):
     held_bytes: int
 
 
+class Kept(NamedTuple):
+    stack: int
+    path: str
+    type: str | None
+    size_bytes: int
+
+
 class HeapTables(Tables):
     """Only a bundle that ran one of the two instruments is sure to have these tables."""
 
@@ -77,6 +84,14 @@ class HeapTables(Tables):
         amounts = ", ".join(f"{measure}_bytes, {measure}_blocks" for measure in MEASURES)
         site_of = functools.lru_cache(_SHARED_SITES)(_site)
         return self._by_process("heap_sites", f"stack, allocator, step_bytes, {amounts}", site_of)
+
+    @cached_property
+    def holders(self) -> Mapping[int, Sequence[Kept]]:
+        """By process."""
+        with self._reading():
+            if not self._file.has("heap_holders"):
+                return {}
+        return self._by_process("heap_holders", "stack, path, type, kept_bytes", Kept)
 
     def levels(self, most: int, period: Period = ALWAYS) -> Mapping[int, Sequence[Level]]:
         """By process and in order, with neighbours merged so that about `most` remain for each."""

@@ -78,6 +78,10 @@ class Account:
         self._earlier_allocated_bytes += self.site_totals.totals.allocated_bytes
         self._begin(session, site_totals)
 
+    def sites(self) -> dict[int, Site]:
+        """By number, as last read."""
+        return {number: entry.site for number, entry in self._entries.items()}
+
     def note_gap(self) -> None:
         now_ns = self._writer.now_ns()
         now_ns = min(self.tracked.row.end_ns or now_ns, now_ns)

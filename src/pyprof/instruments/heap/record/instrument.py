@@ -2,6 +2,7 @@
 
 from pyprof.instruments.heap.record import notices
 from pyprof.instruments.heap.record.account import Account
+from pyprof.instruments.heap.record.holders import GrowthHolders
 from pyprof.instruments.heap.record.layout import Flag
 from pyprof.instruments.heap.record.leak_scan import Outcome, Scan, scan_running
 from pyprof.instruments.heap.record.rss import Pace
@@ -35,6 +36,7 @@ class Heap(Instrument):
         self._plan, self._writer = context.plan, context.writer
         self._agents = agents
         self._finds_leaks = "leaks" in context.plan.instruments
+        self._holders = GrowthHolders(context.writer)
         self._accounts: dict[int, Account] = {}
         """By process."""
         self._known: set[AgentSession] = set()
@@ -50,6 +52,8 @@ class Heap(Instrument):
                 account.poll(account.session.ended, name_until_ns)
             elif end_ns is not None and self._writer.now_ns() > end_ns + _LINGER_NS:
                 self._close(self._accounts.pop(process))
+        if self._finds_leaks:
+            self._holders.poll(self._accounts.values())
 
     def stop(self) -> None:
         """The last look comes before a launched program is told to end, and frees what it held."""
@@ -62,6 +66,11 @@ class Heap(Instrument):
             if self._finds_leaks and has_blocks and not account.site_totals.scan_at_exit():
                 account.scan = self._scan(account)
             account.poll(is_last=True)
+        if self._finds_leaks:
+            self._holders.stop(running)
+
+    def close(self) -> None:
+        self._holders.close()
 
     def finish(self) -> None:
         for account in self._accounts.values():

@@ -18,6 +18,7 @@ static const struct {
     {"int", SHAPE_INT},
     {"float", SHAPE_LEAF},
     {"complex", SHAPE_LEAF},
+    {"_thread._localdummy", SHAPE_LEAF}, /* a thread's hold on its part of a threading.local, which ends with that */
     {"tuple", SHAPE_TUPLE},
     {"list", SHAPE_LIST},
     {"dict", SHAPE_DICT},
