@@ -237,7 +237,9 @@ uint64_t python_position(void);
 /* The id of a library in the log, which the recorder turns into an image. */
 uint32_t library_id(const struct library *library);
 
-/* This thread's Python and native frames, without the agent's own. */
-uint32_t stack_here(void);
+/* This thread's Python and native frames, without the agent's own. A return address near the top of the stack
+ * helps to find one that has been seen before. */
+uint32_t stack_at_call(const void *caller);
+static inline __attribute__((always_inline)) uint32_t stack_here(void) { return stack_at_call(__builtin_return_address(0)); }
 /* The stack in which a location is called by another stack, or by none. */
 uint32_t stack_extend(uint32_t stack, uint32_t location);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "agent/core.h"
+#include "agent/trails.h"
 #include "walk/merge.h"
 
 #define MAX_CODES 20000
@@ -17,6 +18,7 @@ struct walker {
     uint64_t objects_version, epoch;
     address_space space;
     struct unwinder unwinder;
+    struct trails trails;
     mixed_stack stack;
     uint64_t known_pages[KNOWN_PAGES];
     struct cached {
@@ -52,8 +54,9 @@ static struct walker *walker_take(void) {
         walker->next = walkers;
         while (!atomic_compare_exchange_weak(&walkers, &walker->next, walker)) {}
     }
-    if (walker->epoch != locations_epoch()) memset(walker->cache, 0, sizeof walker->cache);
-    walker->epoch = locations_epoch();
+    uint64_t epoch = locations_epoch();
+    if (walker->epoch != epoch) memset(walker->cache, 0, sizeof walker->cache);
+    walker->epoch = epoch;
     return last_walker = walker;
 }
 
@@ -64,6 +67,7 @@ static uint32_t walker_return(struct walker *walker, uint32_t result) {
 
 static const address_space *space_of(struct walker *walker) {
     if (walker->objects_version == objects_version) return &walker->space;
+    trails_clear(&walker->trails);
     lock_take(&objects_lock);
     walker->objects_version = objects_version;
     space_clear(&walker->space);
@@ -167,6 +171,8 @@ static struct window stack_from(uint64_t pointer) {
     return (struct window){pointer, end > pointer ? end - pointer : 0, (const uint8_t *)pointer};
 }
 
+static bool is_own_stack(const struct window *stack) { return stack->address + stack->size == own_stack.top; }
+
 static bool is_own(const struct mixed_frame *frame) {
     return frame->native && frame->native->image && object_of(frame->native->image)->is_agent;
 }
@@ -191,25 +197,16 @@ static uint32_t number_stack(struct walker *walker) {
     return id;
 }
 
-uint32_t stack_here(void) {
-    struct walker *walker = walker_take();
-    if (!walker) return 0;
-    KEEP_ERRNO;
-    struct registers registers;
-    registers_here(&registers);
-    struct window stack = stack_from(registers.value[REGISTER_SP]);
-    struct halves halves = {.stack_pointer = stack.address};
-    halves.unwound = unwind(&walker->unwinder, space_of(walker), registers, &stack);
+static uint32_t join_halves(struct walker *walker, const struct window *stack, enum unwound unwound, bool has_loop,
+                            enum python_result result) {
+    struct halves halves = {.stack_pointer = stack->address, .unwound = unwound};
     halves.native = walker->unwinder.frames.items;
     halves.native_count = walker->unwinder.frames.count;
-
-    bool has_loop = runs_python(halves.native, halves.native_count);
-    enum python_result result = walk_python(walker, has_loop, &stack, MAX_PYTHON_FRAMES);
     halves.python = walker->python.frames.items;
     halves.python_count = result == WALK_FAILED ? 0 : walker->python.frames.count;
     /* Frames that are nowhere on this thread's own stack are those of a thread that it has lent its state to. */
-    bool saw_own_stack = halves.unwound == UNWOUND_WHOLE && stack.address + stack.size == own_stack.top;
-    if (!has_loop && saw_own_stack && halves.python_count && !window_at(&stack, halves.python->anchor, 1))
+    bool saw_own_stack = halves.unwound == UNWOUND_WHOLE && is_own_stack(stack);
+    if (!has_loop && saw_own_stack && halves.python_count && !window_at(stack, halves.python->anchor, 1))
         halves.python_count = 0;
     halves.python_too_deep = result == WALK_TOO_DEEP && halves.python_count;
     greenlet_cut(&halves, false);
@@ -221,5 +218,43 @@ uint32_t stack_here(void) {
         PUSH(&walker->stack, (struct mixed_frame){.marker = result == WALK_FAILED ? MARKER_UNREAD : MARKER_MISSING});
         for (size_t i = 0; i < halves.python_count; i++) PUSH(&walker->stack, (struct mixed_frame){.python = &halves.python[i]});
     }
-    return walker_return(walker, number_stack(walker));
+    return number_stack(walker);
+}
+
+/* Stands for all that join_halves goes by, once the Python frames have been walked. */
+static uint64_t key_of_halves(const struct walker *walker, const struct trail *trail, enum python_result result) {
+    uint64_t hash = trail->hash + walker->objects_version * 4 + result;
+    for (size_t i = 0; result != WALK_FAILED && i < walker->python.frames.count; i++) {
+        const struct python_frame *frame = &walker->python.frames.items[i];
+        hash = hash_mix(hash ^ frame->anchor) + hash_mix(frame->code->identity + frame->offset);
+    }
+    return hash;
+}
+
+uint32_t stack_at_call(const void *caller) {
+    struct walker *walker = walker_take();
+    if (!walker) return 0;
+    KEEP_ERRNO;
+    struct registers registers;
+    registers_here(&registers);
+    struct window stack = stack_from(registers.value[REGISTER_SP]);
+    const address_space *space = space_of(walker);
+    struct trailhead head = {&registers, &stack, caller};
+    const struct trail *trail = trail_find(&walker->trails, &head);
+
+    enum unwound unwound = trail ? UNWOUND_WHOLE : unwind(&walker->unwinder, space, registers, &stack);
+    bool has_loop = trail ? trail->runs_python : runs_python(walker->unwinder.frames.items, walker->unwinder.frames.count);
+    enum python_result result = walk_python(walker, has_loop, &stack, MAX_PYTHON_FRAMES);
+    bool is_unwound = !trail;
+    if (!trail && unwound == UNWOUND_WHOLE && is_own_stack(&stack)) trail = trail_keep(&walker->trails, &head, &walker->unwinder);
+    if (!trail) return walker_return(walker, join_halves(walker, &stack, unwound, has_loop, result));
+
+    uint64_t key = key_of_halves(walker, trail, result);
+    struct cached *cached = &walker->cache[key % CACHE_ENTRIES];
+    if (cached->hash != key || !cached->id) {
+        if (!is_unwound) unwound = unwind(&walker->unwinder, space, registers, &stack);
+        uint32_t id = join_halves(walker, &stack, unwound, has_loop, result);
+        *cached = (struct cached){key, id};
+    }
+    return walker_return(walker, cached->id);
 }

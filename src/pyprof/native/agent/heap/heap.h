@@ -48,7 +48,7 @@ static inline bool heap_passes(enum allocator allocator, size_t size) {
 }
 
 /* Blocks that are neighbours have slots that are, so the filter takes little of the cache. */
-static inline uint8_t *heap_slot(uint64_t address) { return &heap.filter[(address >> 4 ^ address >> 24) % FILTER_SLOTS]; }
+static inline uint8_t *heap_slot(uint64_t address) { return &heap.filter[(address >> 7 ^ address >> 27) % FILTER_SLOTS]; }
 
 /* False for nearly every block that was not sampled. */
 static inline bool heap_may_know(const void *block) { return __atomic_load_n(heap_slot((uint64_t)block), __ATOMIC_RELAXED); }

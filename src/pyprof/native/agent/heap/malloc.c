@@ -39,7 +39,7 @@ struct request {
 };
 
 /* The stack is taken first, so that the walker's memory never holds the new address. */
-static inline struct request begin(size_t size, const void *caller) {
+static inline __attribute__((always_inline)) struct request begin(size_t size, const void *caller) {
     struct request request = {.padded_size = size};
     if (heap.other_malloc && (caller == return_from_allocator || heap_is_in(heap.other_malloc, caller))) return request;
     if ((request.watch = heap_thread.watch)) {
