@@ -41,7 +41,7 @@ static bool claim(struct walker *walker) {
            !atomic_exchange_explicit(&walker->is_busy, true, memory_order_acquire);
 }
 
-static struct walker *walker_take(void) {
+static inline struct walker *walker_take(void) {
     struct walker *walker = last_walker;
     if (!walker || !claim(walker))
         for (walker = walkers; walker && !claim(walker);) walker = walker->next;

@@ -1,7 +1,7 @@
 /* The table of live blocks: open addressing, with no marks left by removals. Under the site totals' lock. */
 #include "agent/heap/heap.h"
 
-#define FIRST_BITS 10
+#define FIRST_BITS 12 /* the blocks that -leaks holds back then seldom collide */
 #define MOST_BITS 31
 
 static struct live {
@@ -14,17 +14,19 @@ void blocks_start(void) { live = (struct live){0}; }
 
 static size_t home(uint64_t hidden, unsigned bits) { return hidden * 0x9e3779b97f4a7c15 >> (64 - bits); }
 
-static void write_slot(struct block *slot, struct block block) {
-    uint64_t hidden = block.hidden;
-    block.hidden = slot->hidden = 0;
+static void write_slot(struct block *slot, const struct block *block) {
+    slot->hidden = 0;
     atomic_signal_fence(memory_order_seq_cst);
-    *slot = block;
+    slot->size = block->size, slot->allocator = block->allocator, slot->samples = block->samples;
+    slot->site = block->site;
+    atomic_signal_fence(memory_order_seq_cst); /* one wide load of the two would wait for both stores */
+    slot->born = block->born;
     atomic_signal_fence(memory_order_seq_cst);
-    slot->hidden = hidden;
+    slot->hidden = block->hidden;
 }
 
-static void location(struct live *table, struct block block) {
-    size_t at = home(block.hidden, table->bits);
+static inline void insert(struct live *table, const struct block *block) {
+    size_t at = home(block->hidden, table->bits);
     while (table->slots[at].hidden) at = (at + 1) & table->mask;
     write_slot(&table->slots[at], block);
     table->count++;
@@ -36,7 +38,7 @@ bool blocks_make_room(void) {
     struct live old = live, larger = {NULL, 0, (1ull << bits) - 1, bits};
     if (bits > MOST_BITS || !(larger.slots = piece_open(KIND_TABLE, sizeof(struct block) << bits))) return false;
     for (size_t at = 0; old.slots && at <= old.mask; at++)
-        if (old.slots[at].hidden) location(&larger, old.slots[at]);
+        if (old.slots[at].hidden) insert(&larger, &old.slots[at]);
     live = larger;
     atomic_signal_fence(memory_order_seq_cst);
     site_totals->table = (uint64_t)live.slots + bits;
@@ -57,9 +59,9 @@ static void count_in_filter(uint64_t hidden, int change) {
     if (*slot < UINT8_MAX) __atomic_store_n(slot, *slot + change, __ATOMIC_RELAXED);
 }
 
-void blocks_add(struct block block) {
-    location(&live, block);
-    count_in_filter(block.hidden, 1);
+void blocks_add(const struct block *block) {
+    insert(&live, block);
+    count_in_filter(block->hidden, 1);
 }
 
 void blocks_remove(struct block *slot) {
@@ -67,7 +69,7 @@ void blocks_remove(struct block *slot) {
     size_t gap = slot - live.slots;
     for (size_t at = (gap + 1) & live.mask; live.slots[at].hidden; at = (at + 1) & live.mask) {
         if (((at - home(live.slots[at].hidden, live.bits)) & live.mask) < ((at - gap) & live.mask)) continue;
-        write_slot(&live.slots[gap], live.slots[at]);
+        write_slot(&live.slots[gap], &live.slots[at]);
         gap = at;
     }
     live.slots[gap].hidden = 0;

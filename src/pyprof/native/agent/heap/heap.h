@@ -68,7 +68,17 @@ struct heap_sample {
     size_t size;
 };
 
-struct heap_sample heap_draw(enum allocator allocator, size_t size);
+/* The first two fields of a sample. It comes back in a register: copying a sample that was just written stalls. */
+struct heap_pick {
+    uint32_t recording, samples;
+};
+
+struct heap_pick heap_pick(enum allocator allocator, size_t size);
+
+static inline struct heap_sample heap_draw(enum allocator allocator, size_t size) {
+    struct heap_pick pick = heap_pick(allocator, size);
+    return (struct heap_sample){.recording = pick.recording, .samples = pick.samples, .size = size};
+}
 
 /* Inline, as each frame of the agent has to be unwound too. */
 static inline __attribute__((always_inline)) void heap_trace(struct heap_sample *sample) {
@@ -107,7 +117,7 @@ extern HIDDEN struct site_totals *site_totals;
 void blocks_start(void);
 bool blocks_make_room(void);
 struct block *blocks_find(uint64_t address);
-void blocks_add(struct block block);
+void blocks_add(const struct block *block);
 void blocks_remove(struct block *slot);
 
 /* malloc.c, mappings.c and python.c */

@@ -71,10 +71,10 @@ static bool is_own_mapping(const void *block) { return !heap.other_malloc && ((c
 
 /* Free space is scanned like any other memory, so it must hold no stale pointers. The recorded size is too large
  * if a call that is not hooked has shrunk or replaced the block. */
-static void wipe_taken(struct block taken) {
-    void *block = (void *)~taken.hidden;
-    if (!heap.finds_leaks || !taken.hidden || is_own_mapping(block)) return;
-    size_t size = taken.size, usable = real.usable_size ? real.usable_size(block) : size;
+static inline void wipe_taken(const struct block *taken) {
+    void *block = (void *)~taken->hidden;
+    if (!heap.finds_leaks || !taken->hidden || is_own_mapping(block)) return;
+    size_t size = taken->size, usable = real.usable_size ? real.usable_size(block) : size;
     heap_wipe(block, MIN(size, usable));
 }
 
@@ -85,11 +85,11 @@ static SLOW void release(void *function, void *block, size_t b, size_t c, bool m
     if (!heap.finds_leaks || !may_wait) {
         taken = site_totals_take(block, BY_MALLOC);
     } else if (site_totals_hold_back(block, &taken, &due)) {
-        wipe_taken(due);
+        wipe_taken(&due);
         if (due.hidden) call(real.free, ~due.hidden, 0, 0);
         return;
     }
-    wipe_taken(taken);
+    wipe_taken(&taken);
     if (taken.hidden && taken.allocator == BY_NOBODY) call(real.free, (size_t)block, 0, 0); /* it is freed twice */
     call(function, (size_t)block, b, c);
 }

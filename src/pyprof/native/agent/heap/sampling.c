@@ -31,10 +31,10 @@ static void join(uint32_t recording) {
     }
 }
 
-struct heap_sample heap_draw(enum allocator allocator, size_t size) {
-    struct heap_sample sample = {.size = size};
+struct heap_pick heap_pick(enum allocator allocator, size_t size) {
+    struct heap_pick sample = {0};
     uint32_t recording = atomic_load_explicit(&agent.recording, memory_order_acquire);
-    if (!recording || !heap_is_on()) {
+    if (!recording || (recording != heap_thread.recording && !heap_is_on())) {
         heap_thread.until[allocator] = QUIET_BYTES;
         heap_thread.recording = 0;
         agent_tidy();

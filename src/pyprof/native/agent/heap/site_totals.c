@@ -32,10 +32,10 @@ bool site_totals_start(void) {
 }
 
 /* Python that the agent itself calls can free the program's blocks, so being inside is no reason to refuse. */
-bool site_totals_enter(bool *was_inside) {
+inline __attribute__((always_inline)) bool site_totals_enter(bool *was_inside) {
     *was_inside = agent_thread.inside;
     if (heap_thread.in_site_totals || !(*was_inside ? agent_live() : agent_enter())) return false;
-    if (!heap_is_on()) {
+    if ((!heap_thread.recording || heap_thread.recording != agent.recording) && !heap_is_on()) {
         if (!*was_inside) agent_leave();
         return false;
     }
@@ -45,7 +45,7 @@ bool site_totals_enter(bool *was_inside) {
     return true;
 }
 
-void site_totals_leave(bool was_inside) {
+inline __attribute__((always_inline)) void site_totals_leave(bool was_inside) {
     lock_release(&state.lock);
     atomic_signal_fence(memory_order_seq_cst);
     heap_thread.in_site_totals = false;
@@ -83,7 +83,7 @@ static uint32_t now_in_ticks(void) { return clock_ns(CLOCK_MONOTONIC_COARSE) >> 
 
 static void add(struct amount *total, struct amount more) { total->bytes += more.bytes, total->blocks += more.blocks; }
 
-static void change_held(struct site *site, struct amount change) {
+static inline void change_held(struct site *site, struct amount change) {
     if (site->peaks != site_totals->peaks) {
         site->at_peak = site->held;
         __atomic_store_n(&site->peaks, site_totals->peaks, __ATOMIC_RELEASE);
@@ -124,7 +124,7 @@ void site_totals_release(const struct block *block, bool is_whole) {
     change_held(site, (struct amount){-weight.bytes, -weight.blocks});
 }
 
-static struct block take(struct block *slot) {
+static inline struct block take(struct block *slot) {
     struct block block = *slot;
     if (block.allocator != BY_NOBODY) site_totals_release(&block, true);
     blocks_remove(slot);
@@ -136,10 +136,10 @@ void site_totals_add(const struct heap_sample *sample, enum allocator allocator,
     if (!sample->recording || !address || !site_totals_enter(&was_inside)) return;
     if (sample->recording == agent.recording) {
         struct block block = {~(uint64_t)address, sample->size, allocator, sample->samples, 0, 0};
-        struct block *freed_unseen = blocks_find((uint64_t)address);
+        struct block *freed_unseen = heap_may_know(address) ? blocks_find((uint64_t)address) : NULL;
         if (freed_unseen) take(freed_unseen);
         if (!blocks_make_room()) site_totals->missed_blocks++;
-        else if (site_totals_count(&block, sample->stack)) blocks_add(block);
+        else if (site_totals_count(&block, sample->stack)) blocks_add(&block);
     }
     site_totals_leave(was_inside);
 }
@@ -159,7 +159,7 @@ void site_totals_put_back(struct block block, uint32_t recording) {
     if (!block.hidden || block.allocator == BY_NOBODY || !site_totals_enter(&was_inside)) return;
     if (recording == agent.recording && blocks_make_room()) {
         change_held(site_numbered(block.site), weight_of(&block));
-        blocks_add(block);
+        blocks_add(&block);
     }
     site_totals_leave(was_inside);
 }

@@ -14,10 +14,11 @@
 /* A large block is written only where it is not zero, so that untouched pages stay so. */
 void heap_wipe(void *block, size_t size) {
     static const uint8_t zeros[512];
+    if (size <= sizeof zeros) return explicit_bzero(block, size);
     size = MIN(size, MOST_WIPED_BYTES);
     for (size_t at = 0, part; at < size; at += part) {
         part = MIN(size - at, sizeof zeros);
-        if (size <= sizeof zeros || memcmp((uint8_t *)block + at, zeros, part)) explicit_bzero((uint8_t *)block + at, part);
+        if (memcmp((uint8_t *)block + at, zeros, part)) explicit_bzero((uint8_t *)block + at, part);
     }
 }
 
