@@ -66,6 +66,7 @@ WANTED = {
             SITE_TOTALS_MAGIC, BLOCK_UNITS, FIRST_SITES, MOST_SITES, names allocator,
             flags site_totals_flags as Flag, enum scan_result as Result, struct site_totals, struct site,
             struct scan_outcome, struct block""",
+        "agent/heap/span_log.c": "KIND_SPAN_LOG, SPAN_LOG_EVENTS, struct span_allocation",
         "scan/scan.h": "struct lost",
         "scan/survey.h": "OWNER_IS_HOOKED, enum mapping_owner as Owner, struct survey_head, struct surveyed",
     },

@@ -270,6 +270,16 @@ CREATE TABLE span_sightings (
     serial   INTEGER NOT NULL          -- 0: to none
 );
 
+-- Each sampled allocation of a process that makes spans, from its first span on.
+CREATE TABLE span_allocations (
+    time_ns     INTEGER NOT NULL,
+    thread      INTEGER NOT NULL,
+    stack       INTEGER NOT NULL,
+    serial      INTEGER NOT NULL,      -- of the asynchronous span that owned the thread's work; 0: none
+    step_bytes  INTEGER NOT NULL,      -- 0: the bytes are exact
+    bytes       INTEGER NOT NULL
+);
+
 -- The span that a suspended task belongs to.
 -- window: DELETE FROM task_owners WHERE wait NOT IN (SELECT id FROM task_waits);
 CREATE TABLE task_owners (

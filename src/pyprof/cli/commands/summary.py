@@ -36,7 +36,8 @@ def _print_combined(invocation: Invocation, path: Path) -> None:
     with open_bundle(path) as bundle:
         selection = filters.select(bundle)
         filters.check()
-        if set(filters.narrowing) - {"--process"} and "cpu" not in bundle.metrics:
+        has_allocations = "allocated" in bundle.metrics and selection.scope.span is not None
+        if set(filters.narrowing) - {"--process"} and "cpu" not in bundle.metrics and not has_allocations:
             raise PyprofError(
                 f"{shell_line([path])} has no samples to filter. Leave out all but --process, or record "
                 "again with -timeprofiler."

@@ -11,7 +11,10 @@ ALLOCATIONS = Descriptor(
     needs_target=True,
     copied_now_and_then=True,
     slows_target=True,
-    tables=("heaps", "heap_sites", "heap_levels", "heap_changes", "rss_surveys", "rss_parts", "rss_sites"),
+    tables=(
+        *("heaps", "heap_sites", "heap_levels", "heap_changes", "span_allocations"),
+        *("rss_surveys", "rss_parts", "rss_sites"),
+    ),
     metrics=(
         Metric("allocated", "Allocated", Unit.BYTES, Part(f"{__name__}.metrics:HeapBytes", 40)),
         Metric("peak", "Held at the peak", Unit.BYTES, Part(f"{__name__}.metrics:HeapBytes", 50)),

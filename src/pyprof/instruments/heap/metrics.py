@@ -12,6 +12,7 @@ from pyprof.bundle.scope import ALWAYS, Period, Scope
 from pyprof.bundle.tables import Weight
 from pyprof.descriptor import Metric
 from pyprof.errors import UsageError
+from pyprof.instruments.heap.spans import sites_in_span
 from pyprof.instruments.heap.tables import HeapTables, Measure
 
 
@@ -21,11 +22,11 @@ class HeapBytes(MetricReader):
         self.least_change = 0 if metric.name == "lost" else 4096
 
     def weigh(self, process: Process, scope: Scope) -> Mapping[int, int]:
-        """A heap is the process's, so it counts under the first thread."""
+        """A heap is the process's, so it counts under the first thread. A span's allocations have their own."""
         bundle, measure = self._bundle, cast(Measure, self.metric.name)
         tables = bundle.tables(HeapTables)
         if scope.span is not None:
-            raise UsageError("--span limits only the cpu and wall metrics. Leave it out for this one.")
+            return self._weigh_in_span(process, scope)
         period = scope.period
         if period != ALWAYS and measure not in ("allocated", "held"):
             raise UsageError(f"the {measure} metric is of one moment. Leave out --from and --to.")
@@ -40,6 +41,16 @@ class HeapBytes(MetricReader):
             found[site.stack] += site.amount(measure)[0]
         if period != ALWAYS:
             found.subtract(tables.changed("held_bytes", Period(period.end_ns))[process.id])
+        return +found
+
+    def _weigh_in_span(self, process: Process, scope: Scope) -> Mapping[int, int]:
+        if self.metric.name != "allocated":
+            raise UsageError(
+                f"the {self.metric.name} metric is of one moment. Leave out --span, or use --metric allocated."
+            )
+        found: Counter[int] = Counter()
+        for site in sites_in_span(self._bundle, scope).get(process.id, ()):
+            found[site.stack] += site.amount("allocated")[0]
         return +found
 
     def series(self) -> Iterable[Series]:

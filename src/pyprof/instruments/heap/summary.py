@@ -7,12 +7,14 @@ from pyprof import layout
 from pyprof.analysis import code_names
 from pyprof.analysis.plumbing import Part, part_of
 from pyprof.analysis.profile import call_tree_of
+from pyprof.analysis.selection import Selection, selected_processes
 from pyprof.bundle.model import Frame, Process
 from pyprof.formats.summary.hot_tables import worth_a_row
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.heap import ALLOCATIONS, LEAKS, growth, rss_summary
 from pyprof.instruments.heap.analysis import Amount, by_line, cells_of, sites_of, without_lost
 from pyprof.instruments.heap.holders import holders_of
+from pyprof.instruments.heap.spans import SpanAllocationTables, sites_in_span
 from pyprof.instruments.heap.tables import SHORT_LIVED_NS, Heap, HeapTables, Level, Measure, Site
 from pyprof.units import counted, duration, share, size
 
@@ -24,6 +26,8 @@ _ROWS: dict[Measure, tuple[str, int]] = {
 _SPARKLINE_STEPS = 40
 _SHORTEST_SPARKLINE = 4
 _SAME_AS_PEAK = 0.98
+_IN_SPAN = 10
+_NOT_RECORDED = "ALLOCATIONS  not recorded: pyprof's library was not loaded in this process"
 _LOST, _GROWING, _HELD = 5, 5, 4
 _PATH_INDENT = 4 * layout.INDENT
 _NAME_WIDTH = 24
@@ -34,7 +38,7 @@ class Allocations(Section):
     def lines(self, process: Process) -> list[str]:
         heap, sites = self._bundle.tables(HeapTables).heaps.get(process.id), sites_of(self._bundle, [process])
         if not heap:
-            return ["ALLOCATIONS  not recorded: pyprof's library was not loaded in this process"]
+            return [_NOT_RECORDED]
         lines = [f"ALLOCATIONS  {self._method(heap)}"]
         if not sites:
             return lines + layout.wrapped(_nothing(heap)) + rss_summary.lines(self._bundle, process)
@@ -52,6 +56,27 @@ class Allocations(Section):
             if measure != "held" or not (ends_at_peak or self._bundle.ran(LEAKS)):
                 lines += self._table(sites, measure)
         return lines + rss_summary.lines(self._bundle, process)
+
+    def combined(self, selection: Selection) -> list[str]:
+        bundle, scope = self._bundle, selection.scope
+        if scope.span is None:
+            return super().combined(selection)
+        if not bundle.tables(SpanAllocationTables).has_allocations:
+            return ["ALLOCATIONS  not kept by span in the release that recorded this"]
+        processes, found = selected_processes(bundle, selection), sites_in_span(bundle, scope)
+        if not any(process.id in bundle.tables(HeapTables).heaps for process in processes):
+            return [_NOT_RECORDED]
+        sites = [site for each in processes for site in found.get(each.id, ()) if scope.has_stack(site.stack)]
+        if not sites:
+            return ["ALLOCATIONS  none was sampled inside the span"]
+        total = Amount.of(sites, "allocated")
+        rows = [
+            (*_figures(line.amount)[:2], share(line.amount.size_bytes, total.size_bytes), *_cells(line.frame, bundle.sources))
+            for line in by_line(bundle, sites, "allocated")[:_IN_SPAN]
+            if worth_a_row(line.amount.size_bytes, total.size_bytes)
+        ]
+        table = layout.table("><><<<", [("Allocated", "", "Share", "", "", ""), *rows], _NAME_COLUMN)
+        return [f"ALLOCATIONS  {_in_bytes(total)} inside the span", *table]
 
     def headline(self) -> list[str]:
         bundle = self._bundle

@@ -85,6 +85,10 @@ class OwnerTables(Tables):
             found[owner.process, serial].append(owner)
         return dict(found)
 
+    def _is_owner(self, name: str, process: int, serial: int, time_ns: int) -> bool:
+        """Whether a span of a name is the one with this number, or an ancestor of it, and is open."""
+        return any(owner.name == name for owner, _, _ in self._shared_out(process, serial, time_ns, time_ns + 1))
+
     def _shared_out(
         self, process: int, serial: int, start_ns: int, end_ns: int
     ) -> Iterator[tuple[Owner, int, int]]:

@@ -125,14 +125,29 @@ class SpanTables(OwnerTables):
     @per_bundle
     def stretches(self, process: int, tid: int, name: str) -> TimeRanges:
         """When a thread worked for a span of this name."""
+        owned = self._owned_stretches(process, name).get(tid, ())
+        return TimeRanges([*owned, *self._pairs_by_time(process, tid, name)])
+
+    def owns_moment(self, name: str, thread: Thread, serial: int, time_ns: int) -> bool:
+        """For an event that knows its own asynchronous span, and so needs no sighting."""
+        if self._stretches_by_time(thread.process, thread.tid, name).holds(time_ns, time_ns + 1):
+            return True
+        return bool(serial) and self._is_owner(name, thread.process, serial, time_ns)
+
+    @per_bundle
+    def _stretches_by_time(self, process: int, tid: int, name: str) -> TimeRanges:
+        return TimeRanges(self._pairs_by_time(process, tid, name))
+
+    def _pairs_by_time(self, process: int, tid: int, name: str) -> list[tuple[int, int]]:
+        """The spans that own all that a thread does between their ends."""
         groups = self.named.get(process, {})
-        pairs = list(self._owned_stretches(process, name).get(tid, ()))
+        pairs: list[tuple[int, int]] = []
         if nested := groups.get((name, "span")):
             pairs += nested.pairs(tid)
         # One that was made in C has no task, so it gets the whole process.
         if (process, name) not in self.named_owners and (unowned := groups.get((name, "async"))):
             pairs += unowned.pairs(ALL_THREADS)
-        return TimeRanges(pairs)
+        return pairs
 
     @per_bundle
     def _owned_stretches(self, process: int, name: str) -> Mapping[int, Sequence[tuple[int, int]]]:

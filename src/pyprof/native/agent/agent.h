@@ -224,6 +224,14 @@ const struct python *agent_python(void);
 /* A feature that takes stacks or locations outside Python's own hooks calls this, from `start` or `loaded`. */
 void python_watch_lending(void);
 
+/* Spans. A feature that asks of them calls the first from `start`, and the second from `loaded`. */
+
+void spans_watch(void);
+void spans_find_guide(const struct library *library);
+extern _Atomic bool process_makes_spans __attribute__((visibility("hidden")));
+/* The serial number of the asynchronous span that owned this thread's work at its last stack_here, or 0. */
+uint32_t span_of_last_stack(void);
+
 /* Locations and stacks. Their ids count up from 1 in each recording; 0 is none, or that there was no room. */
 
 uint32_t location_native(const void *address);     /* the instruction there */

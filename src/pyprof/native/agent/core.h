@@ -44,6 +44,11 @@ void own_calls_forked(void);
 /* lines.c. Only the first 127 bytes of a line are given. */
 void each_line(const char *path, void (*take)(const char *line, void *context), void *context);
 
+/* spans.c */
+extern _Atomic uint64_t spans_owner_guide; /* see walk/span_owner.h; 0 unless a feature has looked for it */
+/* It needs no agent_enter. */
+void spans_after_memfd_create(const char *name);
+
 /* syscall_hooks.c */
 void syscalls_follow(void);
 

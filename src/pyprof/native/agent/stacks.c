@@ -30,6 +30,7 @@ struct walker {
 
 static struct walker *_Atomic walkers;
 static PER_THREAD struct walker *last_walker;
+static PER_THREAD uint32_t last_span;
 static PER_THREAD struct {
     uint64_t low, top;
 } own_stack; /* the part of the thread's stack that is known to be readable */
@@ -139,6 +140,7 @@ static enum python_result walk_python(struct walker *walker, bool is_called_by_p
     struct python_state state = {.runtime = {python->library->bias + python->build.runtime, &python->build.layout}};
     bool is_safe, is_known = python_state_here(is_called_by_python, &state.address, &is_safe);
     memory_read_by(is_safe ? walker->known_pages : NULL);
+    walker->python.state = state;
     if (is_known) return state.address ? python_walk_state(&walker->python, &state, agent_tid(), stack, most) : WALK_WHOLE;
     return python_walk(&walker->python, &(struct python_process){0, 1, {state.runtime}, 0}, agent_tid(), stack, NULL);
 }
@@ -221,6 +223,14 @@ static uint32_t join_halves(struct walker *walker, const struct window *stack, e
     return number_stack(walker);
 }
 
+uint32_t span_of_last_stack(void) { return last_span; }
+
+/* Straight after walk_python, which has chosen the thread state, and how memory may be read. */
+static uint32_t owning_span(struct walker *walker, enum python_result result) {
+    if (!process_makes_spans || !spans_owner_guide || result == WALK_FAILED || !walker->python.frames.count) return 0;
+    return python_span(&walker->python, spans_owner_guide);
+}
+
 /* Stands for all that join_halves goes by, once the Python frames have been walked. */
 static uint64_t key_of_halves(const struct walker *walker, const struct trail *trail, enum python_result result) {
     uint64_t hash = trail->hash + walker->objects_version * 4 + result;
@@ -245,6 +255,7 @@ uint32_t stack_at_call(const void *caller) {
     enum unwound unwound = trail ? UNWOUND_WHOLE : unwind(&walker->unwinder, space, registers, &stack);
     bool has_loop = trail ? trail->runs_python : runs_python(walker->unwinder.frames.items, walker->unwinder.frames.count);
     enum python_result result = walk_python(walker, has_loop, &stack, MAX_PYTHON_FRAMES);
+    last_span = owning_span(walker, result);
     bool is_unwound = !trail;
     if (!trail && unwound == UNWOUND_WHOLE && is_own_stack(&stack)) trail = trail_keep(&walker->trails, &head, &walker->unwinder);
     if (!trail) return walker_return(walker, join_halves(walker, &stack, unwound, has_loop, result));

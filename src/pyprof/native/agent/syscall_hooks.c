@@ -24,6 +24,7 @@ PASSES_ON static __attribute__((noinline)) long watched_syscall(long number, lon
     long result = real_syscall(number, a, b, c, d, e, f);
     if (was_vetted && result < 0) seccomp_install_failed();
     if (number == IO_URING_SETUP && result >= 0) timer_after_io_uring_setup();
+    if (number == SYS_memfd_create && result >= 0) spans_after_memfd_create((const char *)a);
     return result;
 }
 
@@ -31,7 +32,7 @@ PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d
     if (UNLIKELY(number == SYS_seccomp || number == SYS_prctl || number == SYS_mlockall || number == SYS_execve))
         return watched_syscall(number, a, b, c, d, e, f);
     if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
-                 number == IO_URING_SETUP))
+                 number == IO_URING_SETUP || number == SYS_memfd_create))
         return watched_syscall(number, a, b, c, d, e, f);
     return real_syscall(number, a, b, c, d, e, f);
 }

@@ -7,6 +7,7 @@ from pyprof.instruments.heap.record.layout import Flag
 from pyprof.instruments.heap.record.leak_scan import Outcome, Scan, scan_running
 from pyprof.instruments.heap.record.rss import Pace
 from pyprof.instruments.heap.record.site_totals import SiteTotals
+from pyprof.instruments.heap.record.span_log import SpanLog
 from pyprof.native.sampler_events import Drained
 from pyprof.recording.agent.agents import Agents
 from pyprof.recording.agent.session import AgentSession
@@ -30,7 +31,7 @@ class Heap(Instrument):
     @staticmethod
     def agent_settings(plan: Plan) -> dict[str, str]:
         settings = {"heap": "", "heap.step": str(plan.sample_bytes)}
-        return settings | ({"heap.leaks": ""} if "leaks" in plan.instruments else {})
+        return settings | {f"heap.{name}": "" for name in ("leaks", "spans") if name in plan.instruments}
 
     def __init__(self, context: RecordingContext, agents: Agents) -> None:
         self._plan, self._writer = context.plan, context.writer
@@ -41,9 +42,12 @@ class Heap(Instrument):
         """By process."""
         self._known: set[AgentSession] = set()
         self._pace = Pace()
+        self._span_log = SpanLog(context.writer, context.plan.sample_bytes)
 
     def drain(self, drained: Drained) -> None:
         self._admit()
+        for session in self._agents.sessions:
+            self._span_log.drain(session)
         name_until_ns = self._writer.now_ns() + _NAMING_NS
         for process, account in list(self._accounts.items()):
             end_ns = account.tracked.row.end_ns
@@ -58,6 +62,7 @@ class Heap(Instrument):
     def stop(self) -> None:
         """The last look comes before a launched program is told to end, and frees what it held."""
         self._admit()
+        self._span_log.stop()
         running = [account for account in self._accounts.values() if not account.is_over]
         for account in running:  # Before the scans, whose time is no gap.
             account.note_gap()

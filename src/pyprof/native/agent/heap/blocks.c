@@ -17,7 +17,7 @@ static size_t home(uint64_t hidden, unsigned bits) { return hidden * 0x9e3779b97
 static void write_slot(struct block *slot, const struct block *block) {
     slot->hidden = 0;
     atomic_signal_fence(memory_order_seq_cst);
-    slot->size = block->size, slot->allocator = block->allocator, slot->samples = block->samples;
+    memcpy(&slot->hidden + 1, &block->hidden + 1, sizeof(uint64_t)); /* the bit fields */
     slot->site = block->site;
     atomic_signal_fence(memory_order_seq_cst); /* one wide load of the two would wait for both stores */
     slot->born = block->born;

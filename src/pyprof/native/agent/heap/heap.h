@@ -12,13 +12,13 @@
 #define FILTER_SLOTS (1u << 20)
 #define ARENA_BYTES (1u << 20) /* pymalloc's */
 
-enum { KIND_SITE_TOTALS = KINDS_HEAP, KIND_SITES, KIND_TABLE, KIND_LOST, KIND_SURVEY };
+enum { KIND_SITE_TOTALS = KINDS_HEAP, KIND_SITES, KIND_TABLE, KIND_LOST, KIND_SURVEY, KIND_SPAN_LOG };
 
 /* These change only at the start of a recording. */
 extern HIDDEN struct heap_settings {
     uint64_t detour[2]; /* by allocator: all ones if no allocation may take the fast path */
     uint8_t *filter;    /* by the hash of an address, how many live blocks have it */
-    bool is_exact[2], finds_leaks;
+    bool is_exact[2], finds_leaks, logs_for_spans;
     uint32_t step_bytes;
     const struct library *other_malloc; /* NULL for glibc's */
 } heap;
@@ -119,6 +119,10 @@ bool blocks_make_room(void);
 struct block *blocks_find(uint64_t address);
 void blocks_add(const struct block *block);
 void blocks_remove(struct block *slot);
+
+/* span_log.c. The second needs site_totals_enter, and that this thread's last stack was the block's. */
+void span_log_start(void);
+void span_log_add(const struct block *block, uint32_t stack, uint64_t bytes);
 
 /* malloc.c, mappings.c and python.c */
 void heap_hook_malloc(void);

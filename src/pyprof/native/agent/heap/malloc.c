@@ -39,18 +39,19 @@ struct request {
 };
 
 /* The stack is taken first, so that the walker's memory never holds the new address. */
-static inline __attribute__((always_inline)) struct request begin(size_t size, const void *caller) {
-    struct request request = {.padded_size = size};
-    if (heap.other_malloc && (caller == return_from_allocator || heap_is_in(heap.other_malloc, caller))) return request;
-    if ((request.watch = heap_thread.watch)) {
-        heap_thread.until[BY_MALLOC] = request.watch->until;
+static inline __attribute__((always_inline)) void begin(struct request *request, size_t size, const void *caller) {
+    request->sample.recording = 0;
+    request->watch = NULL;
+    request->padded_size = size;
+    if (heap.other_malloc && (caller == return_from_allocator || heap_is_in(heap.other_malloc, caller))) return;
+    if ((request->watch = heap_thread.watch)) {
+        heap_thread.until[BY_MALLOC] = request->watch->until;
         heap_thread.watch = NULL;
-        request.watch->size = size;
+        request->watch->size = size;
     }
-    request.sample = heap_draw(BY_MALLOC, size);
-    heap_trace(&request.sample);
-    if (request.sample.recording && heap.finds_leaks && !heap.other_malloc) request.padded_size += PADDING_BYTES;
-    return request;
+    request->sample = heap_draw(BY_MALLOC, size);
+    heap_trace(&request->sample);
+    if (request->sample.recording && heap.finds_leaks && !heap.other_malloc) request->padded_size += PADDING_BYTES;
 }
 
 static inline void *end_with_contents(const struct request *request, void *block) {
@@ -100,7 +101,8 @@ PASSES_ON static void on_free(void *block) {
 }
 
 static SLOW void *malloc_slowly(size_t size, const void *caller) {
-    struct request request = begin(size, caller);
+    struct request request;
+    begin(&request, size, caller);
     return end(&request, call(real.malloc, request.padded_size, 0, 0));
 }
 
@@ -110,7 +112,8 @@ PASSES_ON static void *on_malloc(size_t size) {
 }
 
 static SLOW void *calloc_slowly(size_t count, size_t each, const void *caller) {
-    struct request request = begin(count * each, caller);
+    struct request request;
+    begin(&request, count * each, caller);
     if (request.padded_size != count * each) count = 1, each = request.padded_size;
     return end_with_contents(&request, call(real.calloc, count, each, 0));
 }
@@ -144,7 +147,8 @@ static void *move_and_wipe(void *block, size_t old_size, size_t size, size_t pad
 /* It counts as a free and an allocation. */
 static SLOW void *resize(void *function, void *block, size_t size, size_t c, const void *caller) {
     uint32_t recording = agent.recording;
-    struct request request = begin(size, caller);
+    struct request request;
+    begin(&request, size, caller);
     struct block old = site_totals_take(block, BY_MALLOC);
     if (block && !size) request.padded_size = 0;
     bool moves = heap.finds_leaks && function == real.realloc && old.hidden && old.allocator == BY_MALLOC;
@@ -168,7 +172,8 @@ static void *on_reallocarray(void *block, size_t count, size_t each) {
 }
 
 static char *copy_text(const char *text, size_t length, const void *caller) {
-    struct request request = begin(length + 1, caller);
+    struct request request;
+    begin(&request, length + 1, caller);
     char *copy = call(real.malloc, length + 1, 0, 0);
     if (copy) *(char *)mempcpy(copy, text, length) = 0;
     return end_with_contents(&request, copy);
@@ -179,7 +184,8 @@ static char *on_strdup(const char *text) { return text ? copy_text(text, strlen(
 static char *on_strndup(const char *text, size_t most) { return text ? copy_text(text, strnlen(text, most), CALLER) : NULL; }
 
 static int on_posix_memalign(void **block, size_t alignment, size_t size) {
-    struct request request = begin(size, CALLER);
+    struct request request;
+    begin(&request, size, CALLER);
     int error = (int)(size_t)call(real.posix_memalign, (size_t)block, alignment, request.padded_size);
     end(&request, error ? NULL : *block);
     return error;
@@ -187,14 +193,16 @@ static int on_posix_memalign(void **block, size_t alignment, size_t size) {
 
 #define SIZE_SECOND(name)                                                         \
     static void *on_##name(size_t alignment, size_t size) {                       \
-        struct request request = begin(size, CALLER);                             \
+        struct request request;                                                   \
+        begin(&request, size, CALLER);                                            \
         return end(&request, call(real.name, alignment, request.padded_size, 0)); \
     }
 SIZE_SECOND(aligned_alloc)
 SIZE_SECOND(memalign)
 
 static SLOW void *allocate(void *function, size_t size, size_t b, size_t c, const void *caller) {
-    struct request request = begin(size, caller);
+    struct request request;
+    begin(&request, size, caller);
     return end(&request, call(function, size, b, c));
 }
 

@@ -138,6 +138,7 @@ void heap_python_start(void) {
 /* A program that embeds Python may go on long after it, so there the end is the program's. */
 void heap_python_loaded(const struct library *library) {
     if (!site_totals) return;
+    if (heap.logs_for_spans) spans_find_guide(library);
     if (library->is_program)
         is_pythons_own_main = library_symbol(library, "Py_Main") || library_uses(library, "Py_BytesMain") ||
                               library_uses(library, "Py_Main");

@@ -24,6 +24,7 @@ bool site_totals_start(void) {
     if (agent.beginning != BEGAN_BY_FORK) table_clear(&state.numbers, NULL);
     memset(&state, 0, sizeof state);
     blocks_start();
+    span_log_start();
     if (!(site_totals = piece_open(KIND_SITE_TOTALS, sizeof *site_totals))) return false;
     site_totals->step_bytes = heap.step_bytes;
     site_totals->recording = (uint64_t)&agent.recording;
@@ -103,6 +104,7 @@ bool site_totals_count(struct block *block, uint32_t stack) {
     add(&site->allocated, weight);
     site_totals->allocated_bytes += weight.bytes;
     change_held(site, weight);
+    if (heap.logs_for_spans && process_makes_spans) span_log_add(block, stack, weight.bytes);
     return true;
 }
 
