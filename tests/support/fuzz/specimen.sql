@@ -35,7 +35,7 @@ INSERT INTO spans VALUES
     (0, 102, 'async', 'fetch', NULL, 0, 2e9, NULL, 1, 1, NULL, NULL),
     (1, 101, 'instant', 'ready', NULL, 3e8, 3e8, NULL, 0, 0, NULL, NULL),
     (1, 101, 'counter', 'depth', NULL, 4e8, 4e8, NULL, 0, 0, 2.5, NULL);
-INSERT INTO span_allocations SELECT n * 1e8, (SELECT min(id) FROM threads), 4, 0, 4096, 8192 FROM ticks;
+INSERT INTO span_allocations SELECT n * 1e8, 1, 4, 0, 4096, 8192 FROM ticks;
 INSERT INTO span_gaps VALUES (0, 7e8, 8e8, 5);
 INSERT INTO activity SELECT n * 1e8, n % 2, n * 4e7, n * 1e7, n * 3e6, n * 2e6, n * 1e6, 2, n, n * 9, n * 8, n, n, n, n FROM ticks;
 INSERT INTO syscalls VALUES

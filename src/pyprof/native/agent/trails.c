@@ -4,7 +4,7 @@
 
 #include "walk/merge.h"
 
-#define MOST_WORDS 256
+#define MOST_FRAMES 128
 #define MISSES_PER_TRAIL 4 /* so that stacks which never come again pay little for it */
 
 static size_t set_of(const struct trailhead *head) {
@@ -68,18 +68,22 @@ static bool add_words(struct trail *trail, const struct trailhead *head, const s
     return true;
 }
 
+static size_t size_of(size_t words) { return sizeof(struct trail) + words * sizeof(struct trail_word); }
+
 const struct trail *trail_keep(struct trails *trails, const struct trailhead *head, const struct unwinder *unwinder) {
     uint64_t random = hash_mix(++trails->misses);
-    size_t most_words = 2 * unwinder->frames.count;
-    if (random % MISSES_PER_TRAIL || most_words > MOST_WORDS) return NULL;
-    struct trail *trail = malloc(sizeof *trail + most_words * sizeof *trail->words);
+    if (random % MISSES_PER_TRAIL || unwinder->frames.count > MOST_FRAMES) return NULL;
+    if (!trails->draft) trails->draft = malloc(size_of(2 * MOST_FRAMES));
+    struct trail *trail = trails->draft;
     if (!trail) return NULL;
     *trail = (struct trail){.stack_pointer = ~head->stack->address, .stack_size = head->stack->size};
-    if (!add_words(trail, head, unwinder)) return free(trail), NULL;
+    if (!add_words(trail, head, unwinder)) return NULL;
     trail->runs_python = runs_python(unwinder->frames.items, unwinder->frames.count);
     uint64_t start[] = {trail->stack_pointer, trail->stack_size, trail->frame_pointer};
     trail->hash = hash_bytes(hash_bytes(0, start, sizeof start), trail->words, trail->count * sizeof *trail->words);
 
+    if (!(trail = malloc(size_of(trail->count)))) return NULL;
+    memcpy(trail, trails->draft, size_of(trails->draft->count));
     struct trail **set = trails->sets[set_of(head)];
     size_t way = 0;
     while (way < TRAIL_WAYS && set[way]) way++;

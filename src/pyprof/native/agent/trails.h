@@ -3,8 +3,8 @@
 
 #include "walk/unwind.h"
 
-#define TRAIL_SETS 256
-#define TRAIL_WAYS 4
+#define TRAIL_SETS 64
+#define TRAIL_WAYS 16 /* many stacks reach an allocator from one caller, at one depth */
 
 /* Every word that decided how a stack unwound. While they are the same, so are its frames. Addresses and values are
  * inverted, so that the leak scan takes none for a pointer. */
@@ -21,6 +21,7 @@ struct trail {
 
 struct trails {
     struct trail *sets[TRAIL_SETS][TRAIL_WAYS];
+    struct trail *draft;
     uint64_t misses;
 };
 
