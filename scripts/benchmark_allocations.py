@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """What -allocations and -leaks cost, beside memray and heaptrack; and the leak scan's pause on a large heap.
 
-It needs heaptrack on PATH, and memray in this Python. Runs are interleaved, each figure is a median, and each
+It needs heaptrack on PATH, and memray. Runs are interleaved, each figure is a median, and each
 program reports its own CPU time, so a profiler's start, end and helper processes are not in the figures.
 """
 
@@ -15,30 +15,31 @@ import subprocess
 import sys
 import tempfile
 
+from interpreters import add_python_option, can_import, lend_packages
 from locations import PYPROF, WORKLOADS
 
 RECORD = [PYPROF, "-T", "0", "-o", "out"]
 BARE = "no profiler"
-MEMRAY = [sys.executable, "-m", "memray", "run", "--quiet", "--force", "-o", "out.bin"]
+MEMRAY = ["-m", "memray", "run", "--quiet", "--force", "-o", "out.bin"]
 
 # Each has a command, and how many times less work it is given, as it is that much slower.
 Contenders = dict[str, tuple[list[str], int]]
-ON_PYTHON: Contenders = {
-    BARE: ([sys.executable], 1),
-    "pyprof -allocations": ([*RECORD, "-allocations", sys.executable], 1),
-    "pyprof -leaks": ([*RECORD, "-leaks", sys.executable], 1),
-    "pyprof -allocations -everyallocation": (
-        [*RECORD, "-allocations", "-everyallocation", sys.executable],
-        20,
-    ),
-    "memray --trace-python-allocators": ([*MEMRAY, "--trace-python-allocators"], 2),
-}
 ON_C: Contenders = {
     BARE: ([], 1),
     "pyprof -allocations": ([*RECORD, "-allocations"], 1),
     "pyprof -leaks": ([*RECORD, "-leaks"], 50),
     "heaptrack": (["heaptrack", "-o", "out"], 50),
 }
+
+
+def on_python(python: str) -> Contenders:
+    return {
+        BARE: ([python], 1),
+        "pyprof -allocations": ([*RECORD, "-allocations", python], 1),
+        "pyprof -leaks": ([*RECORD, "-leaks", python], 1),
+        "pyprof -allocations -everyallocation": ([*RECORD, "-allocations", "-everyallocation", python], 20),
+        "memray --trace-python-allocators": ([python, *MEMRAY, "--trace-python-allocators"], 2),
+    }
 
 
 def compare(
@@ -100,13 +101,17 @@ def main() -> None:
     parser.add_argument("--trips", type=int, default=100)
     parser.add_argument("--pairs", type=int, default=20_000_000)
     parser.add_argument("--heap-mb", type=int, default=1000)
+    add_python_option(parser)
     options = parser.parse_args()
-    if not shutil.which("heaptrack") or subprocess.run([*MEMRAY[:3], "-V"], capture_output=True).returncode:
-        sys.exit("A peer is missing. Install heaptrack from the distribution, and memray with pip.")
     with tempfile.TemporaryDirectory() as folder:
+        lend_packages(options.python, folder)
+        if not shutil.which("heaptrack") or not can_import(options.python, "memray"):
+            sys.exit("A peer is missing. Install heaptrack from the distribution, and memray with pip.")
         subprocess.run(["gcc", "-O2", WORKLOADS / "allocate.c", "-o", "allocate"], cwd=folder, check=True)
         round_trip = [str(WORKLOADS / "json_round_trip.py")]
-        compare("A JSON round trip", ON_PYTHON, round_trip, options.trips, options.runs, folder)
+        compare(
+            "A JSON round trip", on_python(options.python), round_trip, options.trips, options.runs, folder
+        )
         compare("A malloc and free", ON_C, ["./allocate", "loop"], options.pairs, options.runs, folder)
         print(f"| A heap of {options.heap_mb:,} MB, in blocks of | The scan's pause |\n| --- | --- |")
         for block_bytes in (4000, 250):

@@ -1,9 +1,11 @@
 """A span gets what its thread allocates meanwhile, or what its own tasks do."""
 
 import re
+import subprocess
 
 import pytest
 
+from support.heap import ask, attached
 from support.running import count, folded, pyprof, select
 from support.spans import script
 
@@ -101,8 +103,26 @@ def test_a_nested_span_gets_its_own_threads_in_a_forks_child_too():
     for process in "01":
         assert owned_mib("outer", "--process", process) == about(first=2, childs=5)
         assert owned_mib("inner", "--process", process) == about(childs=5)
-    refused = pyprof("export", "run.dtps", "--format", "folded", "--metric", "held", "--span", "outer", status=2)
+    refused = pyprof(
+        "export", "run.dtps", "--format", "folded", "--metric", "held", "--span", "outer", status=2
+    )
     assert "--metric allocated" in refused.stderr
+
+
+def test_an_attach_finds_that_the_process_makes_spans_already():
+    program = """
+    import asyncio
+    async def request():
+        with pyprof.scope("request"): second()
+        nobodys()
+    for _ in sys.stdin: print(asyncio.run(request()), flush=True)
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(script(FUNCTIONS + program), **pipes) as target:
+        ask(target)
+        with attached(target, "-allocations", "-spans", "-samplebytes", "8K", output="run"):
+            ask(target)
+    assert owned_mib("request") == about(second=3)
 
 
 def rows():

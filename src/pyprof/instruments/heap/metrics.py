@@ -46,7 +46,8 @@ class HeapBytes(MetricReader):
     def _weigh_in_span(self, process: Process, scope: Scope) -> Mapping[int, int]:
         if self.metric.name != "allocated":
             raise UsageError(
-                f"the {self.metric.name} metric is of one moment. Leave out --span, or use --metric allocated."
+                f"the {self.metric.name} metric is of one moment. "
+                "Leave out --span, or use --metric allocated."
             )
         found: Counter[int] = Counter()
         for site in sites_in_span(self._bundle, scope).get(process.id, ()):

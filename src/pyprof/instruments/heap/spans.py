@@ -35,7 +35,9 @@ class SpanAllocationTables(SpanTables):
                 if scope.has_thread(thread_id) and self.owns_moment(scope.span, thread, serial, time_ns):
                     totals[thread.process][stack, step_bytes] += size_bytes
         return {
-            process: [Site(stack, "", step, (total, *_OTHER_AMOUNTS)) for (stack, step), total in some.items()]
+            process: [
+                Site(stack, "", step, (total, *_OTHER_AMOUNTS)) for (stack, step), total in some.items()
+            ]
             for process, some in totals.items()
         }
 
@@ -44,6 +46,6 @@ def sites_in_span(bundle: Bundle, scope: Scope) -> Mapping[int, Sequence[Site]]:
     tables = bundle.tables(SpanAllocationTables)
     if not tables.has_allocations:
         raise PyprofError(
-            "this bundle is from a release that kept no allocations by span. Leave out --span, or record again."
+            "this bundle is too old to have allocations by span. Leave out --span, or record again."
         )
     return tables.sites(scope)

@@ -71,7 +71,11 @@ class Allocations(Section):
             return ["ALLOCATIONS  none was sampled inside the span"]
         total = Amount.of(sites, "allocated")
         rows = [
-            (*_figures(line.amount)[:2], share(line.amount.size_bytes, total.size_bytes), *_cells(line.frame, bundle.sources))
+            (
+                *_figures(line.amount)[:2],
+                share(line.amount.size_bytes, total.size_bytes),
+                *_cells(line.frame, bundle.sources),
+            )
             for line in by_line(bundle, sites, "allocated")[:_IN_SPAN]
             if worth_a_row(line.amount.size_bytes, total.size_bytes)
         ]

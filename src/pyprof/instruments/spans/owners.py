@@ -87,7 +87,9 @@ class OwnerTables(Tables):
 
     def _is_owner(self, name: str, process: int, serial: int, time_ns: int) -> bool:
         """Whether a span of a name is the one with this number, or an ancestor of it, and is open."""
-        return any(owner.name == name for owner, _, _ in self._shared_out(process, serial, time_ns, time_ns + 1))
+        return any(
+            owner.name == name for owner, _, _ in self._shared_out(process, serial, time_ns, time_ns + 1)
+        )
 
     def _shared_out(
         self, process: int, serial: int, start_ns: int, end_ns: int

@@ -86,7 +86,8 @@ const struct trail *trail_keep(struct trails *trails, const struct trailhead *he
     memcpy(trail, trails->draft, size_of(trails->draft->count));
     struct trail **set = trails->sets[set_of(head)];
     size_t way = 0;
-    while (way < TRAIL_WAYS && set[way]) way++;
+    while (way < TRAIL_WAYS && set[way])
+        way++;
     if (way == TRAIL_WAYS) way = (random >> 32) % TRAIL_WAYS;
     struct trail *old = set[way];
     set[way] = trail;

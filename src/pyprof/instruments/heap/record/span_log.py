@@ -1,4 +1,4 @@
-"""Copies the sampled allocations of processes that make spans to the bundle. The process may have written anything."""
+"""Copies the sampled allocations of processes that make spans. A process may have written anything there."""
 
 import functools
 
