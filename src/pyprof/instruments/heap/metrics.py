@@ -22,7 +22,7 @@ class HeapBytes(MetricReader):
         self.least_change = 0 if metric.name == "lost" else 4096
 
     def weigh(self, process: Process, scope: Scope) -> Mapping[int, int]:
-        """A heap is the process's, so it counts under the first thread. A span's allocations have their own."""
+        """A heap is the process's, so it counts under the first thread, unless a span is asked for."""
         bundle, measure = self._bundle, cast(Measure, self.metric.name)
         tables = bundle.tables(HeapTables)
         if scope.span is not None:

@@ -74,7 +74,7 @@ class Allocations(Section):
             (
                 *_figures(line.amount)[:2],
                 share(line.amount.size_bytes, total.size_bytes),
-                *_cells(line.frame, bundle.sources),
+                *cells_of(line.frame, bundle.sources),
             )
             for line in by_line(bundle, sites, "allocated")[:_IN_SPAN]
             if worth_a_row(line.amount.size_bytes, total.size_bytes)
