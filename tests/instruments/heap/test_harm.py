@@ -1,11 +1,13 @@
 """Correct programs that -leaks could break. Each checks itself."""
 
 import subprocess
+import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from support.heap import attached, recorded
+from support.heap import ask, attached, recorded
 from support.running import PYPROF
 
 
@@ -39,3 +41,23 @@ def test_a_sleeping_thread_is_not_interrupted_while_the_last_output_waits(delica
 
 def test_memory_can_be_mapped_while_a_signal_holds_another_thread_still(delicate):
     recorded("-leaks", delicate, "stops_the_world")
+
+
+def test_the_scan_copies_no_page_that_a_fork_shares(start):
+    code = """if True:
+        import os, sys
+        data = b"x" * (64 << 20)
+        if not (child := os.fork()):
+            while sys.stdin.readline():
+                block = bytes(1 << 20)
+                rollup = open("/proc/self/smaps_rollup").read()
+                print(rollup.split("Private_Dirty:")[1].split()[0], flush=True)
+            os._exit(0)
+        print(child, flush=True)
+        os.wait()"""
+    target = start(sys.executable, "-c", code)
+    child = SimpleNamespace(pid=int(target.stdout.readline()))
+    with attached(child, "-leaks") as heap:
+        before_kb = int(ask(target))
+    assert heap.process["leaks"]["scan"] == "running"
+    assert int(ask(target)) - before_kb < 16_000

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from support.heap import MB, attached, recorded
+from support.interpreters import python
 from support.optional import optional
 from support.running import PROGRAMS
 
@@ -64,6 +65,12 @@ def test_the_line_whose_survivors_pin_the_arenas_is_named(flag, workload, size, 
     first = heap.document["findings"][0]
     assert first["rule"] == "fragmentation"
     assert first["function"].startswith("batch")
+
+
+def test_survivors_pin_the_arenas_of_a_free_threaded_python():
+    heap = recorded("-allocations", python("3.14t"), PROGRAM, "fragments", 400)
+    assert survey_of(heap)["parts"]["python_slack"] > 70 * MB
+    assert heap.document["findings"][0]["function"] == "batch"
 
 
 def test_arenas_that_are_full_are_not_fragmented():

@@ -15,6 +15,7 @@
 #define PAGE_PRESENT (1ull << 63)
 #define PAGE_SWAPPED (1ull << 62)
 #define PAGE_OF_FILE (1ull << 61)
+#define PAGE_EXCLUSIVE (1ull << 56)
 #define PAGE_GUARD (1ull << 58)
 #define VAST_BYTES (1ull << 30)
 #define MOST_VAST_BYTES (2ull << 40) /* to go through page by page, which takes seconds */
@@ -117,10 +118,17 @@ static bool keep_pointers(struct scan *scan, uint64_t address, const uint64_t *w
     return true;
 }
 
-static enum scan_result copy_range(struct copier *copier, uint64_t start, uint64_t end, bool is_shared) {
+/* process_vm_readv pins a page, for which the kernel first copies one that is shared since a fork. The file does not. */
+static bool fetch_chunk(const struct copier *copier, uint64_t address, size_t size, bool has_forked_page) {
+    if (has_forked_page && syscall(SYS_pread64, copier->memory_file, copier->room->chunk, size, address) == (long)size)
+        return true;
+    return fetch(copier, address, copier->room->chunk, size);
+}
+
+static enum scan_result copy_range(struct copier *copier, uint64_t start, uint64_t end, bool is_shared, bool has_forked_page) {
     for (size_t size; start < end; start += size) {
         size = MIN(end - start, CHUNK_BYTES);
-        if (!fetch(copier, start, copier->room->chunk, size)) {
+        if (!fetch_chunk(copier, start, size, has_forked_page)) {
             if (!is_shared) return SCAN_UNREADABLE;
         } else if (!keep_pointers(copier->scan, start, copier->room->chunk, size / 8)) {
             return SCAN_NO_MEMORY;
@@ -173,8 +181,10 @@ static enum scan_result copy_mapping(struct copier *copier, const struct scanned
         if (syscall(SYS_pread64, copier->states_file, states, 8 * count, 8 * page) != (long)(8 * count))
             for (size_t i = 0; i < count; i++) states[i] = PAGE_PRESENT;
         for (size_t from = 0, to; from < count && result == SCAN_DONE; from = to + 1) {
-            for (to = from; to < count && was_written(states[to], mapping->is_shared);) to++;
-            result = copy_range(copier, MAX((page + from) * page_bytes, first), (page + to) * page_bytes, mapping->is_shared);
+            uint64_t of_all = UINT64_MAX;
+            for (to = from; to < count && was_written(states[to], mapping->is_shared); to++) of_all &= states[to];
+            result = copy_range(copier, MAX((page + from) * page_bytes, first), (page + to) * page_bytes, mapping->is_shared,
+                                !mapping->is_shared && !(of_all & PAGE_EXCLUSIVE));
         }
     }
     return result;

@@ -31,13 +31,14 @@ static unsigned habits_of(const struct library *library) {
     return habits;
 }
 
-/* A program maps buffers of its own far more often than a library does, so there it takes both signs. */
+/* A program maps buffers of its own far more often than a library does, so there it takes two signs. */
 static bool is_pool(const struct library *library, int protection, int flags) {
     unsigned habits = habits_of(library);
     if (habits & MAPS_FOR_OTHERS) return false;
     if (protection == PROT_NONE) return true;
     bool manages = habits & MANAGES_PAGES, overcommits = flags & MAP_NORESERVE;
-    return library->is_program ? manages && overcommits : manages || overcommits;
+    if (library->is_program) return manages && (overcommits || (site_totals && site_totals->flags & OWN_MALLOC));
+    return manages || overcommits;
 }
 
 uint64_t heap_owner_of_mapping(const void *caller, size_t size, int protection, int flags) {
