@@ -12,11 +12,14 @@
 #define GROWING_NS (1 * MS)
 #define SHORTEST_ROUND_NS (250 * US)
 #define TOTALS_REPORTED_NS (100 * MS)
+/* Threads that have all only computed for this long are not looked at in every interval. Their next sleep ends that. */
+#define CALM_AFTER_NS SECOND
 
 static void take_switch(struct event_loop *loop, const struct event *event) {
     struct thread *thread = table_find(&loop->threads, event->tid, 0);
     if (!thread) return;
     *(event->switched.out ? &thread->out_ns : &thread->in_ns) = event->time_ns;
+    if (event->switched.out && !event->switched.preempted) loop->stirred_ns = event->time_ns;
     waits_wake(loop, thread);
     turns_take(loop, event);
     if (loop->sampler->tracing == TRACING_BY_PERF) trace_take(loop, event);
@@ -57,12 +60,14 @@ static void report_counters(struct sampler *sampler, uint64_t now, bool last) {
     counters->due_ns = now + counters->poll_ns;
 }
 
-static uint64_t round_length_ns(const struct sampler *sampler) {
+static uint64_t round_length_ns(const struct event_loop *loop, uint64_t now) {
+    const struct sampler *sampler = loop->sampler;
     const struct options *options = &sampler->options;
     const struct perf *perf = sampler->perf;
     if (options->is_rank && perf && !options->stacks && !sampler->tracing && !perf->counters.specs.count)
         return RANK_ROUND_NS;
-    uint64_t wanted_ns = options->all_states ? options->interval_ns : MAX(20 * options->interval_ns, MS);
+    bool is_calm = perf && now > loop->stirred_ns + CALM_AFTER_NS;
+    uint64_t wanted_ns = options->all_states && !is_calm ? options->interval_ns : MAX(20 * options->interval_ns, MS);
     if (perf && perf->fills_quickly) wanted_ns = MIN(wanted_ns, SLOW_CALL_NS);
     return MAX(MIN(wanted_ns, ROUND_NS), SHORTEST_ROUND_NS);
 }
@@ -70,7 +75,7 @@ static uint64_t round_length_ns(const struct sampler *sampler) {
 static void *run(void *context) {
     struct event_loop *loop = context;
     struct sampler *sampler = loop->sampler;
-    uint64_t round_ns = round_length_ns(sampler), next_ns = 0, totals_due_ns = 0, usage_due_ns = 0;
+    uint64_t next_ns = 0, totals_due_ns = 0, usage_due_ns = 0;
     thread_hurry(false);
     for (bool last = false; !last;) {
         last = sampler->stopping;
@@ -102,6 +107,7 @@ static void *run(void *context) {
         if (!last) latecomers_find(loop);
         tree_settle(loop, horizon_ns, last);
         output_publish(&sampler->output);
+        uint64_t round_ns = round_length_ns(loop, now);
         if (now >= next_ns) next_ns = (now - next_ns < round_ns ? next_ns : now) + round_ns;
         bool is_growing = usage_due_ns <= now + GROWING_NS && round_ns > 2 * GROWING_NS;
         uint64_t until_ns = is_growing ? MIN(next_ns, usage_due_ns) : next_ns;

@@ -1,6 +1,7 @@
 """-activitymonitor: each process's resources over time, by psutil."""
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ _THRIFT = 10
 """A poll is not repeated until this many times its cost has passed."""
 _DEEP_THRIFT = 50
 """The same for the deep part. Adding up PSS walks the page tables, and holds up the target's own mmap."""
+_STEADY_NS, _STEADY_SHARE = 1_000_000_000, 0.01
+"""A lone process whose threads stay, and whose RSS stays within this share, has a deep poll only so often."""
 _EARLY_NS = 10_000_000
 """The recorder's ticks are not exact."""
 
@@ -107,6 +110,7 @@ class ActivityMonitor(Instrument):
         self._watched = dict(self._current())  # An attached target counts from here, not from the first poll.
         self._polled_ns = self._due_ns = self._deep_due_ns = 0
         self._stopped = False
+        self._last_deep: tuple[int, dict[int, dict[str, int]]] = 0, {}
 
     def drain(self, drained: Drained) -> None:
         if not self._stopped and self._context.writer.now_ns() >= self._due_ns - _EARLY_NS:
@@ -114,7 +118,7 @@ class ActivityMonitor(Instrument):
 
     def stop(self) -> None:
         """A launched program that has ended is not reaped yet, so its counters can still be read."""
-        self._deep_due_ns = 0
+        self._deep_due_ns, self._last_deep = 0, (0, {})
         self._poll()
         self._stopped = True
 
@@ -142,13 +146,24 @@ class ActivityMonitor(Instrument):
             processes = counted(len(readings), "process", "processes")
             message = f"Memory and I/O of {processes} were read less often than usual, to save CPU."
             writer.warn(Notice("polls-slowed", message))
-        if now_ns >= self._deep_due_ns:
+        if now_ns >= self._deep_due_ns and not self._is_steady(now_ns, readings):
+            self._last_deep = now_ns, readings
             for process, watched in self._watched.items():
                 readings[process] |= watched.read_deep()
             deep_cost_ns = time.thread_time_ns() - began_ns - cost_ns
             self._deep_due_ns = now_ns + _DEEP_THRIFT * deep_cost_ns
         writer.add(
             "activity", [Activity(now_ns, process, **read) for process, read in readings.items() if read]
+        )
+
+    def _is_steady(self, now_ns: int, readings: dict[int, dict[str, int]]) -> bool:
+        """Among several processes, pages can become private while every RSS stays the same."""
+        then_ns, earlier = self._last_deep
+        if len(readings) != 1 or readings.keys() != earlier.keys() or now_ns >= then_ns + _STEADY_NS:
+            return False
+        [now], [then] = readings.values(), earlier.values()
+        return now.get("threads") == then.get("threads") and math.isclose(
+            now.get("rss_bytes", 0), then.get("rss_bytes", 0), rel_tol=_STEADY_SHARE
         )
 
     def _current(self) -> Iterator[tuple[int, _Watched]]:

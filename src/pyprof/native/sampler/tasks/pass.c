@@ -147,6 +147,7 @@ static bool pass_runtime(struct task_reader *reader, struct task_watch *watch, s
     bool has_greenlets = watch->host.has_greenlets && heap_word(&reader->heap, runtime->address + runtime->layout->runtime_interpreters);
     watch->counts.failures += !(asyncio_list(&reader->heap, runtime->address, asyncio, addresses) && whole);
     if (!asyncio->imported && !has_greenlets) return false;
+    reader->saw_library = true;
     if (!watch->passed_ns) find_inherited_loops(reader, watch);
     if (watch->tasks.count <= MAX_TASKS)
         FOR_EACH(struct known_task, task, &watch->tasks)

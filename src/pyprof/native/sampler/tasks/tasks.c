@@ -134,6 +134,7 @@ void tasks_tick(struct event_loop *loop, bool last) {
     struct tasks *tasks = loop->tasks;
     if (!tasks) return;
     uint64_t now = now_ns();
+    if (atomic_exchange(&tasks->reader.saw_library, false)) loop->stirred_ns = now;
     if (last || now >= tasks->hosts_due_ns) {
         list_hosts(loop, tasks);
         tasks->hosts_due_ns = now + MAX(HOSTS_EVERY_NS, MIN(200 * (now_ns() - now), 100 * MS));

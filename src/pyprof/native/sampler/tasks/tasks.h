@@ -58,6 +58,7 @@ struct task_reader {
     address_vector addresses;
     change_vector changes;
     uint64_t last_id;
+    _Atomic bool saw_library; /* asyncio or greenlet, in some process. The event loop reads and clears it. */
 };
 
 struct tasks {

@@ -54,6 +54,7 @@ bool turns_end_look(struct event_loop *loop, struct thread *thread, struct event
     if (event.look.counter <= FIRST_COUNTER) return false;
     event.look = (struct look){event.look.counter, watch->schedule.ran_ns, watch->schedule.delayed_ns, watch->wait.id};
     inbox_post_one(&loop->sampler->inbox, event);
+    loop->stirred_ns = event.time_ns;
 
     if (turn->read_counter != event.look.counter) turn->read_since_ns = event.time_ns;
     turn->read_counter = event.look.counter;

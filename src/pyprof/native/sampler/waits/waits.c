@@ -44,6 +44,7 @@ static bool read_schedule(struct thread *thread, struct schedule *schedule) {
 void waits_wake(struct event_loop *loop, struct thread *thread) {
     if (!loop->sampler->options.all_states || thread->watch.active) return;
     thread->watch.active = true;
+    loop->stirred_ns = now_ns();
     PUSH(&loop->active, thread->tid);
 }
 
@@ -189,6 +190,7 @@ void waits_tick(struct event_loop *loop, bool last) {
     /* A wait that goes on is written again under the same id, so that a killed recording has it too. */
     loop->waits_due_ns = tick_ns + WRITTEN_EVERY_NS;
     FOR_EACH(struct thread, thread, &loop->threads) {
+        if (thread->watch.wait.id) loop->stirred_ns = tick_ns;
         if (last) waits_leave(loop, thread, tick_ns);
         else if (thread->watch.wait.id) write_wait(loop, thread, &thread->watch.wait, tick_ns);
     }
