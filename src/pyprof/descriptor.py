@@ -68,6 +68,8 @@ class Descriptor(NamedTuple):
     """The instruments whose data it records too."""
     tables: tuple[str, ...] = ()
     """Of bundle/schema.sql, those that are its own. A test holds that the core packages use none."""
+    silent_without: tuple[str, ...] = ()
+    """Outside an MPI job, it has no summary or findings if all these tables are empty, so none are loaded."""
     metrics: tuple[Metric, ...] = ()
     counts: tuple[str, ...] = ()
     """Totals without stacks, which its `compare` part gives when --metric names them."""

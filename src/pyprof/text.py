@@ -10,6 +10,8 @@ _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 def storable(name: str | bytes) -> str:
     r"""Valid Unicode for any name: a byte that is not UTF-8 becomes ``\xNN``."""
     if isinstance(name, str):
+        if name.isascii():
+            return name
         name = re.sub("[\ud800-\udc7f\udd00-\udfff]", _escape, name).encode("utf-8", "surrogateescape")
     return name.decode("utf-8", "backslashreplace")
 

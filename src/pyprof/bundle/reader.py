@@ -167,7 +167,15 @@ class Bundle:
     def parts(self, kind: PartKind) -> dict[str, Any]:
         """By the name of each instrument that ran, its part of one kind, loaded and in order."""
         found = [(part, each.name) for each in self.descriptors if (part := getattr(each, kind))]
+        if kind in ("summary", "findings"):
+            found = [(part, name) for part, name in found if name not in self._silent]
         return {name: part.load() for part, name in sorted(found, key=lambda pair: pair[0].order)}
+
+    @cached_property
+    def _silent(self) -> set[str]:
+        may_be = [] if self._layout else [each for each in self.descriptors if each.silent_without]
+        with reading(self.path):
+            return {each.name for each in may_be if not any(map(self._file.has_rows, each.silent_without))}
 
     def tables(self, reader: type[_Tables]) -> _Tables:
         """The bundle's one reader of an instrument's tables."""

@@ -69,6 +69,9 @@ class RecorderFile:
         query = "SELECT 1 FROM sqlite_master WHERE name = ?"
         return table in self._usual or self._db.execute(query, (table,)).fetchone() is not None
 
+    def has_rows(self, table: str) -> bool:
+        return self.has(table) and any(self.select_unchecked(table, f"SELECT 1 FROM {table} LIMIT 1"))
+
     def processes(self) -> tuple[Process, ...]:
         self.check_processes("processes", "parent")
         columns = (

@@ -12,7 +12,6 @@ import operator
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any
 
@@ -99,11 +98,9 @@ class SampleTables(Tables):
 
         [(total,)] = self._select(f"SELECT count(*) FROM samples WHERE rowid > {after_rowid} AND {when}")
         counted = 0
-        with ThreadPoolExecutor(1) as worker, progress.step("counting samples", total, lambda: counted):
-            coming = worker.submit(fetch, after_rowid)
-            while fetched := coming.result():
-                last, (count, *batch) = fetched
-                coming = worker.submit(fetch, last)
+        batches = _fetched(fetch, after_rowid, ahead=total > _ROWS_PER_BATCH)
+        with closing(batches), progress.step("counting samples", total, lambda: counted):
+            for count, *batch in batches:
                 if count:
                     yield batch
                 counted += count
@@ -166,3 +163,22 @@ def _within(threads: Collection[int] | None, period: Period) -> str:
     if threads is not None:
         tests.append(f"thread IN ({','.join(map(str, threads))})")
     return " AND ".join(tests) or "1"
+
+
+def _fetched(
+    fetch: Callable[[int], tuple[int, Any] | None], last: int, ahead: bool
+) -> Generator[Any, None, None]:
+    """Each batch after a rowid. With `ahead`, a thread fetches the next while this one is in use."""
+    if not ahead:
+        while fetched := fetch(last):
+            last, batch = fetched
+            yield batch
+        return
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(1) as worker:
+        coming = worker.submit(fetch, last)
+        while fetched := coming.result():
+            last, batch = fetched
+            coming = worker.submit(fetch, last)
+            yield batch

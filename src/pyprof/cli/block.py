@@ -41,6 +41,9 @@ class _Handshake:
     def stopped(self) -> None:
         pass
 
+    def prepare_ending(self) -> None:
+        pass
+
 
 def main() -> None:
     pid, name, directory, more_flags, *instruments = sys.argv[2:]

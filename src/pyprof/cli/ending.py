@@ -1,6 +1,7 @@
 """After a recording: its summary files, its top few lines, and what to try next."""
 
 import contextlib
+import importlib
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,13 +12,23 @@ from pyprof.cli.messages import say, shell_line, show
 from pyprof.cli.rank_messages import say_once
 from pyprof.errors import PyprofError
 from pyprof.recording.observer import Outcome
-from pyprof.recording.plan import RankInfo
+from pyprof.recording.plan import Plan, RankInfo
 
 _STARTED = time.monotonic()
 _WIDTH = 100
 _LATECOMERS_SECONDS = 2
 _MOST_WRITTEN_FOR_OTHERS = 128
 """A rank that has failed holds up the end of its job while it writes these."""
+
+
+def loading_ahead(plan: Plan) -> Iterator[object]:
+    """Each step imports some of the code for the closing lines, which would otherwise be waited for then."""
+    from pyprof.instruments.catalog import DESCRIPTORS
+
+    yield from map(importlib.import_module, ("pyprof.bundle.reader", "pyprof.formats.summary.summaries"))
+    for each in DESCRIPTORS:
+        if not each.silent_without and (each.name in plan.instruments or not each.recorder):
+            yield from (part.load() for part in (each.summary, each.findings) if part)
 
 
 def conclude(path: Path, aloud: bool = True, legacy: bool = False, own: tuple[str, ...] = ()) -> None:

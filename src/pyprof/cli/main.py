@@ -39,6 +39,7 @@ def main() -> NoReturn:
         status = error.exit_status
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
+    gc.freeze()  # Or Python would search all that was read for cycles, and free it, only to exit.
     sys.exit(status)
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
-from pyprof.cli import messages, rank_messages, times
+from pyprof.cli import ending, messages, rank_messages, times
 from pyprof.recording.observer import Started
 from pyprof.recording.plan import Launch, Plan
 from pyprof.text import printable
@@ -12,6 +12,9 @@ from pyprof.text import printable
 if TYPE_CHECKING:
     from pyprof.cli.live.view import View
     from pyprof.cli.progress import Bar
+
+_LOADS_AHEAD_AFTER_NS = 100_000_000
+"""The program's own start comes first."""
 
 
 class Narrator:
@@ -22,6 +25,9 @@ class Narrator:
         self._waiting: list[str] | None = []
         self._bar: Bar | None = None
         self._view: View | None = None
+        self._loading = (
+            iter(()) if plan.rank_info else ending.loading_ahead(plan)
+        )  # A job has no CPU to spare.
 
     def started(self, started: Started) -> None:
         if not started.is_first:
@@ -44,6 +50,8 @@ class Narrator:
     def progress(self, elapsed_ns: int) -> None:
         if self._bar:
             self._bar.draw(elapsed_ns)
+        if elapsed_ns >= _LOADS_AHEAD_AFTER_NS:
+            next(self._loading, None)
 
     def say(self, message: str) -> None:
         if self._waiting is not None:
@@ -64,6 +72,10 @@ class Narrator:
         if self._bar:
             self._bar.erase()
             self._bar = None
+
+    def prepare_ending(self) -> None:
+        for _ in self._loading:
+            pass
 
     def _stop_waiting(self) -> None:
         waiting, self._waiting = self._waiting or [], None

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,6 +24,8 @@ class RecordingContext:
     trigger: Trigger
     needs_by_name: Mapping[str, Need]
     agent_settings: str = ""
+    while_waiting: Callable[[], None] = lambda: None
+    """To be called by whatever has to wait at the end."""
 
     @property
     def needs(self) -> Need:

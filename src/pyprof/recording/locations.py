@@ -1,7 +1,7 @@
 """Gives the native sampler's locations their names."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
@@ -94,8 +94,8 @@ class Locations:
         self._python_code.forget_files()
         self.generated.catch_up()
 
-    def finish(self) -> None:
-        self.namer.finish()
+    def finish(self, meanwhile: Callable[[], None]) -> None:
+        self.namer.finish(meanwhile)
 
     def close(self) -> None:
         self.namer.close()

@@ -44,3 +44,6 @@ class Observer(Protocol):
 
     def stopped(self) -> None:
         """The measurement is over; the bundle is being finished."""
+
+    def prepare_ending(self) -> None:
+        """The recorder is about to wait for its workers, so work for the closing lines costs nothing now."""

@@ -61,7 +61,16 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
                 writer.warn(left_out)
                 observer.say(f"warning: {left_out.message}")
             tree = ProcessTree(writer, target, plan.rank_info)
-            context = RecordingContext(plan, writer, tree, sampler, trigger, runner.needs_by_name, agent_text)
+            context = RecordingContext(
+                plan,
+                writer,
+                tree,
+                sampler,
+                trigger,
+                runner.needs_by_name,
+                agent_text,
+                observer.prepare_ending,
+            )
             recorder = Recorder(context, runner, target, seat)
             if plan.window_ns is not None:
                 recorder.flight = FlightRecorder(context, plan.window_ns, basename, manifest)

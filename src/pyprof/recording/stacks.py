@@ -26,6 +26,7 @@ _REMEMBERED_THREADS = 50_000
 class Stacks(Service):
     def __init__(self, context: RecordingContext) -> None:
         self._writer = context.writer
+        self._while_waiting = context.while_waiting
         self.sources = Sources(context.writer)
         self.python_code = PythonCode(self.sources, context.sampler.cached_source)
         among_ranks = context.plan.rank_info is not None
@@ -97,7 +98,7 @@ class Stacks(Service):
 
     def finish(self) -> None:
         with self._naming():
-            self._locations.finish()
+            self._locations.finish(self._while_waiting)
 
     def close(self) -> None:
         self._locations.close()

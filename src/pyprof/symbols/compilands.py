@@ -4,19 +4,22 @@ It reads only those few bytes: a general DWARF reader would load every section w
 """
 
 import bisect
+import contextlib
 import io
 import os
 import struct
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 
 from pyprof.symbols.elf import SHF_COMPRESSED, ElfError, ElfFile
 
 _COMPRESSION_HEADER_BYTES = 24
-_MAX_SECTION_BYTES = 16 << 20
+MAX_SECTION_BYTES = 16 << 20
 _ENTRY_BYTES = 4096
+_FILES_KEPT = 4
+_PIECE_BYTES = 32 << 10
 _SET_HEADER = struct.Struct("<I2xIB5x")
 _RANGE = struct.Struct("<QQ")
 
@@ -38,41 +41,65 @@ _HEADER_EXTRA_BYTES = {4: 8}
 """By DWARF 5 unit type: a skeleton unit has an id."""
 
 
-class _Sections:
+class _Inflated:
+    def __init__(self, packed: bytes) -> None:
+        self._packed, self._plain, self._inflater = io.BytesIO(packed), bytearray(), zlib.decompressobj()
+
+    def read(self, start: int, end: int) -> bytes:
+        with contextlib.suppress(zlib.error):
+            while len(self._plain) < min(end, MAX_SECTION_BYTES) and (
+                piece := self._packed.read(_PIECE_BYTES)
+            ):
+                self._plain += self._inflater.decompress(piece, MAX_SECTION_BYTES - len(self._plain))
+        return bytes(self._plain[start:end])
+
+
+class Sections:
+    """Reads parts of the DWARF sections. A compressed one is inflated only as far as is asked for."""
+
     def __init__(self, elf: ElfFile) -> None:
         self._elf = elf
-        self._inflated = cache(self._inflate)
+        self._inflated: dict[str, _Inflated] = {}
 
     def read(self, part: str, offset: int, most_bytes: int = _ENTRY_BYTES) -> bytes:
         if not (section := self._elf.sections.get(f".debug_{part}")):
             return b""
         if section.flags & SHF_COMPRESSED:
-            return self._inflated(section.offset, section.size_bytes)[offset : offset + most_bytes]
+            if part not in self._inflated:
+                packed = self._elf.read(section.offset, min(section.size_bytes, MAX_SECTION_BYTES))
+                self._inflated[part] = _Inflated(packed[_COMPRESSION_HEADER_BYTES:])
+            return self._inflated[part].read(offset, offset + most_bytes)
         return self._elf.read(section.offset + offset, max(min(most_bytes, section.size_bytes - offset), 0))
 
-    def _inflate(self, offset: int, size_bytes: int) -> bytes:
-        packed = self._elf.read(offset, min(size_bytes, _MAX_SECTION_BYTES))[_COMPRESSION_HEADER_BYTES:]
-        try:
-            return zlib.decompressobj().decompress(packed, _MAX_SECTION_BYTES)
-        except zlib.error:
-            return b""
+
+sections_of = lru_cache(_FILES_KEPT)(Sections)
+"""For a recording's end, when excerpts and compilands want the same bytes. It is to be cleared then."""
 
 
 def is_split(elf: ElfFile) -> bool:
     """Whether some of its units are only skeletons, that name a .dwo file."""
-    return ".debug_addr" in elf.sections and b".dwo\0" in _Sections(elf).read("str", 0, _MAX_SECTION_BYTES)
+    return ".debug_addr" in elf.sections and b".dwo\0" in Sections(elf).read("str", 0, MAX_SECTION_BYTES)
+
+
+def units_of(sections: Sections, addresses: Iterable[int]) -> Iterator[tuple[int, list[int]]]:
+    """For each range of addresses that there is: its unit's offset, and which of these are in it."""
+    wanted = sorted(addresses)
+    for unit, start, end in _ranges(sections.read("aranges", 0, MAX_SECTION_BYTES)):
+        # A linker leaves the code that it discards at address 0.
+        yield (
+            unit,
+            wanted[bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, end)] if start else [],
+        )
 
 
 def compilands(elf: ElfFile, addresses: Iterable[int], deadline_s: float) -> dict[int, str]:
     """Leaves out the addresses that it cannot place before the thread's CPU clock reaches the deadline."""
-    sections, wanted = _Sections(elf), sorted(addresses)
+    sections = sections_of(elf)
     name_of = cache(lambda unit: _unit_name(sections, unit))
     names: dict[int, str] = {}
-    for unit, start, end in _ranges(sections.read("aranges", 0, _MAX_SECTION_BYTES)):
+    for unit, inside in units_of(sections, addresses):
         if time.thread_time() > deadline_s:
             break
-        # A linker leaves the code that it discards at address 0.
-        inside = start and wanted[bisect.bisect_left(wanted, start) : bisect.bisect_left(wanted, end)]
         if inside and (name := name_of(unit)):
             names.update({address: name for address in inside if address not in names})
     elf.verify()
@@ -89,7 +116,7 @@ def _ranges(table: bytes) -> Iterator[tuple[int, int, int]]:
         yield from ((unit, start, start + size) for start, size in _RANGE.iter_unpack(rows))
 
 
-def _unit_name(sections: _Sections, unit: int) -> str | None:
+def _unit_name(sections: Sections, unit: int) -> str | None:
     try:
         values = _first_entry(sections, unit)
         name, folder = (_string(sections, values, attribute) for attribute in (_AT_NAME, _AT_COMP_DIR))
@@ -100,7 +127,7 @@ def _unit_name(sections: _Sections, unit: int) -> str | None:
     return None if name in ("", "<artificial>") else os.path.normpath(os.path.join(folder, name))
 
 
-def _first_entry(sections: _Sections, unit: int) -> dict[int, tuple[int, bytes | int]]:
+def _first_entry(sections: Sections, unit: int) -> dict[int, tuple[int, bytes | int]]:
     """By attribute, its form and value, up to the first form that a unit's name does not come after."""
     head = sections.read("info", unit)
     is_fifth = head[4] >= 5
@@ -133,7 +160,7 @@ def _abbreviation(table: bytes, wanted: int) -> list[tuple[int, int]]:
     return []
 
 
-def _string(sections: _Sections, values: dict[int, tuple[int, bytes | int]], attribute: int) -> str:
+def _string(sections: Sections, values: dict[int, tuple[int, bytes | int]], attribute: int) -> str:
     form, value = values.get(attribute, (_FORM_STRING, b""))
     if isinstance(value, int):
         _, base = values.get(_AT_STR_OFFSETS_BASE, (0, b""))

@@ -4,12 +4,14 @@ import math
 import os
 import time
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import psutil
 
 from pyprof.bundle.model import Frame, Notice
 from pyprof.bundle.writer import Writer
+from pyprof.symbols import excerpt, index_cache
 from pyprof.symbols.frames import Frames
 from pyprof.symbols.image_files import ImageFiles
 from pyprof.symbols.index_worker import EXIT_CANNOT_WRITE, EXIT_OUT_OF_MEMORY
@@ -31,6 +33,8 @@ _DRAIN_LIMIT_S = 0.02
 _POLL_INTERVAL_S = 0.005
 _MAX_WORKERS = 4
 _MAX_WAITING = 200_000
+_YOUNG_S = 0.5
+"""A recording that ends sooner is served by an excerpt, so a whole index is not begun until then."""
 
 
 @dataclass
@@ -59,6 +63,7 @@ class Details:
         self._writer = writer
         self._backlogs: dict[ImageFiles, _Backlog] = {}
         self._frames = Frames(sources.want)
+        self._young_until_s = time.monotonic() + _YOUNG_S
 
     def want(self, files: ImageFiles, location: int, address: int, name: str | None) -> None:
         """`name` is the symbol table's, which the outermost frame keeps."""
@@ -102,21 +107,25 @@ class Details:
                 self._start(first, BACKGROUND_MEMORY_BYTES, in_background=False)
         if not self._building():
             waiting = [backlog for backlog in self._unstarted() if backlog.fits_background]
+            if time.monotonic() < self._young_until_s:
+                waiting = [backlog for backlog in waiting if not self._suits_excerpt(backlog)]
             if waiting:
                 first = max(waiting, key=lambda backlog: len(backlog.names))
                 self._start(first, BACKGROUND_MEMORY_BYTES, in_background=True)
 
-    def finish(self) -> None:
+    def finish(self, meanwhile: Callable[[], None]) -> None:
+        """`meanwhile` is called once, when the first workers are under way."""
         deadline_s = time.monotonic() + FINISH_LIMIT_S
         self._collect(math.inf)
         for backlog in list(self._backlogs.values()):
             if backlog.index and not backlog.is_ready and not backlog.index.hurry():
                 backlog.drop_index()
         workers = min(_MAX_WORKERS, len(os.sched_getaffinity(0)))
+        self._start_largest(workers)
+        meanwhile()
+        self._collect(math.inf)
         while (self._building() or self._unstarted()) and time.monotonic() < deadline_s:
-            largest_first = sorted(self._unstarted(), key=lambda backlog: -backlog.files.dwarf_bytes)
-            for backlog in largest_first[: workers - len(self._building())]:
-                self._start(backlog, psutil.virtual_memory().available // (workers + 1), in_background=False)
+            self._start_largest(workers)
             time.sleep(_POLL_INTERVAL_S)
             self._collect(math.inf)
         for backlog in self._building() + self._unstarted():
@@ -132,11 +141,28 @@ class Details:
     def _unstarted(self) -> list[_Backlog]:
         return [backlog for backlog in self._backlogs.values() if backlog.names and not backlog.index]
 
+    def _suits_excerpt(self, backlog: _Backlog) -> bool:
+        """An index that is shared or kept has to be whole."""
+        if self._among_ranks or os.environ.get(index_cache.VARIABLE) or backlog.is_spread:
+            return False
+        return bool(backlog.files.dwarf and excerpt.may_suit(backlog.files.dwarf, backlog.files.dwarf_bytes))
+
+    def _start_largest(self, workers: int) -> None:
+        largest_first = sorted(self._unstarted(), key=lambda backlog: -backlog.files.dwarf_bytes)
+        for backlog in largest_first[: workers - len(self._building())]:
+            limit_bytes = psutil.virtual_memory().available // (workers + 1)
+            self._start(backlog, limit_bytes, in_background=False)
+
     def _start(self, backlog: _Backlog, limit_bytes: int, in_background: bool) -> None:
         assert backlog.files.dwarf
         try:
             if backlog.is_spread:
                 backlog.index = SpreadLookup(backlog.files, backlog.addresses, limit_bytes)
+            elif not in_background and self._suits_excerpt(backlog):  # No more addresses will come.
+                named = zip(backlog.addresses, backlog.names, strict=True)
+                in_units = [address for address, name in named if not (name or "").endswith("@plt")]
+                with excerpt.excerpt(backlog.files.dwarf, in_units) as elf:
+                    backlog.index = Index(elf, limit_bytes, in_background, among_ranks=False)
             else:
                 backlog.index = Index(backlog.files.dwarf, limit_bytes, in_background, self._among_ranks)
         except OSError as error:

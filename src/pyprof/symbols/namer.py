@@ -3,9 +3,11 @@
 import os
 import resource
 from collections import OrderedDict
+from collections.abc import Callable
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.writer import Writer
+from pyprof.symbols.compilands import sections_of
 from pyprof.symbols.debuginfod import Downloads
 from pyprof.symbols.details import Details
 from pyprof.symbols.hot_code import HotCode
@@ -84,12 +86,17 @@ class Namer:
             self.add_location(*arrived)
         self._details.drain()
 
-    def finish(self) -> None:
-        """Waits for the rest, and embeds its source lines."""
+    def finish(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Waits for the rest, and embeds its source lines. It calls `meanwhile` before it waits."""
+
+        def work_meanwhile() -> None:
+            self._hot_code.name_compilands(self._open)
+            meanwhile()
+
         for arrived in self._downloads.remaining():
             self.add_location(*arrived)
-        self._hot_code.name_compilands(self._open)
-        self._details.finish()
+        self._details.finish(work_meanwhile)
+        sections_of.cache_clear()
         self._sources.drain()
 
     def close(self) -> None:

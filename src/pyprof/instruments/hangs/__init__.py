@@ -5,4 +5,9 @@
 
 from pyprof.descriptor import Descriptor, Part
 
-HANGS = Descriptor("hangs", tables=("blocked_threads",), findings=Part(f"{__name__}.findings:RULES", 5))
+HANGS = Descriptor(
+    "hangs",
+    tables=("blocked_threads",),
+    silent_without=("blocked_threads", "mpi_processes"),
+    findings=Part(f"{__name__}.findings:RULES", 5),
+)

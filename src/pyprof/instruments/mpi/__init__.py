@@ -15,6 +15,7 @@ MPI = Descriptor(
         *("mpi_processes", "mpi_totals", "mpi_peers", "mpi_sizes"),
         *("mpi_communicators", "mpi_calls", "mpi_current"),
     ),
+    silent_without=("mpi_processes",),
     summary=Part(f"{__name__}.summary:Mpi", 10),
     job_summary=Part(f"{__name__}.job_summary:JobSummary"),
     findings=Part(f"{__name__}.findings:RULES", 110),

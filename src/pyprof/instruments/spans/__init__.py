@@ -8,6 +8,7 @@ SPANS = Descriptor(
     recorder=Part(f"{__name__}.record.instrument:Spans"),
     in_bare_launch=True,
     tables=("spans", "span_gaps", "span_owners"),
+    silent_without=("spans", "span_gaps"),
     summary=Part(f"{__name__}.summary:Spans", 100),
     findings=Part(f"{__name__}.findings:RULES", 60),
     json=Part(f"{__name__}.json:add", 120),
