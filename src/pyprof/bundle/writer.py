@@ -22,6 +22,7 @@ from pyprof.text import storable
 
 _REMEMBERED = 50_000
 """Entries per table of known rows. A forgotten row is written again, so memory stays flat."""
+_REMEMBERED_FILES, _REMEMBERED_FUNCTIONS = 2048, 8192
 _COUNTED_AT_ONCE = 50_000
 _ERASE_DELETED_ROWS = "PRAGMA secure_delete = ON"
 """What lies before a window must not stay in the free pages of a bundle that is passed on."""
@@ -137,8 +138,8 @@ class Writer:
         self._thread_ids = itertools.count(1)
         self._warned: set[tuple[str, int | None]] = set()
         remember = functools.lru_cache(_REMEMBERED)
-        self._file_id = remember(self._add_file)
-        self._function_id = remember(self._add_function)
+        self._file_id = functools.lru_cache(_REMEMBERED_FILES)(self._add_file)
+        self._function_id = functools.lru_cache(_REMEMBERED_FUNCTIONS)(self._add_function)
         self._location_id = remember(self._add_location)
         self._stack_id = remember(self._add_stack)
 

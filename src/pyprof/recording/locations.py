@@ -1,6 +1,7 @@
 """Gives the native sampler's locations their names."""
 
 import os
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
@@ -11,7 +12,7 @@ from pyprof.c_types import SamplerEvent
 from pyprof.native import layout
 from pyprof.native.sampler_events import MARKERS
 from pyprof.recording.generated_code import GeneratedCode
-from pyprof.recording.python_code import PythonCode
+from pyprof.recording.python_code import NamedCode, PythonCode
 from pyprof.recording.tree import TrackedProcess
 from pyprof.symbols.kernel import KernelSymbols
 from pyprof.symbols.line_tables import Code
@@ -21,6 +22,8 @@ from pyprof.symbols.system_calls import call_name
 
 _REMEMBERED = 100_000
 """More locations than the sampler keeps before it numbers them afresh."""
+_REMEMBERED_CODES = 4096
+"""More code objects than the sampler keeps before it tells of them afresh."""
 _NO_DESCRIPTOR = 2**64 - 1
 _UNNAMED = "[name not read]"
 _MOST_BYTECODE_BYTES = 32 << 20
@@ -36,7 +39,8 @@ class Locations:
         self._python_code = python_code
         self.generated = GeneratedCode()
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
-        self._not_native: set[int] = set()
+        self._native: set[int] = set()
+        self._codes: OrderedDict[int, NamedCode] = OrderedDict()
         self._interpreters: set[int] = set()
         self._bytecode_bytes = 0
 
@@ -60,10 +64,6 @@ class Locations:
                 self._put(event.location, Kind.KERNEL, call_name(event.value))
             case layout.MarkerEvent():
                 self._put(event.location, Kind.MARKER, MARKERS[event.value].value)
-        if isinstance(event, _NOT_NATIVE):
-            if len(self._not_native) >= _REMEMBERED:
-                self._not_native.clear()
-            self._not_native.add(event.location)
 
     def leave_unnamed(self, event: SamplerEvent) -> None:
         """In place of a `take` that failed, since stacks will refer to the location."""
@@ -77,14 +77,14 @@ class Locations:
         """
         native_callers = set()
         for stack, parent, location in reversed(new_stacks if self._new_native else ()):
-            if stack in native_callers or location not in self._not_native:
+            if stack in native_callers or location in self._native:
                 native_callers.add(parent)
             if stack not in native_callers and (place := self._new_native.pop(location, None)):
                 self.namer.keep_code(*place)
         self._new_native.clear()
 
     def forget(self, last_location: int) -> None:
-        self._not_native = {location for location in self._not_native if location > last_location}
+        self._native = {location for location in self._native if location > last_location}
         self.namer.forget_code()
         self._bytecode_bytes = 0
 
@@ -117,6 +117,9 @@ class Locations:
 
     def _take_native(self, event: layout.NativeEvent, tracked: TrackedProcess | None) -> None:
         location, image, address, start = event.location, event.image, event.address, event.function_start
+        if len(self._native) >= _REMEMBERED:
+            self._native.clear()
+        self._native.add(location)
         if image:
             self.namer.add_location(location, image, address, start or None)
             if image not in self._interpreters:  # Their functions are large, and are folded away.
@@ -128,10 +131,13 @@ class Locations:
         names = event.first_text[: event.name_size], event.first_text[event.name_size :]
         name, file = (text.decode(errors="surrogateescape") for text in names)
         code = Code(name, file, event.first_line, event.minor_version, event.second_text)
-        self._python_code.add(event.code, code, tracked)
+        self._codes[event.code] = self._python_code.add(event.code, code, tracked)
+        self._codes.move_to_end(event.code)
+        if len(self._codes) > _REMEMBERED_CODES:
+            self._codes.popitem(last=False)
 
     def _take_python(self, event: layout.PythonLineEvent) -> None:
-        frame = self._python_code.frame(self._python_code[event.code], event.line)
+        frame = self._python_code.frame(self._codes[event.code], event.line)
         self._writer.put_location(event.location, [frame], event.offset)
 
     def _take_bytecode(self, event: layout.BytecodeEvent) -> None:

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 import sys
+from array import array
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,8 +21,9 @@ from pyprof.symbols.view import ProcessView, working_directory
 CachedSource = Callable[[int, str], tuple[bytes, int | None]]
 """From a pid and a file name to the text in that process's linecache, and the number of the cell."""
 
-_REMEMBERED = 100_000
-"""More code objects than the sampler keeps before it tells of them afresh."""
+_REMEMBERED = 8192
+"""A code object that was forgotten is checked against its source again."""
+_REMEMBERED_NAMES = 40_000
 _FILES_KEPT = 24
 _MOST_HELD_BYTES = 32 << 20
 _MOST_NAMESAKES = 100
@@ -50,14 +52,12 @@ class PythonCode:
         self._cached_source = cached_source
         self._qualified_names = QualifiedNames()
         self._named: OrderedDict[int, NamedCode] = OrderedDict()
-        self._namesakes: dict[tuple[Function, int], list[int]] = {}
+        self._namesakes: dict[int, bytes] = {}
+        """By the hash of a function and version, its codes' identities, packed to save room."""
         self._held: dict[tuple[str, int], list[bytes]] = {}
         self._held_bytes = 0
         self._just_read: dict[tuple[str, ProcessView | None], PythonFile | None] = {}
         self._read_memory = functools.lru_cache(_FILES_KEPT)(self._from_linecache)
-
-    def __getitem__(self, identity: int) -> NamedCode:
-        return self._named[identity]
 
     def add(self, identity: int, code: Code, tracked: TrackedProcess | None) -> NamedCode:
         known = self._named.pop(identity, None)
@@ -129,13 +129,15 @@ class PythonCode:
         """Different code with one name, file and line is numbered in the order in which it is met."""
         if function.name in _RUN_ONCE:
             return function
-        if len(self._namesakes) >= _REMEMBERED:
+        if len(self._namesakes) >= _REMEMBERED_NAMES:
             self._namesakes.clear()
-        others = self._namesakes.setdefault((function, minor_version), [])
+        key = hash((function, minor_version))
+        others = array("Q", self._namesakes.get(key, b""))
         if identity not in others:
             if len(others) >= _MOST_NAMESAKES:
                 return function._replace(name=_numbered(function.name, f"{_MOST_NAMESAKES}+"))
             others.append(identity)
+            self._namesakes[key] = others.tobytes()
         place = others.index(identity)
         return function._replace(name=_numbered(function.name, place + 1)) if place else function
 

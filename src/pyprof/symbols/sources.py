@@ -20,7 +20,7 @@ MAX_LINE_CHARACTERS = 400
 
 _MAX_WANTED = 20_000
 _REMEMBERED = 20_000
-_MAX_WITHHELD = 100_000
+_MAX_WITHHELD = 40_000
 _INSTALLED = re.compile(r"^/usr/(?:include|lib)|/(?:site|dist)-packages/|/lib(?:64)?/python\d")
 """A library's lines come without their neighbours, which would be most of a small bundle."""
 _SYSTEM_HEADERS = "/usr/include/"
@@ -55,7 +55,8 @@ class Sources:
         self._wanted: defaultdict[str, defaultdict[_Reader, set[int]]] = defaultdict(lambda: defaultdict(set))
         self._wanted_count = 0
         self._embedded: dict[tuple[str, int], _Embedded] = {}
-        self._withheld: dict[tuple[str, int], None] = {}
+        self._withheld: dict[int, None] = {}
+        """The hashes of a file and line each, oldest first."""
 
     def want(
         self, file: str, line: int, view: ProcessView | None, built_ns: int | None = None, path: str = ""
@@ -81,11 +82,11 @@ class Sources:
 
     def withhold(self, file: str, line: int) -> None:
         """Code of unknown source ran at this line, so the text of other code by that name would mislead."""
-        if line < 1 or (file, line) in self._withheld:
+        if line < 1 or hash((file, line)) in self._withheld:
             return
         if len(self._withheld) >= _MAX_WITHHELD:
             self._withheld = dict.fromkeys(list(self._withheld)[_MAX_WITHHELD // 2 :])
-        self._withheld[file, line] = None
+        self._withheld[hash((file, line))] = None
         self._writer.delete_source(file, line)
 
     def drain(self) -> None:
@@ -141,7 +142,7 @@ class Sources:
 
     def _put(self, file: str, line: int, text: str, stamp: Stamp | None) -> None:
         known = self._embedded.get((file, line))
-        if (file, line) in self._withheld or known == (stamp, hash(text)):
+        if hash((file, line)) in self._withheld or known == (stamp, hash(text)):
             return
         if known and known.text_hash != hash(text):
             # The bundle has one text for a file's line, and either would be wrong for some of the code.

@@ -1,5 +1,7 @@
 """pyprof [options] [instruments] [-a NAME|PID | EXECUTABLE [ARGS...]]"""
 
+import gc
+
 from pyprof.cli import planning, table
 from pyprof.cli.ending import conclude, conclude_rank
 from pyprof.cli.observer import Narrator
@@ -15,8 +17,10 @@ def run(invocation: Invocation) -> int:
 
     from pyprof.recording.recorder import record
 
+    kinds = catalog.load(plan.instruments)
+    gc.freeze()  # The modules stay, so no collection need look at them.
     try:
-        outcome = record(plan, catalog.load(plan.instruments), narrator)
+        outcome = record(plan, kinds, narrator)
     except NotFoundError as error:
         subcommands = (command.module for command in table.SUBCOMMANDS)
         if invocation.operands and (meant := closest(invocation.operands[0], subcommands)):
@@ -24,6 +28,7 @@ def run(invocation: Invocation) -> int:
         raise
     finally:
         narrator.stopped()
+    gc.collect()  # The summaries get the recorder's memory.
     legacy, own = "legacy" in invocation.values, invocation.values.get("own", ())
     if plan.rank_info:
         conclude_rank(outcome, plan.rank_info, legacy, own)

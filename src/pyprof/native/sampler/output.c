@@ -5,6 +5,7 @@
 
 /* Past these, the tables start again and a stack that returns gets a new id. So memory stays flat. */
 #define MAX_LOCATIONS 90000
+#define MAX_TOLD_CODES 3072 /* recording/locations.py remembers more */
 #define MAX_STACKS 370000
 #define MAX_ROWS_WAITING 131072
 #define MAX_READY_BYTES (24u << 20)
@@ -63,8 +64,9 @@ static int64_t python_location(struct output *output, pid_t pid, const struct py
     int64_t id;
     uint64_t key = code->identity | 1ull << 63;
     if (!is_new(output, key, frame->offset, &id)) return id;
-    if (!table_get(&output->locations, key, UINT64_MAX)) {
-        table_put(&output->locations, key, UINT64_MAX, true);
+    if (!table_get(&output->told_codes, key, 0)) {
+        if (output->told_codes.count == MAX_TOLD_CODES) table_clear(&output->told_codes, NULL);
+        table_put(&output->told_codes, key, 0, true);
         output_event_text(output,
                           (struct sampler_event){OUTPUT_PYTHON_CODE, pid,
                                                  .python_code = {code->identity, code->first_line, code->minor, code->name_size}},
@@ -172,6 +174,7 @@ void output_forget(struct output *output) {
     table_clear(&output->locations, NULL);
     table_clear(&output->stacks, NULL);
     table_clear(&output->bytecode, NULL);
+    table_clear(&output->told_codes, NULL);
     output_event(output, (struct sampler_event){OUTPUT_FORGOT, .forgot = {output->last_location, output->last_stack}});
 }
 
@@ -220,6 +223,7 @@ void output_free(struct output *output) {
     free_batch(&output->writing);
     free_batch(&output->ready);
     free_batch(&output->drained);
+    table_clear(&output->told_codes, NULL);
     table_clear(&output->locations, NULL);
     table_clear(&output->stacks, NULL);
     table_clear(&output->bytecode, NULL);

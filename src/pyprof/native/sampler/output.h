@@ -19,6 +19,7 @@ struct output {
     uint64_t origin_ns;
     struct batch writing;
     struct table locations, stacks;
+    struct table told_codes; /* by identity: those that Python still knows */
     struct table bytecode; /* the numbers of OUTPUT_BYTECODE, by (location, 0) and by (identity, 1) */
     uint64_t last_bytecode;
     uint64_t last_location, last_stack; /* even numbers: odd ones are Python's */
