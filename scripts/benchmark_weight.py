@@ -3,8 +3,8 @@
     python scripts/benchmark_weight.py [--runs 5] [--python /usr/bin/python3] [--beside OTHER/bin/pyprof]
 
 Run it with the Python that pyprof is installed in, which should be an optimised one, with bytecode cached as
-after pip install. Runs are interleaved, and each figure is a median. As root it measures an ordinary user too,
-who must be able to read the installation.
+after pip install. Runs are interleaved, and each figure is a median. As root it measures an ordinary user
+too, who must be able to read the installation.
 """
 
 import argparse

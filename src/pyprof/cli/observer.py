@@ -4,6 +4,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING
 
+from pyprof.bundle.parallel import no_collections
 from pyprof.cli import ending, messages, rank_messages, times
 from pyprof.recording.observer import Started
 from pyprof.recording.plan import Launch, Plan
@@ -74,8 +75,9 @@ class Narrator:
             self._bar = None
 
     def prepare_ending(self) -> None:
-        for _ in self._loading:
-            pass
+        with no_collections():
+            for _ in self._loading:
+                pass
 
     def _stop_waiting(self) -> None:
         waiting, self._waiting = self._waiting or [], None

@@ -1,7 +1,9 @@
 """pyprof [options] [instruments] [-a NAME|PID | EXECUTABLE [ARGS...]]"""
 
 import gc
+import sys
 
+from pyprof.bundle.parallel import no_collections
 from pyprof.cli import planning, table
 from pyprof.cli.ending import conclude, conclude_rank
 from pyprof.cli.observer import Narrator
@@ -10,15 +12,19 @@ from pyprof.cli.spelling import closest
 from pyprof.errors import NotFoundError
 from pyprof.instruments import catalog
 
+_MANY_BLOCKS = 200_000
+"""The modules alone take about 140,000."""
+
 
 def run(invocation: Invocation) -> int:
     plan = planning.plan_of(invocation)
     narrator = Narrator(plan)
 
-    from pyprof.recording.recorder import record
+    with no_collections():
+        from pyprof.recording.recorder import record
 
-    kinds = catalog.load(plan.instruments)
-    gc.freeze()  # The modules stay, so no collection need look at them.
+        kinds = catalog.load(plan.instruments)
+        gc.freeze()  # The modules stay, so no collection need look at them.
     try:
         outcome = record(plan, kinds, narrator)
     except NotFoundError as error:
@@ -28,7 +34,8 @@ def run(invocation: Invocation) -> int:
         raise
     finally:
         narrator.stopped()
-    gc.collect()  # The summaries get the recorder's memory.
+    if sys.getallocatedblocks() > _MANY_BLOCKS:
+        gc.collect()  # The summaries get the recorder's memory.
     legacy, own = "legacy" in invocation.values, invocation.values.get("own", ())
     if plan.rank_info:
         conclude_rank(outcome, plan.rank_info, legacy, own)
