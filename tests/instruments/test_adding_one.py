@@ -81,7 +81,7 @@ def ticks(copy):
 
 def test_it_is_listed_described_and_completed(copy):
     assert "ticks" in run(copy, "-l").splitlines()
-    assert "A tick at each drain" in run(copy, "--help")
+    assert "A tick at each drain" in run(copy, "--help=all")
     assert "-ticks" in run(copy, "__complete", "fish", "-tic")
     assert "ticked" in run(copy, "export", "--help")
 

@@ -41,7 +41,7 @@ def test_a_recorder_per_rank_makes_one_bundle_and_speaks_once(mpi):
     assert sorted(os.listdir("sh.dtps")) == ["manifest.json", *(f"recorder-{n}.sqlite" for n in range(3))]
     assert len(list(Path().glob("*.dtps"))) == 2
     said = re.findall(r"^pyprof: (\w+)", done.stderr, re.MULTILINE)
-    assert sorted(said) == ["recording", "the", "wrote"]
+    assert sorted(said) == ["kept", "recording", "wrote"]
     assert "an MPI job of 3 ranks, to sh.dtps until it ends" in done.stderr
     assert not Path("pyprof_77.summary").exists()
     for rank, pid in pids().items():
