@@ -1,6 +1,5 @@
-"""Drives the page in Chromium. Every figure is known from how its bundle was built."""
+"""Drives the page in each browser. Every figure is known from how its bundle was built."""
 
-import contextlib
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -8,69 +7,18 @@ from pathlib import Path
 import pytest
 
 from pyprof.bundle import sample_tables
-from pyprof.instruments.catalog import open_bundle
-from pyprof.report import page as report_page
 from pyprof.report.limits import Limits
 from support import reports
 from support.bundles import building, py
-from support.consumers import chromium
 from support.every_instrument import EVERYTHING, fill
 from support.jobs import MS, Call, building_rank, empty_job, job_of, put_calls
-from support.pages import column, flame_box, on_track, painted, press, views, visit
+from support.pages import column, flame_box, on_track, painted, press, report_of, views, visit
 from support.reports import MIB
 from support.running import count, folded, pyprof
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
 AS_TEXT = r"</script><img src=x onerror=alert(1)>\x1b[2J\u202e$data"
 FLAME_ROW = 21
-
-
-def report_of(path, limits=None):
-    page = path.with_suffix(".html").absolute()
-    with open_bundle(path) as bundle, page.open("wb") as out:
-        report_page.write(bundle, out, limits)
-    return page
-
-
-@pytest.fixture(scope="module")
-def shop(tmp_path_factory):
-    with contextlib.chdir(tmp_path_factory.mktemp("shop")):
-        with building(EVERYTHING) as made:
-            fill(made)
-        return report_of(made.path)
-
-
-@pytest.fixture(scope="module")
-def tab():
-    """One for all the tests, since a new one costs more than most of them."""
-    with chromium() as browser:
-        yield browser.new_page(viewport={"width": 1300, "height": 1100})
-
-
-@pytest.fixture
-def show(tab):
-    """Opens a report, which must log nothing, raise no dialog, and ask for nothing but itself."""
-    faults, files = [], set()
-    listeners = {
-        "console": lambda message: faults.append(message.text),
-        "pageerror": lambda error: faults.append(error.stack),
-        "dialog": lambda dialog: (faults.append(dialog.message), dialog.dismiss()),
-        "request": lambda request: request.url.partition("#")[0] in files or faults.append(request.url),
-    }
-
-    def show(path, fragment=""):
-        files.add(path.as_uri())
-        tab.goto("about:blank")
-        tab.goto(f"{path.as_uri()}#{fragment}")
-        tab.wait_for_selector("body[data-ready]", state="attached")
-        return painted(tab)
-
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield show
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert faults == []
 
 
 def test_it_opens_on_findings_that_lead_to_their_evidence(show, shop):
@@ -153,7 +101,7 @@ def test_a_thread_or_a_span_can_be_selected(show, shop):
     page.click(".label[title=worker] button")
     assert flame_box(page) == ("all", 200)
     press(page, "Escape").mouse.click(*on_track(page, "Spans", 700))
-    assert flame_box(page) == ("all", 400 + 100)
+    assert flame_box(page) == ("all", 400)
 
 
 def test_the_flame_graph_zooms_searches_and_inverts(show, shop):
@@ -229,15 +177,31 @@ def test_the_fragment_restores_the_view(show, shop):
     ) == shown
 
 
-@pytest.mark.parametrize("junk", ["-1", "1e99", "<b>%", "2"])
+@pytest.mark.parametrize("junk", ["-1", "1e99", "<b>%", "2", "spans.1"])
 def test_a_damaged_fragment_breaks_no_view(show, shop, junk):
-    keys = ("from", "to", "lane", "show", "metric", "zoom", "fn", "file", "line", "sort", "theme", "view")
+    keys = (
+        "from",
+        "to",
+        "lane",
+        "bar",
+        "at",
+        "show",
+        "metric",
+        "zoom",
+        "fn",
+        "file",
+        "line",
+        "sort",
+        "theme",
+        "view",
+    )
     page = show(shop, "&".join(f"{key}={junk}" for key in keys))
     for view in views(page):
         text = visit(page, view).inner_text("#app")
         assert [word for word in ("NaN", "undefined", "Infinity") if word in text] == []
 
 
+@pytest.mark.parametrize("tab", ["chromium"], indirect=True)  # Firefox cannot be told to prefer a theme.
 def test_it_follows_the_systems_theme(show, shop):
     page = show(shop, "view=flame")
     pixel = (

@@ -46,10 +46,24 @@ def chromium():
 
 
 @contextlib.contextmanager
+def browser_tab(name, **options):
+    """A tab of Chromium, or of the distribution's Firefox, which Playwright drives by WebDriver BiDi."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        if name == "firefox":
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=tool("firefox-esr"))
+        else:
+            browser = playwright.chromium.launch(executable_path=tool("chromium"))
+        yield browser.new_page(**options)
+        browser.close()
+
+
+@contextlib.contextmanager
 def opened(browser, path):
     """A page, which must raise no error or dialog, and fetch nothing but files."""
     page, faults = browser.new_page(viewport={"width": 1200, "height": 700}), []
-    page.on("pageerror", faults.append)
+    page.on("pageerror", lambda error: faults.append(error.stack))
     page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
     page.route(re.compile("^https?:"), lambda route: (faults.append(route.request.url), route.abort()))
     page.goto(Path(path).absolute().as_uri())

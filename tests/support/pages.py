@@ -1,5 +1,15 @@
 """Reads and works a report that is open in the browser."""
 
+from pyprof.instruments.catalog import open_bundle
+from pyprof.report import page as report_page
+
+
+def report_of(path, limits=None):
+    page = path.with_suffix(".html").absolute()
+    with open_bundle(path) as bundle, page.open("wb") as out:
+        report_page.write(bundle, out, limits)
+    return page
+
 
 def painted(page):
     """A canvas is laid out in the frame after it is made."""
@@ -30,6 +40,20 @@ def views(page):
 
 def visit(page, view):
     page.locator(f"#views a[title='{view}']").dispatch_event("click")
+    return painted(page)
+
+
+def go_to(page, fragment):
+    """Changes the state of an open report, which is much quicker than loading it again."""
+    page.evaluate(
+        "(to) => { history.replaceState(null, '', `#${to}`); dispatchEvent(new PopStateEvent('popstate')) }",
+        fragment,
+    )
+    return page
+
+
+def back(page):
+    page.evaluate("new Promise((done) => { addEventListener('popstate', () => done()); history.back() })")
     return painted(page)
 
 

@@ -24,6 +24,8 @@ class Series(NamedTuple):
     stretches: Callable[[], Iterable[Stretch]] | None = None
     """It adds up their lengths."""
     weights: Callable[[], Iterable[Weight]] | None = None
+    timed_weights: Callable[[], Iterable[Weight]] | None = None
+    """The same with sharper times, where there are such."""
 
 
 class MetricReader:

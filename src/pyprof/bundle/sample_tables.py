@@ -16,7 +16,7 @@ from contextlib import closing
 from typing import Any
 
 from pyprof import progress
-from pyprof.bundle.scope import ALWAYS, Period
+from pyprof.bundle.scope import ALWAYS, Period, TimeRanges
 from pyprof.bundle.snapshot import DamageError
 from pyprof.bundle.tables import Tables
 
@@ -24,6 +24,7 @@ _ROWS_PER_BATCH = 250_000
 _PIECE_BYTES, _PIECE_ROWS = 8192, 4096
 """Small pieces stay in the processor's cache, and let the other thread have the GIL between them."""
 _INVALID = "a sample has no valid thread or stack"
+_MOST_MARKS = 400_000
 _LAST_ROWID = 2**63 - 1
 
 
@@ -148,6 +149,27 @@ class SampleTables(Tables):
                     samples[thread].append((time_ns, stack))
             self._require_stacks(stack for some in samples.values() for _, stack in some)
         return {thread: sorted(some, key=lambda row: row[0]) for thread, some in samples.items()}
+
+    def near(self, ranges: Mapping[int, TimeRanges]) -> Iterator[tuple[int, int, int]]:
+        """Time, thread and stack of the samples in each thread's ranges, and of some around them."""
+        if not (ranges := {thread: each for thread, each in ranges.items() if each.starts_ns}):
+            return
+        start_ns = min(each.starts_ns[0] for each in ranges.values())
+        length_ns = max(each.ends_ns[-1] for each in ranges.values()) - start_ns
+        cells = max(_MOST_MARKS // self._thread_ids, 1)
+        cell_ns = length_ns // cells + 1
+        # A byte for each thread and cell of time lets SQLite leave out most rows, with no index.
+        marks = bytearray(cells * self._thread_ids)
+        for thread, each in ranges.items():
+            for first_ns, last_ns in zip(each.starts_ns, each.ends_ns, strict=True):
+                first, last = (thread * cells + (ns - start_ns) // cell_ns for ns in (first_ns, last_ns))
+                marks[first : last + 1] = b"\1" * (last + 1 - first)
+        mark = f"substr(x'{marks.hex()}', thread * {cells} + (time_ns - {start_ns}) / {cell_ns} + 1, 1)"
+        when = _within(None, Period(start_ns, start_ns + length_ns))
+        with self._reading():
+            yield from self._select(
+                f"SELECT time_ns, thread, stack FROM samples WHERE {when} AND {mark} = x'01'"
+            )
 
     def drops(self) -> Iterator[tuple[int, int | None, int]]:
         """Time, process and samples."""

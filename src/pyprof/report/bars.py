@@ -2,10 +2,11 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pyprof.report.draft import Draft
+from pyprof.report.edges import LaneStretch
 from pyprof.report.packing import Json, column
 from pyprof.report.sliced_table import Numbering, packed_rows
 
@@ -17,10 +18,21 @@ class Bar(NamedTuple):
     name: str
     detail: str = ""
     frame: int | None = None
+    stretches: Sequence[LaneStretch] | None = None
+    """When threads worked for it. None: it has all that its thread, or its process, did meanwhile."""
+    is_linked: bool = False
+    """A view links to it, so it is the first to be made exact."""
+    origin: object = None
+    """Whatever its instrument knows it by."""
 
 
-def packed_bars(draft: Draft, longest: Iterable[Bar], all_by_row: Mapping[int, int], plural: str) -> Json:
-    """`all_by_row` counts every one, by the row of its start, so that the rest can be shown as a count."""
+def add_bars(
+    draft: Draft, name: str, longest: Iterable[Bar], all_by_row: Mapping[int, int], plural: str
+) -> list[Bar]:
+    """Fills `data.bars[name]`, and gives the bars in the order in which the page numbers them.
+
+    `all_by_row` counts every one, by the row of its start, so that the rest can be shown as a count.
+    """
     bars = sorted(longest, key=lambda bar: (bar.lane, bar.start_ns, -bar.end_ns))
     merged = Counter(all_by_row)
     merged.subtract(draft.grid.row(bar.start_ns, bar.lane) for bar in bars)
@@ -30,7 +42,9 @@ def packed_bars(draft: Draft, longest: Iterable[Bar], all_by_row: Mapping[int, i
             f"{merged.total():,} as a count over time."
         )
     texts = Numbering()
-    return {
+    draft.bars[name] = bars
+    draft.data["bars"][name] = {
+        "id": name,
         "lane": column(bar.lane for bar in bars),
         "start": column(max(bar.start_ns - draft.grid.start_ns, 0) for bar in bars),
         "length": column(max(bar.end_ns - max(bar.start_ns, draft.grid.start_ns), 0) for bar in bars),
@@ -41,6 +55,11 @@ def packed_bars(draft: Draft, longest: Iterable[Bar], all_by_row: Mapping[int, i
         "texts": list(texts),
         "merged": packed_rows(draft.grid, {"count": merged}),
     }
+    return bars
+
+
+def add_to_bars(draft: Draft, name: str, fields: Json) -> None:
+    draft.data["bars"][name] |= fields
 
 
 def _depths(bars: list[Bar]) -> list[int]:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from pyprof.analysis.code_names import kind_of_code
-from pyprof.bundle.model import Frame, Function
+from pyprof.bundle.model import Frame, Function, is_unknown_time
 from pyprof.report.packing import Json, column
 from pyprof.report.sliced_table import Numbering
 
@@ -36,6 +36,7 @@ class CodeTables:
             "kind": column(KINDS.index(kind_of_code(function)) for function in self._functions),
             "file": column(self.path(function.file) for function in self._functions),
             "line": column(function.first_line or 0 for function in self._functions),
+            "stackless": [number for each, number in self._functions.items() if is_unknown_time(each)],
             "image": column(self.path(each.image.path if each.image else None) for each in self._functions),
         }
         texts = self._texts(sources, most_lines, notes)

@@ -20,6 +20,8 @@ class Limits:
     """Of any other table that is kept by slice."""
     bars: int = 100_000
     """Spans, or calls, that are drawn one by one."""
+    events: int = 200_000
+    """Of one table: those that are kept with their times, so that selecting a bar is exact."""
     points: int = 40_000
     """Of one kind of chart, in all processes together."""
     source_lines: int = 200_000

@@ -7,10 +7,11 @@ from pyprof.analysis import usage
 from pyprof.analysis.findings import Evidence, Name, findings
 from pyprof.bundle.model import SUFFIX
 from pyprof.bundle.sample_tables import SampleTables
+from pyprof.bundle.scope import TimeRanges
 from pyprof.formats.caveats import caveats
 from pyprof.report.draft import Draft
 from pyprof.report.lanes import Lane
-from pyprof.report.packing import Json
+from pyprof.report.packing import Json, column
 from pyprof.report.sliced_table import SlicedTable
 
 _LONGEST_COMMAND = 1000
@@ -55,6 +56,12 @@ def _lane(draft: Draft, lane: Lane) -> Json:
     if lane.processes:
         times_ns = [process.cpu_ns for process in lane.processes if process.cpu_ns is not None]
         found |= {"processes": len(lane.processes), "cpu": sum(times_ns) if times_ns else None}
+        starts_ns = [max(process.start_ns - draft.grid.start_ns, 0) for process in lane.processes]
+        lives = TimeRanges(
+            (start_ns, start_ns + usage.lifetime_ns(draft.bundle, process))
+            for start_ns, process in zip(starts_ns, lane.processes, strict=True)
+        )
+        found["lives"] = {"start": column(lives.starts_ns), "end": column(lives.ends_ns)}
     if len(lane.processes) == 1:
         [process] = lane.processes
         found |= {

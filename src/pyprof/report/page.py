@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from pyprof.bundle.reader import Bundle
 from pyprof.report.draft import Draft
+from pyprof.report.exact_bars import add_events
 from pyprof.report.limits import Limits
 from pyprof.report.overview import about, packed_findings
 from pyprof.report.packing import Json, pack
@@ -52,6 +53,7 @@ def _gather(bundle: Bundle, limits: Limits) -> Json:
     draft.data |= {"findings": packed_findings(draft), "stacks": packed_stacks(draft)}
     for add in bundle.parts("page").values():
         add(draft)
+    add_events(draft)
     code = draft.code.packed(bundle.sources, limits.source_lines, draft.notes)
     merged = list(dict.fromkeys(draft.notes))
     return {"about": about(draft), **draft.data, "code": code, "charts": draft.charts, "merged": merged}

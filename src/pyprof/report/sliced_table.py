@@ -25,6 +25,7 @@ class SlicedTable:
         self.keys = Numbering()
         self.amounts: dict[str, dict[int, int]] = {name: defaultdict(int) for name in amounts}
         """By name, and then by row of the grid. The first ranks the keys."""
+        self.merged_keys: set[int] = set()
 
     def add(self, time_ns: int, lane: int, key: Hashable, *values: int) -> None:
         row = self._grid.row(time_ns, lane, self.keys[key])
@@ -39,7 +40,7 @@ class SlicedTable:
         rows_of, sizes = Counter(row % KEYS for row in rows), Counter[int]()
         for row, value in next(iter(self.amounts.values())).items():
             sizes[row % KEYS] += value
-        room, merged = most_rows - len({row // KEYS for row in rows}), set()
+        room, merged = most_rows - len({row // KEYS for row in rows}), self.merged_keys
         for key in sorted(rows_of, key=lambda key: -sizes[key]):
             if (room := room - rows_of[key]) < 0:
                 merged.add(key)

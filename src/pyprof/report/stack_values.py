@@ -12,6 +12,7 @@ from pyprof.bundle.scope import Scope
 from pyprof.bundle.tables import Stretch, Weight
 from pyprof.descriptor import Metric, Unit
 from pyprof.report.draft import Draft
+from pyprof.report.edges import Edges, Event
 from pyprof.report.grid import KEYS, Spread
 
 
@@ -22,6 +23,8 @@ class Timing:
     rows: Callable[[Sequence[int]], Mapping[int, int]]
     """Given each node's place, the values by row of the grid."""
     most_rows: int
+    events: Callable[[Edges], Iterable[Event]]
+    """Their keys are stacks. Each has a value, unless the metric is of their lengths."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ def stack_values(draft: Draft) -> Iterator[StackValues]:
                 yield StackValues(series, "ns", *_of_stretches(draft, series.stretches, lane_of))
             else:
                 values, timing = _of_weights(draft, series.weights, lane_of) if series.weights else ({}, None)
+                if series.timed_weights:
+                    _, timing = _of_weights(draft, series.timed_weights, lane_of)
                 yield StackValues(
                     series, metric.unit, _totals(draft, metric) if series.by_process else values, timing
                 )
@@ -68,7 +73,12 @@ def _of_samples(draft: Draft) -> tuple[Mapping[int, int], Timing]:
             lambda stack: places[nodes[stack][0]],
         )
 
-    return values, Timing(values, rows, draft.limits.sample_rows)
+    def events(edges: Edges) -> Iterator[Event]:
+        ranges = {thread: edges.by_lane[lane] for thread, lane in lane_of.items() if lane in edges.by_lane}
+        for time_ns, thread, stack in bundle.tables(SampleTables).near(ranges):
+            yield time_ns, time_ns, lane_of[thread], stack, 1
+
+    return values, Timing(values, rows, draft.limits.sample_rows, events)
 
 
 def _of_stretches(
@@ -89,7 +99,10 @@ def _of_stretches(
             spread.add(start_ns, end_ns, lane_of[owner], places[nodes[stack][0]])
         return spread.time_ns()
 
-    return values, Timing(costs, rows, draft.limits.rows)
+    def events(_: Edges) -> Iterator[Event]:
+        return ((start, end, lane_of[owner], stack) for start, end, owner, stack in read() if end > start)
+
+    return values, Timing(costs, rows, draft.limits.rows, events)
 
 
 def _of_weights(
@@ -109,7 +122,10 @@ def _of_weights(
             found[grid.row(time_ns, lane_of[owner], places[nodes[stack][0]])] += count
         return found
 
-    return values, Timing(costs, rows, draft.limits.rows)
+    def events(_: Edges) -> Iterator[Event]:
+        return ((time_ns, time_ns, lane_of[owner], stack, count) for time_ns, owner, stack, count in read())
+
+    return values, Timing(costs, rows, draft.limits.rows, events)
 
 
 def _totals(draft: Draft, metric: Metric) -> Mapping[int, int]:

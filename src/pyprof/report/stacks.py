@@ -1,10 +1,13 @@
 """The data of the stack views: the call tree, and every metric laid over it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from pyprof.analysis.metric import Series
 from pyprof.analysis.tree import ROOT
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.report.draft import Draft
+from pyprof.report.edges import Edges, Event, EventSource
 from pyprof.report.grid import KEYS
 from pyprof.report.packing import Json, column
 from pyprof.report.pruning import merged_value, placed, places_within
@@ -15,12 +18,19 @@ from pyprof.units import share
 MERGED = Frame(Function(Kind.MARKER, "[merged]"))
 
 
+class _Timed(NamedTuple):
+    timing: Timing
+    places: Sequence[int]
+    """By node of the call tree."""
+    values: Mapping[int, int]
+
+
 def packed_stacks(draft: Draft) -> Json | None:
     found = [(metric, *_pruned(draft, metric)) for metric in stack_values(draft) if metric.values]
     if not found:
         return None
-    used = {row % KEYS for _, whole, timed in found for rows in (whole, timed or ()) for row in rows}
-    numbers, tree = _tree(draft, used)
+    tables = (rows for _, whole, timed in found for rows in (whole, timed.values if timed else ()))
+    numbers, tree = _tree(draft, {row % KEYS for rows in tables for row in rows})
     return {
         "tree": tree,
         "metrics": [
@@ -30,14 +40,32 @@ def packed_stacks(draft: Draft) -> Json | None:
                 "unit": metric.unit,
                 "isByProcess": metric.series.by_process,
                 "whole": packed_rows(draft.grid, {"value": whole}, numbers),
-                "timed": None if timed is None else packed_rows(draft.grid, {"value": timed}, numbers),
+                "timed": timed and _packed_timed(draft, metric.series, timed, numbers),
             }
             for metric, whole, timed in found
         ],
     }
 
 
-def _pruned(draft: Draft, metric: StackValues) -> tuple[Mapping[int, int], Mapping[int, int] | None]:
+def _packed_timed(draft: Draft, series: Series, timed: _Timed, numbers: Mapping[int, int]) -> Json:
+    packed, nodes = packed_rows(draft.grid, {"value": timed.values}, numbers), draft.calls.folded
+
+    def node_of(stack: int) -> int:
+        return numbers.get(timed.places[nodes[stack][0]], ROOT)
+
+    def events(edges: Edges) -> Iterator[Event]:
+        return (
+            (*each[:3], node_of(each[3]), *each[4:]) for each in edges.touching(timed.timing.events(edges))
+        )
+
+    draft.node_of[series.name] = node_of
+    if not series.by_process:
+        by_length = EventSource(packed, events, length="value")
+        draft.event_sources.append(by_length if series.stretches else EventSource(packed, events, ["value"]))
+    return packed
+
+
+def _pruned(draft: Draft, metric: StackValues) -> tuple[Mapping[int, int], _Timed | None]:
     """The values of the whole recording, which keep more detail, and those of each slice."""
     tree, most = draft.calls.tree, draft.limits.stack_rows
     places = places_within(tree, metric.values, most, most, lambda places: len(placed(metric.values, places)))
@@ -48,7 +76,7 @@ def _pruned(draft: Draft, metric: StackValues) -> tuple[Mapping[int, int], Mappi
         f"{share(value, total)} of it {where}"
         for value, where in (
             (merged_value(whole), "in the whole recording"),
-            (merged_value(timed or {}), "once a range is selected"),
+            (merged_value(timed.values if timed else {}), "once a range is selected"),
         )
         if value
     ]
@@ -60,14 +88,15 @@ def _pruned(draft: Draft, metric: StackValues) -> tuple[Mapping[int, int], Mappi
     return whole, timed
 
 
-def _timed(draft: Draft, metric: StackValues, timing: Timing) -> Mapping[int, int]:
+def _timed(draft: Draft, metric: StackValues, timing: Timing) -> _Timed:
     most_slices = [draft.grid.slices_of(lane) for lane in range(len(draft.lanes.all))]
 
     def rows_of(places: Sequence[int]) -> int:
         return sum(min(cost, most_slices[row // KEYS]) for row, cost in placed(timing.costs, places).items())
 
     tree = draft.calls.tree
-    return timing.rows(places_within(tree, metric.values, draft.limits.stack_rows, timing.most_rows, rows_of))
+    places = places_within(tree, metric.values, draft.limits.stack_rows, timing.most_rows, rows_of)
+    return _Timed(timing, places, timing.rows(places))
 
 
 def _tree(draft: Draft, used: set[int]) -> tuple[dict[int, int], Json]:

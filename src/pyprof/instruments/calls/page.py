@@ -9,15 +9,16 @@ def add(draft: Draft) -> None:
     tables, code, start_ns = draft.bundle.tables(CallTables), draft.code, draft.grid.start_ns
     if not tables.sites:
         return
-    functions = SlicedTable(draft.grid, "total", "own", "count", "recursive", LONGEST)
-    calls = SlicedTable(draft.grid, "total", "count")
+    functions = SlicedTable(draft.grid, "total", "own", "count", "recursive", "resumed", LONGEST)
+    calls = SlicedTable(draft.grid, "total", "count", "resumed")
     for sites in tables.sites.values():
         for thread, caller, callee, totals in sites:
             lane, called = draft.lanes.of_thread[thread], code.function(callee.function)
-            amounts = totals.total_ns, totals.own_ns, totals.calls, totals.recursive_calls, totals.longest_ns
-            functions.add(start_ns, lane, called, *amounts)
+            started, resumed = max(totals.calls - totals.resumptions, 0), totals.resumptions
+            amounts = totals.total_ns, totals.own_ns, started, totals.recursive_calls, resumed
+            functions.add(start_ns, lane, called, *amounts, totals.longest_ns)
             if caller:
-                calls.add(start_ns, lane, (code.frame(caller), called), totals.total_ns, totals.calls)
+                calls.add(start_ns, lane, (code.frame(caller), called), totals.total_ns, started, resumed)
     costs = tables.costs.values()
     draft.data["calls"] = {
         "functions": draft.packed(functions, "counted function"),

@@ -5,11 +5,14 @@ VIEWS.push({
   title: "Coverage",
   icon: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2zM5.3 8.2l1.9 1.9 3.5-3.9",
   order: 7,
-  tools: ["search"],
+  tools: [],
   isAvailable: () => Boolean(data.coverage),
   render() {
     const { files, notes } = data.coverage;
-    const current = files.find((each) => String(each.file) === state.file) ?? files[0];
+    const matches = searcher();
+    const found = files.filter((each) => !matches || matches(data.code.paths[each.file]) || foundLines(each.file, coveredTexts(each)).length > 0);
+    const isAsked = (each) => String(each.file) === state.file;
+    const current = found.find(isAsked) ?? found[0] ?? files.find(isAsked) ?? files[0];
     const total = (kind) => [0, 1].map((at) => sum(files, (each) => each.ratios[kind][at]));
     const tile = (label, [ran, all]) => all > 0 && [label, share(ran, all), `${count(ran)} of ${count(all)}`];
     const label = ({ file }) => link({ file, line: "" }, { class: "code-label", title: data.code.paths[file], "data-focus": `file-${file}` },
@@ -23,7 +26,9 @@ VIEWS.push({
         remarks.map((text) => el("p.empty.remark", text)),
         table({
           id: "files",
-          rows: searched(files, (each) => data.code.paths[each.file]),
+          rows: found,
+          searches: false,
+          empty: NO_MATCH,
           sortBy: "missed",
           isCurrent: (each) => each === current,
           columns: [
@@ -35,10 +40,14 @@ VIEWS.push({
   },
 });
 
-function coverageListing({ file, lines, counts, ways, taken, texts }) {
+const coveredTexts = (file) => (file.textOfLine ??= new Map(file.texts.map((text, at) => [at + 1, text])));
+
+function coverageListing(covered) {
+  const { file, lines, counts, ways, taken } = covered;
   const indexOf = new Map(Array.from(lines, (line, at) => [line, at]));
-  const current = Number(state.line) || lines[counts.indexOf(0)];
-  return listing(file, new Map(texts.map((text, at) => [at + 1, text])), current, lines, ["Count", "Branches"], (line) => {
+  // Lines that never ran and follow each other are one stop.
+  const never = Array.from(lines).filter((_, at) => !counts[at] && counts[at - 1] !== 0);
+  const decorate = (line) => {
     const at = indexOf.get(line);
     const outcome = at == null ? null : !counts[at] ? "never" : taken[at] < ways[at] ? "partly" : "ran";
     return {
@@ -48,5 +57,7 @@ function coverageListing({ file, lines, counts, ways, taken, texts }) {
         el("td.count", { "data-column": "branches" }, outcome === "partly" && `${taken[at]} of ${ways[at]}`),
       ],
     };
-  });
+  };
+  const jumps = [["next-never", "Next line that never ran", never]];
+  return listing({ file, texts: coveredTexts(covered), line: askedLine(file) ?? never[0], wanted: lines, headings: ["Count", "Branches"], decorate, jumps });
 }

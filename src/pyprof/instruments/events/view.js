@@ -13,15 +13,17 @@ VIEWS.push({
     const isScaled = (row) => row.running < row.enabled;
     const value = (row) => (!isScaled(row) ? row.count : row.running ? Math.round((row.count * row.enabled) / row.running) : null);
     const spell = (row) => (value(row) == null ? "not counted" : (isScaled(row) ? "~" : "") + (isClock(row) ? duration : count)(value(row)));
-    const seconds = (chosen.endNs - chosen.startNs) / 1e9;
-    return el(".page.narrow", card("Events", !chosen.isAll && "Counters are of whole processes, and are read ten times a second.", table({
+    const seconds = livedNs(chosen) / 1e9;
+    // Over a few readings, a rate would say more about where they fell than about the program.
+    const hasRate = seconds > 0 && (!chosen.isRange || seconds >= 1);
+    return el(".page.narrow", card("Events", !chosen.isAll && `${polledText(chosen, true)} Counters are read ten times a second.`, table({
       id: "counters",
       rows,
       sortBy: "name",
       columns: [
         textColumn("name", "Event", (row) => row.key),
         { id: "count", title: "Count", value, cell: spell },
-        numberColumn("rate", "Per second", count, (row) => (isClock(row) || value(row) == null ? null : value(row) / seconds)),
+        hasRate && numberColumn("rate", "Per second", count, (row) => (isClock(row) || value(row) == null ? null : value(row) / seconds)),
         rows.some(isScaled) && numberColumn("share", "Counted for", (part) => share(part, 1), (row) => row.running / (row.enabled || 1), "The rest is scaled up from this"),
       ],
     })));

@@ -1,17 +1,21 @@
 """The report's data for -allocations and -leaks: each line's bytes, what grows, and the heap over time."""
 
 import functools
+import itertools
+from collections.abc import Sequence
 
 from pyprof.instruments.heap import LEAKS
 from pyprof.instruments.heap.growth import Growth, growths
-from pyprof.instruments.heap.tables import MEASURES, HeapTables
-from pyprof.report.charts import add_level, add_rate, points_each, thinned
+from pyprof.instruments.heap.tables import MEASURES, HeapTables, Level
+from pyprof.report.charts import Point, add_level, add_rate, points_each, thinned
 from pyprof.report.draft import Draft
 from pyprof.report.packing import Json
 from pyprof.report.sliced_table import SlicedTable
 
 _VARIANCE_UNIT = 4096
 """Keeps a variance within 64 bits."""
+_READING_NS = 100_000_000
+"""The heap is read at least this often."""
 _MOST_GROWTHS = 200
 _GROWTH_POINTS = 60
 
@@ -71,10 +75,26 @@ def _growth(draft: Draft, lane: int, growth: Growth) -> Json:
 
 
 def _add_charts(draft: Draft) -> None:
-    heap = draft.bundle.tables(HeapTables)
-    most = points_each(draft, min(len(heap.heaps), draft.limits.processes))
-    for process, levels in heap.levels(most).items():
-        add_level(draft, process, "Heap", "bytes", [(level.time_ns, level.highest_bytes) for level in levels])
-        add_rate(
-            draft, process, "Allocated", "bytes", [(level.time_ns, level.allocated_bytes) for level in levels]
-        )
+    tables = draft.bundle.tables(HeapTables)
+    most = points_each(draft, min(len(tables.heaps), draft.limits.processes))
+    for process, levels in tables.levels(most).items():
+        # Readings that were merged stand for a longer time.
+        reading_ns = max(_READING_NS, (levels[-1].time_ns - levels[0].time_ns) // most)
+        held, allocated = _steps(levels, reading_ns)
+        add_level(draft, process, "Heap", "bytes", held)
+        add_rate(draft, process, "Allocated", "bytes", allocated)
+
+
+def _steps(levels: Sequence[Level], reading_ns: int) -> tuple[list[Point], list[Point]]:
+    """The bytes held and allocated. A reading that finds no change leaves no row, so a gap is flat."""
+    held: list[Point] = [(levels[0].time_ns, levels[0].highest_bytes)]
+    allocated: list[Point] = [(levels[0].time_ns, levels[0].allocated_bytes)]
+    for before, level in itertools.pairwise(levels):
+        if level.time_ns - before.time_ns > 2 * reading_ns:
+            if before.held_bytes != before.highest_bytes:
+                held.append((before.time_ns, before.held_bytes))
+            held.append((level.time_ns - reading_ns, before.held_bytes))
+            allocated.append((level.time_ns - reading_ns, before.allocated_bytes))
+        held.append((level.time_ns, level.highest_bytes))
+        allocated.append((level.time_ns, level.allocated_bytes))
+    return held, allocated

@@ -1,14 +1,18 @@
 // Allocations and leaks, by the program's own innermost line.
 
+const HEAP_READINGS = "The heap is read at intervals, so a range's edges are no sharper than those.";
+const HEAP_METRICS = ["lost", "peak", "held", "allocated"];
+
 METRIC_REMARKS.push((metric) => metric.unit === "bytes" && data.heap?.heaps.some((heap) => heap.step)
   && el("span.remark", { id: "estimate" }, icon("note"), "Estimated from samples. Memory has the errors."));
+METRIC_REMARKS.push((metric, chosen) => metric.name === "allocated" && chosen.isRange && remarkOn("heap-readings", HEAP_READINGS));
 
 VIEWS.push({
   id: "memory",
   title: "Memory",
   icon: "M2 4.5h12v6H2zM4.5 10.5V13M8 10.5V13M11.5 10.5V13M5.5 7v1M10.5 7v1",
   order: 8,
-  tools: ["search"],
+  tools: [],
   isAvailable: () => Boolean(data.heap),
   render() {
     const chosen = byProcess(selection());
@@ -18,8 +22,9 @@ VIEWS.push({
     const lines = totalsByKey(data.heap.lines, timeless(chosen));
     const changes = chosen.isRange && totalsByKey(data.heap.changes, chosen);
     return el(".page",
+      remarkOn("heap-covers", polledText(selection(), true)),
       heapTiles(lines, changes, heaps),
-      growths.length > 0 && growthsCard(growths, chosen),
+      growths.length > 0 && evidenceOf(["growing"], growthsCard(growths, chosen)),
       changes ? changesCard(changes) : heapLinesCard(lines, heaps),
       heapRemarks(heaps));
   },
@@ -54,24 +59,30 @@ function heapColumn(rows, measure, title, hint) {
   const cell = (row) => {
     const [error, blocks] = [heapError([row], measure), row[`${measure}Blocks`]];
     const remark = [error > 0 && `± ${size(error)}`, blocks && counted(blocks, "block")].filter(Boolean).join(", ");
-    return el("span.share", { title: remark }, row[measure] ? (error > row[measure] / 4 ? "~" : "") + size(row[measure]) : el("span.muted", "–"), meter(row[measure], most));
+    const text = (error > row[measure] / 4 ? "~" : "") + size(row[measure]);
+    const source = row.key != null && findMetric(measure) && sourceLink(data.code.frames.fn[row.key], data.code.frames.line[row.key]);
+    const figure = !row[measure] ? el("span.muted", "–") : source ? link({ ...source, metric: measure }, { class: "figure" }, text) : text;
+    return el("span.share", { title: remark }, figure, meter(row[measure], most));
   };
   return { id: measure, title, hint, value: (row) => row[measure], cell };
 }
 
 function heapLineColumn(metric) {
-  return textColumn("name", "Line", (row) => frameText(row.key), (row) => frameLabel(row.key, metric, true));
+  return frameColumn("name", "Line", (row) => row.key, metric, true);
 }
 
 function heapLinesCard(rows, heaps) {
+  const sortBy = rows.some((row) => row.lost) ? "lost" : "peak";
+  // A line leads to the metric that put it where it is in the table.
+  const metricOf = (row) => [askedSort("heap").id, ...HEAP_METRICS].find((name) => HEAP_METRICS.includes(name) && row[name]) ?? "allocated";
   return card("By line", "with the library code that it calls", table({
     id: "heap",
-    rows: searched(rows, (row) => frameText(row.key)),
-    sortBy: rows.some((row) => row.lost) ? "lost" : "peak",
+    rows,
+    sortBy,
     thenBy: (row) => row.peak + row.allocated / 2 ** 40,
     most: 25,
     columns: [
-      heapLineColumn("allocated"),
+      heapLineColumn(metricOf),
       heapColumn(rows, "allocated", "Allocated"),
       heapColumn(rows, "short_lived", "Short-lived", "Freed within a tenth of a second"),
       heapColumn(rows, "peak", "At the peak"),
@@ -82,9 +93,9 @@ function heapLinesCard(rows, heaps) {
 }
 
 function changesCard(rows) {
-  return card("By line, in this range", "The heap is read at intervals, so a range's edges are no sharper than those.", table({
+  return card("By line, in this range", HEAP_READINGS, table({
     id: "heap",
-    rows: searched(rows, (row) => frameText(row.key)),
+    rows,
     sortBy: "allocated",
     most: 25,
     columns: [heapLineColumn("allocated"), heapColumn(rows, "allocated", "Allocated"), numberColumn("change", "Change in what is held", signedSize)],
@@ -94,11 +105,11 @@ function changesCard(rows) {
 function growthsCard(growths, chosen) {
   return card("Keeps growing", chosen.isRange && "over the whole recording", table({
     id: "growths",
-    rows: searched(growths, (row) => frameText(row.frame)),
+    rows: growths,
     sortBy: "rate",
     most: 5,
     columns: [
-      textColumn("name", "Line", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "held", true)),
+      frameColumn("name", "Line", (row) => row.frame, "held", true),
       data.heap.heaps.length > 1 && textColumn("lane", "Process", (row) => laneTitle(row.lane)),
       { id: "grown", title: "Grew by", value: (row) => row.grown, cell: (row) => el("span.share", size(row.grown), sparkline(row.points)) },
       numberColumn("rate", "Rate", (rate) => `${size(rate)}/s`),

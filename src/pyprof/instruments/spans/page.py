@@ -4,16 +4,21 @@ import itertools
 import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from pyprof.bundle.reader import Bundle
-from pyprof.bundle.scope import ALWAYS
+from pyprof.bundle.scope import ALWAYS, TimeRanges
+from pyprof.instruments.spans.costs import CPU, SUSPENDED
+from pyprof.instruments.spans.owners import Owner
+from pyprof.instruments.spans.slowest import Cause, Slowest, slowest_of
 from pyprof.instruments.spans.tables import SpanGroup, SpanTables
-from pyprof.report.bars import Bar, packed_bars
+from pyprof.report.bars import Bar, add_bars, add_to_bars
 from pyprof.report.charts import Point, add_level, points_each, thinned
 from pyprof.report.draft import Draft
+from pyprof.report.edges import LaneStretch
 from pyprof.report.grid import KEYS, Spread
 from pyprof.report.lanes import WantedTracks
-from pyprof.report.packing import Json
+from pyprof.report.packing import Json, column
 from pyprof.report.sliced_table import LONGEST, SlicedTable
 from pyprof.spans import Event
 from pyprof.units import counted
@@ -43,13 +48,18 @@ def add(draft: Draft) -> None:
     starts.update(
         draft.grid.row(time_ns, draft.lanes.of_tid(*owner)) for time_ns, *owner in tables.instants()
     )
-    events = tables.events(draft.bundle.process_by_id, ALWAYS)
-    bars = (_bar(draft, process, event) for process, event in events if event.kind != "counter")
+    causes = [(each, cause) for each in slowest_of(draft.bundle) for cause in each.causes]
+    bars = add_bars(draft, "spans", _bars(draft, causes), starts, "spans")
+    _add_ownership(draft, bars)
+    linked = {_identity(bar): number for number, bar in enumerate(bars) if bar.is_linked}
     named = defaultdict(list)
     for each in itertools.chain.from_iterable(some.values() for some in tables.named.values()):
         named[each.name, each.kind].append(each)
     draft.data["spans"] = {
-        "bars": packed_bars(draft, itertools.islice(bars, draft.limits.bars), starts, "spans"),
+        "causes": [
+            _cause(draft, each, cause, linked.get((each.name, cause.worst.start_ns, cause.worst.end_ns)))
+            for each, cause in causes
+        ],
         "names": draft.packed(table, "span name"),
         "whole": list(map(_whole, named.values())),
         "gaps": [
@@ -91,13 +101,89 @@ def _whole(named: list[SpanGroup]) -> Json:
     return {"own": own_ns, "median": median, "high": high, "open": sum(each.open for each in named)}
 
 
-def _bar(draft: Draft, process: int, event: Event) -> Bar:
-    lane = (
-        draft.lanes.of_process[process] if event.kind == "async" else draft.lanes.of_tid(process, event.tid)
-    )
+def _bars(draft: Draft, causes: Sequence[tuple[Slowest, Cause]]) -> Iterator[Bar]:
+    """The longest, and the worst span of each cause."""
+    tables, lanes = draft.bundle.tables(SpanTables), draft.lanes
+    owners = defaultdict(list)
+    for each in tables.owners:
+        owners[each.process, each.name, each.start_ns, each.end_ns].append(each)
+    worst = {(c.worst.process, each.name, c.worst.start_ns, c.worst.end_ns) for each, c in causes}
+    events = (each for each in tables.events(draft.bundle.process_by_id, ALWAYS) if each[1].kind != "counter")
+    for number, (process, event) in enumerate(events):
+        key = process, event.name, event.start_ns, event.end_ns
+        if number < draft.limits.bars or key in worst:
+            owner = owners[key].pop() if owners.get(key) else None
+            yield Bar(
+                lanes.of_process[process] if event.kind == "async" else lanes.of_tid(process, event.tid),
+                event.start_ns,
+                event.end_ns,
+                event.name,
+                _detail(event),
+                stretches=_stretches(draft, owner) if owner else None,
+                is_linked=key in worst,
+                origin=owner,
+            )
+            worst.discard(key)
+        elif not worst:
+            return
+
+
+def _identity(bar: Bar) -> tuple[str, int, int]:
+    return bar.name, bar.start_ns, bar.end_ns
+
+
+def _detail(event: Event) -> str:
     details = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in event.args]
-    details += ["still open at the end"] * event.open
-    return Bar(lane, event.start_ns, event.end_ns, event.name, ", ".join(details)[:_LONGEST_DETAIL])
+    return ", ".join(details + ["still open at the end"] * event.open)[:_LONGEST_DETAIL]
+
+
+def _stretches(draft: Draft, owner: Owner) -> list[LaneStretch]:
+    work = draft.bundle.tables(SpanTables).work.get(owner)
+    pairs = defaultdict(list)
+    whole = [(owner.tid, owner.start_ns, owner.end_ns)] * owner.has_thread
+    for tid, start_ns, end_ns in itertools.chain(whole, work.running if work else ()):
+        if end_ns > (start_ns := max(start_ns, draft.grid.start_ns)):
+            pairs[draft.lanes.of_tid(owner.process, tid)].append((start_ns, end_ns))
+    return [
+        LaneStretch(lane, *pair)
+        for lane, some in pairs.items()
+        for pair in TimeRanges(some).parts_of(*ALWAYS)
+    ]
+
+
+def _add_ownership(draft: Draft, bars: Sequence[Bar]) -> None:
+    """For each bar, the bar that it began inside, and how long its tasks were suspended at each stack."""
+    work, node_of = draft.bundle.tables(SpanTables).work, draft.node_of.get("tasks")
+    numbers = {bar.origin: number for number, bar in enumerate(bars) if isinstance(bar.origin, Owner)}
+    parents, suspended = [0] * len(bars), dict[int, Counter[int]]()
+    for owner, number in numbers.items():
+        above = (numbers[each] + 1 for each in owner.lineage() if each is not owner and each in numbers)
+        parents[number] = next(above, 0)
+        if node_of and owner in work:
+            times_ns = suspended[number] = Counter()
+            for stack, start_ns, end_ns in work[owner].suspended:
+                times_ns[node_of(stack)] += end_ns - start_ns
+    rows = [suspended.get(number) or dict[int, int]() for number in range(len(bars))]
+    tasks = {
+        "first": column(itertools.accumulate(map(len, rows), initial=0)),
+        "key": column(node for each in rows for node in each),
+        "value": column(time_ns for each in rows for time_ns in each.values()),
+    }
+    add_to_bars(draft, "spans", {"parent": column(parents), "ownValues": {"tasks": tasks}})
+
+
+def _cause(draft: Draft, slowest: Slowest, cause: Cause, worst: int | None) -> Json:
+    return {
+        "name": slowest.name,
+        "slowest": slowest.looked_at,
+        "spans": cause.spans,
+        "doing": cause.cost.doing,
+        "metric": {CPU: "cpu", SUSPENDED: "tasks"}.get(cause.cost.reason, "wall"),
+        "frame": draft.code.frame(cause.cost.frame),
+        "time": cause.time_ns,
+        "typical": cause.typical_ns,
+        "worst": worst,
+    }
 
 
 def _add_counters(draft: Draft) -> None:

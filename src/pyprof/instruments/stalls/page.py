@@ -5,7 +5,7 @@ from collections import Counter
 
 from pyprof.instruments.stalls import wording
 from pyprof.instruments.stalls.analysis import Stall, stalls_of
-from pyprof.report.bars import Bar, packed_bars
+from pyprof.report.bars import Bar, add_bars
 from pyprof.report.draft import Draft
 
 
@@ -14,7 +14,7 @@ def add(draft: Draft) -> None:
         return
     starts = Counter(draft.grid.row(each.start_ns, draft.lanes.of_thread[each.thread.id]) for each in stalls)
     longest = heapq.nlargest(draft.limits.bars, stalls, key=lambda stall: stall.length_ns)
-    draft.data["stalls"] = packed_bars(draft, (_bar(draft, stall) for stall in longest), starts, "stalls")
+    add_bars(draft, "stalls", (_bar(draft, stall) for stall in longest), starts, "stalls")
 
 
 def _bar(draft: Draft, stall: Stall) -> Bar:

@@ -3,7 +3,7 @@
 LANE_ROWS.push({
   label: "Loop blocked",
   order: 0,
-  track: (lane) => data.stalls && barsTrack(data.stalls, lane, { noun: "stall", looks: BAR_LOOKS, deepest: 1 }),
+  track: (lane) => data.bars.stalls && barsTrack(data.bars.stalls, lane, { noun: "stall", looks: BAR_LOOKS, deepest: 1 }),
 });
 
 VIEWS.push({
@@ -11,7 +11,7 @@ VIEWS.push({
   title: "Event loop",
   icon: "M13.5 8a5.5 5.5 0 1 1-1.8-4.1M12 1.5V4.2H9.3M6.8 6.2v3.6M9.2 6.2v3.6",
   order: 10.5,
-  tools: ["search"],
-  isAvailable: () => Boolean(data.stalls),
-  render: () => el(".page", longestBarsCard(data.stalls, "longest-stalls", "Stall", "waiting")),
+  tools: [],
+  isAvailable: () => Boolean(data.bars.stalls),
+  render: () => el(".page", longestBarsCard(data.bars.stalls, "longest-stalls", "Stall", "waiting")),
 });

@@ -22,6 +22,5 @@ class SystemCalls(MetricReader):
         return calls
 
     def series(self) -> Iterable[Series]:
-        return [
-            Series(self.metric.name, self.metric.title, weights=self._bundle.tables(TraceTables).call_weights)
-        ]
+        tables, name, title = self._bundle.tables(TraceTables), self.metric.name, self.metric.title
+        return [Series(name, title, weights=tables.call_weights, timed_weights=tables.timed_call_weights)]

@@ -1,5 +1,6 @@
 """Reads the tables of -systemtrace, and gives their totals and what was lost."""
 
+import itertools
 from array import array
 from bisect import bisect_left
 from collections import Counter, defaultdict
@@ -14,6 +15,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import Period, Scope, TimeRanges
 from pyprof.bundle.tables import Tables, Weight, within
 from pyprof.instruments.systemtrace.rows import Tallied
+from pyprof.instruments.systemtrace.timed_calls import unlisted
 from pyprof.units import counted
 
 SLOW_CALL_NS = 1_000_000
@@ -109,9 +111,25 @@ class TraceTables(Tables):
         clauses = "WHERE kind = 'call' AND count > 0 AND stack IS NOT NULL AND thread IS NOT NULL"
         return self._rows("trace_totals", "time_ns, thread, stack, count", clauses)
 
-    def call_starts(self) -> Iterator[tuple[int, int]]:
-        """The time and thread of each system call that has a row."""
-        return self._rows("syscalls", "start_ns, thread", "WHERE duration_ns >= 0")
+    def timed_call_weights(self) -> Iterator[Weight]:
+        """A call that has a row counts at its start, and any other at its poll."""
+
+        def listed() -> Iterator[tuple[int, tuple[int, int], Sequence[int]]]:
+            for thread, (starts_ns, stacks) in self._timed_calls.items():
+                for start_ns, stack in zip(starts_ns, stacks, strict=True):
+                    yield start_ns, (thread, stack), (1,)
+
+        polls = (
+            (time_ns, (thread, stack), (count,)) for time_ns, thread, stack, count in self.call_weights()
+        )
+        for time_ns, key, [count] in itertools.chain(listed(), unlisted(polls, listed)):
+            if key[1] != NO_STACK:
+                yield time_ns, *key, count
+
+    def listed_calls(self) -> Iterator[tuple[int, int, int, str, int]]:
+        """Start, length, thread and name of each system call that has a row, and whether it failed."""
+        columns = "start_ns, duration_ns, thread, name, error IS NOT NULL"
+        return self._rows("syscalls", columns, "WHERE duration_ns >= 0")
 
     def scheduling(self) -> Iterator[tuple[int, int, int, str]]:
         """Start, end, thread and state."""
@@ -174,9 +192,9 @@ def losses(bundle: Bundle) -> list[str]:
             f"The kernel dropped {counted(lost, 'record')} of the system trace because pyprof could not keep "
             "up, so its totals are too low. Leave a CPU free for pyprof, or use --trigger ptrace."
         )
-    if unlisted := traced.count(Tallied.UNLISTED):
+    if quick := traced.count(Tallied.UNLISTED):
         sentences.append(
-            f"{unlisted:,} quick calls, context switches and faults came too fast to be stored one by one. "
+            f"{quick:,} quick calls, context switches and faults came too fast to be stored one by one. "
             "They are in the totals, but not on the timeline."
         )
     return sentences

@@ -26,7 +26,7 @@ VIEWS.push({
   title: "Waiting",
   icon: "M8 2a6 6 0 1 0 0 12A6 6 0 0 0 8 2zM8 4.8V8l2.2 1.5",
   order: 10,
-  tools: ["search"],
+  tools: [],
   render() {
     const reasons = totalsByKey(data.waiting.reasons);
     const runningNs = findMetric("cpu") ? profileOf(findMetric("cpu")).total * data.about.interval : 0;
@@ -40,24 +40,24 @@ VIEWS.push({
       card("Wall time of all threads", duration(wallNs), splitBar(Object.values(WAITS).map((look) => [look, look === WAITS.running ? runningNs : waitedFor(look)]))),
       card("Where they waited", "by the program's own innermost line", table({
         id: "waits",
-        rows: searched(places, (row) => `${reasonOf(row)} ${frameText(row.frame)}`),
+        rows: places,
         sortBy: "time",
         most: 15,
         columns: [
-          textColumn("name", "Where", (row) => frameText(row.frame), (row) => frameLabel(row.frame, "waiting", true)),
+          frameColumn("name", "Where", (row) => row.frame, "waiting", true),
           textColumn("reason", "Waits for", reasonOf, reasonCell),
           shareColumn("time", "Time", duration, wallNs),
         ],
       })),
-      holders.length > 0 && card("Who held the GIL meanwhile", "by that thread's last stack", table({
+      holders.length > 0 && evidenceOf(["gil"], card("Who held the GIL meanwhile", "by that thread's last stack", table({
         id: "holders",
-        rows: searched(holders, (row) => frameText(row.key)),
+        rows: holders,
         sortBy: "time",
         most: 10,
         columns: [
-          textColumn("name", "Holder", (row) => frameText(row.key), (row) => frameLabel(row.key, "cpu", true)),
+          frameColumn("name", "Holder", (row) => row.key, "cpu", true),
           shareColumn("time", "Others waited", duration, waitedFor(WAITS.gil)),
         ],
-      })));
+      }))));
   },
 });

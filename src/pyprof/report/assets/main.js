@@ -1,6 +1,6 @@
 try {
   await loadData();
-  readFragment();
+  readHistory();
   buildShell();
   buildTimeline();
   render();

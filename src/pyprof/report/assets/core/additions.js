@@ -12,5 +12,5 @@ const LOSSES = [];
 const THREAD_COLUMNS = [];
 /** Functions that may insert, in the list of metrics, one that is a sum of others. */
 const METRIC_SUMS = [];
-/** Functions from the chosen metric to a remark beside the tools, or nothing. */
+/** Functions from the chosen metric and the selection to a remark beside the tools, or nothing. */
 const METRIC_REMARKS = [];

@@ -57,7 +57,7 @@ function link(changes, attributes, ...children) {
     event.preventDefault();
     go(changes);
   };
-  return el("a", { href: fragmentOf({ ...state, ...changes }), onclick, ...attributes }, ...children);
+  return el("a", { href: fragmentOf(stateWith(changes)), onclick, ...attributes }, ...children);
 }
 
 function showTooltip(event, ...children) {
@@ -85,6 +85,16 @@ function tiles(...triples) {
 
 function card(title, remark, ...children) {
   return el("section.card", el("header", el("h2", title), remark && el("span.remark", remark)), children);
+}
+
+/** Marks an element as what the findings of some rules lead to. */
+function evidenceOf(rules, element) {
+  return rules.includes(state.at) ? Object.assign(element, { id: "evidence" }) : element;
+}
+
+/** Says beside some figures what they cover. */
+function remarkOn(id, text) {
+  return text && el("span.remark", { id }, icon("note"), text);
 }
 
 function emptyNote(text) {

@@ -55,6 +55,13 @@ class Profile {
     return new Profile(this.metric, this.ownByFrame.map((value, node) => (holds[node] ? value : 0)));
   }
 
+  /** The part of it that is CPU time with no stack. */
+  stackless() {
+    const { stackless } = data.code.functions;
+    const { label } = functionTree();
+    return stackless.length ? sum(functionTree().children(0), (node) => (stackless.includes(label[node]) ? this.totals()[node] : 0)) : 0;
+  }
+
   /** By index of KINDS, the value of the stacks that end in that kind of code. */
   byKind() {
     const values = KINDS.map(() => 0);
@@ -77,6 +84,11 @@ function kindIndexOfNode(node) {
   return data.code.functions.kind[data.code.frames.fn[data.stacks.tree.frame[node]]];
 }
 
+/** The values of a metric that belong to the selected bar whenever they were, if its kind has such. */
+function ownValuesOf(metric, chosen) {
+  return chosen.stretches && chosen.bar.bars.ownValues?.[metric.name];
+}
+
 const profileCache = new Map();
 
 function profileOf(metric = chosenMetric()) {
@@ -85,7 +97,9 @@ function profileOf(metric = chosenMetric()) {
     const own = new Float64Array(data.stacks.tree.back.length);
     for (const [part, scale] of metric.parts) {
       const widened = part.isByProcess ? byProcess(chosen) : chosen;
-      if (chosen.isRange && part.timed) addRows(part.timed, "value", widened, own, scale);
+      const ofBar = ownValuesOf(part, chosen);
+      if (ofBar) for (let row = ofBar.first[chosen.bar.number]; row < ofBar.first[chosen.bar.number + 1]; row++) own[ofBar.key[row]] += ofBar.value[row] * scale;
+      else if (chosen.isRange && part.timed) addRows(part.timed, "value", widened, own, scale);
       else addRows(part.whole, "value", timeless(widened), own, scale);
     }
     profileCache.set(metric, { key: chosen.key, profile: new Profile(metric, own) });

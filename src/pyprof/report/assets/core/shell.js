@@ -1,6 +1,6 @@
 // What surrounds a view: the heading, the list of views, the tools, and the keys that work everywhere.
 //
-// A view is {id, title, order, tools, render()}. It is made anew at every change of state.
+// A view is {id, title, order, tools, render()}. It is made anew at every change of state. Every view has the search.
 // It may have an icon, as an SVG path; isAvailable(), if its data can be missing; and an overviewCard(), which
 // the overview shows when there are no stacks.
 
@@ -10,14 +10,15 @@ const darkScheme = matchMedia("(prefers-color-scheme: dark)");
 const isDark = () => (state.theme ? state.theme === "dark" : darkScheme.matches);
 
 const KEYS = [
-  ["Anywhere", [["1 … 9", "Go to a view"], ["/", "Search"], ["i", "Invert"], ["Esc", "Clear the selection"], ["t", "Light or dark"], ["?", "This help"]]],
-  ["Timeline", [["Drag", "Select a range"], ["← →", "Move the range"], ["Shift ← →", "Move its end"], ["+ −", "Zoom; so does Ctrl and the wheel"], ["Click a span", "Select its range"], ["Click a name", "Select a process or thread; Ctrl adds one"]]],
+  ["Anywhere", [["1 … 9", "Go to a view"], ["/", "Search"], ["i", "Invert"], ["Esc", "Clear the search box, or the selection"], ["t", "Light or dark"], ["?", "This help"]]],
+  ["Timeline", [["Drag", "Select a range"], ["← →", "Move the range"], ["Shift ← →", "Move its end"], ["+ −", "Zoom; so does Ctrl and the wheel"], ["Click a span", "Select what it ran"], ["Click a name", "Select a process or thread; Ctrl adds one"]]],
   ["Flame graph", [["← → ↑ ↓", "Move among the boxes"], ["Enter, click", "Zoom to a box"], ["Backspace", "Zoom out"], ["s, f", "Its source; its callers and callees"]]],
   ["Call tree", [["↑ ↓", "Move"], ["→ ←", "Open and close"], ["Enter", "Its source"]]],
 ];
 
 let shownView;
 let shownTheme;
+let shownPlace;
 
 function render() {
   const theme = isDark() ? "dark" : "light";
@@ -34,7 +35,18 @@ function render() {
   if (view !== shownView) byId("view").scrollTop = 0;
   for (const [name, top] of scrolls) document.querySelector(`[data-scroll="${name}"]`)?.scrollTo(0, top);
   if (focus) document.querySelector(`[data-focus="${focus}"]`)?.focus({ preventScroll: true });
-  shownView = view;
+  const place = [view.id, state.at, state.fn].join();
+  if (place !== shownPlace) {
+    byId("evidence")?.scrollIntoView({ block: "nearest" });
+    for (const row of document.querySelectorAll("[data-scroll] tr.current")) keepInSight(row.closest("[data-scroll]"), row.getBoundingClientRect());
+  }
+  [shownView, shownPlace] = [view, place];
+}
+
+/** Scrolls one element, and none around it, so that a box in it is in its middle, unless it is in sight. */
+function keepInSight(scroller, { top, bottom }) {
+  const frame = scroller.getBoundingClientRect();
+  if (top < frame.top || bottom > frame.bottom) scroller.scrollTop += (top + bottom - frame.top - frame.bottom) / 2;
 }
 
 function buildShell() {
@@ -44,7 +56,7 @@ function buildShell() {
   const when = isNaN(created) ? about.created : created.toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" });
   const notes = about.caveats.length + data.merged.length;
   const showNotes = () => {
-    go({ view: "overview" });
+    go({ view: "overview", search: "" });
     byId("notes").scrollIntoView({ block: "nearest" });
   };
   fill(byId("head"),
@@ -63,15 +75,14 @@ function buildShell() {
   buildTools();
   addEventListener("keydown", onKey);
   addEventListener("popstate", () => {
-    clearTimeout(pendingFragment);
-    readFragment();
+    readHistory();
     render();
   });
   darkScheme.addEventListener("change", render);
 }
 
 function toggleTheme() {
-  set({ theme: isDark() ? "light" : "dark" });
+  go({ theme: isDark() ? "light" : "dark" });
 }
 
 function renderNavigation(current) {
@@ -84,50 +95,69 @@ function renderNavigation(current) {
 function buildTools() {
   fill(byId("tools"),
     el("h2", { id: "view-title" }),
-    el("select", { id: "metric", "aria-label": "Metric", onchange: (event) => set({ metric: event.target.value }) },
+    el("select", { id: "metric", "aria-label": "Metric", onchange: (event) => go({ metric: event.target.value }) },
       allMetrics().map((metric) => el("option", { value: metric.name }, metric.title))),
     el("button.button", { id: "invert", title: "Start from the innermost functions", onclick: toggleInvert }, "Invert"),
     el("span", { id: "scope" }),
     el("input", { id: "search", type: "search", placeholder: "Search  /", "aria-label": "Search", autocomplete: "off", spellcheck: "false",
-      oninput: (event) => {
-        remember({ search: event.target.value }, true);
-        render();
-      } }));
+      oninput: (event) => go({ search: event.target.value }, "search"), onblur: endGesture }));
 }
 
 function toggleInvert() {
-  set({ invert: state.invert ? "" : "1", zoom: "" });
+  go({ invert: state.invert ? "" : "1", zoom: "" });
 }
 
 function renderTools(view) {
-  for (const id of ["metric", "invert", "search"]) byId(id).hidden = !view.tools.includes(id);
+  for (const id of ["metric", "invert"]) byId(id).hidden = !view.tools.includes(id);
   byId("view-title").textContent = view.title;
   byId("metric").value = chosenMetric()?.name ?? "";
   byId("invert").setAttribute("aria-pressed", Boolean(state.invert));
   if (byId("search").value !== state.search) byId("search").value = state.search;
   const chosen = selection();
-  const chip = (id, text, changes) => el("button.chip", { id, title: "Clear this selection", onclick: () => set(changes) }, el("span", text), icon("close"));
-  const { step } = data.about;
-  const lanes = chosenLanes();
-  const isTimeless = view.isTimeless?.() ?? (view.tools.includes("metric") && !chosenMetric().timed);
+  const chip = (id, text, changes) => el("button.chip", { id, title: "Clear this selection", onclick: () => go(changes) }, el("span", text), icon("close"));
+  const { bar } = chosen;
+  const lanes = bar ? [] : chosenLanes();
+  const metric = view.tools.includes("metric") && chosenMetric();
+  const isTimeless = view.isTimeless?.() ?? (metric && !metric.timed);
   fill(byId("scope"),
-    chosen.isRange && chip("range", `${moment(chosen.startNs, step)} – ${moment(chosen.endNs, step)}`, { from: "", to: "" }),
+    bar && chip("bar", `${bar.bars.texts[bar.bars.name[bar.number]]}, ${duration(bar.bars.length[bar.number])}`, NO_SELECTION),
+    !bar && chosen.isRange && chip("range", slicesText(chosen), { from: "", to: "" }),
     lanes.length > 0 && chip("lanes", lanes.length > 2 ? counted(lanes.length, "track") : lanes.map(laneTitle).join(", "), { lane: "" }),
-    view.tools.includes("metric") && METRIC_REMARKS.map((remark) => remark(chosenMetric())),
-    chosen.isRange && isTimeless && el("span.remark", { id: "timeless" }, icon("note"), "These figures have no time axis: they are of the whole recording."));
+    chosen.isRange && isTimeless ? remarkOn("timeless", "These figures have no time axis: they are of the whole recording.") : bar && remarkOn("covers", barRemark(chosen)),
+    metric && [remarkOn("metric-covers", metricRemark(metric, chosen)), METRIC_REMARKS.map((remark) => remark(metric, chosen))]);
+}
+
+/** What the selection of a bar holds. */
+function barRemark(chosen) {
+  const { covers, lane } = chosen.bar;
+  if (covers === COVERS.slices) return `Not this alone: all that ${laneTitle(lane)} did in ${slicesText(chosen)}.`;
+  return covers === COVERS.stretches ? "Its own work, and that of the tasks that it started." : `What ${laneTitle(lane)} did meanwhile.`;
+}
+
+/** Where a metric's figures are not quite those of the selection. */
+function metricRemark(metric, chosen) {
+  if (metric.isByProcess && !ownValuesOf(metric, chosen)) {
+    const words = [isPartOfProcess(chosen) && "whole processes", chosen.stretches && metric.timed && slicesText(chosen)].filter(Boolean);
+    return words.length > 0 && `This metric is of ${words.join(", in ")}.`;
+  }
+  const stackless = chosen.isRange && profileOf(metric).stackless();
+  return stackless > 0 && `${profileOf(metric).amount(stackless)} has no stack, and is placed only to a tenth of a second.`;
 }
 
 function onKey(event) {
   if (event.defaultPrevented || event.ctrlKey || event.metaKey || event.altKey || byId("help").open) return;
   if (event.target.matches("input, select")) {
-    if (event.key === "Escape") event.target.blur();
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    event.target.blur();
+    if (event.target.id === "search") go({ search: "" });
     return;
   }
   const view = /^[1-9]$/.test(event.key) && availableViews()[event.key - 1];
   const action = view ? () => go({ view: view.id, search: "" }) : {
     "/": () => byId("search").select(),
     "?": () => byId("help").showModal(),
-    Escape: () => set({ from: "", to: "", lane: "" }),
+    Escape: () => go(NO_SELECTION),
     i: () => byId("invert").hidden || toggleInvert(),
     t: toggleTheme,
   }[event.key];

@@ -2,16 +2,30 @@
 
 const MERGED_NAME = "[others, merged]";
 
-/** Adds one amount of the selected rows into `totals`, by key. */
-function addRows(sliced, name, { first, end, lanes }, totals, scale = 1) {
-  const { key, lane } = sliced;
-  const values = sliced.amounts[name];
-  for (let row = sliced.first[first], last = sliced.first[end]; row < last; row++) {
-    if (lanes && !lanes[lane[row]]) continue;
-    if (name === "longest") totals[key[row]] = Math.max(totals[key[row]], values[row]);
-    else totals[key[row]] += values[row] * scale;
+/** Adds one amount of the selected rows into `totals`, by key or by another column. */
+function addRows(sliced, name, { first, end, lanes, stretches }, totals, scale = 1, by = "key") {
+  const [keys, { lane }, values] = [sliced[by], sliced, sliced.amounts[name]];
+  const add = name === "longest" ? (key, value) => (totals[key] = Math.max(totals[key], value)) : (key, value) => (totals[key] += value * scale);
+  const isExact = Boolean(stretches && sliced.events);
+  for (let slice = first; slice < end; slice++) {
+    for (let row = sliced.first[slice], last = sliced.first[slice + 1]; row < last; row++) {
+      if (isExact ? stretches[lane[row]]?.whole[slice] : !lanes || lanes[lane[row]]) add(keys[row], values[row]);
+    }
   }
+  if (isExact) addEvents(sliced.events, name, stretches, by, add);
   return totals;
+}
+
+/** The same for the edges of a selection, from the events that edges.py wrote. */
+function addEvents(events, name, stretches, by, add) {
+  const values = events.amounts[name];
+  for (let row = 0, startNs = 0; row < events.gap.length; row++) {
+    startNs += events.gap[row];
+    const edges = stretches[events.lane[row]]?.edges;
+    if (!edges) continue;
+    if (name === events.lengthIs) add(events[by][row], overlapNs(edges, startNs, startNs + events.length[row]));
+    else if (holdsMoment(edges, startNs)) add(events[by][row], values[row]);
+  }
 }
 
 /** An object for each key that the selection has: the key, its index, and each amount. */
@@ -25,7 +39,7 @@ function totalsByKey(sliced, chosen = selection()) {
 
 /** One amount of the selected rows, by lane. */
 function byLane(sliced, name, chosen = selection()) {
-  return addRows({ ...sliced, key: sliced.lane }, name, chosen, new Float64Array(data.about.lanes.length));
+  return addRows(sliced, name, chosen, new Float64Array(data.about.lanes.length), 1, "lane");
 }
 
 /** For each lane that has rows, an amount at `slice * classes + class`. */

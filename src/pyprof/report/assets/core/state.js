@@ -1,10 +1,12 @@
-// What the page shows. All of it is kept in the URL's fragment, so a link opens on the same thing.
+// What the page shows. It is kept in the URL's fragment, so a link opens on the same thing, and every change is
+// a step in the browser's history.
 
 const DEFAULTS = {
   view: "overview",
   from: "", // The selected range, in seconds.
   to: "",
   lane: "", // The selected processes and threads.
+  bar: "", // Instead of those three: one bar of the timeline, as KIND.NUMBER.
   show: "", // The stretch of time that the timeline is zoomed to.
   metric: "",
   search: "",
@@ -13,96 +15,79 @@ const DEFAULTS = {
   fn: "",
   file: "",
   line: "",
+  at: "", // The rule of the finding whose evidence the view opens on.
   sort: "",
   theme: "",
 };
 const state = { ...DEFAULTS };
 
+/** What has been opened, closed or extended. It is in the history, but too long for a link. */
+let folds = new Map();
+
+/** The gesture, such as typing, whose changes are all one step while it lasts. */
+let gesture = null;
+let pendingFragment;
+const GESTURE_PAUSE_MS = 1000;
+
 function fragmentOf(some) {
-  const changed = Object.keys(DEFAULTS).filter((key) => String(some[key] ?? "") !== DEFAULTS[key]);
-  return `#${new URLSearchParams(changed.map((key) => [key, some[key] ?? ""]))}`;
+  const changed = Object.keys(DEFAULTS).filter((key) => some[key] !== DEFAULTS[key]);
+  return `#${new URLSearchParams(changed.map((key) => [key, some[key]]))}`;
 }
 
-function readFragment() {
+function readHistory() {
   const given = new URLSearchParams(location.hash.slice(1));
   for (const key in DEFAULTS) state[key] = given.get(key) ?? DEFAULTS[key];
+  folds = new Map(history.state ?? []);
+  clearTimeout(pendingFragment);
+  gesture = null;
 }
 
-/** Changes the state in place of the last. */
-function set(changes) {
-  remember(changes);
+/** The state with some changes. A bar is selected instead of a range and lanes, not with them. */
+function stateWith(changes) {
+  const isReselected = ["from", "lane", "bar"].some((key) => key in changes);
+  const cleared = { ...(isReselected && { bar: "" }), ...(changes.bar && { from: "", to: "", lane: "" }), ...("view" in changes && { at: "" }) };
+  return Object.fromEntries(Object.entries({ ...state, ...cleared, ...changes }).map(([key, value]) => [key, String(value ?? "")]));
+}
+
+function writeHistory(method) {
+  clearTimeout(pendingFragment);
+  history[method]([...folds], "", fragmentOf(state));
+}
+
+function endGesture() {
+  if (gesture) writeHistory("replaceState");
+  gesture = null;
+}
+
+/** Changes the state as a step that Back undoes. Changes of one gesture that follow each other are one step. */
+function takeStep(changes, gestureName = null) {
+  const next = stateWith(changes);
+  if (fragmentOf(next) === fragmentOf(state)) return;
+  const goesOn = gesture?.name === gestureName && (gestureName === "search" || performance.now() - gesture.atMs < GESTURE_PAUSE_MS);
+  if (!goesOn) endGesture();
+  Object.assign(state, next);
+  gesture = gestureName && { name: gestureName, atMs: performance.now() };
+  if (!goesOn) return writeHistory("pushState");
+  // Browsers refuse a history that changes at every frame.
+  clearTimeout(pendingFragment);
+  pendingFragment = setTimeout(() => writeHistory("replaceState"), 300);
+}
+
+function go(changes, gestureName = null) {
+  takeStep(changes, gestureName);
   render();
 }
 
-/** Changes the state as a step that the Back button undoes. */
-function go(changes) {
-  clearTimeout(pendingFragment);
-  history.replaceState(null, "", fragmentOf(state));
-  history.pushState(null, "", fragmentOf({ ...state, ...changes }));
-  readFragment();
-  render();
-}
-
-let pendingFragment;
-
-/** Browsers refuse a history that changes at every frame, so a change in passing is written a little later. */
-function remember(changes, inPassing = false) {
-  for (const [key, value] of Object.entries(changes)) state[key] = String(value ?? "");
-  const write = () => history.replaceState(null, "", fragmentOf(state));
-  clearTimeout(pendingFragment);
-  if (inPassing) pendingFragment = setTimeout(write, 300);
-  else write();
+/** Notes, as a step, that something was opened, closed or extended. The caller shows it. */
+function fold(key, value) {
+  endGesture();
+  folds.set(key, value);
+  writeHistory("pushState");
 }
 
 /** A key of the state as an index below `length`, or -1. */
 function indexIn(text, length) {
   return /^\d+$/.test(text) && Number(text) < length ? Number(text) : -1;
-}
-
-/** What is selected: the slices from `first` up to `end`, and a flag for each lane, or null for all. */
-function selection() {
-  const { step, slices, lanes } = data.about;
-  const edge = (text, otherwise) => (text && isFinite(text) ? clamp(Math.round((text * 1e9) / step), 0, slices) : otherwise);
-  let [first, end] = [edge(state.from, 0), edge(state.to, slices)];
-  if (end <= first) [first, end] = [0, slices];
-  const chosen = chosenLanes();
-  const flags = chosen.length ? lanes.map((lane, number) => chosen.includes(number) || chosen.includes(lane.group)) : null;
-  const [startNs, endNs] = [first * step, Math.min(end * step, data.about.duration)];
-  const isRange = end - first < slices;
-  return { first, end, startNs, endNs, isRange, lanes: flags, isAll: !isRange && !flags, key: `${first},${end},${chosen}` };
-}
-
-/** A selection with the whole of each process that it touches, for what belongs to no one thread. */
-function byProcess(chosen) {
-  const groups = new Set(chosenProcesses(chosen));
-  return { ...chosen, lanes: chosen.lanes && data.about.lanes.map((lane) => groups.has(lane.group)) };
-}
-
-/** A selection without its range, for what has no time axis. */
-function timeless(chosen) {
-  return { ...chosen, first: 0, end: data.about.slices };
-}
-
-/** The lanes of the processes that a selection touches. */
-function chosenProcesses(chosen) {
-  return [...new Set(data.about.lanes.filter((_, lane) => !chosen.lanes || chosen.lanes[lane]).map((lane) => lane.group))];
-}
-
-function chosenLanes() {
-  return state.lane.split(",").map((text) => indexIn(text, data.about.lanes.length)).filter((lane) => lane >= 0);
-}
-
-/** The change of state that selects some slices. */
-function rangeOf(first, end) {
-  const seconds = (slice) => String((slice * data.about.step) / 1e9);
-  return first <= 0 && end >= data.about.slices ? { from: "", to: "" } : { from: seconds(first), to: seconds(end) };
-}
-
-/** The same for the slices that a stretch of time touches. */
-function rangeAround(startNs, endNs) {
-  const { step, slices } = data.about;
-  const first = clamp(Math.floor(startNs / step), 0, slices - 1);
-  return rangeOf(first, clamp(Math.ceil(endNs / step), first + 1, slices));
 }
 
 /** Tests a text against the search, which is a regular expression if it can be one. Null with no search. */
@@ -118,13 +103,8 @@ function searcher() {
   return (text) => text.toLowerCase().includes(literal) || Boolean(pattern?.test(text));
 }
 
-function searched(rows, textOf) {
+/** The rows that the search finds. `textsOf(row)` gives a text or a list of them. */
+function searched(rows, textsOf) {
   const matches = searcher();
-  return matches ? rows.filter((row) => matches(textOf(row))) : rows;
-}
-
-function laneTitle(number) {
-  const lane = data.about.lanes[number];
-  if (lane.rank != null) return `rank ${lane.rank}`;
-  return lane.pid != null ? `${lane.name} (pid ${lane.pid})` : lane.tid != null ? `${lane.name} (tid ${lane.tid})` : lane.name;
+  return matches ? rows.filter((row) => [textsOf(row)].flat(Infinity).some((text) => text && matches(String(text)))) : rows;
 }

@@ -1,6 +1,9 @@
 // A sortable table. A column has an id, a title, `value(row)` to sort by, and perhaps `cell(row)` to show.
+// The search looks at `texts(row)` where there is one, and otherwise at the value of a column of text.
 
 const PAGE_OF_ROWS = 200;
+const FURTHEST_CURRENT_ROW = 2000;
+const NO_MATCH = "Nothing matches the search.";
 
 function textColumn(id, title, value, cell = (row) => el("span.name", { title: value(row) }, value(row))) {
   return { id, title, value, cell, isText: true };
@@ -23,28 +26,45 @@ function meter(part, whole) {
   return el("span.meter", part > 0 && el("span", { style: { width: `${Math.min((100 * part) / whole, 100)}%` } }));
 }
 
-/** The state's `sort` is TABLE.COLUMN, and ends in a dash for the opposite of that column's usual order. */
-function table({ id, columns, rows, sortBy, thenBy = () => 0, most = PAGE_OF_ROWS, isCurrent = () => false, empty = "Nothing in this selection." }) {
-  if (!rows.length) return emptyNote(state.search ? "Nothing matches the search." : empty);
+/** The state's `sort` has a TABLE.COLUMN for each table. A dash after it is for the opposite of the usual order. */
+function askedSort(id) {
+  const asked = state.sort.split(",").find((each) => each.startsWith(`${id}.`)) ?? "";
+  return { id: asked.slice(id.length + 1).replace(/-$/, ""), isReversed: asked.endsWith("-") };
+}
+
+function foundRows(rows, columns) {
+  return searched(rows, (row) => columns.map((column) => (column.texts ? column.texts(row) : column.isText && column.value(row))));
+}
+
+/** With `searches: false`, the rows are shown whatever the search. */
+function table({ id, columns, rows, sortBy, thenBy = () => 0, most = PAGE_OF_ROWS, isCurrent = () => false, searches = true, empty = "Nothing in this selection." }) {
   columns = columns.filter(Boolean);
-  const asked = columns.find((column) => state.sort.replace(/-$/, "") === `${id}.${column.id}`);
+  if (!rows.length) return emptyNote(empty);
+  if (searches && !(rows = foundRows(rows, columns)).length) return emptyNote(NO_MATCH);
+  const asked = columns.find((column) => column.id === askedSort(id).id);
   const sorting = asked ?? columns.find((column) => column.id === sortBy);
-  const isReversed = Boolean(asked) && state.sort.endsWith("-");
+  const isReversed = Boolean(asked) && askedSort(id).isReversed;
   const isRising = Boolean(sorting.isText || sorting.rises) !== isReversed;
   const keyOf = (row) => (sorting.isText ? sorting.value(row).toLowerCase() : (sorting.value(row) ?? -1));
   const sorted = rows.map((row) => [keyOf(row), row])
     .sort(([a, one], [b, other]) => (a < b ? -1 : a > b ? 1 : 0) * (isRising ? 1 : -1) || thenBy(other) - thenBy(one));
 
   const heading = (column) => {
-    const sort = `${id}.${column.id}${column === sorting && !isReversed ? "-" : ""}`;
-    const button = el("button", { title: column.hint, "data-focus": `${id}.${column.id}`, onclick: () => set({ sort }) }, column.title);
+    const others = state.sort.split(",").filter((each) => each && !each.startsWith(`${id}.`));
+    const sort = [...others, `${id}.${column.id}${column === sorting && !isReversed ? "-" : ""}`];
+    const button = el("button", { title: column.hint, "data-focus": `${id}.${column.id}`, onclick: () => go({ sort }) }, column.title);
     const order = column === sorting ? (isRising ? "ascending" : "descending") : null;
     return el(column.isText ? "th.text" : "th", { scope: "col", "aria-sort": order, "data-column": column.id }, button);
   };
   const cell = (column, row) =>
-    el(column.isText ? "td.text" : "td", { "data-column": column.id, "data-value": column.value(row) }, column.cell(row));
+    el(column.isText ? "td.text" : "td", { "data-column": column.id, "data-title": column.title, "data-value": column.value(row) }, column.cell(row));
   const body = el("tbody", { onkeydown: moveAmongRows });
-  const more = el("button.more", { onclick: () => extend(PAGE_OF_ROWS * 2) });
+  const more = el("button.more", {
+    onclick() {
+      extend(PAGE_OF_ROWS * 2);
+      fold(`rows ${id}`, body.rows.length);
+    },
+  });
   const extend = (number) => {
     for (const [, row] of sorted.slice(body.rows.length, body.rows.length + number)) {
       body.append(el(isCurrent(row) ? "tr.current" : "tr", columns.map((column) => cell(column, row))));
@@ -52,7 +72,8 @@ function table({ id, columns, rows, sortBy, thenBy = () => 0, most = PAGE_OF_ROW
     more.hidden = body.rows.length === sorted.length;
     more.textContent = `Show more (${count(sorted.length - body.rows.length)} left)`;
   };
-  extend(most);
+  const current = sorted.findIndex(([, row]) => isCurrent(row));
+  extend(Math.max(most, folds.get(`rows ${id}`) ?? 0, current < FURTHEST_CURRENT_ROW ? current + 3 : 0));
   return el(".table", el("table", { "data-table": id }, el("thead", el("tr", columns.map(heading))), body), more);
 }
 

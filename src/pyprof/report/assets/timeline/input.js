@@ -58,8 +58,8 @@ function startDrag(down) {
     timeline.dragged = null;
     if (event.type === "pointercancel") return drawTimeline();
     const found = down.target === timeline.canvas && trackAt(event);
-    const stretch = found && found.track.stretchAt?.(axis, event.offsetX, found.y);
-    if (dragged || stretch || chosen.isRange) go(dragged ? rangeOf(...dragged) : stretch ? rangeAround(...stretch) : { from: "", to: "" });
+    const bar = found && found.track.barAt?.(axis, event.offsetX, found.y);
+    if (dragged || bar || chosen.isRange) go(dragged ? rangeOf(...dragged) : bar ? { bar } : { from: "", to: "" });
   });
 }
 
@@ -95,8 +95,7 @@ function onTimelineKey(event) {
     const move = clamp(direction * stride, -first, slices - end);
     [first, end] = [first + move, end + move];
   }
-  remember(rangeOf(first, end), true);
-  render();
+  go(rangeOf(first, end), "range");
 }
 
 function listenToSplitter() {

@@ -93,19 +93,29 @@ const processGroups = once(() => {
   const threadsOf = new Map();
   data.about.lanes.forEach(({ group }, lane) => (group === lane ? threadsOf.set(lane, []) : threadsOf.get(group).push(lane)));
   const isLed = LANE_ROWS.some((row) => row.leads?.());
-  const isOpen = threadsOf.size <= OPEN_PROCESSES && !isLed;
+  const startsOpen = threadsOf.size <= OPEN_PROCESSES && !isLed;
   // The shells and small tools of a build or a server would push the busy processes out of sight.
   const cpuOf = (group) => data.about.lanes[group].cpu ?? 0;
   const least = isLed ? 0 : MINOR_SHARE * sum([...threadsOf.keys()], cpuOf);
   const isMinor = ([group]) => group > 0 && data.about.lanes[group].rank == null && cpuOf(group) < least;
   const ordered = [...threadsOf].sort((one, other) => isMinor(one) - isMinor(other));
-  return ordered.map(([group, threads]) => ({ ...processRows(group, threads), isOpen }));
+  return ordered.map(([group, threads]) => ({ ...processRows(group, threads), startsOpen }));
 });
 
-function timelineRows(withMinor) {
+const withMinorTracks = () => Boolean(folds.get("minor tracks"));
+
+/** A process opens by itself for a selection that would be hidden in it, and the first for the minor tracks. */
+function isGroupOpen(group) {
+  const { bar } = selection();
+  const isWanted = bar ? !group.head.tracks.some((track) => track.barAt) && data.about.lanes[bar.lane].group === group.head.lane
+    : chosenLanes().some((lane) => lane !== group.head.lane && data.about.lanes[lane].group === group.head.lane);
+  return folds.get(`tracks ${group.head.lane}`) ?? (group.startsOpen || isWanted || (withMinorTracks() && group === processGroups()[0]));
+}
+
+function timelineRows() {
   const rows = processGroups().flatMap((group) => [
     { ...group.head, group },
-    ...(group.isOpen ? group.body().filter((row) => withMinor || !row.isMinor) : []),
+    ...(isGroupOpen(group) ? group.body().filter((row) => withMinorTracks() || !row.isMinor) : []),
   ]);
   let top = 0;
   return [lossRow(), ...rows].filter(Boolean).map((row) => {

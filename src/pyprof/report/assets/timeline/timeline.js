@@ -1,13 +1,12 @@
 // The timeline: labels as elements, and one canvas that shows the rows that are in sight.
 
-const timeline = { rows: [], withMinor: false, dragged: null };
+const timeline = { rows: [], dragged: null };
 
 function buildTimeline() {
   const button = (id, label, onclick, title) => el("button.small", { id, onclick, title }, label);
-  const toggleMinor = (event) => {
-    event.currentTarget.setAttribute("aria-pressed", (timeline.withMinor = !timeline.withMinor));
-    if (timeline.withMinor && !processGroups().some((group) => group.isOpen)) processGroups()[0].isOpen = true;
-    layOutTimeline();
+  const toggleMinor = () => {
+    fold("minor tracks", !withMinorTracks());
+    renderTimeline();
   };
   const kinds = new Set(data.stacks?.tree.frame.subarray(1).map((frame) => data.code.functions.kind[data.code.frames.fn[frame]]));
   const { looks, title } = statesOverTime();
@@ -38,22 +37,20 @@ function buildTimeline() {
   byId("timeline").hidden = byId("splitter").hidden = isEmpty;
   listenToTimeline();
   listenToSplitter();
-  layOutTimeline();
   whenSized(timeline.scroller, drawTimeline);
 }
 
-function layOutTimeline() {
-  timeline.rows = timelineRows(timeline.withMinor);
-  timeline.labelled = null;
-  renderTimeline();
-}
-
 function renderTimeline() {
-  if (timeline.labelled !== state.lane) {
+  const selected = [state.lane, state.bar].join();
+  const layout = [selected, withMinorTracks(), processGroups().map(isGroupOpen)].join();
+  if (timeline.layout !== layout) {
     const focus = document.activeElement?.dataset?.focus;
+    timeline.rows = timelineRows();
     fill(timeline.labels, timeline.rows.map(rowLabel));
-    if (focus) timeline.labels.querySelector(`[data-focus="${focus}"]`)?.focus();
-    timeline.labelled = state.lane;
+    if (focus) timeline.labels.querySelector(`[data-focus="${focus}"]`)?.focus({ preventScroll: true });
+    byId("more-tracks")?.setAttribute("aria-pressed", withMinorTracks());
+    if (timeline.selected !== selected) showSelected();
+    Object.assign(timeline, { layout, selected });
   }
   if (timeline.themed !== shownTheme) {
     for (const each of byId("timeline").querySelectorAll(".swatch")) each.replaceWith(swatch(each.look));
@@ -62,19 +59,36 @@ function renderTimeline() {
   drawTimeline();
 }
 
+/** Scrolls to the selected track, and moves a zoomed timeline to a selected bar. */
+function showSelected() {
+  const { bar, startNs, endNs } = selection();
+  const lane = bar?.lane ?? chosenLanes().at(-1);
+  const indexOf = (test) => timeline.rows.findIndex(test);
+  const index = [
+    bar ? indexOf((row) => (row.owner ?? row.lane) === lane && row.tracks.some((track) => track.bars === bar.bars)) : -1,
+    lane == null ? -1 : indexOf((row) => row.lane === lane),
+    lane == null ? -1 : indexOf((row) => row.lane === data.about.lanes[lane].group),
+  ].find((each) => each >= 0);
+  if (index != null) keepInSight(timeline.scroller, timeline.labels.children[index].getBoundingClientRect());
+  const { start, end } = timelineAxis();
+  if (!bar || (startNs < end && endNs > start)) return;
+  Object.assign(state, shownStretch((startNs + endNs - end + start) / 2, (startNs + endNs + end - start) / 2));
+  writeHistory("replaceState");
+}
+
 function rowLabel(row) {
   const chosen = chosenLanes();
   const toggle = () => {
-    row.group.isOpen = !row.group.isOpen;
-    layOutTimeline();
+    fold(`tracks ${row.lane}`, !isGroupOpen(row.group));
+    renderTimeline();
   };
   const choose = (event) => {
     const others = event.ctrlKey || event.metaKey || event.shiftKey ? chosen.filter((lane) => lane !== row.lane) : [];
-    set({ lane: chosen.includes(row.lane) ? others : [...others, row.lane] });
+    go({ lane: chosen.includes(row.lane) ? others : [...others, row.lane] });
   };
   const words = [row.isLoss && icon("warning"), el("span.name", row.label), el("span.place", row.remark)];
   return el(`.label.level-${row.level}${row.isLoss ? ".loss" : ""}`, { style: { height: `${row.height}px` }, title: row.label },
-    row.group && el("button.twist", { "aria-expanded": row.group.isOpen, "aria-label": `Tracks of ${row.label}`, "data-focus": `twist-${row.lane}`, onclick: toggle }, icon("chevron")),
+    row.group && el("button.twist", { "aria-expanded": isGroupOpen(row.group), "aria-label": `Tracks of ${row.label}`, "data-focus": `twist-${row.lane}`, onclick: toggle }, icon("chevron")),
     row.lane == null ? el("span.words", words)
       : el("button.words", { "aria-pressed": chosen.includes(row.lane), "data-focus": `lane-${row.lane}`, "data-lane": row.lane, onclick: choose }, words));
 }
@@ -87,11 +101,16 @@ function timelineAxis() {
   return { start, end, width, x: (time) => ((time - start) * width) / (end - start), time: (x) => start + (x * (end - start)) / width };
 }
 
-function showStretch(start, end, inPassing = false) {
+/** The change of state that zooms the timeline to a stretch of time. */
+function shownStretch(start, end) {
   const whole = data.about.duration;
   const length = clamp(end - start, Math.min(1000, whole), whole);
   const from = clamp(start, 0, whole - length);
-  remember({ show: length < whole ? [from, from + length].map((ns) => Math.round(ns) / 1e9).join("_") : "" }, inPassing);
+  return { show: length < whole ? [from, from + length].map((ns) => Math.round(ns) / 1e9).join("_") : "" };
+}
+
+function showStretch(start, end, inPassing = false) {
+  takeStep(shownStretch(start, end), inPassing ? "show" : null);
   drawTimeline();
 }
 
@@ -119,9 +138,9 @@ function drawTimeline() {
     }
     if (chosen.lanes && !isRowChosen(row, chosen.lanes)) veil(context, 0, row.top - scroller.scrollTop + 1, axis.width, row.height - 1);
   }
-  const range = timeline.dragged ?? (chosen.isRange ? [chosen.first, chosen.end] : null);
-  const edgesNs = range?.map((slice) => Math.min(slice * data.about.step, data.about.duration));
-  if (range) {
+  const draggedNs = timeline.dragged?.map((slice) => Math.min(slice * data.about.step, data.about.duration));
+  const edgesNs = draggedNs ?? (chosen.isRange ? [chosen.startNs, chosen.endNs] : null);
+  if (edgesNs) {
     const [left, right] = edgesNs.map((time) => Math.round(axis.x(time)));
     veil(context, 0, 0, Math.max(left, 0), height);
     veil(context, right, 0, Math.max(axis.width - right, 0), height);
@@ -131,14 +150,14 @@ function drawTimeline() {
   drawRuler(axis, ticks, edgesNs);
   const below = rows.filter((row) => row.top + row.height / 2 > scroller.scrollTop + height).length;
   Object.assign(byId("more-below"), { hidden: !below || !height, textContent: `↓ ${count(below)} more` });
-  byId("timeline-hint").textContent = range ? `${duration(edgesNs[1] - edgesNs[0])} selected` : "Drag to select a range";
+  byId("timeline-hint").textContent = edgesNs ? `${duration(edgesNs[1] - edgesNs[0])} selected` : "Drag to select a range";
   byId("zoom-in").hidden = !chosen.isRange || (Math.abs(axis.start - chosen.startNs) < 2 && Math.abs(axis.end - chosen.endNs) < 2);
   byId("zoom-out").hidden = axis.end - axis.start >= data.about.duration;
 }
 
 function isRowChosen(row, flags) {
   const lane = row.lane ?? row.owner;
-  return lane == null || flags[lane] || (data.about.lanes[lane].group === lane && chosenLanes().some((each) => data.about.lanes[each].group === lane));
+  return lane == null || flags[lane] || (data.about.lanes[lane].group === lane && flags.some((flag, each) => flag && data.about.lanes[each].group === lane));
 }
 
 function veil(context, ...rectangle) {

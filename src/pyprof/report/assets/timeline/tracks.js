@@ -123,6 +123,7 @@ function barsTrack(bars, lane, { noun, looks, deepest = DEEPEST_BARS }) {
   };
   return {
     height,
+    bars,
     draw(context, axis) {
       const drawnUntil = new Array(rows).fill(-Infinity);
       context.font = font(11);
@@ -138,6 +139,11 @@ function barsTrack(bars, lane, { noun, looks, deepest = DEEPEST_BARS }) {
         context.fill();
         context.fillStyle = colour("on-box");
         if (width > 26) writeWithin(context, bars.texts[bars.name[bar]], Math.max(left, 0) + 4, (row + 0.5) * BAR_ROW, width - 8);
+      }
+      const { bar } = selection();
+      if (bar?.bars === bars && bar.lane === lane) {
+        const [left, right] = [0, bars.length[bar.number]].map((ns) => clamp(axis.x(bars.start[bar.number] + ns), -2, axis.width + 2));
+        Object.assign(context, { strokeStyle: colour("text"), lineWidth: 1.5 }).strokeRect(left, rowOf(bar.number) * BAR_ROW, right - left, BAR_ROW - 1);
       }
       if (merged) drawDensity(context, axis, merged, rows * BAR_ROW);
     },
@@ -155,9 +161,9 @@ function barsTrack(bars, lane, { noun, looks, deepest = DEEPEST_BARS }) {
         bars.frame[bar] > 0 && el(".muted", frameText(bars.frame[bar] - 1)),
       ];
     },
-    stretchAt(axis, x, y) {
+    barAt(axis, x, y) {
       const bar = barAt(axis, x, y);
-      return bar >= 0 && [bars.start[bar], bars.start[bar] + bars.length[bar]];
+      return bar >= 0 && `${bars.id}.${bar}`;
     },
   };
 }

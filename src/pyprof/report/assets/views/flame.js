@@ -7,7 +7,7 @@ VIEWS.push({
   id: "flame",
   title: "Flame graph",
   order: 1,
-  tools: ["metric", "invert", "search"],
+  tools: ["metric", "invert"],
   isAvailable: () => Boolean(data.stacks),
   render: () => (profileOf().total ? new Flame(profileOf()).element : emptyNote("Nothing in this selection.")),
 });
@@ -113,6 +113,7 @@ class Flame {
     showTooltip(event, branch?.parent && [
       el("b.code-label", badge(branch.fn), nameOf(branch.fn)),
       el(".muted", fullPlaceOf(branch.fn)),
+      stacklessNote(branch.fn),
       facts(["Total", profile.describe(branch.value)], !state.invert && ["Own", profile.describe(branch.own)]),
     ]);
     if (branch === this.hovered) return;
@@ -127,7 +128,7 @@ class Flame {
     fill(this.status,
       parent ? functionLabel(fn) : el("span.name", "all"),
       el("span.figures", { "data-value": value }, this.profile.describe(value)),
-      parent ? link({ view: "functions", fn }, {}, "Callers and callees") : el("span.muted.hint", "Click a box to zoom to it."),
+      parent ? link({ view: "functions", fn, search: "" }, {}, "Callers and callees") : el("span.muted.hint", "Click a box to zoom to it."),
       source && link(source, {}, "Source"));
   }
 
@@ -151,7 +152,7 @@ class Flame {
     else if (event.key === "Enter") this.zoomTo(current);
     else if (event.key === "Backspace") this.zoomTo(this.zoomed.parent);
     else if (event.key === "s" && source) go(source);
-    else if (event.key === "f" && current.parent) go({ view: "functions", fn: current.fn });
+    else if (event.key === "f" && current.parent) go({ view: "functions", fn: current.fn, search: "" });
     else return;
     event.preventDefault();
   }

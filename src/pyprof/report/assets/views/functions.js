@@ -4,13 +4,13 @@ VIEWS.push({
   id: "functions",
   title: "Functions",
   order: 3,
-  tools: ["metric", "search"],
+  tools: ["metric"],
   isAvailable: () => Boolean(data.stacks),
   render() {
     const [profile, found] = [profileOf(), foundFunctions()];
     const rows = profile.functions().filter((row) => !found || found[row.fn]);
     const asked = indexIn(state.fn, data.code.functions.name.length);
-    const fn = asked >= 0 ? asked : rows.reduce((best, row) => (row.own > best.own ? row : best), rows[0])?.fn;
+    const fn = asked >= 0 && (!found || found[asked]) ? asked : rows.reduce((best, row) => (row.own > best.own ? row : best), rows[0])?.fn;
     const spell = (value) => profile.amount(value);
     const columns = [
       functionColumn("functions"),
@@ -18,13 +18,14 @@ VIEWS.push({
       shareColumn("total", "Total", spell, profile.total, undefined, "With all that it calls"),
     ];
     return el(".panes",
-      el(".pane", { "data-scroll": "functions" }, table({ id: "functions", rows, columns, sortBy: "own", thenBy: (row) => row.total, isCurrent: (row) => row.fn === fn })),
+      el(".pane", { "data-scroll": "functions" }, table({ id: "functions", rows, columns, sortBy: "own", thenBy: (row) => row.total, isCurrent: (row) => row.fn === fn,
+        searches: false, empty: found ? NO_MATCH : undefined })),
       fn != null && el("aside.pane.details", functionDetails(profile, fn)));
   },
 });
 
-function functionColumn(id) {
-  const cell = ({ fn }) => (fn == null ? MERGED_NAME : functionLabel(fn, 0, { fn }, { "data-focus": `${id}-${fn}` }));
+function functionColumn(id, changes = {}) {
+  const cell = ({ fn }) => (fn == null ? MERGED_NAME : functionLabel(fn, 0, { fn, ...changes }, { "data-focus": `${id}-${fn}` }));
   return textColumn("name", "Function", ({ fn }) => nameOf(fn) ?? MERGED_NAME, cell);
 }
 
@@ -33,8 +34,9 @@ function functionHeading(fn, ...children) {
   return el(".details-head",
     el("h3", { id: "function-name" }, badge(fn), el("span", nameOf(fn))),
     el(".muted.path", fullPlaceOf(fn)),
+    stacklessNote(fn),
     children,
-    source && link({ ...source, search: "" }, { class: "button" }, icon("source"), "Source"));
+    source && link(source, { class: "button" }, icon("source"), "Source"));
 }
 
 function functionDetails(profile, fn) {
@@ -44,12 +46,12 @@ function functionDetails(profile, fn) {
     rows: profile.neighbours(fn, id === "callers"),
     sortBy: "total",
     most: 12,
+    searches: false,
     empty,
-    columns: [{ ...functionColumn(id), title }, shareColumn("total", "Of its total", (value) => profile.amount(value), total)],
+    columns: [{ ...functionColumn(id, { search: "" }), title }, shareColumn("total", "Of its total", (value) => profile.amount(value), total)],
   });
   return [
     functionHeading(fn, facts(["Own", profile.describe(own)], ["Total", profile.describe(total)])),
-    neighbours("callers", "Called by", "It has no caller here."),
-    neighbours("callees", "Calls", "It calls nothing here."),
+    !stacklessNote(fn) && [neighbours("callers", "Called by", "It has no caller here."), neighbours("callees", "Calls", "It calls nothing here.")],
   ];
 }

@@ -3,27 +3,25 @@
 const OPENED_SHARE = 0.1;
 const DEEPEST_OPENED = 60;
 const CHILDREN_AT_A_TIME = 100;
-
-/** By path, the branches that the user has opened or closed. */
-const toggledBranches = new Map();
+const INDENT = 14;
 
 VIEWS.push({
   id: "tree",
   title: "Call tree",
   order: 2,
-  tools: ["metric", "invert", "search"],
+  tools: ["metric", "invert"],
   isAvailable: () => Boolean(data.stacks),
   render() {
     const found = foundFunctions();
     const root = rootBranch(found ? profileOf().through(found) : profileOf(), state.invert);
-    if (!root.value) return emptyNote(found ? "Nothing matches the search." : "Nothing in this selection.");
+    if (!root.value) return emptyNote(found ? NO_MATCH : "Nothing in this selection.");
     return new CallTree(root, profileOf(), found).element;
   },
 });
 
 class CallTree {
   constructor(root, profile, found) {
-    Object.assign(this, { root, profile, found });
+    Object.assign(this, { root, profile, found, levels: Math.max(Math.floor((byId("view").clientWidth - 620) / INDENT), 4) });
     const body = el("tbody", { onkeydown: (event) => this.onKey(event) }, this.rowsBeneath(root));
     body.rows[0].tabIndex = 0;
     const headings = el("tr", el("th", "Total"), el("th", "Own"), el("th.text", state.invert ? "Function, and then its callers" : "Function"));
@@ -32,22 +30,28 @@ class CallTree {
 
   isOpen(branch) {
     const isHot = branch.value >= OPENED_SHARE * this.root.value && branch.depth < DEEPEST_OPENED && !state.invert;
-    return (toggledBranches.get(state.invert + ":" + branch.path) ?? isHot) && branch.children.length > 0;
+    return (folds.get(`branch ${state.invert} ${branch.path}`) ?? isHot) && branch.children.length > 0;
   }
 
   rowsBeneath(parent, from = 0) {
-    const rows = parent.children.slice(from, from + CHILDREN_AT_A_TIME)
-      .flatMap((branch) => [this.row(branch), ...(this.isOpen(branch) ? this.rowsBeneath(branch) : [])]);
-    const left = parent.children.length - from - CHILDREN_AT_A_TIME;
+    const key = `children ${state.invert} ${parent.path}`;
+    const end = Math.max(from + CHILDREN_AT_A_TIME, folds.get(key) ?? 0);
+    const rows = parent.children.slice(from, end).flatMap((branch) => [this.row(branch), ...(this.isOpen(branch) ? this.rowsBeneath(branch) : [])]);
+    const left = parent.children.length - end;
     if (left <= 0) return rows;
-    const onclick = () => more.replaceWith(...this.rowsBeneath(parent, from + CHILDREN_AT_A_TIME));
+    const onclick = () => {
+      fold(key, end + CHILDREN_AT_A_TIME);
+      more.replaceWith(...this.rowsBeneath(parent, end));
+    };
     const button = el("button.more", { onclick }, `Show more (${count(left)} left)`);
     const more = el("tr", { "aria-level": parent.depth + 1, tabindex: -1 }, el("td"), el("td"), el("td.text", this.indented(parent.depth + 1, button)));
     return [...rows, more];
   }
 
+  /** Where the room ends, indentation starts again from the left, and rows show their depth. */
   indented(depth, ...children) {
-    return el(".indented", { style: { "--depth": depth - 1 } }, children);
+    const style = { "padding-left": `${((depth - 1) % this.levels) * INDENT}px` };
+    return el(".indented", { style }, depth > this.levels && el("span.depth", { title: "Its depth" }, depth), children);
   }
 
   row(branch) {
@@ -68,7 +72,7 @@ class CallTree {
     const { branch } = row;
     if (!branch.children.length) return;
     const opens = !this.isOpen(branch);
-    toggledBranches.set(state.invert + ":" + branch.path, opens);
+    fold(`branch ${state.invert} ${branch.path}`, opens);
     row.setAttribute("aria-expanded", opens);
     if (opens) row.after(...this.rowsBeneath(branch));
     else while (row.nextElementSibling?.getAttribute("aria-level") > branch.depth) row.nextElementSibling.remove();
