@@ -73,10 +73,12 @@ def test_every_text_in_a_table_can_be_searched_for(show, shop):
         history.replaceState(null, "", `#${new URLSearchParams(state)}`);
         dispatchEvent(new PopStateEvent("popstate"));
       };
-      const texts = () => [...document.querySelectorAll("#view td.text :is(.name, .place, .excerpt), .finding strong")]
+      const shown = "#view td.text :is(.name, .place, .excerpt), .finding strong";
+      const texts = () => [...document.querySelectorAll(shown)]
         .filter((each) => !each.closest("[data-table^=calle]"))
-        .map((each) => (each.matches(".place") ? each.firstChild?.textContent : each.textContent)).filter(Boolean);
-      const ids = [...document.querySelectorAll("#views a")].map((each) => new URLSearchParams(each.hash.slice(1)).get("view"));
+        .map((each) => (each.matches(".place") ? each.firstChild : each)?.textContent).filter(Boolean);
+      const ids = [...document.querySelectorAll("#views a")]
+        .map((each) => new URLSearchParams(each.hash.slice(1)).get("view"));
       return ids.flatMap((view) => {
         open({ view: view ?? "overview" });
         return [...new Set(texts()), "no such text"].filter((search) => {
@@ -194,9 +196,10 @@ def test_the_heap_is_flat_between_its_changes(show):
         made.writer.add("heap_levels", [(at * MS, 0, now * MIB, most * MIB, 0) for at, now, most in levels])
     page = show(report_of(made.path))
     heights = page.evaluate("""() => {
-      const [label, canvas] = [document.querySelector(".label[title=Heap]"), document.getElementById("tracks")];
+      const [label, canvas] = [".label[title=Heap]", "#tracks"].map((each) => document.querySelector(each));
       const top = label.getBoundingClientRect().top - canvas.getBoundingClientRect().top;
-      const { data, width } = canvas.getContext("2d").getImageData(0, top + 2, canvas.width, label.offsetHeight - 2);
+      const context = canvas.getContext("2d");
+      const { data, width } = context.getImageData(0, top + 2, canvas.width, label.offsetHeight - 2);
       const isPainted = (x) => (alpha, index) => index % (4 * width) === 4 * x + 3 && alpha > 0;
       return [0.21, 0.41, 0.61, 0.75].map((at) => data.filter(isPainted(Math.round(at * width))).length);
     }""")
@@ -221,9 +224,11 @@ def test_no_figure_is_cut_off_in_a_small_window(show, shop, window):
     for view in views(page):
         cut = visit(page, view).eval_on_selector_all(
             "#view :is(td:not(.text), .tile-value, .figures), #tools > :not([hidden])",
-            """(all) => all.filter((each) => each.scrollWidth > each.clientWidth + 1
-              || each.getBoundingClientRect().right > (each.closest(".table, .listing, .tile, #app")).getBoundingClientRect().right + 1)
-              .map((each) => each.textContent)""",
+            """(all) => all.filter((each) => {
+              const frame = each.closest(".table, .listing, .tile, #app").getBoundingClientRect();
+              const isClipped = each.scrollWidth > each.clientWidth + 1;
+              return isClipped || each.getBoundingClientRect().right > frame.right + 1;
+            }).map((each) => each.textContent)""",
         )
         assert cut == [], view
 

@@ -26,7 +26,8 @@ TIDS = {0: (100, 150), 1: (101, 151)}
 LANES = {100: 1, 150: 2, 101: 4, 151: 5}
 
 READ_VIEWS = """(fragment) => {
-  const cells = (table, name) => Object.fromEntries([...document.querySelectorAll(`[data-table=${table}] tbody tr`)]
+  const rows = (table) => [...document.querySelectorAll(`[data-table=${table}] tbody tr`)];
+  const cells = (table, name) => Object.fromEntries(rows(table)
     .map((row) => ["name", name].map((id) => row.querySelector(`[data-column=${id}]`)?.dataset.value))
     .filter(([, value]) => Number(value)).map(([key, value]) => [key, Number(value)]));
   const read = (more, reader) => {

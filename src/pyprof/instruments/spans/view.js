@@ -72,7 +72,7 @@ function causesCard(chosen) {
   return card("Why the slowest are slow", `What they spend time on, and typical ones do not${chosen.isAll ? "" : ", over the whole recording"}.`, table({
     id: "causes",
     rows: data.spans.causes,
-    sortBy: "time",
+    sortBy: "span", // Within a name they keep their order, which has a span's own work first.
     most: 6,
     columns: [
       textColumn("span", "Span", (row) => row.name, (row) => spanLabel(row.name)),

@@ -93,13 +93,14 @@ const processGroups = once(() => {
   const threadsOf = new Map();
   data.about.lanes.forEach(({ group }, lane) => (group === lane ? threadsOf.set(lane, []) : threadsOf.get(group).push(lane)));
   const isLed = LANE_ROWS.some((row) => row.leads?.());
-  const startsOpen = threadsOf.size <= OPEN_PROCESSES && !isLed;
   // The shells and small tools of a build or a server would push the busy processes out of sight.
   const cpuOf = (group) => data.about.lanes[group].cpu ?? 0;
   const least = isLed ? 0 : MINOR_SHARE * sum([...threadsOf.keys()], cpuOf);
   const isMinor = ([group]) => group > 0 && data.about.lanes[group].rank == null && cpuOf(group) < least;
   const ordered = [...threadsOf].sort((one, other) => isMinor(one) - isMinor(other));
-  return ordered.map(([group, threads]) => ({ ...processRows(group, threads), startsOpen }));
+  const areFew = (groups) => groups.length <= OPEN_PROCESSES && !isLed;
+  const opened = [ordered, ordered.filter((each) => !isMinor(each))].find(areFew) ?? [];
+  return ordered.map((each) => ({ ...processRows(...each), startsOpen: opened.includes(each) }));
 });
 
 const withMinorTracks = () => Boolean(folds.get("minor tracks"));
