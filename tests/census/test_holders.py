@@ -22,8 +22,12 @@ def census_of(script):
     return process, child.said
 
 
-@pytest.mark.parametrize("version", ["system", *WALKED[1:]])
-def test_a_quiet_process(version):
+@pytest.mark.parametrize(
+    ("version", "allocator"),
+    [*((version, "default") for version in ("system", *WALKED[1:])), ("3.12", "malloc"), ("3.14t", "debug")],
+)
+def test_a_quiet_process(version, allocator, monkeypatch):
+    monkeypatch.setenv("PYTHONMALLOC", allocator)
     with started(python(version), "-S", PROGRAMS / "holding.py") as child:
         [process] = heaps_of(child.pid)
     said, holders = json.loads(child.said), holders_of(process)

@@ -6,6 +6,9 @@
 #define MOST_THREADS 100000
 #define HEADS_WITHIN_BYTES 256 /* of the collector's flag, before it */
 #define THREAD_READINGS 8
+/* Under -X dev a block starts with its size, a letter for its allocator, and guard bytes. */
+#define DEBUG_GUARD (0xfdfdfdfdfdfdfd00 | 'o')
+#define DEBUG_HEADER_BYTES 16
 #define VAST_BYTES (1ull << 40)
 
 enum { GC_NEXT = 0, GC_PREVIOUS = 8, GC_HEAD_BYTES = 16, GC_FLAGS = 3 };
@@ -47,7 +50,8 @@ static void add_containers(void *context, const struct mimalloc_page *page) {
     if ((page->heap != HEAP_OF_CONTAINERS && !has_prefix) || !page->used_blocks || !spend_slots(census, page->blocks))
         return;
     for (uint64_t i = 0; i < page->blocks; i++) {
-        uint64_t object = page->first_block + i * page->block_bytes + has_prefix * MANAGED_BYTES;
+        uint64_t block = page->first_block + i * page->block_bytes, object = block + has_prefix * MANAGED_BYTES;
+        if (word_at(census, block + 8) == DEBUG_GUARD) object += DEBUG_HEADER_BYTES;
         if (object % 8 == 0 && follow_collector(census, object)) node_of(census, object, GUESSED);
     }
 }
