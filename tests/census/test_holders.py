@@ -31,8 +31,8 @@ def test_a_quiet_process(version, allocator, monkeypatch):
     with started(python(version), "-S", PROGRAMS / "holding.py") as child:
         [process] = heaps_of(child.pid)
     said, holders = json.loads(child.said), holders_of(process)
-    assert {path: holders.get(path) for path in said["built"]} == pytest.approx(said["built"], rel=0.04)
-    assert {path for path, size in holders.items() if size > MIB // 2} <= said["built"].keys()
+    large = {path: size for path, size in holders.items() if size > MIB // 2 or path in said["built"]}
+    assert large == pytest.approx(said["built"], rel=0.04), json.dumps(process["holders"])
     shared = process["shared"][0]
     assert (shared["paths"], shared["bytes"]) == (["holding.BY_AGE", "holding.BY_NAME"], said["shared"])
 
