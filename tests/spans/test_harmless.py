@@ -104,3 +104,24 @@ def test_the_descriptor_gives_no_way_to_write_the_memory():
 def test_a_child_never_writes_to_its_parents_spans(build):
     program = build("spans_fork_handler.c", include_flag())
     assert subprocess.check_output([program], text=True) == "before after 0 gaps\n"
+
+
+def test_a_finalizer_may_set_a_context_variable_just_as_a_span_begins():
+    run("""
+        import asyncio, contextvars, gc
+        mine, *others = (contextvars.ContextVar(str(number)) for number in range(40))
+        class Litter:
+            def __init__(self): self.cycle = self
+            def __del__(self):
+                global last
+                mine.set(last := object())
+        async def main():
+            for variable in others: variable.set([])
+            Litter(), gc.collect()
+            for turn in range(500):
+                gc.collect(0), Litter(), gc.set_threshold(turn % 20 + 1)
+                with pyprof.scope("span"): pass
+                gc.set_threshold(700)
+                assert mine.get() is last and gc.isenabled()
+        asyncio.run(main())
+    """)

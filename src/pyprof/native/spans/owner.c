@@ -125,8 +125,12 @@ static void take_seat(Owner *owner, const pyprof_label_ *label, uint64_t key, ui
     owner->version = PYPROF_LOAD_(&seat->version);
 }
 
+/* Python 3.11 may collect garbage in the middle of a `set`. A finalizer that sets a variable too then frees the trie
+ * that is being copied. */
 static int add_to_context(Owner *owner) {
+    bool was_collecting = Py_Version < 0x030C0000 && PyGC_Disable();
     PyObject *token = PyObject_CallFunctionObjArgs(PYPROF_LOAD_(&set_owner), (PyObject *)owner, NULL);
+    if (was_collecting) PyGC_Enable();
     Py_XDECREF(token);
     return token ? 0 : -1;
 }
