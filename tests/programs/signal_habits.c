@@ -322,7 +322,6 @@ static int is_first_thread_asleep(void) {
 }
 
 static void *interrupt_each_round(void *unused) {
-    sigprocmask(SIG_BLOCK, &every, NULL);
     for (int round = 1;; round++) {
         while (rounds_begun < round || !is_first_thread_asleep())
             usleep(100);
@@ -347,7 +346,9 @@ static void is_interrupted_in_long_calls(void) {
     pthread_t thread;
     sigset_t none = {0};
     handle(SIGUSR1, note, 0);
+    sigprocmask(SIG_BLOCK, &every, NULL);
     pthread_create(&thread, NULL, interrupt_each_round, NULL);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     burn(BURN_MS);
     FOR_MS(60) {
         alarm(20);
@@ -410,7 +411,8 @@ static void scribbles(void) {
     while (fgets(line, sizeof line, maps))
         if (strstr(line, "-timer (deleted)")) shared = (char *)strtoul(line, NULL, 16);
     FOR_MS(2 * BURN_MS)
-    for (int i = 0; shared && i < 100; i++) shared[65536 + 8 + rand() % 1500] = (char)rand(), spin(20000);
+    for (int i = 0; shared && i < 100; i++)
+        shared[65536 + 8 + rand() % 1500] = (char)rand(), spin(20000);
 }
 
 static void outlives_the_profiler(void) {

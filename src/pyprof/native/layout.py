@@ -246,11 +246,13 @@ class TimerEnd(IntEnum):
     SECCOMP = 1
     SIGNAL = 2
     SIGNAL_STACK = 3
-    GO = 4
-    IO_URING = 5
-    NO_ROOM = 6
-    SILENT = 7
-    UNWANTED = 8
+    HANDLER = 4
+    TRACED = 5
+    GO = 6
+    IO_URING = 7
+    NO_ROOM = 8
+    SILENT = 9
+    UNWANTED = 10
 
 
 class CallUse(IntFlag):

@@ -50,9 +50,11 @@ _HARMS = {
 
 _TIMER_ENDS = {
     TimerEnd.NONE: "it could not run pyprof's timers, as a static or a Go program cannot",
-    TimerEnd.SECCOMP: "it prepared for a seccomp filter",
+    TimerEnd.SECCOMP: "it prepared for a seccomp filter, or a restriction like it",
     TimerEnd.SIGNAL: "it blocked or reset the timers' signal",
-    TimerEnd.SIGNAL_STACK: "it installed a signal stack of its own",
+    TimerEnd.SIGNAL_STACK: "it installed a signal stack of its own, or a handler that asks for one",
+    TimerEnd.HANDLER: "it handles signals that the timers could divert to another of its threads",
+    TimerEnd.TRACED: "it runs under a debugger or a tracer",
     TimerEnd.GO: "it loaded Go's runtime",
     TimerEnd.IO_URING: "it uses io_uring",
     TimerEnd.NO_ROOM: "there was no room for a timer or its memory",

@@ -27,9 +27,9 @@ def needs_timer():
         pytest.skip(f"this machine has no timer trigger: {refusal.cause}")
 
 
-def record_habit(build, habit):
+def record_habit(build, habit, source="signal_habits.c"):
     """It must say and do what it does without pyprof."""
-    program = build("signal_habits.c")
+    program = build(source)
     alone = subprocess.run([program, habit], capture_output=True, text=True, check=True).stdout
     assert alone.endswith("unharmed\n")
     assert pyprof("-o", "out", *TIMER, program, habit).stdout == alone
@@ -76,6 +76,34 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
     record_habit(build, habit)
     assert why in warnings()["no-timer"]
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
+
+
+@pytest.mark.parametrize(
+    ("custom", "why"),
+    [
+        ("keeps_signals_from_its_threads", None),
+        ("ignores_signals_beside_a_thread", None),
+        ("makes_calls_that_never_wait", None),
+        ("has_c11_threads", None),
+        ("handles_in_its_first_thread", "another of its threads"),
+        ("profiles_itself_beside_a_thread", "another of its threads"),
+        ("asks_for_a_signal_stack_and_has_none", "signal stack"),
+        ("has_one_signal_stack_for_all", "signal stack"),
+        ("forbids_the_cycle_counter", "restriction"),
+        ("traces_its_children", "tracer"),
+    ],
+)
+def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, why):
+    record_habit(build, custom, "signal_customs.c")
+    assert why in warnings()["no-timer"] if why else "no-timer" not in warnings()
+    assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
+
+
+def test_ctrl_c_ends_a_wait_of_pythons_though_another_thread_takes_it():
+    program = PROGRAMS / "interrupted_beside_a_thread.py"
+    # That thread can lose its CPU just before it runs Python's handler: about once in a thousand, on a busy machine.
+    assert int(pyprof("-o", "out", *TIMER, sys.executable, "-S", program).stdout) <= 5
+    assert "no-timer" not in warnings()
 
 
 def test_damaged_records_harm_neither_side(build):

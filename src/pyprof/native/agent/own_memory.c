@@ -33,7 +33,7 @@ static struct heap {
     struct lock lock;
     struct block *unused[LARGEST_CLASS + 1];
     struct stretch slab;
-} heap;
+} heap, handlers_heap;
 BRIEF_LOCK(heap, heap.lock);
 
 /* An agent that only watches for MPI needs little, and must not take the room of a program that has a limit. */
@@ -42,6 +42,9 @@ static struct stretch reserve = {first_reserve, sizeof first_reserve};
 static uint8_t *reserve_start;
 
 PER_THREAD void **own_memory_escape;
+
+/* The timer's handler blocks signals, so it must not wait for a thread that a collector has stopped with one. */
+static struct heap *heap_here(void) { return own_memory_escape ? &handlers_heap : &heap; }
 
 void *own_map(size_t size) {
     KEEP_ERRNO;
@@ -65,7 +68,7 @@ void own_keep_reserve(void) {
 }
 
 /* Another thread may have been halfway through a change. */
-void own_forked(void) { heap = (struct heap){0}; }
+void own_forked(void) { heap = handlers_heap = (struct heap){0}; }
 
 static void *take(struct stretch *stretch, size_t size) {
     if (stretch->left < size) return NULL;
@@ -73,11 +76,11 @@ static void *take(struct stretch *stretch, size_t size) {
     return (stretch->at += size) - size;
 }
 
-static struct block *new_block(size_t size) {
-    void *fresh = size >> LARGEST_CLASS > 1 ? own_map(size) : take(&heap.slab, size);
+static struct block *new_block(struct stretch *slab, size_t size) {
+    void *fresh = size >> LARGEST_CLASS > 1 ? own_map(size) : take(slab, size);
     if (!fresh && size >> LARGEST_CLASS <= 1 && (fresh = own_map(SLAB_BYTES))) {
-        heap.slab = (struct stretch){fresh, SLAB_BYTES};
-        take(&heap.slab, size);
+        *slab = (struct stretch){fresh, SLAB_BYTES};
+        take(slab, size);
     }
     if (fresh || own_memory_escape) return fresh;
     shared_memory_note(TROUBLE_NO_MEMORY);
@@ -88,11 +91,12 @@ static struct block *new_block(size_t size) {
 static void *allocate(size_t wanted, bool zeroed) {
     if (wanted >> 46) return NULL;
     unsigned class = 64 - __builtin_clzl(wanted + sizeof(struct block) - 1);
-    lock_take(&heap.lock);
-    struct block *used = class <= LARGEST_CLASS ? heap.unused[class] : NULL;
-    if (used) heap.unused[class] = used->next;
-    struct block *block = used ? used : new_block(1ul << class);
-    lock_release(&heap.lock);
+    struct heap *from = heap_here();
+    lock_take(&from->lock);
+    struct block *used = class <= LARGEST_CLASS ? from->unused[class] : NULL;
+    if (used) from->unused[class] = used->next;
+    struct block *block = used ? used : new_block(&from->slab, 1ul << class);
+    lock_release(&from->lock);
     if (!block && own_memory_escape) __builtin_longjmp(own_memory_escape, 1);
     if (!block) return NULL;
     block->size = 1ul << class;
@@ -118,10 +122,11 @@ void __wrap_free(void *memory) {
         if (!is_reserve) own_unmap(block, block->size);
         return;
     }
-    lock_take(&heap.lock);
-    block->next = heap.unused[class];
-    heap.unused[class] = block;
-    lock_release(&heap.lock);
+    struct heap *into = heap_here();
+    lock_take(&into->lock);
+    block->next = into->unused[class];
+    into->unused[class] = block;
+    lock_release(&into->lock);
 }
 
 void *__wrap_realloc(void *memory, size_t size) {

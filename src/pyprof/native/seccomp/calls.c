@@ -99,6 +99,7 @@ const struct agent_call agent_calls[] = {
     TIMER(mprotect, ANY, ANY, PROT_NONE),
     TIMER(rt_sigaction),
     TIMER(rt_sigpending),
+    TIMER(getrusage),
     UNTRIED(USED_FOR_TIMER, rt_sigreturn),
 
     /* The injected code, dlopen, and a short-lived thread */

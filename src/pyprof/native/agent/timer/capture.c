@@ -131,7 +131,7 @@ static __attribute__((noinline)) bool sample_program(const struct timed_thread *
     return was_sent;
 }
 
-/* The thread may hold the allocator's lock. */
+/* The thread may be halfway through a walk of its own. */
 static bool sample_own_work(struct timer_record *head) {
     struct timer_record *record = ring_reserve(sizeof *record);
     if (!record) return false;
@@ -146,7 +146,7 @@ void capture_sample(const struct timed_thread *thread, const ucontext_t *context
     registers_from_context(&head.registers, context);
     bool was_inside = agent_thread.inside;
     agent_thread.inside = true;
-    bool was_sent = was_inside ? sample_own_work(&head) : !locks_are_stuck() && sample_program(thread, &head);
+    bool was_sent = was_inside ? sample_own_work(&head) : sample_program(thread, &head);
     agent_thread.inside = was_inside;
     if (!was_sent) ring_count_dropped(weight);
 }

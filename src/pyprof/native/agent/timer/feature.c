@@ -1,4 +1,5 @@
 /* Starts a process's timers where that is safe, and ends them. timer.h has the rules. */
+#include <stdio.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -31,6 +32,11 @@ bool timer_enter(void) {
 
 void timer_leave(void) { threads_at_work--; }
 
+void timer_await_others(void) {
+    for (uint64_t began_ns = now_ns(); threads_at_work > 0 && now_ns() - began_ns < PATIENCE_NS;)
+        syscall(SYS_ppoll, NULL, 0, &(struct timespec){0, 50 * US}, NULL, 0);
+}
+
 void timer_end(enum timer_end why) {
     KEEP_ERRNO;
     if (!timer_enter()) return;
@@ -38,11 +44,10 @@ void timer_end(enum timer_end why) {
     is_running = false;
     atomic_compare_exchange_strong(&timer.header->end, &(uint32_t){TIMER_END_NONE}, why);
     threads_delete_timers();
+    thread_drop_own_signal_stack();
     timer_leave();
     /* The handler waits for nobody: only a hook has something that must not happen before the others are out. */
-    bool must_wait = why == TIMER_END_SECCOMP || why == TIMER_END_SIGNAL;
-    for (uint64_t began_ns = now_ns(); must_wait && threads_at_work > 0 && now_ns() - began_ns < PATIENCE_NS;)
-        syscall(SYS_ppoll, NULL, 0, &(struct timespec){0, 50 * US}, NULL, 0);
+    if (why == TIMER_END_SECCOMP || why == TIMER_END_SIGNAL) timer_await_others();
 }
 
 /* These make their system calls themselves, so no hook would see Go install a filter. And io_uring_enter is the one
@@ -82,6 +87,30 @@ static bool is_safe_process(void) {
            is_at_least(RLIMIT_AS, RLIM_INFINITY) && is_at_least(RLIMIT_DATA, RLIM_INFINITY);
 }
 
+struct status {
+    long tracer;
+    uint64_t ignored, handled;
+};
+
+static void take_status_line(const char *line, void *context) {
+    struct status *status = context;
+    if (!strncmp(line, "TracerPid:", 10)) status->tracer = strtol(line + 10, NULL, 10);
+    if (!strncmp(line, "SigIgn:", 7)) status->ignored = strtoull(line + 7, NULL, 16);
+    if (!strncmp(line, "SigCgt:", 7)) status->handled = strtoull(line + 7, NULL, 16);
+}
+
+static void take_tracers_name(const char *name, void *is_ours) { *(bool *)is_ours = !strncmp(name, "pyprof-", 7); }
+
+/* A tracer is told of every signal. pyprof's own may be taking a sample just now. */
+static bool is_foreign_tracer(long tracer) {
+    char path[48];
+    bool is_ours = false;
+    if (!tracer) return false;
+    snprintf(path, sizeof path, "/proc/%ld/comm", tracer);
+    each_line(path, take_tracers_name, &is_ours);
+    return !is_ours;
+}
+
 extern void *__libc_stack_end;
 
 static void start(void) {
@@ -95,15 +124,20 @@ static void start(void) {
     has_ended = true;
     timer.interval_ns = agent_number("timer", 0);
     if (!is_safe_process() || (!is_forked && (!is_safe_program() || !threads_prepare()))) return;
+    struct status status = {0};
+    each_line("/proc/self/status", take_status_line, &status);
+    actions_begin(status.ignored, status.handled);
     if (!is_forked && !agent_setting("asked")) python_consider_program();
     timer.pid = getpid();
     struct timed_thread *thread = is_forked ? timed_thread : thread_reserve();
     if (!thread || !ring_share()) return;
     timer_hooks_bind();
+    actions_bind();
     has_ended = false;
     is_running = true;
     uint64_t stack_top = is_forked ? thread->stack_top : (uint64_t)__libc_stack_end;
-    if ((!is_forked && !handler_install()) || !thread_begin(thread, stack_top)) timer_end(TIMER_END_NO_ROOM);
+    if (is_foreign_tracer(status.tracer)) timer_end(TIMER_END_TRACED);
+    else if ((!is_forked && !handler_install()) || !thread_begin(thread, stack_top)) timer_end(TIMER_END_NO_ROOM);
 }
 
 /* Before glibc 2.34, libpthread installs its handler as it starts, which may be after the agent has. */
@@ -114,11 +148,28 @@ __attribute__((constructor)) static void after_libpthread(void) {
     timer_leave();
 }
 
+/* The core never frees its record of a library. */
+static const struct library *_Atomic interpreters[MAX_RUNTIMES];
+
+bool is_interpreter_at(const void *address) {
+    for (size_t i = 0; i < MAX_RUNTIMES && interpreters[i]; i++)
+        if ((uint64_t)address - interpreters[i]->start < interpreters[i]->end - interpreters[i]->start) return true;
+    return false;
+}
+
+static void note_interpreter(const struct library *library) {
+    size_t at = 0;
+    while (at < MAX_RUNTIMES - 1 && interpreters[at] && interpreters[at] != library)
+        at++;
+    interpreters[at] = library;
+}
+
 static void loaded(const struct library *library) {
     const struct object *object = (const struct object *)library;
     const struct python_build *build = &object->image.python;
     enum timer_end objection = object->is_initial ? TIMER_END_NONE : objection_to(object);
     if (objection) timer_end(objection);
+    if (object->image.is_interpreter) note_interpreter(library);
     void *guide = library_symbol(library, OWNER_GUIDE_SYMBOL);
     if (guide) timer.python.owner_guide = (uint64_t)guide;
     /* The core calls the older versions foreign, since its other features cannot serve them. */

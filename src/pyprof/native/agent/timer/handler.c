@@ -1,5 +1,7 @@
-/* The signal handler. It runs at any instruction of any thread, with every signal blocked. timer.h has the rules. */
+/* The signal handler. It runs at any instruction of any thread, with every signal blocked that has a handler.
+ * timer.h has the rules. */
 #include <linux/futex.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -89,25 +91,50 @@ static bool depends_on_restart_flag(long number, long second) {
     return false;
 }
 
+static struct tally tally_now(void) {
+    struct rusage usage = {0};
+    syscall(SYS_getrusage, RUSAGE_THREAD, &usage);
+    uint64_t user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
+    return (struct tally){user_ns, thread_clock_ns(OWN_TICK_CLOCK) - user_ns, usage.ru_nvcsw};
+}
+
+/* Whether the first signal that is due has a handler without SA_RESTART. */
+static bool would_interrupt(uint64_t due) {
+    for (; due; due &= due - 1) {
+        struct kernel_action action;
+        if (change_action(__builtin_ctzll(due) + 1, NULL, &action) && is_handled(&action))
+            return !(action.flags & SA_RESTART);
+    }
+    return false;
+}
+
 /* A tick can fall in a call that a signal of the program's then interrupts. The kernel delivers ours first, and goes
- * by our SA_RESTART. So if the program's handler lacks that flag, the call must fail after all. */
-static void give_back_interruption(ucontext_t *context) {
+ * by our SA_RESTART. So if the program's handler lacks that flag, the call must fail after all.
+ *
+ * A thread that a tick finds about to make a call has the same registers as one whose call was wound back, but that
+ * tick was in user mode. After ticks of both kinds, only a thread that has slept counts. */
+static void give_back_interruption(const struct timed_thread *thread, ucontext_t *context) {
     long second, number = context_restarted_call(context, &second);
     if (!depends_on_restart_flag(number, second)) return;
-    for (uint64_t due = signals_pending() & ~load64(&context->uc_sigmask); due; due &= due - 1) {
-        struct kernel_action action;
-        if (!change_action(__builtin_ctzll(due) + 1, NULL, &action) || !is_handled(&action)) continue;
-        if (!(action.flags & SA_RESTART)) context_interrupt_call(context);
-        return;
-    }
+    struct tally now = tally_now(), before = thread->tally;
+    bool has_slept = now.sleeps != before.sleeps, was_in_user_mode = now.user_ns != before.user_ns;
+    if (now.kernel_ns == before.kernel_ns || (was_in_user_mode && !has_slept)) return;
+    uint64_t unblocked = ~load64(&context->uc_sigmask), due = signals_pending() & unblocked;
+    /* What woke it is gone, so another thread has taken it. Python must look, and makes the call again if need be. */
+    bool was_woken = has_slept && (!was_in_user_mode || context_shows_last_call);
+    if (!due && was_woken && thread->tid == timer.pid) due = actions_passed_on() & unblocked;
+    if (would_interrupt(due)) context_interrupt_call(context);
 }
 
 static void take_tick(void *argument) {
     const struct tick *tick = argument;
+    if (tick->thread->tid == timer.pid && actions_may_stray(load64(&tick->context->uc_sigmask)))
+        timer_end(TIMER_END_HANDLER);
     uint32_t weight =
         timer.header->end ? 0 : (timer.header->is_kernel_only ? weigh_kernel : weigh)(tick->thread, tick->intervals);
     if (weight) capture_sample(tick->thread, tick->context, weight);
-    give_back_interruption(tick->context);
+    give_back_interruption(tick->thread, tick->context);
+    tick->thread->tally = tally_now();
     tick->thread->was_cut |= signal_cut_call(tick->context);
     if (timer.header->end || ring_is_abandoned()) timer_end(TIMER_END_UNWANTED);
 }
@@ -137,12 +164,16 @@ static void on_signal(int number, siginfo_t *about, void *context) {
 }
 
 bool handler_install(void) {
-    struct kernel_action found, ours = {on_signal, SA_SIGINFO | SA_RESTART | SA_ONSTACK, NULL, UINT64_MAX};
-    if (!change_action(TIMER_SIGNAL, NULL, &found)) return false;
-    if (found.handler == on_signal) return true;
-    displaced = found;
+    struct kernel_action found, ours = {on_signal, SA_SIGINFO | SA_RESTART | SA_ONSTACK, NULL, 0};
     action_set_restorer(&ours);
-    return change_action(TIMER_SIGNAL, &ours, NULL);
+    if (!change_action(TIMER_SIGNAL, NULL, &found)) return false;
+    if (found.handler != on_signal) displaced = found;
+    /* Another thread may be doing the same, with an older mask. */
+    for (uint64_t mask; (mask = ~actions_left_unblocked()) != ours.mask;) {
+        ours.mask = mask;
+        if (!change_action(TIMER_SIGNAL, &ours, NULL)) return false;
+    }
+    return true;
 }
 
 /* Ignoring a signal discards those that are pending. With glibc's handler that would lose a setuid, and is needless. */

@@ -5,6 +5,7 @@
 #include <sys/auxv.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
 
@@ -14,11 +15,14 @@
 #define AT_SIGNAL_FRAME_BYTES 51     /* AT_MINSIGSTKSZ, which older headers lack */
 #define LARGEST_OLD_FRAME_BYTES 5120 /* on kernels that do not tell */
 #define HANDLERS_BYTES 6144
+#define SET_SYSCALL_USER_DISPATCH 59 /* an option of prctl that older headers lack */
 
 typedef const struct timespec *timeout;
 
 static struct {
     int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
+    int (*thrd_create)(pthread_t *, void *(*)(void *), void *); /* its threads give an int, in the same register */
+    long (*ptrace)(int, pid_t, void *, void *);
     int (*sigaltstack)(const stack_t *, stack_t *);
     int (*sigsuspend)(const sigset_t *);
     int (*ppoll)(struct pollfd *, nfds_t, timeout, const sigset_t *);
@@ -42,34 +46,56 @@ PASSES_ON static void *run_thread(void *record) {
     return thread->run(thread->argument);
 }
 
-/* From glibc 2.34 the first call installs glibc's own handler, which ignores a timer's signal. */
-PASSES_ON static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
-                                           void *argument) {
-    struct timed_thread *thread = NULL;
-    if (timer_enter()) thread = thread_reserve(), timer_leave();
-    if (!thread) return real.pthread_create(id, attributes, run, argument);
-    thread->run = run;
-    thread->argument = argument;
-    int error = real.pthread_create(id, attributes, run_thread, thread);
-    if (error) thread->is_taken = false;
+static struct timed_thread *before_thread(void *(*run)(void *), void *argument) {
     KEEP_ERRNO;
+    actions_before_thread();
+    if (!timer_enter()) return NULL;
+    struct timed_thread *thread = thread_reserve();
+    timer_leave();
+    if (thread) thread->run = run, thread->argument = argument;
+    return thread;
+}
+
+/* From glibc 2.34 the first thread installs glibc's own handler, which ignores a timer's signal. */
+static int after_thread(struct timed_thread *thread, int error) {
+    KEEP_ERRNO;
+    if (error) thread->is_taken = false;
     if (timer_enter()) handler_install(), timer_leave();
     return error;
 }
 
+PASSES_ON static int hooked_pthread_create(pthread_t *id, const pthread_attr_t *attributes, void *(*run)(void *),
+                                           void *argument) {
+    struct timed_thread *thread = before_thread(run, argument);
+    if (!thread) return real.pthread_create(id, attributes, run, argument);
+    return after_thread(thread, real.pthread_create(id, attributes, run_thread, thread));
+}
+
+PASSES_ON static int hooked_thrd_create(pthread_t *id, void *(*run)(void *), void *argument) {
+    struct timed_thread *thread = before_thread(run, argument);
+    if (!thread) return real.thrd_create(id, run, argument);
+    return after_thread(thread, real.thrd_create(id, run_thread, thread));
+}
+
+/* A tracer is told of every signal. */
+PASSES_ON static long hooked_ptrace(int request, pid_t pid, void *address, void *data) {
+    if (request == PTRACE_TRACEME) timer_end(TIMER_END_TRACED);
+    return real.ptrace(request, pid, address, data);
+}
+
 /* A program expects its signal stack to be used seldom or never: it may be too small, or be freed while it is still
- * installed. So only two kinds will do: static memory, and that of Python's faulthandler. There must be room for our
- * signal on top of one of the program's. */
+ * installed, or serve several threads. So only two kinds will do, and only in the first thread: static memory, and that
+ * of Python's faulthandler. There must be room for our signal on top of one of the program's. */
 static bool may_share(const stack_t *given, const void *caller) {
     stack_t stack;
     if (!is_readable((uint64_t)given) || !is_readable((uint64_t)(given + 1) - 1)) return false;
     if ((stack = *given).ss_flags == SS_DISABLE) return true;
+    if (timed_thread->tid != timer.pid) return false;
     size_t frame_bytes = getauxval(AT_SIGNAL_FRAME_BYTES) ?: LARGEST_OLD_FRAME_BYTES;
     if (stack.ss_flags || stack.ss_size < 2 * frame_bytes + HANDLERS_BYTES || !agent_enter()) return false;
     const struct object *owner = (const struct object *)library_at(stack.ss_sp);
-    const struct object *user = (const struct object *)library_at(caller);
     agent_leave();
-    return (owner && owner->is_initial) || (user && user->image.is_interpreter);
+    return (owner && owner->is_initial) || is_interpreter_at(caller);
 }
 
 static __attribute__((noinline)) int change_signal_stack(struct timed_thread *thread, const stack_t *stack,
@@ -91,7 +117,7 @@ static __attribute__((noinline)) int change_signal_stack(struct timed_thread *th
 
 PASSES_ON static int hooked_sigaltstack(const stack_t *stack, stack_t *before) {
     if (!timed_thread) return real.sigaltstack(stack, before);
-    return change_signal_stack(timed_thread, stack, before, __builtin_return_address(0));
+    return change_signal_stack(timed_thread, stack, before, CALLER);
 }
 
 /* If our signal comes just as one of these calls is interrupted, the kernel puts back the thread's usual mask when our
@@ -138,6 +164,7 @@ void timer_hooks_bind(void) {
         HOOK(sigsuspend, 0),     HOOK(ppoll, 0),
         HOOK(__ppoll_chk, 0),    HOOK(pselect, 0),
         HOOK(epoll_pwait, 0),    HOOK(epoll_pwait2, 0),
+        HOOK(thrd_create, 0),    HOOK(ptrace, HOOK_PUBLISH),
     };
     hooks_bind(hooks, COUNT_OF(hooks));
 }
@@ -149,13 +176,28 @@ static bool blocks_our_signal(int how, uint64_t set) {
     return blocks;
 }
 
-/* A program without privileges must set no_new_privs before it installs a filter, by whatever means. */
+static void before_bare_action(int number, uint64_t address) {
+    if (!address || !timer_enter()) return;
+    struct kernel_action action = {0};
+    if (is_readable(address) && is_readable(address + sizeof action - 1))
+        memcpy(&action, (void *)address, sizeof action);
+    timer_leave();
+    actions_before_change(number, (sighandler_t)(void *)action.handler, (int)action.flags, NULL);
+}
+
+/* A program without privileges must set no_new_privs before it installs a filter, by whatever means. Under the last
+ * two options, reading the clock or making a call is a fault. */
+static bool restricts(int option) {
+    return option == PR_SET_NO_NEW_PRIVS || option == PR_SET_SECCOMP || option == PR_SET_TSC ||
+           option == SET_SYSCALL_USER_DISPATCH;
+}
+
 void timer_before_call(long number, long first, long second) {
     KEEP_ERRNO;
-    bool is_prctl = number == SYS_prctl && ((int)first == PR_SET_NO_NEW_PRIVS || (int)first == PR_SET_SECCOMP);
-    if (is_prctl || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
+    if ((number == SYS_prctl && restricts((int)first)) || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
     if (number == SYS_sigaltstack && first) timer_end(TIMER_END_SIGNAL_STACK);
     if (number == SYS_rt_sigprocmask && blocks_our_signal((int)first, second)) timer_end(TIMER_END_SIGNAL);
+    if (number == SYS_rt_sigaction && (int)first != TIMER_SIGNAL) before_bare_action((int)first, second);
     if (number == SYS_rt_sigaction && (int)first == TIMER_SIGNAL && timer.pid) {
         timer_end(TIMER_END_SIGNAL);
         if (seccomp_allows_agent()) handler_remove();

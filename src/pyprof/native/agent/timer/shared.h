@@ -20,6 +20,8 @@ enum timer_end {
     TIMER_END_SECCOMP,
     TIMER_END_SIGNAL,
     TIMER_END_SIGNAL_STACK,
+    TIMER_END_HANDLER, /* another thread could be given one of the program's signals */
+    TIMER_END_TRACED,
     TIMER_END_GO,
     TIMER_END_IO_URING,
     TIMER_END_NO_ROOM,

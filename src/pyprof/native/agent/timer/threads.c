@@ -39,6 +39,13 @@ bool thread_use_own_signal_stack(struct timed_thread *thread) {
     return stack.ss_sp && !syscall(SYS_sigaltstack, &stack, NULL);
 }
 
+/* It fails in our handler, which is running there. */
+void thread_drop_own_signal_stack(void) {
+    stack_t stack;
+    if (timed_thread && !syscall(SYS_sigaltstack, NULL, &stack) && stack.ss_sp == timed_thread->signal_stack)
+        syscall(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL);
+}
+
 /* The first expiry is at a random point of the interval, so that short threads get their share. */
 void thread_arm(const struct timed_thread *thread, bool is_on) {
     uint64_t first_ns = is_on ? 1 + hash_mix(now_ns() + thread->tid) % timer.interval_ns : 0;
@@ -63,6 +70,7 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top) {
     thread->tid = (pid_t)syscall(SYS_gettid);
     thread->stack_top = stack_top;
     thread->has_ticked = false;
+    thread->tally = (struct tally){0};
     thread->user_ns = thread->tid == timer.pid ? NOT_READ : 0;
     thread->owed_ns = thread->paying_ns = 0;
     thread->cpu_ns =

@@ -6,12 +6,14 @@
  * before that takes effect. The sampler's other trigger then takes over.
  *
  * Rules, besides those of agent.h:
- * - Nothing here takes a lock but the agent's allocator, and that only in the handler, with all signals blocked.
+ * - The handler takes no lock but that of a heap of its own, and no handler of the program's can run while it does.
+ * - Only the hook on sigaltstack takes another, that of the list of libraries, inside agent_enter.
  * - The program's memory is read only through the kernel.
  * - System calls are made between timer_enter and timer_leave, so none is made once the timers have ended.
  * - A fork's child has no timers and no ring until `start` makes them. */
 #pragma once
 
+#include <signal.h>
 #include <ucontext.h>
 
 #include "agent/core.h"
@@ -23,7 +25,14 @@
 #define OWN_TICK_CLOCK ((clockid_t)(~0u << 3 | 4))
 #define OWN_USER_TICK_CLOCK ((clockid_t)(~0u << 3 | 5))
 #define SIGNAL_BIT(number) (1ull << ((number) - 1))
-#define SIGNAL_STACK_BYTES (256u << 10) /* the program's handlers that ask for a signal stack run on it too */
+#define SIGNAL_STACK_BYTES (256u << 10) /* Python's handlers ask for a signal stack, and so run on it too */
+#define CALLER __builtin_return_address(0)
+
+/* What the kernel has counted of a thread. */
+struct tally {
+    uint64_t user_ns, kernel_ns; /* by ticks */
+    long sleeps;
+};
 
 struct timed_thread {
     atomic_bool is_taken;
@@ -36,6 +45,7 @@ struct timed_thread {
     bool has_ticked;
     uint64_t cpu_ns, user_ns;   /* at its last signal. Only one is kept up, and the other is NOT_READ */
     int64_t owed_ns, paying_ns; /* see `weigh` */
+    struct tally tally;         /* at the end of its last signal */
     void *(*run)(void *), *argument;
 };
 
@@ -57,6 +67,8 @@ bool timer_enter_handler(void);
 void timer_leave(void);
 /* Deletes every thread's timer, and waits for the threads that are at work here. Call it outside timer_enter. */
 void timer_end(enum timer_end why);
+void timer_await_others(void);
+bool is_interpreter_at(const void *address);
 
 /* threads.c */
 /* A record for a thread that is about to start, or NULL. */
@@ -65,12 +77,13 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top);
 uint64_t thread_clock_ns(clockid_t clock);
 void thread_arm(const struct timed_thread *thread, bool is_on);
 bool thread_use_own_signal_stack(struct timed_thread *thread);
+void thread_drop_own_signal_stack(void);
 bool threads_prepare(void);
 void threads_delete_timers(void);
 void threads_forget_others(void);
 
 /* handler.c */
-/* Installs the handler, or puts it back in front of the one that glibc has installed since. */
+/* Installs the handler, renews its mask, or puts it back in front of the one that glibc has installed since. */
 bool handler_install(void);
 void handler_remove(void);
 uint64_t signals_pending(void);
@@ -89,6 +102,17 @@ bool ring_is_abandoned(void);
 /* hooks.c */
 void timer_hooks_bind(void);
 
+/* actions.c. Call the two that may end the timers, `before`, outside timer_enter. */
+void actions_bind(void);
+void actions_begin(uint64_t are_ignored, uint64_t are_handled);
+void actions_before_thread(void);
+void actions_before_change(int number, sighandler_t handler, int flags, const void *caller);
+uint64_t actions_left_unblocked(void);
+/* Whether a tick of the first thread, whose mask is this, could send one of its signals to another thread. */
+bool actions_may_stray(uint64_t blocked);
+/* The signals that Python handles in the first thread, though another may take them. */
+uint64_t actions_passed_on(void);
+
 /* arch/ */
 struct kernel_action {
     void (*handler)(int, siginfo_t *, void *);
@@ -101,6 +125,8 @@ void action_set_restorer(struct kernel_action *action);
 void registers_from_context(struct registers *registers, const ucontext_t *context);
 /* The number of the system call that the kernel may have wound back to its start, or -1; and its second argument. */
 long context_restarted_call(const ucontext_t *context, long *second);
+/* Whether it gives a number only if the thread's last call was made by that very instruction. */
+extern const bool context_shows_last_call __attribute__((visibility("hidden")));
 /* Makes that call fail with EINTR instead. */
 void context_interrupt_call(ucontext_t *context);
 void call_on_stack(void *argument, void (*function)(void *), void *top);

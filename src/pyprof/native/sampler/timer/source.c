@@ -132,6 +132,7 @@ static bool take_record(struct timer_source *source, const uint8_t *bytes, size_
     struct timer_record head;
     if (!take_bytes(&cursor, sizeof head)) return false;
     memcpy(&head, bytes, sizeof head);
+    if (head.stack_size > TIMER_MAX_STACK_BYTES) return false;
     struct sample *sample = NEW(struct sample);
     *sample = (struct sample){
         .taken_ns = MIN(MAX(head.taken_ns, source->start_ns), now_ns()),

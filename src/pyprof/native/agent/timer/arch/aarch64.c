@@ -19,6 +19,8 @@ void registers_from_context(struct registers *registers, const ucontext_t *conte
     arch_from_perf(registers, values);
 }
 
+const bool context_shows_last_call = false;
+
 long context_restarted_call(const ucontext_t *context, long *second) {
     uint32_t instruction = 0;
     struct iovec into = {&instruction, sizeof instruction}, from = {(void *)context->uc_mcontext.pc, into.iov_len};

@@ -30,6 +30,8 @@ void registers_from_context(struct registers *registers, const ucontext_t *conte
     arch_from_perf(registers, values);
 }
 
+const bool context_shows_last_call = true;
+
 /* The instruction leaves the address of the next one in rcx. */
 long context_restarted_call(const ucontext_t *context, long *second) {
     const greg_t *saved = context->uc_mcontext.gregs;

@@ -1,0 +1,207 @@
+/* signal_customs CUSTOM: relies on where and when Linux runs its own signal handlers, while it uses the CPU in `burn`.
+ * It prints "unharmed", or exits with a line number if a check fails. */
+#define _GNU_SOURCE
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/epoll.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <threads.h>
+#include <time.h>
+#include <unistd.h>
+
+#define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d\n", __LINE__), _exit(1)))
+#define FOR_MS(ms) for (double end = cpu_ms() + (ms); cpu_ms() < end;)
+#define BURN_MS 200
+
+static char *program;
+static _Atomic int handled, strays, interruptions;
+
+static double cpu_ms(void) {
+    struct timespec now;
+    syscall(SYS_clock_gettime, CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec * 1e3 + now.tv_nsec / 1e6;
+}
+
+__attribute__((noinline)) static void burn(double ms) {
+    FOR_MS(ms)
+    for (volatile long turn = 0; turn < 300000; turn++) {
+    }
+}
+
+static void note(int number) { (void)number, handled++, strays += syscall(SYS_gettid) != getpid(); }
+
+static void handle(int number, void (*handler)(int), int flags) {
+    CHECK(!sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL));
+}
+
+static void *wait_for_events(void *unused) {
+    struct epoll_event event;
+    for (int file = epoll_create1(0);; interruptions++)
+        epoll_wait(file, &event, 1, -1);
+    return unused;
+}
+
+static void start_waiter(void) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, wait_for_events, NULL));
+}
+
+static timer_t send_every(int number, clockid_t clock, long period_ns) {
+    timer_t timer;
+    CHECK(!timer_create(clock, &(struct sigevent){.sigev_signo = number}, &timer));
+    CHECK(!timer_settime(timer, 0, &(struct itimerspec){{0, period_ns}, {0, period_ns}}, NULL));
+    return timer;
+}
+
+/* Linux prefers the first thread while that runs and does not block the signal. */
+static void expect_signals_here(int number) {
+    FOR_MS(3 * BURN_MS) {
+        int before = handled;
+        timer_t timer;
+        CHECK(!timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = number}, &timer));
+        CHECK(!timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 50000}}, NULL));
+        while (handled == before)
+            burn(0);
+        timer_delete(timer);
+    }
+    CHECK(!strays && !interruptions);
+    burn(BURN_MS);
+}
+
+static void handles_in_its_first_thread(void) {
+    handle(SIGUSR1, note, SA_NODEFER);
+    start_waiter();
+    expect_signals_here(SIGUSR1);
+}
+
+static void profiles_itself_beside_a_thread(void) {
+    start_waiter();
+    signal(SIGPROF, note);
+    setitimer(ITIMER_PROF, &(struct itimerval){{0, 10000}, {0, 10000}}, NULL);
+    burn(BURN_MS);
+    CHECK(handled && !strays && !interruptions);
+}
+
+static void keeps_signals_from_its_threads(void) {
+    sigset_t all, before;
+    sigfillset(&all);
+    handle(SIGCHLD, note, 0);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    start_waiter();
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    expect_signals_here(SIGCHLD);
+}
+
+/* The kernel drops an ignored signal only if the thread that it is meant for does not block it. */
+static void ignores_signals_beside_a_thread(void) {
+    start_waiter();
+    pid_t parent = getpid(), child = fork();
+    while (!child && !kill(parent, SIGWINCH))
+        usleep(50);
+    if (!child) _exit(0);
+    burn(3 * BURN_MS);
+    kill(child, SIGKILL);
+    CHECK(!interruptions);
+}
+
+/* A call that never waits never fails with EINTR. The pause draws ticks to the instruction that makes the call. */
+static void makes_calls_that_never_wait(void) {
+    handle(SIGPROF, note, 0);
+    send_every(SIGPROF, CLOCK_PROCESS_CPUTIME_ID, 1000000);
+    FOR_MS(3 * BURN_MS)
+    for (int i = 0; i < 1000; i++) {
+        long result = SYS_write;
+#ifdef __x86_64__
+        __asm__ volatile("pause; syscall" : "+a"(result) : "D"(1L), "S"(""), "d"(0L) : "rcx", "r11", "memory");
+#else
+        result = syscall(result, 1, "", 0);
+#endif
+        CHECK(!result);
+    }
+    burn(BURN_MS);
+}
+
+static void use_much_stack(int number) {
+    volatile char room[1 << 20];
+    for (size_t at = sizeof room; at; at -= 1024)
+        room[at - 1] = (char)number;
+}
+
+static void asks_for_a_signal_stack_and_has_none(void) {
+    handle(SIGUSR1, use_much_stack, SA_ONSTACK);
+    raise(SIGUSR1);
+    burn(BURN_MS);
+}
+
+static char common_stack[1 << 16];
+
+static void *burn_with_common_stack(void *unused) {
+    CHECK(!sigaltstack(&(stack_t){common_stack, 0, sizeof common_stack}, NULL));
+    return burn(BURN_MS), unused;
+}
+
+/* It is meant for a crash, which one thread has at most. */
+static void has_one_signal_stack_for_all(void) {
+    pthread_t threads[3];
+    for (int i = 0; i < 3; i++)
+        CHECK(!pthread_create(&threads[i], NULL, burn_with_common_stack, NULL));
+    for (int i = 0; i < 3; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static int burn_and_answer(void *unused) { return (void)unused, burn(BURN_MS), -7; }
+
+static void has_c11_threads(void) {
+    thrd_t thread;
+    int answer;
+    CHECK(thrd_create(&thread, burn_and_answer, NULL) == thrd_success && !thrd_join(thread, &answer) && answer == -7);
+}
+
+/* Reading the clock in user mode is then a fault. Only x86 has this. */
+static void forbids_the_cycle_counter(void) {
+    prctl(PR_SET_TSC, PR_TSC_SIGSEGV, 0, 0, 0);
+    burn(BURN_MS);
+}
+
+static void only_burns(void) { burn(BURN_MS); }
+
+static void traces_its_children(void) {
+    for (int execs = 0, status; execs < 2; execs++) {
+        pid_t child = fork();
+        if (!child) {
+            CHECK(!ptrace(PTRACE_TRACEME, 0, 0, 0));
+            if (execs) CHECK(freopen("/dev/null", "w", stdout)), execl(program, program, "only_burns", NULL);
+            raise(SIGTRAP), burn(BURN_MS), _exit(0);
+        }
+        CHECK(waitpid(child, &status, 0) == child && WSTOPSIG(status) == SIGTRAP && !ptrace(PTRACE_CONT, child, 0, 0));
+        CHECK(waitpid(child, &status, 0) == child && !status);
+    }
+}
+
+int main(int count, char **words) {
+#define CUSTOM(name) \
+    if (!strcmp(words[1], #name)) return name(), puts("unharmed"), 0
+    if (count != 2) return 2;
+    program = words[0];
+    CUSTOM(handles_in_its_first_thread);
+    CUSTOM(profiles_itself_beside_a_thread);
+    CUSTOM(keeps_signals_from_its_threads);
+    CUSTOM(ignores_signals_beside_a_thread);
+    CUSTOM(makes_calls_that_never_wait);
+    CUSTOM(asks_for_a_signal_stack_and_has_none);
+    CUSTOM(has_one_signal_stack_for_all);
+    CUSTOM(has_c11_threads);
+    CUSTOM(forbids_the_cycle_counter);
+    CUSTOM(only_burns);
+    CUSTOM(traces_its_children);
+    return 2;
+}
