@@ -125,6 +125,14 @@ def test_an_attach_finds_that_the_process_makes_spans_already():
     assert owned_mib("request") == about(second=3)
 
 
+def test_an_ordinary_user_gets_the_same(nobody):
+    app = script(FUNCTIONS + THREADS + "    work()\n")[1]
+    nobody.pyprof(
+        "-o", "run", "-timeprofiler", "-allocations", "-spans", "-samplebytes", "8K", nobody.python, app
+    )
+    assert owned_mib("outer") == about(first=2, childs=5)
+
+
 def rows():
     return select("SELECT count(*) FROM span_allocations", "run.dtps")[0][0]
 
