@@ -22,7 +22,7 @@ from pyprof.text import storable
 
 _REMEMBERED = 50_000
 """Entries per table of known rows. A forgotten row is written again, so memory stays flat."""
-_REMEMBERED_FILES, _REMEMBERED_FUNCTIONS = 2048, 8192
+_REMEMBERED_FILES, _REMEMBERED_FUNCTIONS = 1024, 4096
 _COUNTED_AT_ONCE = 50_000
 _ERASE_DELETED_ROWS = "PRAGMA secure_delete = ON"
 """What lies before a window must not stay in the free pages of a bundle that is passed on."""

@@ -1,6 +1,7 @@
 """After a recording: its summary files, its top few lines, and what to try next."""
 
 import contextlib
+import gc
 import importlib
 import time
 from collections.abc import Iterator
@@ -112,6 +113,7 @@ def _summarise(path: Path, own: tuple[str, ...], aloud: bool) -> _Summarised:
         texts = {process.id: summaries.text(process) for process in wanted}
         was_ended = any(notice.code == "ended-by-pyprof" for notice in bundle.warnings)
         is_job = any(rank.id == 0 for rank in bundle.ranks)
+        gc.freeze()  # Or the collector would go through all that was read, as soon as it may run again.
         return _Summarised(texts, kept, was_ended, is_job)
 
 

@@ -24,7 +24,10 @@ def from_launcher() -> NoReturn:
     """The console script has another name than the command, and ps and kill should see the command's."""
     with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:
         name.write("pyprof")
-    main()
+    try:
+        main()
+    finally:
+        gc.freeze()  # Or Python would search all that was read for cycles, and free it, only to exit.
 
 
 def main() -> NoReturn:
@@ -39,7 +42,6 @@ def main() -> NoReturn:
         status = error.exit_status
     except KeyboardInterrupt:
         status = 128 + signal.SIGINT
-    gc.freeze()  # Or Python would search all that was read for cycles, and free it, only to exit.
     sys.exit(status)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import mmap
 import os
 from ctypes import c_uint64, c_void_p
 from dataclasses import dataclass
@@ -77,6 +78,13 @@ def _check(error: int) -> None:
         raise OSError(error, os.strerror(error))
 
 
+@functools.cache
+def _room_for_source() -> "ctypes.Array[ctypes.c_char]":
+    """Clearing a new buffer would take far longer than the search. A mapping costs only the pages used."""
+    room = mmap.mmap(-1, _CACHED_SOURCE_BYTES, mmap.MAP_PRIVATE)
+    return (ctypes.c_char * _CACHED_SOURCE_BYTES).from_buffer(room)
+
+
 class Sampler:
     """Follows processes from threads of its own and, if asked for stacks, samples them."""
 
@@ -142,7 +150,7 @@ class Sampler:
 
     def cached_source(self, pid: int, file: str) -> tuple[bytes, int | None]:
         """What the process's linecache has under a file name, and its number if it is a cell of IPython."""
-        text, cell = ctypes.create_string_buffer(_CACHED_SOURCE_BYTES), ctypes.c_uint32()
+        text, cell = _room_for_source(), ctypes.c_uint32()
         name = file.encode(errors="replace")
         size = self._library.pyprof_cached_source(
             self._sampler, pid, name, text, c_uint64(len(text)), ctypes.byref(cell)

@@ -21,7 +21,7 @@ from pyprof.symbols.view import ProcessView, working_directory
 CachedSource = Callable[[int, str], tuple[bytes, int | None]]
 """From a pid and a file name to the text in that process's linecache, and the number of the cell."""
 
-_REMEMBERED = 8192
+_REMEMBERED = 4096
 """A code object that was forgotten is checked against its source again."""
 _REMEMBERED_NAMES = 40_000
 _FILES_KEPT = 24

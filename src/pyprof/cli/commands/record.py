@@ -1,5 +1,6 @@
 """pyprof [options] [instruments] [-a NAME|PID | EXECUTABLE [ARGS...]]"""
 
+import ctypes
 import gc
 import sys
 
@@ -13,7 +14,7 @@ from pyprof.errors import NotFoundError
 from pyprof.instruments import catalog
 
 _MANY_BLOCKS = 200_000
-"""The modules alone take about 140,000."""
+"""The modules alone take about 130,000."""
 
 
 def run(invocation: Invocation) -> int:
@@ -35,10 +36,17 @@ def run(invocation: Invocation) -> int:
     finally:
         narrator.stopped()
     if sys.getallocatedblocks() > _MANY_BLOCKS:
-        gc.collect()  # The summaries get the recorder's memory.
+        _free_memory()
     legacy, own = "legacy" in invocation.values, invocation.values.get("own", ())
     if plan.rank_info:
         conclude_rank(outcome, plan.rank_info, legacy, own)
     else:
         conclude(outcome.bundle, legacy=legacy, own=own)
     return outcome.exit_status
+
+
+def _free_memory() -> None:
+    """The summaries need the room that the recorder had. Python cannot use what glibc's malloc keeps."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)

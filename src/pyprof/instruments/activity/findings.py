@@ -9,7 +9,6 @@ from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.instruments.activity.rows import Activity
 from pyprof.instruments.activity.tables import ActivityTables, highest
 from pyprof.instruments.heap import LEAKS
-from pyprof.instruments.heap.growth import growths
 from pyprof.units import duration, size
 
 LEAST_GROWTH_BYTES = 16 << 20
@@ -28,7 +27,11 @@ def growing_memory(bundle: Bundle) -> Iterator[Finding]:
         for process, first, rise, time_ns in _steady_rises(bundle, "rss_bytes")
         if rise >= max(LEAST_GROWTH_BYTES, LEAST_GROWTH_SHARE * first)
     ]
-    if rises and not growths(bundle):
+    if not rises:
+        return
+    from pyprof.instruments.heap.growth import growths  # Most recordings' closing lines do without it.
+
+    if not growths(bundle):
         rise, process, first, time_ns = max(rises, key=lambda each: each[0])
         advice = "" if bundle.ran(LEAKS) else " Record with -leaks to see which line holds it."
         yield Finding(

@@ -8,7 +8,7 @@
 
 struct python_walker *walker_new(const struct sampler *sampler, size_t how_many_walkers) {
     struct python_walker *walker = NEW(struct python_walker);
-    walker->max_cached = MAX(CACHED_IN_ALL / MAX(how_many_walkers, 4), 512);
+    walker->max_cached = MAX(CACHED_IN_ALL / MAX(how_many_walkers, 8), 512);
     walker->asks_about_gc = sampler->options.all_states;
     return walker;
 }

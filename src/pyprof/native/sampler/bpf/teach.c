@@ -9,7 +9,7 @@
 
 /* Past either, all code is forgotten, and what still runs is taught again. */
 #define MAX_CODES 16384
-#define MAX_CODE_BYTES (6u << 20)
+#define MAX_CODE_BYTES (4u << 20)
 /* One failure is a frame that was half built. */
 #define FAILURES_BORNE 1
 /* A thread whose stack ends here and there has many, as Go's do, and the program would copy too much or too little. */
