@@ -116,3 +116,16 @@ build()
     lost = {root: len(alive - reachable(edges, roots, root)) for root in roots}
     assert max(lost.values()) > 5
     assert {root: holders[f"__main__.root_{root}"] // unit for root in roots} == lost
+
+
+def test_stale_words_in_a_generator_are_no_references():
+    """Two words before its frame are left as the allocator gave them. Here they are set on purpose."""
+    process, _ = census_of("""
+import ctypes, sys
+class Box: pass
+box = Box()
+box.rows = [b"x" * (4 << 20)]
+idle = (each for each in ())
+X.value = id(box.rows[0])
+""")
+    assert holders_of(process)["__main__.box.rows"] > 4 * MIB

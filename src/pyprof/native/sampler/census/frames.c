@@ -66,10 +66,15 @@ bool edges_to_frames(struct census *census, uint64_t frame) {
     return true;
 }
 
-/* Such a type's basic size takes in the start of its frame. */
+static uint64_t generator_frame_offset(const struct census *census) {
+    return census->header + (census->heap.layout->minor == 11 ? 64 : 56);
+}
+
+/* Such a type's basic size takes in the start of its frame. The two words before a generator's are never wholly
+ * written, so they can still hold a pointer of the block's last owner. */
 uint64_t frame_owner_fields_end(struct census *census, const struct type *type) {
     uint32_t minor = census->heap.layout->minor;
-    if (type->shape == SHAPE_GENERATOR) return census->header + (minor == 11 ? 64 : 56);
+    if (type->shape == SHAPE_GENERATOR) return generator_frame_offset(census) - 16;
     return type->shape == SHAPE_FRAME ? census->header + (minor <= 12 ? 32 : minor == 13 ? 48 : 56) : type->basic_bytes;
 }
 
@@ -86,7 +91,7 @@ uint64_t frame_owner_read(struct census *census, uint64_t object, const struct t
         edges_to_frames(census, field_of(census, top, FRAME_OBJECT_FRAME));
         return 0;
     }
-    uint64_t frame = object + frame_owner_fields_end(census, type);
+    uint64_t frame = object + generator_frame_offset(census);
     if (type->shape == SHAPE_FRAME) {
         /* While the call runs, its thread or its generator has the frame. */
         frame = field_of(census, object, FRAME_OBJECT_FRAME);
