@@ -126,6 +126,7 @@ class Box: pass
 box = Box()
 box.rows = [b"x" * (4 << 20)]
 idle = (each for each in ())
-X.value = id(box.rows[0])
+offset = object.__basicsize__ + (48 if sys.version_info < (3, 12) else 40)
+ctypes.c_uint64.from_address(id(idle) + offset).value = id(box.rows[0])
 """)
     assert holders_of(process)["__main__.box.rows"] > 4 * MIB
