@@ -94,8 +94,9 @@ static void *churns(void *unused) {
     return unused;
 }
 
-/* As a garbage collector does, it stops a thread wherever that is, and maps memory meanwhile. */
-static void stops_the_world(void) {
+/* As a garbage collector does, it stops a thread wherever that is, and maps memory meanwhile. A mapping
+ * that is slow shows that the thread was stopped with a profiler's lock, and it is then left so. */
+static void stop_until_it_matters(void) {
     alarm(20);
     signal(SIGUSR1, stand_still);
     sem_init(&stopped, 0, 0);
@@ -109,10 +110,14 @@ static void stops_the_world(void) {
         clock_gettime(CLOCK_MONOTONIC, &before);
         CHECK(!munmap(mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096));
         clock_gettime(CLOCK_MONOTONIC, &after);
-        is_stopping = 0;
         if ((after.tv_sec - before.tv_sec) * 1000000000 + after.tv_nsec - before.tv_nsec > 900000000) break;
+        is_stopping = 0;
     }
 }
+
+static void stops_the_world(void) { stop_until_it_matters(), is_stopping = 0; }
+static void exits_with_the_world_stopped(void) { stop_until_it_matters(); }
+static void quits_with_the_world_stopped(void) { stop_until_it_matters(), _exit(0); }
 
 int main(int count, char **words) {
 #define SCENE(name) if (count > 1 && !strcmp(words[1], #name)) return name(), 0
@@ -120,5 +125,7 @@ int main(int count, char **words) {
     SCENE(joins_at_exit);
     SCENE(ends_slowly);
     SCENE(stops_the_world);
+    SCENE(exits_with_the_world_stopped);
+    SCENE(quits_with_the_world_stopped);
     return 2;
 }

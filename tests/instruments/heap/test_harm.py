@@ -43,6 +43,14 @@ def test_memory_can_be_mapped_while_a_signal_holds_another_thread_still(delicate
     recorded("-leaks", delicate, "stops_the_world")
 
 
+@pytest.mark.parametrize(
+    ("flags", "scene"),
+    [("-allocations -samplebytes 16", "exits"), ("-leaks", "exits"), ("-leaks", "quits")],
+)
+def test_a_program_can_end_while_a_signal_holds_another_thread_still(delicate, flags, scene):
+    recorded(*flags.split(), delicate, f"{scene}_with_the_world_stopped")
+
+
 def test_the_scan_copies_no_page_that_a_fork_shares(start):
     code = """if True:
         import os, sys

@@ -15,8 +15,13 @@ static _Atomic bool has_scanned;
 /* Once, though a second thread may end the process meanwhile. Python's end has had its survey already. */
 static void survey_and_scan(bool ran_handlers) {
     bool was_inside;
-    if (atomic_exchange(&has_scanned, true)) return;
-    if (site_totals && !site_totals->end_ns && site_totals_enter(&was_inside)) {
+    if (atomic_exchange(&has_scanned, true) || !site_totals) return;
+    /* A program may end while it holds other threads still, wherever they were. */
+    if (locks_are_stuck()) {
+        if (heap.finds_leaks) __atomic_store_n(&site_totals->scan.result, SCAN_BUSY, __ATOMIC_RELEASE);
+        return;
+    }
+    if (!site_totals->end_ns && site_totals_enter(&was_inside)) {
         heap_survey_at_end();
         site_totals_leave(was_inside);
     }
