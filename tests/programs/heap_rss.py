@@ -8,6 +8,7 @@ import threading
 
 MB = 1 << 20
 KEPT = []
+PR_SET_DUMPABLE = 4
 
 
 def untouched():
@@ -44,6 +45,18 @@ def own_mapping():
 
 def parts():
     KEPT.extend([untouched(), only_read(), written(), small_objects(), mapped_file(), own_mapping()])
+
+
+def small_and_untouched():
+    return bytes(36 * MB)
+
+
+def undumpable():
+    """As a server's worker is, once it has given up root. It may not read its own page tables."""
+    KEPT.extend([small_and_untouched(), written()])
+    if not os.getuid():
+        os.setuid(65534)
+    ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, 0)
 
 
 def batch(size, count):

@@ -51,6 +51,14 @@ def test_each_kind_of_memory_is_in_its_part():
     assert "30.0 MiB" in next(line for line in heap.summary.splitlines() if "mapped files:" in line)
 
 
+def test_a_process_that_cannot_tell_which_pages_are_resident_does_not_guess():
+    heap = recorded("-allocations", sys.executable, PROGRAM, "undumpable")
+    assert heap.bytes("held", "written") == about(40)
+    surveys = [survey for survey in heap.process["allocations"]["rss"].values() if survey]
+    lines = [line for survey in surveys for line in survey["lines"]]
+    assert not [line for line in lines if "untouched" in line["function"] and line["resident_bytes"] > 4 * MB]
+
+
 @pytest.mark.parametrize(
     ("flag", "workload", "size", "part"),
     [

@@ -159,8 +159,9 @@ bool survey_take(struct mapped_array *survey, const char *proc, pid_t tid, uint6
     struct mapped_array room = {0};
     struct surveyor surveyor = {survey, tid, open_in(proc, "pagemap"), totals_address,
                                 .room = mapped_array_reserve(&room, 1, sizeof(struct room))};
-    bool is_taken =
-        surveyor.room && mapped_array_reserve(survey, sizeof(struct survey_head), 1) && fill(&surveyor, proc);
+    /* A process that has changed its user may not open its own pagemap. Which blocks are resident would be a guess. */
+    bool is_taken = surveyor.pagemap >= 0 && surveyor.room &&
+                    mapped_array_reserve(survey, sizeof(struct survey_head), 1) && fill(&surveyor, proc);
     if (surveyor.pagemap >= 0) syscall(SYS_close, surveyor.pagemap);
     mapped_array_free(&room);
     return is_taken;
