@@ -51,3 +51,19 @@ def test_an_attach():
             time.sleep(2)
         assert target.poll() is None
     assert kept_by(heap) == {function: [path] for function, path in KEPT_BY.items()}
+
+
+@pytest.mark.timed
+def test_what_a_line_keeps_only_at_first_does_not_hold_its_growth():
+    Path("grows.py").write_text("""if True:
+        import ctypes, time
+        CACHE, libc = [], ctypes.CDLL(None)
+        def grow(number):
+            libc.malloc(100_000), number < 20 and CACHE.append(bytes(20_000))
+        time.sleep(0.3)
+        for number in range(200):
+            grow(number)
+            time.sleep(0.01)""")
+    heap = recorded("-leaks", "-samplebytes", "8k", sys.executable, "-S", "grows.py")
+    (line,) = heap.process["leaks"]["growing"]
+    assert (line["function"], line["holders"]) == ("grow", [])

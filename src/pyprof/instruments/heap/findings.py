@@ -26,7 +26,7 @@ def growing_lines(bundle: Bundle) -> Iterator[Finding]:
     for process, growth in growths(bundle)[:_MOST_GROWTHS]:
         if rss_findings.is_outweighed_by_slack(bundle, growth):
             continue
-        holders = holders_of(bundle, process, growth.frame)
+        holders = holders_of(bundle, process, growth)
         kept_by = (", kept by ", Name(holders[0].path)) if holders else ()
         others = f" Some is kept by {in_words(each.path for each in holders[1:])}." * (len(holders) > 1)
         yield Finding(

@@ -35,6 +35,8 @@ class Growth:
     """Over the whole recording."""
     points: Sequence[tuple[int, int]]
     """A time, and what the line held by then beyond what it held at the recording's start."""
+    late_stacks: frozenset[int]
+    """Of the line's stacks, those that still grew in the last two of the parts that were judged."""
 
 
 def watched_ns(bundle: Bundle, process: Process) -> int:
@@ -87,11 +89,15 @@ def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], short
         return None
     slope = statistics.linear_regression(judged, [held_at(time_ns) for time_ns in judged]).slope
     stacks: Counter[int] = Counter()
+    late: Counter[int] = Counter()
     for change in changes:
         stacks[change.stack] += change.held_bytes
+        if edges[1] < change.time_ns <= end_ns:
+            late[change.stack] += change.held_bytes
     points = list(dict(zip(changed_at, held[1:], strict=True)).items())
     grown_bytes = max(held[-1], floors[-1])
-    return Growth(frame, stacks.most_common(1)[0][0], slope * 1e9, grown_bytes, points) if slope > 0 else None
+    growth = Growth(frame, stacks.most_common(1)[0][0], slope * 1e9, grown_bytes, points, frozenset(+late))
+    return growth if slope > 0 else None
 
 
 def _blur(changes: Sequence[Change], from_ns: int, until_ns: int) -> float:

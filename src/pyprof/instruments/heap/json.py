@@ -93,7 +93,7 @@ def add_leaks(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> 
                 "line": each.frame.line,
                 "bytes_per_second": round(each.bytes_per_second),
                 "grown_bytes": each.grown_bytes,
-                "holders": [holder._asdict() for holder in holders_of(bundle, process.id, each.frame)],
+                "holders": [holder._asdict() for holder in holders_of(bundle, process.id, each)],
             }
             for each in growing(bundle, process)
         ]

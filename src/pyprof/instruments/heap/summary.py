@@ -237,7 +237,7 @@ class Leaks(Section):
         table, lines = layout.table(">><<<", rows, _NAME_COLUMN), []
         for row, each in zip(table[1:], growing, strict=False):
             lines += self._row_with_path(row, each.stack)
-            if holders := holders_of(self._bundle, process.id, each.frame):
+            if holders := holders_of(self._bundle, process.id, each):
                 lines.append(layout.clipped(f"{_PATH_INDENT}kept by {', '.join(map(str, holders))}"))
         return ["", table[0], *lines] if lines else []
 
