@@ -290,11 +290,33 @@ def test_a_short_lived_process_is_divided_by_its_own_life(show):
 
 
 def test_figures_of_whole_processes_and_of_polls_say_so(show, shop):
-    page = show(shop, "bar=spans.1&view=flame&metric=allocated")
-    assert page.inner_text("#metric-covers").startswith("This metric is of whole processes, in 0.6")
-    assert "whole processes, by the readings taken in 0.6" in visit(page, "Memory").inner_text("#view")
-    assert "whole processes, by the readings taken in 0.6" in visit(page, "Counters").inner_text("#view")
+    page = show(shop, "bar=syscalls.0&view=flame&metric=allocated")
+    assert page.inner_text("#metric-covers").startswith("This metric is of whole processes, in 0.7")
+    assert "whole processes, by the readings taken in 0.7" in visit(page, "Memory").inner_text("#view")
+    assert "whole processes, by the readings taken in 0.7" in visit(page, "Counters").inner_text("#view")
     assert "as polled" in visit(page, "System calls").inner_text("[data-tile='Page faults']")
+
+
+def test_a_span_has_its_own_allocations(show):
+    request = Span("request", 0, 100, 100 * MS, 500 * MS, 1)
+    other, query = (
+        replace(request, name="other", serial=2),
+        Span("query", 0, 100, 150 * MS, 300 * MS, 3, request),
+    )
+    with building(("allocations", "spans")) as made:
+        for span in request, other, query, Span("load", 0, 100, 600 * MS, 601 * MS):
+            put_any_span(made, span)
+        reports.put_heap(made, CODE[0], allocated=31)
+        stack = made.writer.stack(CODE[:1])
+        rows = (120, 1, 1), (200, 3, 2), (210, 2, 4), (600, 0, 8), (601, 0, 16)
+        made.writer.add(
+            "span_allocations", [(at * MS, 1, stack, serial, 0, size) for at, serial, size in rows]
+        )
+    page = show(report_of(made.path, COARSE))
+    for name, size in ("request", 3), ("query", 2), ("other", 4), ("load", 8):
+        go_to(page, "view=spans").click(f"[data-table=longest-spans] [data-value={name}] a")
+        assert column(visit(page, "Memory"), "heap", "allocated") == {"f1 app.py:11": size}
+        assert flame_box(visit(page, "Flame graph")) == ("all", size)
 
 
 def test_the_slowest_spans_have_their_cause_and_a_link_to_the_worst(show):

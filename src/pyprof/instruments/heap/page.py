@@ -12,7 +12,7 @@ from pyprof.report.draft import Draft
 from pyprof.report.packing import Json
 from pyprof.report.sliced_table import SlicedTable
 
-_VARIANCE_UNIT = 4096
+VARIANCE_UNIT = 4096
 """Keeps a variance within 64 bits."""
 _READING_NS = 100_000_000
 """The heap is read at least this often."""
@@ -35,18 +35,18 @@ def add(draft: Draft) -> None:
             amounts = [
                 amount
                 for size_bytes, blocks in map(site.amount, MEASURES)
-                for amount in (size_bytes, blocks, size_bytes * site.step_bytes // _VARIANCE_UNIT)
+                for amount in (size_bytes, blocks, size_bytes * site.step_bytes // VARIANCE_UNIT)
             ]
             lines.add(grid.start_ns, lane_of[process], blamed(site.stack), *amounts)
     changes = SlicedTable(grid, "allocated", "allocatedVariance", "change")
     for process, some in tables.changes.items():
         for time_ns, stack, step_bytes, allocated_bytes, held_bytes in some:
-            variance = allocated_bytes * step_bytes // _VARIANCE_UNIT
+            variance = allocated_bytes * step_bytes // VARIANCE_UNIT
             changes.add(time_ns, lane_of[process], blamed(stack), allocated_bytes, variance, held_bytes)
     draft.data["heap"] = {
         "lines": draft.packed(lines, "allocating line"),
         "changes": draft.packed(changes, "allocating line"),
-        "varianceUnit": _VARIANCE_UNIT,
+        "varianceUnit": VARIANCE_UNIT,
         "hasLeaks": bundle.ran(LEAKS),
         "heaps": [
             {

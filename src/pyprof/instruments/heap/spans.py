@@ -1,8 +1,10 @@
 """Reads the table span_allocations, and finds what the spans of a name allocated."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
+from pyprof.bundle.model import Thread
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import Scope
 from pyprof.bundle.snapshot import DamageError
@@ -14,11 +16,25 @@ from pyprof.instruments.spans.tables import SpanTables
 _OTHER_AMOUNTS = (0,) * (2 * len(MEASURES) - 1)
 
 
+class Allocation(NamedTuple):
+    time_ns: int
+    thread: Thread
+    stack: int
+    serial: int
+    step_bytes: int
+    size_bytes: int
+
+
 class SpanAllocationTables(SpanTables):
     @property
     def has_allocations(self) -> bool:
         with self._reading():
             return self._file.has("span_allocations")
+
+    def in_order(self) -> Iterator[Allocation]:
+        columns = "time_ns, thread, stack, serial, step_bytes, bytes"
+        for time_ns, thread_id, *rest in self._rows("span_allocations", columns, "ORDER BY time_ns"):
+            yield Allocation(time_ns, self._threads[thread_id], *rest)
 
     @per_bundle
     def sites(self, scope: Scope) -> Mapping[int, Sequence[Site]]:

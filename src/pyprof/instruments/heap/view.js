@@ -5,7 +5,8 @@ const HEAP_METRICS = ["lost", "peak", "held", "allocated"];
 
 METRIC_REMARKS.push((metric) => metric.unit === "bytes" && data.heap?.heaps.some((heap) => heap.step)
   && el("span.remark", { id: "estimate" }, icon("note"), "Estimated from samples. Memory has the errors."));
-METRIC_REMARKS.push((metric, chosen) => metric.name === "allocated" && chosen.isRange && remarkOn("heap-readings", HEAP_READINGS));
+METRIC_REMARKS.push((metric, chosen) => metric.name === "allocated" && chosen.isRange && !ownValuesOf(metric, chosen)
+  && remarkOn("heap-readings", HEAP_READINGS));
 
 VIEWS.push({
   id: "memory",
@@ -20,6 +21,8 @@ VIEWS.push({
     const heaps = data.heap.heaps.filter(isChosen);
     const growths = data.heap.growths.filter(isChosen);
     const lines = totalsByKey(data.heap.lines, timeless(chosen));
+    const own = allocatedInBar(selection());
+    if (own) return el(".page", tiles(heapTile("Allocated", own, "allocated")), ownAllocationsCard(own), heapRemarks(heaps));
     const changes = chosen.isRange && totalsByKey(data.heap.changes, chosen);
     return el(".page",
       remarkOn("heap-covers", polledText(selection(), true)),
@@ -30,18 +33,38 @@ VIEWS.push({
   },
 });
 
+/** By line, what the selected bar allocated. Null if that is not known. */
+function allocatedInBar(chosen) {
+  const own = ownValuesOf({ name: "allocated" }, chosen);
+  if (!own) return null;
+  const rows = Array.from({ length: own.first[chosen.bar.number + 1] - own.first[chosen.bar.number] }, (_, at) => own.first[chosen.bar.number] + at);
+  return Array.from(Map.groupBy(rows, (row) => own.frame[row]), ([key, some]) =>
+    ({ key, allocated: sum(some, (row) => own.value[row]), allocatedVariance: sum(some, (row) => own.variance[row]) }));
+}
+
+function ownAllocationsCard(rows) {
+  return card("By line, in this span", "Clear the selection for what is held or lost.", table({
+    id: "heap",
+    rows,
+    sortBy: "allocated",
+    most: 25,
+    columns: [heapLineColumn("allocated"), heapColumn(rows, "allocated", "Allocated")],
+  }));
+}
+
 /** The truth is within this of an estimate, 19 times in 20. */
 function heapError(rows, measure) {
   return 2 * Math.sqrt(sum(rows, (row) => row[`${measure}Variance`]) * data.heap.varianceUnit);
 }
 
+function heapTile(label, rows, measure, remark) {
+  const error = heapError(rows, measure);
+  return [label, size(sum(rows, (row) => row[measure])), [error > 0 && `± ${size(error)}`, remark].filter(Boolean).join(" · ")];
+}
+
 function heapTiles(lines, changes, heaps) {
-  const tile = (label, measure, rows = lines) => {
-    const error = heapError(rows, measure);
-    const blocks = rows === lines && counted(sum(rows, (row) => row[`${measure}Blocks`]), "block");
-    const remarks = [error > 0 && `± ${size(error)}`, changes && rows === lines ? "whole recording" : blocks];
-    return [label, size(sum(rows, (row) => row[measure])), remarks.filter(Boolean).join(" · ")];
-  };
+  const tile = (label, measure, rows = lines) =>
+    heapTile(label, rows, measure, rows === lines && (changes ? "whole recording" : counted(sum(rows, (row) => row[`${measure}Blocks`]), "block")));
   return tiles(
     tile("Allocated", "allocated", changes || lines),
     changes ? ["Change in what is held", signedSize(sum(changes, (row) => row.change))] : tile("Short-lived", "short_lived"),

@@ -91,6 +91,10 @@ class OwnerTables(Tables):
             owner.name == name for owner, _, _ in self._shared_out(process, serial, time_ns, time_ns + 1)
         )
 
+    def owners_at(self, process: int, serial: int, time_ns: int) -> list[Owner]:
+        """The span with a serial number and its ancestors, if they are open at a moment."""
+        return [owner for owner, _, _ in self._shared_out(process, serial, time_ns, time_ns + 1)]
+
     def _shared_out(
         self, process: int, serial: int, start_ns: int, end_ns: int
     ) -> Iterator[tuple[Owner, int, int]]:

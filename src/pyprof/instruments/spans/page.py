@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS, TimeRanges
+from pyprof.instruments.heap.span_bars import allocated_by
 from pyprof.instruments.spans.costs import CPU, SUSPENDED
 from pyprof.instruments.spans.owners import Owner
 from pyprof.instruments.spans.slowest import Cause, Slowest, slowest_of
@@ -152,7 +153,7 @@ def _stretches(draft: Draft, owner: Owner) -> list[LaneStretch]:
 
 
 def _add_ownership(draft: Draft, bars: Sequence[Bar]) -> None:
-    """For each bar, the bar that it began inside, and how long its tasks were suspended at each stack."""
+    """For each bar, the bar that it began inside, where its tasks were suspended, and what it allocated."""
     work, node_of = draft.bundle.tables(SpanTables).work, draft.node_of.get("tasks")
     numbers = {bar.origin: number for number, bar in enumerate(bars) if isinstance(bar.origin, Owner)}
     parents, suspended = [0] * len(bars), dict[int, Counter[int]]()
@@ -169,7 +170,8 @@ def _add_ownership(draft: Draft, bars: Sequence[Bar]) -> None:
         "key": column(node for each in rows for node in each),
         "value": column(time_ns for each in rows for time_ns in each.values()),
     }
-    add_to_bars(draft, "spans", {"parent": column(parents), "ownValues": {"tasks": tasks}})
+    values = {"tasks": tasks, "allocated": allocated_by(draft, bars)}
+    add_to_bars(draft, "spans", {"parent": column(parents), "ownValues": values})
 
 
 def _cause(draft: Draft, slowest: Slowest, cause: Cause, worst: int | None) -> Json:
