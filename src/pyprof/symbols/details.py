@@ -117,8 +117,8 @@ class Details:
         """`meanwhile` is called once, when the first workers are under way."""
         deadline_s = time.monotonic() + FINISH_LIMIT_S
         self._collect(math.inf)
-        for backlog in list(self._backlogs.values()):
-            if backlog.index and not backlog.is_ready and not backlog.index.hurry():
+        for backlog in self._building():
+            if backlog.index and (self._suits_excerpt(backlog) or not backlog.index.hurry()):
                 backlog.drop_index()
         workers = min(_MAX_WORKERS, len(os.sched_getaffinity(0)))
         self._start_largest(workers)
