@@ -14,7 +14,7 @@ from support.typing_in import furnish, type_in
 
 PROJECT = PROGRAMS.parent.parent
 COMMAND = re.compile(r"(?:\$ )?((?:gcc .*|make .*\$\(|mpirun -n \d+ )?pyprof (?!summary:).*?)(?: +#.*| &)?")
-SYNOPSIS = re.compile(r"\[[-=a-z]|BUNDLE|bash\|zsh| \| -")
+SYNOPSIS = re.compile(r"\[[-=a-z]|BUNDLE|NAME\||bash\|zsh| \| -")
 EVERYTHING = "-timeprofiler -allthreadstates -activitymonitor -spans -calls -coverage -allocations"
 
 
@@ -42,6 +42,9 @@ def provide(text, build):
     Path("solver.py").write_text("from mpi4py import MPI; MPI.COMM_WORLD.barrier()")
     build("brief_allocator.c", output="server")
     shutil.copy(OPEN_MPI.build("job_ring.c") if "mpirun" in text else "server", "solver")
+    if "'old-*.dtps'" in text:
+        for name in ("old-1", "old-2", "new-1", "new-2"):
+            shutil.copytree(once("everything", record_everything) / "all.dtps", f"{name}.dtps")
     for name in {"app", "shop", "old", "new"} & set(re.findall(r"(\w+)\.dtps", text)):
         shutil.copytree(once("everything", record_everything) / "all.dtps", f"{name}.dtps")
 

@@ -101,7 +101,7 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
 
 def test_ctrl_c_ends_a_wait_of_pythons_though_another_thread_takes_it():
     program = PROGRAMS / "interrupted_beside_a_thread.py"
-    # That thread can lose its CPU just before it runs Python's handler: about once in a thousand, on a busy machine.
+    # That thread can lose its CPU just before it runs Python's handler, about once in a thousand.
     assert int(pyprof("-o", "out", *TIMER, sys.executable, "-S", program).stdout) <= 5
     assert "no-timer" not in warnings()
 

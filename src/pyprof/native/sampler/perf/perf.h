@@ -162,11 +162,12 @@ static inline const struct event_template *template_of(struct perf *perf, uint64
     return found ? &perf->templates.items[found - 1] : NULL;
 }
 
-/* A program on a tracepoint's event would run for every process, so those have none. */
+/* A program on a tracepoint's event would run for every process. On a hardware event it would run in the
+ * counter's interrupt, and when that takes long the kernel lowers perf_event_max_sample_rate for the whole machine. */
 static inline bool takes_bpf_program(const struct event_template *template) {
     uint32_t type = template->attributes.type;
     return (template->kind == SOURCE_TIMER || template->kind == SOURCE_EVENT) && template->attributes.sample_period &&
-           type != PERF_TYPE_TRACEPOINT;
+           type == PERF_TYPE_SOFTWARE;
 }
 
 /* extra_events.c */
