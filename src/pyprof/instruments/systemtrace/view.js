@@ -44,7 +44,7 @@ VIEWS.push({
     return el(".page",
       tiles(
         ["Calls", count(sum(rows, (row) => row.count)), counted(sum(rows, (row) => row.errors), "error")],
-        ["Time in calls", duration(timeNs), "of all threads, waiting included"],
+        ["Time in calls", duration(timeNs), `of ${chosen.lanes ? "the selected" : "all"} threads, waiting included`],
         ["Run queue", duration(total("time", "runnable", "preempted")), `waiting for a CPU${polled || ""}`],
         ["Page faults", count(total("count", "minor-fault", "major-fault")), `${count(total("count", "major-fault"))} major${polled || ""}`]),
       el(".pair", card("By call", chosen.isRange && `A call counts where it starts; its time is the part that is selected. ${polledCallsText(chosen)}`, table({

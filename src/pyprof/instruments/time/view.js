@@ -37,7 +37,7 @@ VIEWS.push({
     const reasonOf = (row) => REASONS[row.reason] ?? "";
     const reasonCell = (row) => row.reason && el("span.code-label", swatch(lookOfReason(row.reason)), reasonOf(row));
     return el(".page",
-      card("Wall time of all threads", duration(wallNs), splitBar(Object.values(WAITS).map((look) => [look, look === WAITS.running ? runningNs : waitedFor(look)]))),
+      card(`Wall time of ${selection().lanes ? "the selected" : "all"} threads`, duration(wallNs), splitBar(Object.values(WAITS).map((look) => [look, look === WAITS.running ? runningNs : waitedFor(look)]))),
       card("Where they waited", "by the program's own innermost line", table({
         id: "waits",
         rows: places,
