@@ -177,7 +177,12 @@ def test_the_fragment_restores_the_view(show, shop):
     ) == shown
 
 
-@pytest.mark.parametrize("junk", ["-1", "1e99", "<b>%", "2", "spans.1"])
+@pytest.mark.parametrize(
+    ("tab", "junk"),
+    [*(("chromium", junk) for junk in ("-1", "1e99", "2", "spans.1")), ("firefox", "<b>%")],
+    indirect=["tab"],
+    scope="module",
+)
 def test_a_damaged_fragment_breaks_no_view(show, shop, junk):
     keys = (
         "from",
