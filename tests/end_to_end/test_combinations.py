@@ -120,7 +120,7 @@ def test_the_agents_system_calls_are_not_the_programs(trigger):
     alone = calls()
     in_company = calls("-allocations", "-everyallocation", "-leaks", "-calls", "-coverage")
     assert count(folded(BUNDLE, "--metric", "allocated"), "churn") > 2_000_000
-    # The loader makes about ten for the agent and for each of its two libraries, and the heap may grow in other steps.
+    # The loader makes about ten for the agent and each of its two libraries, and the heap may grow otherwise.
     assert (in_company - alone).total() < 50, in_company - alone
     assert (alone - in_company).total() < 5, alone - in_company
 

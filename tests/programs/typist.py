@@ -16,7 +16,7 @@ import time
 impatient = sys.argv[1] == "impatient"
 for line in sys.argv[1 + impatient :]:
     myapp = None
-    is_watching = bool(re.search(r" -a \w|-activitymonitor$", line))
+    is_watching = bool(re.search(r" -a \w|-activitymonitor$|(dump|heap) myapp", line))
     if is_watching:
         last_id = 0
         while last_id < 822:
