@@ -63,7 +63,7 @@ def test_the_slowest_tests_and_fixtures_get_their_causes(workers):
         ("fixture table[large]", "computing in crunch (test_shop.py:6)"),
         ("fixture table[large] (teardown)", "sleeping in table (test_shop.py:12)"),
     ]:
-        assert re.search(rf"{re.escape(name)}\n +\d+% {re.escape(cause)}", text), text
+        assert re.search(rf"{re.escape(name)}(, .*)?\n +\d+% {re.escape(cause)}", text), text
     spans = exported("pytest.dtps")["spans"]
     assert sum(each["count"] for name, each in spans.items() if "::test_" in name) == 6
     assert "fixture seconds[0]" not in spans

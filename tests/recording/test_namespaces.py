@@ -76,7 +76,7 @@ def test_all_processes_are_those_of_the_namespace_late_ones_too(start, way):
     assert not count(folded(BUNDLE), "list2cmdline")
     assert {each.name for each in processes().values()} <= {"sh", "sleep", "python", "python3"}
     assert not any("pyprof" in each.command and each.name != "sh" for each in processes().values())
-    table = said[said.index("the 15 busiest of") :].splitlines()
+    table = said[said.index(" busiest of ") :].splitlines()
     assert {int(line.split()[1]) for line in table[2:4]} == {early.pid, late_pid}
     assert len(rows("SELECT DISTINCT process FROM activity")) >= 3
 

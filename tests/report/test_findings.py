@@ -269,6 +269,7 @@ def _(made, inner):
     rows = [(0, 1, None, 100, "GET /a", "request", 0, 40 * MS, 1, 0)]
     rows += [(0, 2 + n, 1, 100, name, "otel", n * MS, (n + 1) * MS, 1, 0) for n in range(times)]
     made.writer.add("span_owners", rows)
+    made.writer.add("spans", [(0, 100, "async", *row[4:8], None, 0, 0, None, None) for row in rows])
 
 
 @case("slow-outlier", ("spans",), 200, [90], "The slowest request took 200 ms; the median is 10.0 ms")

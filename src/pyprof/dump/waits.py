@@ -32,7 +32,7 @@ class Waits:
         for process in dump.processes.values():
             process.memory.refresh()
         self.by_thread = self._read()
-        found = hangs(self.by_thread, self._members)
+        found = hangs(dict(sorted(self.by_thread.items())), self._members)
         has_no_holder = any(
             wait.owner is Owner.RECORDED
             and not (wait.threads or wait.processes)
@@ -43,7 +43,7 @@ class Waits:
             # A process outside the dump may have the other end of a pipe, or the lock.
             self._descriptors.widen()
             self.by_thread = self._read()
-            found = hangs(self.by_thread, self._members)
+            found = hangs(dict(sorted(self.by_thread.items())), self._members)
         self.hangs: list[Hang] = self._confirmed(found)
 
     def _confirmed(self, found: list[Hang]) -> list[Hang]:
@@ -57,7 +57,7 @@ class Waits:
         moved = {each.tid for each in threads if not self._is_still(each, each.process in grown)}
         if not moved:
             return found
-        return hangs({tid: self.by_thread[tid] for tid in suspects - moved}, self._members)
+        return hangs({tid: self.by_thread[tid] for tid in sorted(suspects - moved)}, self._members)
 
     def _is_still(self, thread: Thread, has_grown: bool) -> bool:
         """A thread or a child that has started since may be the one who can end the wait."""

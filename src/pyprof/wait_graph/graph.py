@@ -61,12 +61,13 @@ _NEVER_IDLE = (WaitKind.LOCK, WaitKind.PIPE_WRITE, WaitKind.RESULT, WaitKind.MPI
 
 
 def hangs(waits: Mapping[int, Wait], members: Mapping[int, Iterable[int]]) -> list[Hang]:
-    """`waits` is by thread, and `members` has all the threads of each process."""
+    """`waits` is by thread, in the order of telling, and `members` has all the threads of each process."""
+    positions = {thread: position for position, thread in enumerate(waits)}
     edges = _stuck(waits, members)
     callers = _reversed(edges)
     found, told = [], set[_Node]()
     for knot in _knots(edges, callers):
-        threads = sorted(number for is_process, number in knot if not is_process)
+        threads = sorted((number for is_process, number in knot if not is_process), key=positions.__getitem__)
         telling = [thread for thread in threads if waits[thread].kind in _NEVER_IDLE]
         if not threads or (not telling and any(waits[thread].kind is WaitKind.IDLE for thread in threads)):
             continue

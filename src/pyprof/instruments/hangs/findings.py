@@ -67,7 +67,7 @@ def _threads(bundle: Bundle) -> dict[int, _Waiter]:
     )
     return {
         number: _Waiter(threads[number].process, titles[number], row.wait, row.stack, row.seen_ns)
-        for number, row in blocked.items()
+        for number, row in sorted(blocked.items(), key=lambda item: threads[item[0]].tid)
     }
 
 
