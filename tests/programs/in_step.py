@@ -1,32 +1,35 @@
-"""in_step.py PERIOD_NS: by the clock on the wall, spends the first quarter of each period in `early`.
+"""in_step.py SECONDS: a fifth of each millisecond is spent in one function, in step with the wall clock.
 
-It prints that function's share of the turns, which all take equally long.
+It prints the CPU seconds of both functions. It reads no CPU clock, since the scheduler often takes the CPU
+away at that call. Time in which it saw the wall clock jump is what it did not run.
 """
 
+import json
 import sys
 import time
 
-period_ns = int(sys.argv[1])
+PERIOD_NS = 1_000_000
+JUMP_NS = 20_000
+spent_ns = {"tick": 0, "tock": 0}
 
 
-def early(end_ns):
-    turns = 0
-    while time.monotonic_ns() < end_ns:
-        turns += 1
-    return turns
+def work_while(name, from_ns, to_ns):
+    last = time.monotonic_ns()
+    while from_ns <= last % PERIOD_NS < to_ns:
+        now = time.monotonic_ns()
+        spent_ns[name] += now - last if now - last < JUMP_NS else 0
+        last = now
 
 
-def late(end_ns):
-    turns = 0
-    while time.monotonic_ns() < end_ns:
-        turns += 1
-    return turns
+def tick():
+    work_while("tick", 0, PERIOD_NS // 5)
 
 
-early_turns = late_turns = 0
-while time.process_time() < 1.8:
-    for _ in range(20):
-        start_ns = time.monotonic_ns() // period_ns * period_ns
-        early_turns += early(start_ns + period_ns // 4)
-        late_turns += late(start_ns + period_ns)
-print(early_turns / (early_turns + late_turns))
+def tock():
+    work_while("tock", PERIOD_NS // 5, PERIOD_NS)
+
+
+while sum(spent_ns.values()) < 1e9 * float(sys.argv[1]):
+    tick()
+    tock()
+print(json.dumps({name: each / 1e9 for name, each in spent_ns.items()}))

@@ -151,7 +151,7 @@ def test_an_ordinary_user_gets_time_in_the_kernel_by_default(nobody, deny):
 def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_time(nobody):
     if access.setting("kernel.perf_event_paranoid") != 2:
         pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
-    program = nobody.home / "programs" / "in_step.py"
+    program = nobody.home / "programs" / "in_step_with_tick.py"
     told = float(nobody.pyprof("-o", "out", nobody.python, "-S", program, access.tick_ns()).stdout)
     early, late = (ran(f"stack IN ({under(name)})") for name in ("early", "late"))
     # The timer alone is off by 25 points or more. On a busy machine it replaces a quarter of perf's samples.
