@@ -2,7 +2,7 @@
 """pyprof beside the other profilers, on one busy Python thread. Run it on a quiet machine.
 
 scripts/benchmark installs the peers and runs this. Runs are interleaved, and each figure is a median.
-docs/performance.md explains the columns.
+docs/internals/performance.md explains the columns.
 """
 
 import argparse

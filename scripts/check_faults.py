@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Kills pyprof or its target at seeded random moments, and checks what docs/faults.md promises.
+"""Kills pyprof or its target at seeded random moments, and checks what docs/internals/faults.md promises.
 
 The target checks its own work, and notes when it finishes each round of it. So it is known, without pyprof,
 how much each instrument must have recorded by a second before the kill. That second is of wall time, so run

@@ -19,7 +19,7 @@ from locations import PYPROF, WORKLOADS
 
 PACKAGE = "more-itertools==10.8.0"
 NATIVE_TOLERANCE = 0.001
-"""Of the lines. docs/coverage.md says where the two differ."""
+"""Of the lines. docs/internals/tracing.md says where the two differ."""
 SUITE = """
 import random, unittest
 random.seed(0)

@@ -24,7 +24,10 @@ def commands(page):
     return [line.replace("-n 127", "-n 1") for line in lines if not SYNOPSIS.search(line)]
 
 
-PAGES = {page.name: commands(page) for page in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]}
+PAGES = {
+    str(page.relative_to(PROJECT)): commands(page)
+    for page in [PROJECT / "README.md", *sorted(PROJECT.glob("docs/**/*.md"))]
+}
 
 
 def record_everything(folder):
@@ -35,6 +38,8 @@ def record_everything(folder):
 def provide(text, build):
     """The files that a page takes for granted."""
     furnish()
+    shutil.copytree(PROJECT / "examples", "examples")
+    shutil.copy("examples/concordance.py", ".")
     shutil.copy(PROGRAMS / "brief_allocator.c", "app.c")
     Path("Makefile").write_text("app: app.c\n")
     Path("test_app.py").write_text("import app\ndef test_total(): assert app.total([3, 4]) == 25\n")
@@ -51,6 +56,7 @@ def provide(text, build):
 
 def test_the_commands_are_found():
     assert "pyprof doctor" in PAGES["README.md"]
+    assert "docs/internals/agent.md" in PAGES
     assert sum(map(len, PAGES.values())) > 80
 
 

@@ -122,7 +122,7 @@ static long transfer(long number, uint8_t *bytes, int flags) {
     case SYS_preadv2: case SYS_pwritev2: return CALL(number, near, parts, 4L, -1L, 0L, 0L);
     case SYS_recvmsg: case SYS_sendmsg: return CALL(number, near, &(struct msghdr){0, 0, parts, 4}, flags);
     case SYS_recvmmsg: case SYS_sendmmsg:
-        if (has("in all")) messages[0].msg_hdr.msg_iovlen = 4; /* docs/permissions.md says why there is only one */
+        if (has("in all")) messages[0].msg_hdr.msg_iovlen = 4; /* only one: see docs/internals/triggers.md */
         result = CALL(number, near, messages, has("in all") ? 1 : 2, flags, 0L);
         return result < 0 ? result : (long)messages[0].msg_len + messages[1].msg_len;
     case SYS_sendfile: return CALL(number, near, source, &(off_t){0}, (long)SIZE);

@@ -423,7 +423,7 @@ def test_a_rule_stays_silent(rule, make, value):
 def test_every_rule_has_its_cases_and_a_row_in_the_manual():
     source = "".join(file.read_text() for file in Path(pyprof.__path__[0]).rglob("*.py"))
     rules = set(re.findall(r'Finding\(\s*"([a-z-]+)"', source))
-    manual = (Path(__file__).parents[2] / "docs" / "report.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "internals" / "findings.md").read_text()
     assert rules == {rule for rule, *_ in CASES}
     assert {rule for rule in rules if f"`{rule}`" not in manual} == set()
 

@@ -1,1 +1,1 @@
-"""The NAME.dtps directory: its model, schema, writer and reader. See docs/bundle.md."""
+"""The NAME.dtps directory: its model, schema, writer and reader. See docs/internals/bundle.md."""

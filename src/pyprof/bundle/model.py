@@ -1,4 +1,4 @@
-"""The values that cross the bundle's border, in either direction. docs/bundle.md gives their meaning."""
+"""The values that are written to a bundle and read from it. docs/internals/bundle.md gives their meaning."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -36,7 +36,7 @@ class Marker(StrEnum):
     OWN_WORK = "[pyprof]"
     """The whole stack while pyprof's library inside the target works for another instrument."""
 
-    # Each of these is the whole stack of CPU time that has none. docs/how-it-works.md has their causes.
+    # Each of these is the whole stack of CPU time that has none. docs/time.md has their causes.
     DROPPED_OVERFLOW = "[dropped: buffer full]"
     DROPPED_THROTTLED = "[dropped: throttled]"
     DROPPED_LATE = "[dropped: read too late]"

@@ -1,4 +1,4 @@
--- One recorder's file. docs/bundle.md describes every column.
+-- One recorder's file. docs/internals/bundle.md describes every column.
 -- Every time is in nanoseconds since recording.origin_ns.
 --
 -- A column that is named after a table with an id (process, thread, holder_stack) holds its ids.

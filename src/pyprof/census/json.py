@@ -1,4 +1,4 @@
-"""A census as JSON. docs/heap.md lists the keys."""
+"""A census as JSON. docs/internals/json.md lists the keys."""
 
 import json
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A dump for scripts. docs/dump.md has the keys."""
+"""A dump for scripts. docs/internals/json.md has the keys."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Finds the lines whose held bytes keep growing. docs/leaks.md gives the rule and its reasons."""
+"""Finds the lines whose held bytes keep growing. docs/internals/memory.md explains the rule."""
 
 import bisect
 import math

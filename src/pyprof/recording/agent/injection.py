@@ -1,4 +1,4 @@
-"""Loads the agent into a running process, and starts it. docs/agent.md has the method and its limits."""
+"""Loads the agent into a running process, and starts it. docs/internals/agent.md has the method."""
 
 import contextlib
 import errno

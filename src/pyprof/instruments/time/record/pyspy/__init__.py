@@ -1,1 +1,1 @@
-"""Samples one process through py-spy. docs/py-spy.md says what the samples mean and what they miss."""
+"""Samples one process through py-spy. docs/internals/py-spy.md says what the samples mean and miss."""
