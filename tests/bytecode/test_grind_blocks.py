@@ -55,8 +55,8 @@ def test_blocks_are_those_of_dis_and_add_up_to_functions(version):
         return [[(at, end - at) for at, end, *_ in each[-1]] for each in codes if each[0] == function]
 
     assert [blocks_of("hot")] == expected("hot")
-    one, other = expected("pairs.<locals>.<genexpr>")
-    assert blocks_of("pairs.<locals>.<genexpr>") in (one + other, other + one)
+    on_one_line = {row["Function"] for row in rows if row["Function"].startswith("pairs.<locals>.<genexpr")}
+    assert sorted(map(blocks_of, on_one_line)) == sorted(expected("pairs.<locals>.<genexpr>"))
 
     # The arm that runs is the longest block, and the one before it never runs.
     of_hot = [row for row in rows if row["Function"] == "hot"]

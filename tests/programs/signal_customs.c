@@ -43,16 +43,31 @@ static void handle(int number, void (*handler)(int), int flags) {
     CHECK(!sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, NULL));
 }
 
+static _Atomic pid_t waiter;
+
 static void *wait_for_events(void *unused) {
     struct epoll_event event;
+    waiter = syscall(SYS_gettid);
     for (int file = epoll_create1(0);; interruptions++)
         epoll_wait(file, &event, 1, -1);
     return unused;
 }
 
+static char state_of(pid_t thread) {
+    char path[64], state;
+    snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+    FILE *stat = fopen(path, "r");
+    CHECK(stat && fscanf(stat, "%*d (%*[^)]) %c", &state) == 1);
+    fclose(stat);
+    return state;
+}
+
+/* It returns once the thread sleeps: Linux gives a timer's signal to whichever thread is running. */
 static void start_waiter(void) {
     pthread_t thread;
     CHECK(!pthread_create(&thread, NULL, wait_for_events, NULL));
+    for (int asleep = 0; asleep < 3; usleep(1000))
+        asleep = waiter && state_of(waiter) == 'S' ? asleep + 1 : 0;
 }
 
 static timer_t send_every(int number, clockid_t clock, long period_ns) {

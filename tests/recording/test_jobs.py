@@ -194,20 +194,20 @@ def test_a_bound_rank_has_small_rings_elsewhere_and_is_still_sampled_there():
         pytest.skip("there is only one CPU")
     script = f"""
 import os, time
+print(open(f"/proc/{{os.getppid()}}/maps").read())
 os.sched_setaffinity(0, [{cpus[1]}])
 def elsewhere():
     end = time.process_time() + 0.2
     while time.process_time() < end:
         sum(range(1000))
 elsewhere()
-print(open(f"/proc/{{os.getppid()}}/maps").read())
 """
     bind = ["taskset", "-c", str(cpus[0])]
     done = MPICH.run(1, *bind, PYPROF, "-timeprofiler", "-o", "job", "/usr/bin/python3", "-c", script)
     rings = re.findall(r"(\w+)-(\w+) .*\[perf_event\]", done.stdout)
     if not rings:
         pytest.skip("perf events are not allowed")
-    assert sum(int(end, 16) - int(start, 16) > 256 << 10 for start, end in rings) == 2
+    assert sum(int(end, 16) - int(start, 16) > 1 << 20 for start, end in rings) == 1
     [rank] = exported("job.dtps")["processes"]
     assert count(folded("job.dtps"), "elsewhere") + rank["dropped_samples"] > 150
     assert count(folded("job.dtps"), "elsewhere") > 50

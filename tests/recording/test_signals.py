@@ -161,7 +161,8 @@ def test_a_stopped_program_stays_stopped_until_it_is_continued(start, way):
         wait_until(lambda: state(puppet.pid) in "Tt")
         [then] = rows("SELECT end_ns FROM recording")
         wait_until(lambda: rows(f"SELECT 1 FROM recording WHERE end_ns > {then.end_ns}"))  # noqa: B023
-        assert state(puppet.pid) in "Tt"
+        # A tracer that lets go wakes the thread, which stops again before it leaves the kernel.
+        wait_until(lambda: state(puppet.pid) in "Tt")
         os.kill(puppet.pid, SIGCONT)
         puppet.ask("spin(0.05)")
     await_samples()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import psutil
@@ -136,6 +137,7 @@ def test_a_file_cut_while_it_is_indexed_leaves_the_name(recorder, library, inlin
 
 def test_what_outgrows_the_budget_waits_for_the_end(recorder, library, inlined_address, monkeypatch):
     monkeypatch.setattr(details, "BACKGROUND_MEMORY_BYTES", 1)
+    time.sleep(details._YOUNG_S)  # A younger recording starts no worker for so few addresses.
     others = set(psutil.Process().children())
     location = recorder.locate(recorder.image(library), inlined_address(library))
     wait_until(lambda: recorder.namer.drain() or set(psutil.Process().children()) <= others, seconds=150)

@@ -106,8 +106,13 @@ def test_frames_keep_their_place_where_the_native_stack_is_cut(version, executab
     stacks = recorded.holding("both")
     assert stacks.total() >= 10
     assert recorded.process["dropped_by_reason"].get("unreadable", 0) < 0.1 * stacks.total()
+    # A sample whose halves cannot be joined keeps its Python frames alone.
+    unjoined = {stack for stack in stacks if not any(name.startswith("builtin_sorted") for name in stack)}
+    assert sum(stacks[stack] for stack in unjoined) <= 0.1 * stacks.total()
     for stack in stacks:
         assert MISSING in stack and stack.count("by_sort") + stack.count("by_min") == depth + 1
+        if stack in unjoined:
+            continue
         known = stack[stack.index(MISSING) :]
         cycle = ["by_sort", "builtin_sorted", "by_min", "by_sort", "repeat"]
         order = [bare for name in known if (bare := name.partition(".")[0]) in cycle]

@@ -11,7 +11,6 @@
 #define THRIFT 200
 /* A timer also counts time that a hypervisor takes. Past this part of the CPU time, samples are thinned. */
 #define SURPLUS_PART 200
-#define THINNED_ONE_IN 8
 /* So that memory stays bounded after pyprof has been suspended for long. */
 #define MOST_ROWS_AT_A_CHECK 100000
 #define MOST_ROWS_AT_THE_END 2000000

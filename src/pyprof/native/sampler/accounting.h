@@ -6,6 +6,8 @@
 
 /* A thread that ends with fewer rows than this has lost a noticeable part of its time: all since its last sample. */
 #define SHORT_THREAD_ROWS 6
+/* The part of its samples that a process loses while it has more rows than CPU time. */
+#define THINNED_ONE_IN 8
 
 struct event_loop;
 struct process;

@@ -76,6 +76,7 @@ void short_thread_used(struct event_loop *loop, struct process *process, const s
     uint64_t matched_ns = MIN(process->account.unmatched_ns, event->cpu_ns), tail_ns = event->cpu_ns - matched_ns;
     process->account.unmatched_ns -= matched_ns;
     accounts->tails_ns += tail_ns;
+    if (process->account.surplus) tail_ns -= tail_ns / THINNED_ONE_IN;
     tail_pool_take(pool_of(loop, process, event->tid), process, tail_ns);
 }
 
