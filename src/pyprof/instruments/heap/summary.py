@@ -260,7 +260,7 @@ def _scan(heap: Heap) -> str:
         return "no scan for lost blocks"
     if heap.scan == "exit":
         return f"scanned at exit, in {duration(heap.scan_pause_ns or 0)}"
-    return f"scanned at the end of the recording, in a pause of {duration(heap.scan_pause_ns or 0)}"
+    return f"scanned as it ran, in a pause of {duration(heap.scan_pause_ns or 0)}"
 
 
 def _lost(sites: Sequence[Site]) -> str:

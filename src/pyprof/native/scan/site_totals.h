@@ -19,6 +19,11 @@ struct scan_outcome {
     uint64_t cut_calls;
 };
 
+/* That this process is about to send SIGTERM. Each word is a count of such notices, and in its lower half the pid. */
+struct sigterm_notice {
+    uint64_t asked, answered; /* the recorder copies the first to the second when the signal may go */
+};
+
 struct site_totals {
     uint64_t magic, step_bytes, flags;
     uint64_t held_bytes, highest_bytes /* the recorder clears it */, allocated_bytes;
@@ -30,6 +35,7 @@ struct site_totals {
     uint64_t mappings;  /* the address of the struct mapping_list */
     struct scan_outcome scan;
     char malloc_library[64];
+    struct sigterm_notice sigterm;
 };
 
 struct amount {

@@ -15,6 +15,8 @@ _CHANGES_IN_ALL = 50
 """Changes are written this many times in the time so far, so a long recording's grow with its logarithm."""
 _REST_PER_SITE_NS, _REST_PER_REWRITE_NS = 500, 100_000
 """Ten times the work of comparing a site, and of writing it again."""
+_SIGTERM_PATIENCE_NS = 10 * 10**9
+"""A process that has not ended by then did not get the signal."""
 _NOTHING = (0, 0)
 _BEGINNINGS = {Beginning.AT_LAUNCH: "launch", Beginning.ATTACH: "attach", Beginning.FORK: "fork"}
 
@@ -51,6 +53,7 @@ class Account:
     def _begin(self, session: AgentSession, site_totals: SiteTotals) -> None:
         self.session, self.site_totals = session, site_totals
         self.scan: Scan | None = None
+        self._before_sigterm: tuple[Scan, int] | None = None
         self.is_over = False
         self.rss.begin(session, site_totals)
         self._entries: dict[int, _Entry] = {}
@@ -82,6 +85,15 @@ class Account:
         """By number, as last read."""
         return {number: entry.site for number, entry in self._entries.items()}
 
+    def expect_sigterm(self, scan: Scan) -> None:
+        """The scan counts only if the process then ends."""
+        self._before_sigterm = scan, self._writer.now_ns() + _SIGTERM_PATIENCE_NS
+
+    @property
+    def scan_before_sigterm(self) -> Scan | None:
+        scan, until_ns = self._before_sigterm or (None, 0)
+        return scan if (self.tracked.row.end_ns or self._writer.now_ns()) <= until_ns else None
+
     def note_gap(self) -> None:
         now_ns = self._writer.now_ns()
         now_ns = min(self.tracked.row.end_ns or now_ns, now_ns)
@@ -95,7 +107,7 @@ class Account:
         totals, now_ns = self.site_totals.refresh(), self._writer.now_ns()
         if is_last:
             self.is_over = True
-            self.scan = self.site_totals.scan_at_exit() or self.scan
+            self.scan = self.site_totals.scan_at_exit() or self.scan or self.scan_before_sigterm
             now_ns = max(min(self.tracked.row.end_ns or now_ns, now_ns), self.session.start_ns)
         if is_last or self._level != (totals.held_bytes, totals.allocated_bytes):
             self.site_totals.clear_highest()

@@ -1,9 +1,9 @@
 """Both instruments keep the same accounts. -leaks has every native block recorded, and scans at the end."""
 
-from pyprof.instruments.heap.record import notices
+from pyprof.instruments.heap.record import notices, sigterm
 from pyprof.instruments.heap.record.account import Account
 from pyprof.instruments.heap.record.holders import GrowthHolders
-from pyprof.instruments.heap.record.layout import Flag
+from pyprof.instruments.heap.record.layout import Flag, Result
 from pyprof.instruments.heap.record.leak_scan import Outcome, Scan, scan_running
 from pyprof.instruments.heap.record.rss import Pace
 from pyprof.instruments.heap.record.site_totals import SiteTotals
@@ -31,6 +31,8 @@ class Heap(Instrument):
     @staticmethod
     def agent_settings(plan: Plan) -> dict[str, str]:
         settings = {"heap": "", "heap.step": str(plan.sample_bytes)}
+        if "leaks" in plan.instruments and not plan.nonblocking:
+            settings["heap.sigterm"] = ""
         return settings | {f"heap.{name}": "" for name in ("leaks", "spans") if name in plan.instruments}
 
     def __init__(self, context: RecordingContext, agents: Agents) -> None:
@@ -46,6 +48,8 @@ class Heap(Instrument):
 
     def drain(self, drained: Drained) -> None:
         self._admit()
+        if self._finds_leaks:
+            sigterm.answer_senders(self._accounts.values(), self._scan_before_sigterm)
         for session in self._agents.sessions:
             self._span_log.drain(session)
         name_until_ns = self._writer.now_ns() + _NAMING_NS
@@ -105,6 +109,13 @@ class Heap(Instrument):
             return Scan("running", Outcome(), {})
         scan = scan_running(account.tracked.row.pid, account.site_totals.address)
         return scan if scan.lost or _runs(account.session) else None
+
+    def _scan_before_sigterm(self, account: Account) -> None:
+        """Once Python is shutting down, only the scan at exit knows which ints it has freed."""
+        totals = account.site_totals.refresh()
+        is_needed = not (totals.flags & Flag.OWN_MALLOC or totals.end_ns or account.scan_before_sigterm)
+        if is_needed and (scan := self._scan(account)) and scan.outcome.result == Result.DONE:
+            account.expect_sigterm(scan)
 
     def _close(self, account: Account) -> None:
         for notice in notices.at_end(account, self._finds_leaks):

@@ -15,11 +15,12 @@ BLOCK_UNITS = 256
 FIRST_SITES = 256
 MOST_SITES = 4194304
 ALLOCATOR_NAMES = {0: "MALLOC", 1: "PYTHON", 2: "MMAP", 3: "NOBODY"}
-SITE_TOTALS = Layout(224,
+SITE_TOTALS = Layout(240,
     "magic@0:Q step_bytes@8:Q flags@16:Q held_bytes@24:Q highest_bytes@32:Q allocated_bytes@40:Q "
     "peak_bytes@48:Q peak_ns@56:Q peaks@64:Q end_ns@72:Q site_count@80:Q missed_blocks@88:Q "
     "missed_mappings@96:Q table@104:Q recording@112:Q mappings@120:Q scan.result@128:Q scan.pause_ns@136:Q "
-    "scan.unread_threads@144:Q scan.cut_calls@152:Q malloc_library@160:64s")
+    "scan.unread_threads@144:Q scan.cut_calls@152:Q malloc_library@160:64s sigterm.asked@224:Q "
+    "sigterm.answered@232:Q")
 SITE = Layout(96,
     "stack@0:I allocator@4:H is_sampled@6:H peaks@8:Q allocated.bytes@16:Q allocated.blocks@24:Q "
     "short_lived.bytes@32:Q short_lived.blocks@40:Q at_peak.bytes@48:Q at_peak.blocks@56:Q held.bytes@64:Q "

@@ -1,5 +1,6 @@
 """Words for what could not be seen of a heap. They name no process, so that many share one sentence."""
 
+import signal
 from collections.abc import Iterator
 
 from pyprof.bundle.model import Notice
@@ -81,6 +82,11 @@ def _of_scan(account: Account, process: int, flags: Flag) -> Iterator[Notice]:
         yield Notice("interrupted-call", message, process)
     if not outcome or outcome.result != Result.DONE:
         why = "the process died first, by a signal or in a crash handler"
+        if account.tracked.row.exit_signal == signal.SIGTERM:
+            why = (
+                "SIGTERM ended the process before pyprof could look. Have it handle the signal and exit, or "
+                "end the recording first"
+            )
         if outcome:
             why = _FAILURES.get(outcome.result, "--nonblocking forbids stopping the process")
         message = f"There was no scan for lost blocks: {why}. What it held is reported, lost or not."

@@ -8,6 +8,8 @@ from pyprof.instruments.heap.record.leak_scan import Lost, Outcome, Scan, lost_b
 from pyprof.recording.agent.session import AgentSession, Piece
 
 _HIGHEST = layout.SITE_TOTALS.offset("highest_bytes")
+_SIGTERM_ASKED = layout.SITE_TOTALS.offset("sigterm.asked")
+_SIGTERM_ANSWERED = layout.SITE_TOTALS.offset("sigterm.answered")
 _SITE = layout.SITE.struct(
     "stack allocator is_sampled peaks",
     *(f"{each}.bytes {each}.blocks" for each in ("allocated", "short_lived", "at_peak", "held", "at_end")),
@@ -73,7 +75,7 @@ class SiteTotals:
         self._seen: dict[int, bytes] = {}
         self._noted: dict[int, bytes] = {}
         """The sites that have changed since the peak. A new peak changes what their entries mean."""
-        self._peaks = 0
+        self._peaks = self._answered = 0
 
     @classmethod
     def of(cls, session: AgentSession) -> "SiteTotals | None":
@@ -92,6 +94,15 @@ class SiteTotals:
 
     def clear_highest(self) -> None:
         self._piece.store(_HIGHEST, 0)
+
+    def sigterm_request(self) -> int:
+        """Not 0 while the process waits to send SIGTERM. The lower half is the receiver's pid."""
+        asked = self._piece.word(_SIGTERM_ASKED)
+        return asked if asked != self._answered else 0
+
+    def answer_sigterm(self, request: int) -> None:
+        self._answered = request
+        self._piece.store(_SIGTERM_ANSWERED, request)
 
     def scan_at_exit(self) -> Scan | None:
         if not self._scan.result:

@@ -54,6 +54,7 @@ static void start(void) {
     if (syscall(SYS_madvise, heap.filter, FILTER_SLOTS, MADV_DONTNEED)) memset(heap.filter, 0, FILTER_SLOTS);
     heap.step_bytes = MIN(agent_number("heap.step", 0), LONGEST_STEP_BYTES);
     heap.finds_leaks = agent_setting("heap.leaks");
+    heap.scans_before_sigterm = agent_setting("heap.sigterm");
     heap.is_exact[BY_PYTHON] = !heap.step_bytes;
     heap.is_exact[BY_MALLOC] = !heap.step_bytes || heap.finds_leaks;
     heap_thread = (struct heap_thread){0};
@@ -65,6 +66,7 @@ static void start(void) {
     heap_python_start();
     python_watch_lending();
     if (heap.finds_leaks) hooks_bind(exits, COUNT_OF(exits));
+    if (heap.scans_before_sigterm) heap_hook_sigterm();
     /* A thread hears of a recording only off the fast path, and may still be counting down an earlier one's step. */
     bool has_stale_steps = heap.step_bytes < longest_step_bytes;
     longest_step_bytes = MAX(longest_step_bytes, heap.step_bytes);

@@ -18,7 +18,7 @@ enum { KIND_SITE_TOTALS = KINDS_HEAP, KIND_SITES, KIND_TABLE, KIND_LOST, KIND_SU
 extern HIDDEN struct heap_settings {
     uint64_t detour[2]; /* by allocator: all ones if no allocation may take the fast path */
     uint8_t *filter;    /* by the hash of an address, how many live blocks have it */
-    bool is_exact[2], finds_leaks, logs_for_spans;
+    bool is_exact[2], finds_leaks, scans_before_sigterm, logs_for_spans;
     uint32_t step_bytes;
     const struct library *other_malloc; /* NULL for glibc's */
 } heap;
@@ -147,6 +147,9 @@ void heap_survey_at_end(void);
 void heap_wipe(void *block, size_t size);
 void heap_wipe_stack(void);
 void heap_wipe_ended_thread(void);
+
+/* sigterm.c, for -leaks */
+void heap_hook_sigterm(void);
 
 /* exit_scan.c */
 void heap_scan_at_exit(bool ran_handlers);
