@@ -122,8 +122,11 @@ class Plan:
 
     @property
     def sampling_interval_ns(self) -> int:
-        """A little off the round figure, so that work with that very period drifts past the sampler."""
-        return self.interval_ns * 9887 // 10000
+        """A little over the round figure, so that work with that very period drifts past the sampler.
+
+        The thread's clock stands still while a collector has its CPU, which would cancel a drift the other way.
+        """
+        return self.interval_ns * 10113 // 10000
 
     @property
     def kernel_stacks(self) -> bool:

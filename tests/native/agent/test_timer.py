@@ -148,7 +148,6 @@ def test_an_ordinary_user_gets_time_in_the_kernel_by_default(nobody, deny):
 
 
 @pytest.mark.timed
-@pytest.mark.xfail(strict=False, reason="on an idle machine, perf's samples too can lock to the tick")
 def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_time(nobody):
     if access.setting("kernel.perf_event_paranoid") != 2:
         pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")

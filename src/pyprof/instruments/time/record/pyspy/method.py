@@ -10,8 +10,8 @@ from enum import Enum
 from pyprof.instruments.time.record.pyspy.cpu_accounting import CpuAccounting
 from pyprof.instruments.time.record.pyspy.run import Recording
 
-_SEGMENT_NS = 700_000_000
-"""With py-spy's start and two of the recorder's ticks, within the second that a kill may lose."""
+_SEGMENT_NS = 550_000_000
+"""A kill may lose a second. The rest of that is for two of the recorder's ticks and a slow start of py-spy."""
 _TRIAL_NS = 200_000_000
 _MOST_SEGMENTS_BETWEEN_TRIALS = 8
 _COVERED_SHARE = 0.8
@@ -19,7 +19,7 @@ _COVERED_SHARE = 0.8
 _AWAKE_SHARE = 0.6
 """Of the clock. py-spy's own stops take up to a third."""
 _LASTING_SHARE = 0.95
-_READINGS_TO_JUDGE = 7
+_READINGS_TO_JUDGE = 6
 _TICKS_TO_JUDGE = 10
 _BUSY_SHARE = 0.1
 """Of the clock. A process that uses less may be doing no more than waking up for py-spy."""
