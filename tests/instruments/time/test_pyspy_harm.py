@@ -37,9 +37,9 @@ def echoing(start):
 def recording():
     recorders = []
 
-    def recording(process):
+    def recording(process, has_sampled=True):
         recorders.append(Recorder(process.pid))
-        recorders[-1].until(lambda: recorders[-1].samples)
+        recorders[-1].until(lambda: recorders[-1].samples or not has_sampled)
         return recorders[-1]
 
     yield recording
@@ -110,16 +110,18 @@ def test_signals_and_the_exit_status_are_not_swallowed(echoing, recording, numbe
     assert recorder.sampler.failure is None
 
 
-def test_a_py_spy_that_hangs_is_ended_and_the_target_goes_on(echoing, recording):
+@pytest.mark.parametrize("has_sampled", [True, False])
+def test_a_py_spy_that_hangs_is_ended_and_the_target_goes_on(echoing, recording, has_sampled):
     target = echoing()
-    recorder = recording(target)
-    spies = [child for child in psutil.Process().children() if f"--pid={target.pid}" in child.cmdline()]
+    recorder = recording(target, has_sampled)
+    children = psutil.Process().children
+    spies = wait_until(lambda: [child for child in children() if f"--pid={target.pid}" in child.cmdline()])
     for spy in spies:
         spy.suspend()
     recorder.until(lambda: all(map(is_gone, spies)))
     target.send_signal(signal.SIGUSR1)
     recorder.until(lambda: has_output(target))
-    assert spies and target.stdout.readline() == "caught\n"
+    assert target.stdout.readline() == "caught\n"
 
 
 def test_finish_leaves_no_process_and_no_descriptor(echoing):

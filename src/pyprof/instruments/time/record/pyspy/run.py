@@ -19,6 +19,7 @@ from pyprof.native.files import GATE
 _OUTPUT_FD = 3
 _BACKSTOP_S = 2
 """py-spy ends by itself after this long, should pyprof be suspended."""
+_LONGEST_START_NS = 10_000_000_000
 _PATIENCE_NS = 1_000_000_000
 """Between SIGINT and SIGKILL. The kernel lets the target go when its tracer dies."""
 _PATIENCE_WHILE_RUNNABLE_NS = 10_000_000_000
@@ -76,6 +77,10 @@ class Run:
                 setsigdef=(signal.SIGINT,),
             )
             self._files = files.pop_all()
+
+    @property
+    def hangs_at_start(self) -> bool:
+        return self.sampling_since_ns is None and time.monotonic_ns() > self._spawned_ns + _LONGEST_START_NS
 
     def interrupt(self) -> None:
         """py-spy keeps no sample that it takes after this, so a successor may start at once."""

@@ -42,7 +42,8 @@ class Segment:
     def stuck(self) -> bool:
         """A stop that meets a job-control stop or an exit can leave py-spy holding the thread for good."""
         sampling_log = self.run.log.partition("Sampling process")[2]
-        return sampling_log.count("Failed to suspend process") >= _FAILED_STOPS_WHEN_STUCK
+        failed_stops = sampling_log.count("Failed to suspend process")
+        return failed_stops >= _FAILED_STOPS_WHEN_STUCK or self.run.hangs_at_start
 
     def note(self, reading: Reading) -> None:
         self._readings.append(reading)
