@@ -252,7 +252,8 @@ class TimerEnd(IntEnum):
     IO_URING = 7
     NO_ROOM = 8
     SILENT = 9
-    UNWANTED = 10
+    IN_STEP = 10
+    UNWANTED = 11
 
 
 class CallUse(IntFlag):

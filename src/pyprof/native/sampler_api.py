@@ -106,8 +106,8 @@ class Sampler:
     def use_polling(self, stop_threads: bool) -> None:
         self._library.pyprof_use_polling(self._sampler, stop_threads)
 
-    def use_timers(self, socket_name: str, may_share: bool) -> None:
-        _check(self._library.pyprof_use_timers(self._sampler, socket_name.encode(), may_share))
+    def use_timers(self, socket_name: str, may_share: bool, may_give_way: bool) -> None:
+        _check(self._library.pyprof_use_timers(self._sampler, socket_name.encode(), may_share, may_give_way))
 
     def count(self, spec: EventSpec, poll_ns: int) -> None:
         self._library.pyprof_count(self._sampler, spec.packed(), c_uint64(poll_ns))

@@ -159,7 +159,8 @@ def follow(
         else:
             sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs and trigger.may_stop)
         if trigger.timer:
-            sampler.use_timers(_TIMER_SOCKET, shares_with_perf(plan, trigger))
+            may_give_way = plan.trigger == "auto" and trigger.may_stop and not trigger.perf
+            sampler.use_timers(_TIMER_SOCKET, shares_with_perf(plan, trigger), may_give_way)
         elif trigger.perf and user_stacks:
             _use_bpf(plan, sampler)
         prepare(plan, trigger, sampler)

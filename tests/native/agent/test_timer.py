@@ -158,6 +158,24 @@ def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_tim
     assert early / (early + late) == pytest.approx(told, abs=0.15)
 
 
+@pytest.mark.timed
+def test_ptrace_takes_over_work_in_step_with_the_tick_where_perf_events_are_denied(nobody):
+    command = [nobody.python, "-S", nobody.home / "programs" / "in_step_with_tick.py", access.tick_ns()]
+    told = float(nobody.pyprof("-o", "out", *command, deny="perf_event_open").stdout)
+    early, late = (ran(f"stack IN ({under(name)})") for name in ("early", "late"))
+    assert "keeps step with the kernel's tick" in warnings()["no-timer"]
+    assert early / (early + late) == pytest.approx(told, abs=0.15)
+
+
+@pytest.mark.timed
+def test_ptrace_gives_the_start_of_each_burst_its_share():
+    command = [sys.executable, "-S", PROGRAMS / "periodic_bursts.py", 7_000_000]
+    pyprof("-o", "out", "--trigger", "ptrace", "-I", "4ms", *command)
+    first, rest = (ran(f"stack IN ({under(name)})") for name in ("first", "rest"))
+    # If each sample stood for the time since the last, it would be 12%.
+    assert first / (first + rest) == pytest.approx(0.2, abs=0.05)
+
+
 @pytest.mark.counts_samples
 @pytest.mark.parametrize("version", ["3.11", "3.12", "3.14t"])
 def test_two_call_chains_never_meet(version):

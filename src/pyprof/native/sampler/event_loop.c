@@ -69,7 +69,8 @@ static uint64_t round_length_ns(const struct event_loop *loop, uint64_t now) {
     bool is_calm = perf && now > loop->stirred_ns + CALM_AFTER_NS;
     uint64_t wanted_ns = options->all_states && !is_calm ? options->interval_ns : MAX(20 * options->interval_ns, MS);
     if (perf && perf->fills_quickly) wanted_ns = MIN(wanted_ns, SLOW_CALL_NS);
-    return MAX(MIN(wanted_ns, ROUND_NS), SHORTEST_ROUND_NS);
+    wanted_ns = MAX(MIN(wanted_ns, ROUND_NS), SHORTEST_ROUND_NS);
+    return sampler->timers ? lockstep_round_ns(sampler->timers, now, wanted_ns) : wanted_ns;
 }
 
 static void *run(void *context) {
@@ -80,6 +81,7 @@ static void *run(void *context) {
     for (bool last = false; !last;) {
         last = sampler->stopping;
         sampler->behind = false;
+        if (sampler->timers) lockstep_look(loop);
         uint64_t now = now_ns(), horizon_ns = sampler->trigger->flush(sampler);
         last &= !sampler->behind;
         if (sampler->timers) timers_collect(loop);

@@ -25,7 +25,8 @@ enum timer_end {
     TIMER_END_GO,
     TIMER_END_IO_URING,
     TIMER_END_NO_ROOM,
-    TIMER_END_SILENT, /* its samples fell far short of its CPU time */
+    TIMER_END_SILENT,  /* its samples fell far short of its CPU time */
+    TIMER_END_IN_STEP, /* its work keeps step with the tick */
     TIMER_END_UNWANTED,
 };
 

@@ -75,6 +75,7 @@ static void consider_sample(struct poller *poller, struct polled_thread *thread,
                           : woke_on_time(poller) && was_preempted_by_timer(poller, thread);
     if (!is_fair && owed_ns < UNFAIR_AFTER_NS && !poller->is_saturated) return;
     poller->may_spin |= on_cpu;
+    thread->is_on_grid = on_cpu && !is_contended(poller);
     thread->maybe_just_woken = slept && !on_cpu;
     ptrace_interrupt(poller, thread);
 }
@@ -100,6 +101,7 @@ static void look_at(struct poller *poller, struct polled_thread *thread, uint64_
     thread->preemptions = preemptions;
     thread->runnable = strstr(status, "\nState:\tR");
     thread->sleeps = sleeps;
+    thread->has_slept |= slept;
     thread->changed_ns = now;
     if (thread->runnable && sampling) consider_sample(poller, thread, on_cpu, slept);
 }

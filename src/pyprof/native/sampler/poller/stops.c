@@ -11,6 +11,8 @@
 #define SPIN_NS (150 * US)
 #define NAP_NS (50 * US)
 #define FIRST_STACK_BYTES (32u << 10)
+#define MOST_CARRIED_INTERVALS 4
+#define CARRIED_PART 32
 
 void poller_trouble(struct poller *poller, struct polled_thread *thread, enum trouble kind, int error) {
     announce(poller->sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .pid = thread->process->pid,
@@ -35,6 +37,18 @@ static uint64_t take_owed(struct poller *poller, struct polled_thread *thread) {
     uint64_t owed = (earned_ns - MIN(thread->sampled_ns, earned_ns)) / interval_ns;
     thread->sampled_ns += owed * interval_ns;
     return owed;
+}
+
+/* The first sample after a sleep finds the thread running as often as any other does, so it too should stand for one
+ * interval. By the time since the last, the start of each stretch of work would get too little. The differences cancel
+ * out, so they are carried, as long as they stay a small part of the thread's time. */
+static void carry_over_sleep(struct poller *poller, struct polled_thread *thread) {
+    int64_t interval_ns = poller->sampler->options.interval_ns;
+    int64_t most_ns = MIN(thread->samples * interval_ns / CARRIED_PART, MOST_CARRIED_INTERVALS * interval_ns);
+    int64_t odd_ns = thread->schedule.ran_ns - thread->sampled_ns - interval_ns;
+    int64_t carried_ns = MAX(MIN(thread->carried_ns + odd_ns, most_ns), -most_ns);
+    thread->sampled_ns += carried_ns - thread->carried_ns;
+    thread->carried_ns = carried_ns;
 }
 
 /* A stop would give no stack of a 32-bit program, and its calls could not be mended. */
@@ -128,6 +142,9 @@ static void take_stop(struct poller *poller, struct tracee *tracee) {
 
     schedule_refresh(thread);
     uint64_t interval_ns = poller->sampler->options.interval_ns;
+    if (thread->has_slept && thread->is_on_grid && thread->schedule.ran_ns > interval_ns) carry_over_sleep(poller, thread);
+    thread->has_slept = false;
+    thread->samples++;
     sample->is_extra = !thread->sampled_ns && thread->schedule.ran_ns < interval_ns;
     uint64_t owed = sample->is_extra ? 1 : take_owed(poller, thread), most = MAX(MAX_OWED_NS / interval_ns, 2);
     if (was_followed) most = UINT32_MAX; /* it has been in this one call since its last sample */

@@ -15,9 +15,13 @@
 #define CHECKED_NS (100 * MS)
 #define TOLD_AFTER_NS (100 * MS)
 
-int timers_new(struct sampler *sampler, const char *socket_name, bool may_share) {
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way) {
     struct timers *timers = sampler->timers = NEW(struct timers);
     timers->may_share = may_share;
+    timers->may_give_way = may_give_way;
+    struct timespec tick;
+    clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
+    timers->tick_ns = tick.tv_nsec;
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     size_t size = strnlen(socket_name, sizeof address.sun_path - 1);
     memcpy(address.sun_path + 1, socket_name, size);
@@ -88,6 +92,7 @@ static void record(struct event_loop *loop, const struct event *event) {
     bool is_unknown = !known && table_get(&loop->processes, event->pid, 0);
     if (is_unknown) tree_apply(loop, &life);
     sample_record(loop, event);
+    lockstep_note(loop->sampler->timers, event);
     if (!is_unknown) return;
     snprintf(path, sizeof path, "/proc/%d/task/%d", event->pid, event->tid);
     struct event death = {event->time_ns, .type = EVENT_EXIT, .pid = event->pid, .tid = event->tid};

@@ -35,9 +35,30 @@ struct timer_source {
     struct sharing sharing;
 };
 
+#define TICK_PHASES 8
+
+/* What lockstep.c keeps of the one thread that it watches. */
+struct lockstep {
+    pid_t pid, tid;
+    uint64_t sampled_ns, looked_ns; /* the last of each */
+    struct schedule schedule;       /* before the first look */
+    struct phases {
+        uint32_t total, counts[TICK_PHASES];
+    } all;
+    uint32_t running; /* looks that found it so */
+    struct seen_function {
+        const void *code; /* only to tell them apart */
+        struct phases phases;
+    } functions[64];
+    bool is_suspect;
+};
+
 struct timers {
     int listener;
-    bool may_share; /* with perf events that see user time */
+    bool may_share;    /* with perf events that see user time */
+    bool may_give_way; /* to ptrace, for work that keeps step with the tick */
+    uint64_t tick_ns;
+    struct lockstep lockstep;
     VECTOR(struct caller {
         int file;
         uint64_t since_ns;
@@ -49,7 +70,7 @@ struct timers {
 };
 
 /* timer.c */
-int timers_new(struct sampler *sampler, const char *socket_name, bool may_share);
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way);
 void timers_free(struct sampler *sampler);
 /* Takes in new rings and records. Call it after the other trigger's flush, and before its events are taken. */
 void timers_collect(struct event_loop *loop);
@@ -68,6 +89,14 @@ static inline bool is_shared_at(const struct sharing *sharing, uint64_t time_ns)
 }
 
 void sharing_decide(struct timer_source *source, const struct process *process, uint64_t interval_ns);
+
+/* lockstep.c */
+/* For each sample of the timers'. */
+void lockstep_note(struct timers *timers, const struct event *sample);
+/* At the start of each round. */
+void lockstep_look(struct event_loop *loop);
+/* Varies the length of the rounds, so that the looks fall at every phase. */
+uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns);
 
 /* source.c */
 /* Accepts those who have called. Returns the next one's ring, or NULL. */

@@ -1,0 +1,119 @@
+/* Finds work that keeps step with the tick, where only ptrace could sample in the timers' place. timer.h has the rules.
+ *
+ * The timers always catch such work at the same points, and their samples cannot show that. So the event loop looks at
+ * a sampled thread at random moments, without stopping it, and notes which Python function it runs and the phase of the
+ * tick. Looks are too rough to be samples, but equally rough at every phase. If a function keeps to some phases, the
+ * timers give way. Native code counts as one function, so it is found only if it also sleeps in step. */
+#include <unistd.h>
+
+#include "sampler/poller/proc_files.h"
+#include "sampler/timer/timer.h"
+
+#define LATELY_NS (200 * MS)
+#define CLOSE_ROUND_NS (1500 * US)
+#define MOST_LOOKS 2048
+#define LEAST_LOOKS 12 /* at a function */
+#define LEAST_PART 25  /* of the looks that found the thread running */
+/* Values of chi-squared, with 7 degrees of freedom. Chance gives the first once in 200 tests, the second in 10^10. */
+#define SUSPECT 20
+#define CERTAIN 60
+/* A thread that waits this part of its time for a CPU gets it back at ticks, and ptrace would sample it no better. */
+#define QUEUED_PART 10
+
+/* Pearson's test of whether the looks that found a function have other phases than all looks. */
+static double chi_squared(const struct phases *found, const struct phases *all) {
+    double share = (double)found->total / all->total, sum = 0;
+    for (size_t i = 0; i < TICK_PHASES && share < 1; i++) {
+        double expected = share * all->counts[i], excess = found->counts[i] - expected;
+        if (all->counts[i]) sum += excess * excess / (expected * (1 - share));
+    }
+    return sum;
+}
+
+static void count(struct phases *phases, size_t phase) {
+    phases->counts[phase]++;
+    phases->total++;
+}
+
+/* A new function takes the place of the rarest. */
+static struct phases *phases_of(struct lockstep *lockstep, const void *code) {
+    struct seen_function *rarest = lockstep->functions;
+    for (size_t i = 0; i < COUNT_OF(lockstep->functions); i++) {
+        struct seen_function *function = &lockstep->functions[i];
+        if (function->code == code) return &function->phases;
+        if (function->phases.total < rarest->phases.total) rarest = function;
+    }
+    *rarest = (struct seen_function){.code = code};
+    return &rarest->phases;
+}
+
+static bool is_running(pid_t tid) {
+    char text[1024];
+    const char *rest = proc_read(tid, "stat", text, sizeof text) ? strrchr(text, ')') : NULL;
+    return rest && !strncmp(rest, ") R", 3);
+}
+
+static const void *innermost_code(struct event_loop *loop, pid_t pid, pid_t tid) {
+    struct process_info info = process_table_get(&loop->sampler->process_table, pid);
+    struct python_walker *walker = loop->walker;
+    if (!info.python.count || python_walk(walker, &info.python, tid, &(struct window){0}, NULL) == WALK_FAILED)
+        return NULL;
+    return walker->frames.count ? walker->frames.items[0].code : NULL;
+}
+
+static struct schedule schedule_of(pid_t pid, pid_t tid) {
+    struct schedule schedule = {0};
+    int file = 0;
+    polled_schedule(&file, pid, tid, &schedule);
+    polled_close(&file);
+    return schedule;
+}
+
+static bool has_queued(const struct lockstep *lockstep) {
+    struct schedule now = schedule_of(lockstep->pid, lockstep->tid), before = lockstep->schedule;
+    return now.ran_ns <= before.ran_ns ||
+           now.delayed_ns - before.delayed_ns > (now.ran_ns - before.ran_ns) / QUEUED_PART;
+}
+
+static void begin(struct lockstep *lockstep, pid_t pid, pid_t tid) {
+    *lockstep = (struct lockstep){pid, tid, .sampled_ns = lockstep->sampled_ns, .schedule = schedule_of(pid, tid)};
+}
+
+void lockstep_note(struct timers *timers, const struct event *sample) {
+    struct lockstep *lockstep = &timers->lockstep;
+    if (!timers->may_give_way) return;
+    bool is_done = lockstep->all.total >= MOST_LOOKS || sample->time_ns > lockstep->sampled_ns + LATELY_NS;
+    if (is_done) begin(lockstep, sample->pid, sample->tid);
+    if (sample->tid == lockstep->tid) lockstep->sampled_ns = sample->time_ns;
+}
+
+static bool is_watching(const struct lockstep *lockstep, uint64_t now) {
+    return lockstep->all.total < MOST_LOOKS && now < lockstep->sampled_ns + LATELY_NS;
+}
+
+void lockstep_look(struct event_loop *loop) {
+    struct timers *timers = loop->sampler->timers;
+    struct lockstep *lockstep = &timers->lockstep;
+    uint64_t now = now_ns();
+    /* Two looks in one phase of one tick would count the same thing twice. */
+    if (!is_watching(lockstep, now) || now < lockstep->looked_ns + timers->tick_ns / TICK_PHASES) return;
+    lockstep->looked_ns = now;
+    size_t phase = now % timers->tick_ns * TICK_PHASES / timers->tick_ns;
+    count(&lockstep->all, phase);
+    if (!is_running(lockstep->tid)) return;
+    lockstep->running++;
+    struct phases *found = phases_of(lockstep, innermost_code(loop, lockstep->pid, lockstep->tid));
+    count(found, phase);
+    double score = found->total * LEAST_PART < lockstep->running ? 0 : chi_squared(found, &lockstep->all);
+    lockstep->is_suspect |= score > SUSPECT && found->total >= LEAST_LOOKS / 2;
+    if (score < CERTAIN || found->total < LEAST_LOOKS) return;
+    struct timer_source *source = table_find(&timers->sources, lockstep->pid, 0);
+    if (source && !has_queued(lockstep)) source_end(source, TIMER_END_IN_STEP);
+    begin(lockstep, lockstep->pid, lockstep->tid);
+}
+
+uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns) {
+    if (!is_watching(&timers->lockstep, now)) return usual_ns;
+    uint64_t longest_ns = timers->lockstep.is_suspect ? MIN(usual_ns, CLOSE_ROUND_NS) : usual_ns;
+    return longest_ns - hash_mix(now) % (longest_ns / 2);
+}
