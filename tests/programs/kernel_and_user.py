@@ -19,7 +19,7 @@ def in_kernel(end):
 
 
 for _ in range(4):
-    for function, length in ((in_python, 0.08), (in_kernel, 0.12)):
+    for function, length in ((in_python, 0.24), (in_kernel, 0.36)):
         began = time.thread_time()
         function(began + length)
         seconds[function.__name__] += time.thread_time() - began

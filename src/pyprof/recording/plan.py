@@ -124,7 +124,7 @@ class Plan:
     def sampling_interval_ns(self) -> int:
         """A little over the round figure, so that work with that very period drifts past the sampler.
 
-        The thread's clock stands still while a collector has its CPU, which would cancel a drift the other way.
+        A thread's clock stands still while a collector has its CPU, which can cancel a drift the other way.
         """
         return self.interval_ns * 10113 // 10000
 

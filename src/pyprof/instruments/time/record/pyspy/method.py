@@ -11,7 +11,7 @@ from pyprof.instruments.time.record.pyspy.cpu_accounting import CpuAccounting
 from pyprof.instruments.time.record.pyspy.run import Recording
 
 _SEGMENT_NS = 550_000_000
-"""A kill may lose a second. The rest of that is for two of the recorder's ticks and a slow start of py-spy."""
+"""A kill may lose a second. The rest is for two of the recorder's ticks and a slow start of py-spy."""
 _TRIAL_NS = 200_000_000
 _MOST_SEGMENTS_BETWEEN_TRIALS = 8
 _COVERED_SHARE = 0.8
