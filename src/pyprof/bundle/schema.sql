@@ -155,7 +155,7 @@ CREATE TABLE turns (
     start_ns       INTEGER NOT NULL,
     end_ns         INTEGER NOT NULL,
     thread         INTEGER NOT NULL,
-    seen_start_ns  INTEGER NOT NULL,   -- the first look that found it
+    seen_start_ns  INTEGER NOT NULL,   -- the first look that found it; end_ns if the stretch was not watched closely
     runnable_ns    INTEGER NOT NULL    -- the part in which the thread waited for a CPU
 );
 

@@ -2,14 +2,16 @@
 
 import pytest
 
+from pyprof.formats.summary.summaries import Summaries
 from pyprof.instruments.catalog import open_bundle
+from pyprof.instruments.time.rows import Reason
 from pyprof.report import page as report_page
 from support import reports
-from support.bundles import building, py
+from support.bundles import CPYTHON, building, native, py
 from support.consumers import chromium, opened
 from support.jobs import MS
 from support.pages import column, visit
-from support.running import exported
+from support.running import exported, flat, pyprof
 
 LIBRARY = "/env/site-packages/web/server.py"
 IDLE = py("<module>", 30), py("_run_once", 9, "/usr/lib/python3.12/asyncio/base_events.py")
@@ -57,6 +59,53 @@ def test_a_short_callback_that_was_held_for_a_sample_is_no_stall():
         made.writer.add("turns", [(0, 40 * MS, 1, 0, 0)])
         reports.put_samples(made, 0, 3, *CALLBACK, py("handle"))
     assert exported(made.path)["processes"][0]["event_loop"]["stalls"] == 0
+    assert unjudged(made.path) == [0.04]
+
+
+def unjudged(path):
+    return [each["seconds"] for each in exported(path)["processes"][0]["event_loop"]["unjudged"]]
+
+
+def unwatched(made, start, end, runnable=0):
+    made.writer.add("turns", [(start * MS, end * MS, 1, end * MS, runnable * MS)])
+
+
+def test_a_stretch_with_no_look_is_not_said_to_be_free_of_stalls():
+    with building(("timeprofiler", "allthreadstates")) as made:
+        reports.put_wait(made, 0, 120, Reason.NETWORK, IDLE[1])  # Its end is a guess.
+        reports.put_wait(made, 121, 162, Reason.NETWORK, IDLE[1])  # So is this one's start.
+        unwatched(made, 100, 160)
+    assert unjudged(made.path) == [0.06]
+    assert "1 stretch (60.0 ms) could not be judged" in flat(pyprof("summary", made.path).stdout)
+    with open_bundle(made.path) as bundle:
+        assert "Event loop: no stall was seen, but 1 stretch" in Summaries(bundle).headline()
+
+
+@pytest.mark.parametrize("evidence", ["samples", "wait", "no CPU", "shutdown"])
+def test_other_evidence_settles_such_a_stretch(evidence):
+    with building(("timeprofiler", "allthreadstates")) as made:
+        reports.put_samples(made, 0, 1, *IDLE)
+        unwatched(made, 100, 160, runnable=45 * (evidence == "no CPU"))
+        if evidence == "samples":
+            for start in 115, 130, 145:
+                reports.put_samples(made, start, start + 1, *IDLE)
+        elif evidence == "wait":
+            reports.put_wait(made, 115, 130, Reason.NETWORK, IDLE[1])
+            reports.put_wait(made, 135, 150, Reason.NETWORK, IDLE[1])
+        elif evidence == "shutdown":
+            reports.put_samples(made, 100, 160, native("Py_FinalizeEx", CPYTHON))
+    assert unjudged(made.path) == []
+
+
+def test_a_finding_says_that_there_may_be_more_and_longer_stalls():
+    with building(("timeprofiler", "allthreadstates")) as made:
+        made.writer.add("turns", [(100 * MS, 200 * MS, 1, 100 * MS, 0)])
+        reports.put_samples(made, 100, 200, *CALLBACK, py("handle"), py("lookup"))
+        unwatched(made, 95, 250)
+    said = flat(pyprof("summary", made.path).stdout)
+    assert "lookup blocked the event loop at least once, for 100 ms" in said
+    assert "callback or task handle." in said
+    assert "may hold more stalls; the longest stall may have lasted up to 155 ms" in said
 
 
 @pytest.mark.slow

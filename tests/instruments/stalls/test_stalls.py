@@ -1,6 +1,7 @@
 """Real loops, whose stalls the program times by its own clock."""
 
 import json
+import os
 import signal
 import sys
 
@@ -89,6 +90,37 @@ def test_attached(start):
     lengths = json.loads(target.communicate("\n")[0])
     puppets.finish(recorder)
     assert_as_timed(lengths)
+
+
+def test_stalls_while_pyprof_has_no_cpu_are_not_judged(start):
+    script = """
+import asyncio, select, sys, time
+async def main():
+    while True:
+        await asyncio.sleep(0.005)
+        if select.select([sys.stdin], [], [], 0)[0]:
+            if not sys.stdin.readline():
+                break
+            time.sleep(0.1)
+            await asyncio.sleep(0)
+            print(flush=True)
+print(flush=True)
+asyncio.run(main())
+"""
+    target = start(sys.executable, "-c", script, ready=True)
+    recorder = puppets.attach(start, target.pid, *puppets.flags("perf"))
+    waits = "SELECT 1 FROM waits WHERE reason = 'network'"
+    puppets.wait_until(lambda: len(puppets.rows(waits)) > 20)
+    recorder.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, recorder.pid, os.WSTOPPED)
+    print(file=target.stdin, flush=True)
+    target.stdout.readline()
+    recorder.send_signal(signal.SIGCONT)
+    seen = len(puppets.rows(waits))
+    puppets.wait_until(lambda: len(puppets.rows(waits)) > seen + 200)
+    target.stdin.close()
+    assert "no stall was seen, but" in puppets.finish(recorder)
+    assert max(each["seconds"] for each in event_loop()["unjudged"]) > 0.08
 
 
 def test_a_stall_that_outlasts_the_recording(start):

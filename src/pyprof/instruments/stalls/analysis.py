@@ -2,19 +2,21 @@
 
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from typing import TypeVar
 
 from pyprof.analysis.blame import blame_of
 from pyprof.analysis.selection import Selection, selected_threads
 from pyprof.bundle.contents import NO_STACK
-from pyprof.bundle.model import Frame, Function, Kind, Thread
+from pyprof.bundle.model import Frame, Function, Kind, Marker, Thread, is_unknown_time
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.bundle.scope import ALWAYS, Scope
 from pyprof.instruments.stalls.culprits import Call, Culprits
+from pyprof.instruments.stalls.doubts import Unjudged, most_length_ns, unsettled
 from pyprof.instruments.stalls.loops import Phase, Positions
-from pyprof.instruments.stalls.tables import Turn, TurnTables
+from pyprof.instruments.stalls.tables import Turn, TurnTables, Waiting
 from pyprof.instruments.time.rows import Reason
 from pyprof.instruments.time.tables import WaitTables
 
@@ -27,6 +29,8 @@ _ENOUGH_SAMPLES = 20
 """Of one turn. More are read at even steps."""
 _EXITING_NS = 100_000_000
 
+Samples = Sequence[tuple[int, int]]
+"""Times and stacks, in order."""
 Parts = Counter[tuple[int, Reason | None]]
 """Nanoseconds by stack and by the reason for waiting, which is None for computing."""
 
@@ -44,7 +48,15 @@ class Stall:
     calls: Counter[Call]
     """Nanoseconds in the function that it is charged to."""
     entry: Function | None
+    handler: Function | None
+    """The outermost of the program's own functions, which a server's coroutine calls; or else the entry."""
     task: str | None
+    most_ns: int = 0
+    """How long it can have been, if its ends were not watched closely."""
+
+    @property
+    def period(self) -> tuple[int, int]:
+        return self.start_ns, self.end_ns
 
     @property
     def length_ns(self) -> int:
@@ -57,6 +69,9 @@ class Stall:
     @cached_property
     def reason(self) -> Reason | None:
         return by_reason([self]).most_common(1)[0][0]
+
+
+_Stretch = TypeVar("_Stretch", Stall, Unjudged)
 
 
 @dataclass(frozen=True)
@@ -84,15 +99,18 @@ class Stalls:
         self.loops: dict[int, str] = {}
         """By thread, the loop that it runs. Only threads with a long turn are looked at."""
         self.all: list[Stall] = []
-        if not self._tables.turns:
+        self.unjudged: list[Unjudged] = []
+        if not (threads := sorted({*self._tables.turns, *self._tables.unwatched})):
             return
         self._positions = Positions(bundle.stacks)
         self._culprits = Culprits(bundle, self._positions)
-        self._has_frames = cache(self._find_frames)
-        self.loops = {thread: loop for thread in self._tables.turns if (loop := self._loop_of(thread))}
+        self._has_frames, self._is_read = cache(self._find_frames), cache(self._find_reading)
+        self.loops = {thread: loop for thread in threads if (loop := self._loop_of(thread))}
         if self.loops:
-            for thread, parts in self._parts_of_turns().items():
-                self._add_stalls(bundle.thread_by_id[thread], parts)
+            samples = self._tables.samples_near_turns(self.loops)
+            waits = self._tables.waits_near_turns(self.loops)
+            for thread in self.loops:
+                self._judge(bundle.thread_by_id[thread], samples[thread], waits[thread])
 
     def _loop_of(self, thread: int) -> str | None:
         bundle = self._bundle
@@ -103,46 +121,69 @@ class Stalls:
         ]
         return max(filter(None, (self._positions.of(stack).loop for stack in stacks)), default=None)
 
-    def _parts_of_turns(self) -> dict[int, Mapping[int, Parts]]:
-        """By thread and the turn's index. Only the time after a turn's first sighting is surely its own."""
-        turns, interval_ns = self._tables.turns, self._bundle.recording.interval_ns
-        ends_ns = {thread: [turn.end_ns for turn in turns[thread]] for thread in self.loops}
-        parts = {thread: defaultdict[int, Parts](Counter) for thread in self.loops}
-        for thread, samples in self._tables.samples_near_turns(self.loops).items():
-            for index, turn in enumerate(turns[thread]):
-                first, end = (
-                    bisect_left(samples, (time_ns,)) for time_ns in (turn.seen_start_ns, turn.end_ns)
-                )
-                read = samples[first : end : max((end - first) // _ENOUGH_SAMPLES, 1)]
-                for _, stack in read:
-                    parts[thread][index][stack, None] += interval_ns * (end - first) // len(read)
-        for thread, start_ns, end_ns, stack, reason in self._tables.waits_near_turns(self.loops):
-            for index in range(bisect_right(ends_ns[thread], start_ns), len(turns[thread])):
-                turn = turns[thread][index]
-                if turn.start_ns >= end_ns:
-                    break
-                if (shared_ns := min(end_ns, turn.end_ns) - max(start_ns, turn.seen_start_ns)) > 0:
-                    parts[thread][index][stack, reason] += shared_ns
-        return dict(parts)
-
-    def _add_stalls(self, thread: Thread, parts_by_turn: Mapping[int, Parts]) -> None:
+    def _judge(self, thread: Thread, samples: Samples, waits: Sequence[Waiting]) -> None:
+        turns, unwatched = (some.get(thread.id, ()) for some in (self._tables.turns, self._tables.unwatched))
+        stalls, unclear, idle = [], [], []
         is_starting = self._bundle.manifest.mode == "launch"
-        for index, parts in sorted(parts_by_turn.items()):
-            turn = self._tables.turns[thread.id][index]
+        for turn, parts in zip(turns, self._parts_of(turns, samples, waits), strict=True):
             known = Counter({key: time_ns for key, time_ns in parts.items() if self._has_frames(key[0])})
             blocking = Counter({key: known[key] for key in known if self._is_callback(thread, turn, key[0])})
-            if 2 * blocking.total() <= known.total():
+            is_seen = any(self._is_read(stack) for stack, _ in parts)
+            if is_seen and 2 * blocking.total() <= known.total():
                 is_starting &= not any(self._positions.of(stack).loop for stack, _ in known)
+                idle.append((turn.seen_start_ns, turn.end_ns))
                 continue
             # A server that loads its application inside the loop has nothing to hold up yet.
             importing_ns = sum(blocking[key] for key in blocking if self._positions.of(key[0]).is_importing)
             if is_starting and 2 * importing_ns > blocking.total():
                 continue
-            if parts.total() >= _LEAST_SEEN_NS and (stall := self._stall(thread, turn, blocking)):
-                self.all.append(stall)
+            if not is_seen or parts.total() + self._bundle.recording.interval_ns < _LEAST_SEEN_NS:
+                unclear.append(turn)
+            elif stall := self._stall(thread, turn, blocking):
+                stalls.append(stall)
+        self.all += [replace(stall, most_ns=most_length_ns(stall.period, unwatched)) for stall in stalls]
+        if doubtful := [*unwatched, *unclear]:
+            settled = [stall.period for stall in stalls]
+            settled += [wait[:2] for wait in waits if wait.reason is Reason.STOPPED]
+            settled += [(time_ns, time_ns + 1) for time_ns, stack in samples if self._is_no_stall(stack)]
+            # A longer wait can have been dated back over a stall. Its turn tells when it was seen.
+            idle += [
+                wait[:2]
+                for wait in waits
+                if wait.end_ns - wait.start_ns < STALL_NS and self._is_no_stall(wait.stack)
+            ]
+            self.unjudged += [
+                Unjudged(thread, *period) for period in unsettled(doubtful, settled, sorted(idle), STALL_NS)
+            ]
+
+    def _is_no_stall(self, stack: int) -> bool:
+        return self._is_read(stack) and self._positions.of(stack).phase is not Phase.CALLBACK
+
+    def _parts_of(self, turns: Sequence[Turn], samples: Samples, waits: Sequence[Waiting]) -> list[Parts]:
+        """Only the time after a turn's first sighting is surely its own."""
+        interval_ns, ends_ns = self._bundle.recording.interval_ns, [turn.end_ns for turn in turns]
+        parts: list[Parts] = [Counter() for _ in turns]
+        for index, turn in enumerate(turns):
+            first, end = (bisect_left(samples, (time_ns,)) for time_ns in (turn.seen_start_ns, turn.end_ns))
+            read = samples[first : end : max((end - first) // _ENOUGH_SAMPLES, 1)]
+            for _, stack in read:
+                parts[index][stack, None] += interval_ns * (end - first) // len(read)
+        for start_ns, end_ns, stack, reason in waits:
+            for index in range(bisect_right(ends_ns, start_ns), len(turns)):
+                turn = turns[index]
+                if turn.start_ns >= end_ns:
+                    break
+                if (shared_ns := min(end_ns, turn.end_ns) - max(start_ns, turn.seen_start_ns)) > 0:
+                    parts[index][stack, reason] += shared_ns
+        return parts
 
     def _find_frames(self, stack: int) -> bool:
         return blame_of(self._bundle).frame(stack).function.kind is not Kind.MARKER
+
+    def _find_reading(self, stack: int) -> bool:
+        """Other markers, such as that of the interpreter's shutdown, do tell where the thread was."""
+        function = blame_of(self._bundle).frame(stack).function
+        return not is_unknown_time(function) and function.name != Marker.UNREAD
 
     def _is_callback(self, thread: Thread, turn: Turn, stack: int) -> bool:
         phase = self._positions.of(stack).phase
@@ -165,7 +206,8 @@ class Stalls:
             return None
         seen_ns = parts.total()
         parts = Counter({key: time_ns * own_ns // seen_ns for key, time_ns in parts.items()})
-        entry = self._positions.of(parts.most_common(1)[0][0][0]).entry
+        [((hottest, _), _)] = parts.most_common(1)
+        entry = self._positions.of(hottest).entry
         return Stall(
             thread,
             self.loops[thread.id],
@@ -175,6 +217,7 @@ class Stalls:
             parts,
             self._culprits.of([(stack, time_ns) for (stack, _), time_ns in parts.items()]),
             entry,
+            self._culprits.outermost_own(hottest) or entry,
             self._task(thread, turn),
         )
 
@@ -197,12 +240,20 @@ def stalls_of(bundle: Bundle) -> Stalls:
 
 
 def stalls_in(bundle: Bundle, selection: Selection) -> list[Stall]:
+    return _selected(bundle, selection, stalls_of(bundle).all)
+
+
+def unjudged_in(bundle: Bundle, selection: Selection) -> list[Unjudged]:
+    return _selected(bundle, selection, stalls_of(bundle).unjudged)
+
+
+def _selected(bundle: Bundle, selection: Selection, every: list[_Stretch]) -> list[_Stretch]:
     """Those that begin in the selected threads and period. Spans and stacks select none."""
-    scope, stalls = selection.scope, stalls_of(bundle).all
-    if not stalls or scope != Scope(scope.threads, scope.period):
+    scope = selection.scope
+    if not every or scope != Scope(scope.threads, scope.period):
         return []
     threads, (start_ns, end_ns) = set(selected_threads(bundle, selection)), scope.period
-    return [stall for stall in stalls if stall.thread in threads and start_ns <= stall.start_ns < end_ns]
+    return [each for each in every if each.thread in threads and start_ns <= each.start_ns < end_ns]
 
 
 def by_reason(stalls: Iterable[Stall]) -> Counter[Reason | None]:
@@ -228,7 +279,15 @@ def _cause(stalls: Sequence[Stall]) -> Cause:
     frame = _hottest_line(calls)
     [(call, time_ns)] = Counter({call: calls[call] for call in calls if call.frame == frame}).most_common(1)
     [(reason, _)] = by_reason(stalls).most_common(1)
-    return Cause(frame, reason, call.callee if 2 * time_ns > calls.total() else None, stalls)
+    callee = call.callee if 2 * time_ns > calls.total() else None
+    if (
+        callee
+        and callee.kind is Kind.NATIVE
+        and callee.name.startswith("__")
+        and reason in (Reason.LOCK, Reason.GIL)
+    ):
+        callee = None  # The C library's insides, such as __new_sem_wait_slow64, add nothing to the reason.
+    return Cause(frame, reason, callee, stalls)
 
 
 def _hottest_line(calls: Counter[Call]) -> Frame:

@@ -65,6 +65,10 @@ class Culprits:
             calls[path.calls[length - 1]] += time_ns
         return Counter({self._calls[number]: time_ns for number, time_ns in calls.items()})
 
+    def outermost_own(self, stack: int) -> Function | None:
+        calls = self._own_path(stack).calls
+        return self._calls[calls[0]].frame.function if calls else None
+
     def _find_own_path(self, stack: int) -> _Path:
         is_own = ownership_of(self._bundle).is_own
         return self._numbered([call for call in self._python_calls(stack) if is_own(call.frame.function)])

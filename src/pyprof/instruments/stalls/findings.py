@@ -1,6 +1,6 @@
 """The finding loop-blocked: one for each place that holds up an event loop."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pyprof.analysis import usage
@@ -8,7 +8,8 @@ from pyprof.analysis.findings import LEAST_NS, Finding, Name, Narrowing, evidenc
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.stalls import wording
-from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_in
+from pyprof.instruments.stalls.analysis import Cause, by_reason, causes, stalls_in, unjudged_in
+from pyprof.instruments.stalls.doubts import Unjudged
 from pyprof.instruments.stalls.loops import IMPORTER
 from pyprof.instruments.time.rows import Reason
 from pyprof.units import duration
@@ -21,10 +22,13 @@ _LEADING_SHARE = 0.01
 @Narrowing
 def loop_blocked(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     for cause in causes(stalls_in(bundle, selection))[:_MOST]:
-        yield _finding(bundle, cause)
+        loops = {stall.thread for stall in cause.stalls}
+        yield _finding(
+            bundle, cause, [each for each in unjudged_in(bundle, selection) if each.thread in loops]
+        )
 
 
-def _finding(bundle: Bundle, cause: Cause) -> Finding:
+def _finding(bundle: Bundle, cause: Cause, unjudged: Sequence[Unjudged]) -> Finding:
     count, longest = len(cause.stalls), cause.longest
     loops = {stall.thread for stall in cause.stalls}
     life_ns = sum(usage.lifetime_ns(bundle, bundle.process_by_id[thread.process]) for thread in loops)
@@ -32,16 +36,17 @@ def _finding(bundle: Bundle, cause: Cause) -> Finding:
     how_long = f"{count:,} times, for up to" if count > 1 else "once, for"
     words = (
         Name(cause.frame.function.name),
-        f" blocked the event loop {how_long} {duration(longest.length_ns)}",
+        f" blocked the event loop {'at least ' * bool(unjudged)}{how_long} {duration(longest.length_ns)}",
     )
     evidence = evidence_at(bundle, cause.frame, "cpu" if cause.reason is None else "waiting")
+    doubts = wording.doubts(cause.stalls, unjudged)
     leads = cause.total_ns >= LEAST_NS and share >= _LEADING_SHARE
     return Finding(
         "loop-blocked",
         "Event loop",
         leads + share + 0.01,
         words,
-        f"{_what_it_did(cause)}{_lack_of_cpu(cause)} {_remedy(cause)}",
+        f"{_what_it_did(cause)}{_lack_of_cpu(cause)} {_remedy(cause)} {doubts}".rstrip(),
         replace(evidence, process=longest.thread.process),
     )
 

@@ -8,6 +8,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.formats.json_totals import Fields
 from pyprof.instruments.stalls import wording
 from pyprof.instruments.stalls.analysis import Cause, Stall, by_reason, causes, stalls_of
+from pyprof.instruments.stalls.doubts import Unjudged
 from pyprof.units import seconds
 
 
@@ -20,7 +21,22 @@ def add(bundle: Bundle, document: Fields, rows: dict[Process, Fields]) -> None:
     for process, row in rows.items():
         if process.id in loops:
             places = [_place(bundle, cause) for cause in causes(stalls[process.id])]
-            row["event_loop"] = {"loop": loops[process.id], **_totals(stalls[process.id]), "places": places}
+            row["event_loop"] = {
+                "loop": loops[process.id],
+                **_totals(stalls[process.id]),
+                "places": places,
+                "unjudged": [
+                    _stretch(bundle, each) for each in found.unjudged if each.thread.process == process.id
+                ],
+            }
+
+
+def _stretch(bundle: Bundle, stretch: Stall | Unjudged) -> Fields:
+    return {
+        "start_seconds": seconds(stretch.start_ns - bundle.recording.start_ns),
+        "seconds": seconds(stretch.end_ns - stretch.start_ns),
+        "tid": stretch.thread.tid,
+    }
 
 
 def _totals(stalls: Sequence[Stall]) -> Fields:
@@ -44,9 +60,8 @@ def _place(bundle: Bundle, cause: Cause) -> Fields:
         **_totals(cause.stalls),
         "each": [
             {
-                "start_seconds": seconds(stall.start_ns - bundle.recording.start_ns),
-                "seconds": seconds(stall.length_ns),
-                "tid": stall.thread.tid,
+                **_stretch(bundle, stall),
+                "most_seconds": seconds(stall.most_ns) if stall.most_ns else None,
                 "task": stall.task,
                 "coroutine": stall.entry.name if stall.entry else None,
             }

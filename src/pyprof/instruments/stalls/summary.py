@@ -7,7 +7,7 @@ from pyprof.bundle.model import Process
 from pyprof.bundle.scope import EVERYTHING
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.stalls import wording
-from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_in, stalls_of
+from pyprof.instruments.stalls.analysis import STALL_NS, Cause, causes, stalls_in, stalls_of, unjudged_in
 from pyprof.text import in_words
 from pyprof.units import counted, duration, share
 
@@ -20,14 +20,19 @@ class EventLoop(Section):
 
     def combined(self, selection: Selection) -> list[str]:
         known, stalls = stalls_of(self._bundle).loops, stalls_in(self._bundle, selection)
-        if not known or (not stalls and selection.scope != EVERYTHING):
+        doubts = wording.doubts(stalls, unjudged_in(self._bundle, selection))
+        if not known or (not stalls and not doubts and selection.scope != EVERYTHING):
             return []
         loops = {
             known[thread.id] for thread in selected_threads(self._bundle, selection) if thread.id in known
         }
         title, least = f"EVENT LOOP  {in_words(sorted(loops))}", f"of {STALL_NS // 10**6} ms or more"
         if not stalls:
-            return [f"{title}: no stall {least}"] if loops else []
+            return (
+                [f"{title}: no stall {least}{' was seen' * bool(doubts)}", *layout.wrapped(doubts)]
+                if loops
+                else []
+            )
         total_ns, longest_ns = (add(stall.length_ns for stall in stalls) for add in (sum, max))
         ranked = causes(stalls)
         titles = ("Stalls", "Longest", "Total", "Function", "Where", "What it did")
@@ -44,7 +49,14 @@ class EventLoop(Section):
             lines += layout.wrapped(
                 f"For {share(runnable_ns, total_ns)} of this time the loop only lacked a CPU."
             )
-        return lines
+        return lines + layout.wrapped(doubts)
+
+    def headline(self) -> list[str]:
+        """Where there are stalls, their finding says this."""
+        found = stalls_of(self._bundle)
+        if found.all or not found.unjudged:
+            return []
+        return [f"Event loop: no stall was seen, but {wording.unjudged(found.unjudged)}."]
 
 
 def _row(cause: Cause) -> tuple[str, ...]:

@@ -82,6 +82,7 @@ void sample_clear(struct sample *sample);
 struct look {
     uint64_t counter;            /* the thread state's context_ver */
     uint64_t ran_ns, delayed_ns; /* the thread's clocks, a moment later */
+    uint64_t last_round_ns;      /* when the event loop last looked at any thread */
     bool asleep;
 };
 

@@ -119,7 +119,7 @@ struct event_loop {
     /* waits/waits.c */
     VECTOR(pid_t) active;
     struct python_walker *walker;
-    uint64_t last_wait, waits_due_ns;
+    uint64_t last_wait, waits_due_ns, waits_looked_ns;
     uint64_t stirred_ns; /* when there was last a sign that a thread may wait, or runs an event loop */
     bool looks_closely; /* waits/turns.c wants the next round after CLOSE_LOOK_NS */
 

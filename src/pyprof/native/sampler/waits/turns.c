@@ -5,7 +5,10 @@
  * greenlet raises it at every switch. So a turn lasts for as long as that counter stands still.
  *
  * A look is posted as an event, so that it is taken in order with the thread's context switches. The counter cannot
- * change while the thread is off the CPU, which makes the ends of a turn exact wherever they touch a sleep. */
+ * change while the thread is off the CPU, which makes the ends of a turn exact wherever they touch a sleep.
+ *
+ * On a busy machine this thread can itself lack a CPU. Where the looks were so far apart that a turn may have been
+ * missed or mistimed, the whole stretch is written too, as a turn that was never seen. */
 #include <sys/syscall.h>
 
 #include "sampler/event_loop.h"
@@ -16,6 +19,9 @@
 /* Of that, so much must have been seen. The rest may be estimated. */
 #define SHORTEST_SEEN_NS (8 * MS)
 #define LONGEST_ESTIMATE_NS (5 * MS)
+/* A turn is in doubt if it may have had this much of its own, and its two ends together are this uncertain. */
+#define DOUBTFUL_TURN_NS (22500 * US)
+#define DOUBTFUL_ENDS_NS (8 * MS)
 /* Past this, a look at every interval is precise enough. */
 #define LOOK_CLOSELY_UNTIL_NS (60 * MS)
 #define LOOK_AT_SLEEPER_UNTIL_NS (200 * MS)
@@ -52,7 +58,8 @@ bool turns_end_look(struct event_loop *loop, struct thread *thread, struct event
     struct turn_state *turn = &thread->turn;
     const struct wait_state *watch = &thread->watch;
     if (event.look.counter <= FIRST_COUNTER) return false;
-    event.look = (struct look){event.look.counter, watch->schedule.ran_ns, watch->schedule.delayed_ns, watch->wait.id};
+    event.look = (struct look){event.look.counter, watch->schedule.ran_ns, watch->schedule.delayed_ns,
+                               loop->waits_looked_ns, watch->wait.id};
     inbox_post_one(&loop->sampler->inbox, event);
     loop->stirred_ns = event.time_ns;
 
@@ -103,6 +110,27 @@ static struct range time_of_change(const struct event_loop *loop, const struct t
     return change;
 }
 
+/* `possible` bounds the end of the turn, and so the start of the next. */
+static void note_doubt(struct event_loop *loop, struct thread *thread, struct range possible, uint64_t delayed_ns) {
+    struct turn_state *turn = &thread->turn;
+    struct output *output = &loop->sampler->output;
+    uint64_t start_ns = MAX(turn->earliest_ns, output->origin_ns), doubt_ns = possible.end - possible.start;
+    uint64_t runnable_ns = delayed_ns - MIN(turn->delayed_at_earliest_ns, delayed_ns);
+    if (turn->last.counter && turn->doubt_ns + doubt_ns > DOUBTFUL_ENDS_NS &&
+        possible.end >= start_ns + runnable_ns + DOUBTFUL_TURN_NS) {
+        uint64_t length_ns = possible.end - start_ns;
+        output_event(output, (struct sampler_event){
+                                 OUTPUT_TURN, thread->process->pid, start_ns,
+                                 .turn = {tree_thread_serial(loop, thread), length_ns, length_ns, runnable_ns}});
+    }
+    turn->earliest_ns = possible.start;
+    /* All the time that the thread has since been off the CPU may be a delay that its clock showed only later. */
+    uint64_t off_cpu_ns = turn->was_off_cpu ? turn->earliest_ns - MIN(turn->on_cpu_ns, turn->earliest_ns) : 0;
+    turn->delayed_at_earliest_ns =
+        turn->last.counter ? MIN(turn->last.delayed_ns + off_cpu_ns, delayed_ns) : delayed_ns;
+    turn->doubt_ns = doubt_ns;
+}
+
 static void change_turn(struct event_loop *loop, struct thread *thread, const struct event *event) {
     struct turn_state *turn = &thread->turn;
     const struct look *look = &event->look;
@@ -116,6 +144,10 @@ static void change_turn(struct event_loop *loop, struct thread *thread, const st
     /* A wait for a CPU that came after the turn is no part of it. */
     if (loop->sampler->perf) delayed_ns = MIN(delayed_ns, turn->last.delayed_ns + end_ns - turn->on_cpu_ns);
     end_turn(loop, thread, loop->sampler->perf ? change.start : turn->last_ns, end_ns, delayed_ns);
+    struct range possible = change;
+    if (!loop->sampler->perf && turn->last.counter)
+        possible = (struct range){MAX(turn->last_ns, MIN(look->last_round_ns, change.start)), event->time_ns};
+    note_doubt(loop, thread, possible, look->delayed_ns);
     turn->start_ns = MAX(likely_ns, change.end - LONGEST_ESTIMATE_NS);
     turn->sure_from_ns = change.end;
     turn->first_seen_ns = event->time_ns;

@@ -19,6 +19,8 @@ struct turn_state {
     bool was_off_cpu;
     uint64_t on_cpu_ns; /* the last moment, up to that look, at which it had a CPU */
     uint64_t start_ns, first_seen_ns, sure_from_ns, delayed_before_ns;
+    /* The earliest that the turn can have begun, by how much that is in doubt, and the thread's delay until then. */
+    uint64_t earliest_ns, doubt_ns, delayed_at_earliest_ns;
 };
 
 struct event_loop;

@@ -186,6 +186,7 @@ void waits_tick(struct event_loop *loop, bool last) {
         else close_files(&thread->watch);
     }
     loop->active.count = kept;
+    loop->waits_looked_ns = tick_ns;
     if (!last && tick_ns < loop->waits_due_ns) return;
     /* A wait that goes on is written again under the same id, so that a killed recording has it too. */
     loop->waits_due_ns = tick_ns + WRITTEN_EVERY_NS;
