@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pyprof.analysis.code_names import in_sentence
 from pyprof.analysis.findings import Evidence, Finding, Name, percent, source_of
 from pyprof.bundle.reader import Bundle
+from pyprof.instruments.calls.idle import working_and_idle
 from pyprof.instruments.calls.tables import by_call, by_function, sites_of
 from pyprof.units import counted, duration
 
@@ -14,7 +15,7 @@ CALLS_SHARE = 0.25
 
 def counted_time(bundle: Bundle) -> Iterator[Finding]:
     """The function with the most own time, if it has a large share, and how often it was called for that."""
-    sites = sites_of(bundle, bundle.processes)
+    sites, idle_ns = working_and_idle(bundle, bundle.processes)
     functions = by_function(sites)
     own_ns = sum(totals.own_ns for totals in functions.values())
     for frame, totals in list(functions.items())[:1]:
@@ -24,7 +25,8 @@ def counted_time(bundle: Bundle) -> Iterator[Finding]:
                 "Calls",
                 totals.own_ns / own_ns,
                 (f"{percent(totals.own_ns, own_ns)} of the time is ", Name(frame.function.name), " itself"),
-                f"{duration(totals.own_ns)} in {counted(totals.calls, 'call')}, waiting included.",
+                f"{duration(totals.own_ns)} in {counted(totals.calls, 'call')}, waiting included."
+                + " Idle threads are left out." * (idle_ns >= own_ns / 100),
                 Evidence("calls", frame=frame),
             )
 

@@ -6,6 +6,7 @@ from pyprof import layout
 from pyprof.analysis import code_names
 from pyprof.bundle.model import Frame, Kind, Process
 from pyprof.formats.summary.section import Section
+from pyprof.instruments.calls.idle import working_and_idle
 from pyprof.instruments.calls.tables import CallCost, CallTables, CallTotals, by_function, sites_of
 from pyprof.units import counted, duration, share
 
@@ -19,13 +20,20 @@ _NOTHING_COUNTED = (
 class Calls(Section):
     def lines(self, process: Process) -> list[str]:
         sites = sites_of(self._bundle, [process])
-        if not (functions := by_function(sites)):
+        working, idle_ns = working_and_idle(self._bundle, [process])
+        if not (functions := by_function(working)):
             return layout.wrapped(_NOTHING_COUNTED, "")
+        amount = _count(by_function(sites))
         threads = counted(len({site.thread for site in sites}), "thread")
         removed_ns = self._bundle.tables(CallTables).costs.get(process.id, CallCost()).removed_ns
         lines = layout.wrapped(
-            f"CALLS  {_count(functions)} on {threads}; wall time, less {duration(removed_ns)} of counting", ""
+            f"CALLS  {amount} on {threads}; wall time, less {duration(removed_ns)} of counting",
+            "",
         )
+        if idle_ns:
+            lines += layout.wrapped(
+                f"Set aside: {duration(idle_ns)} in which threads waited for work or for each other."
+            )
         by_time = list(functions)
         common = sorted(by_time, key=lambda frame: -functions[frame].calls)[:_BY_COUNT]
         shown = [frame for at, frame in enumerate(by_time) if at < _BY_TIME or frame in common]
@@ -43,13 +51,14 @@ class Calls(Section):
         return lines
 
     def headline(self) -> list[str]:
-        functions = by_function(sites_of(self._bundle, self._bundle.processes))
+        every = by_function(sites_of(self._bundle, self._bundle.processes))
+        functions = by_function(working_and_idle(self._bundle, self._bundle.processes)[0])
         whole_ns = sum(totals.own_ns for totals in functions.values())
         rows = [
             (share(totals.own_ns, whole_ns), f"{totals.calls:,} x", frame.function.name, _place(frame))
             for frame, totals in list(functions.items())[:_IN_HEADLINE]
         ]
-        return [f"Calls: {_count(functions)}. Most own time:", *layout.table(">><<", rows)] if rows else []
+        return [f"Calls: {_count(every)}. Most own time:", *layout.table(">><<", rows)] if rows else []
 
 
 def _count(functions: Mapping[Frame, CallTotals]) -> str:
