@@ -7,10 +7,11 @@ from functools import cached_property
 
 from pyprof.analysis import code_names
 from pyprof.analysis.selection import functions_of
-from pyprof.bundle.model import Function, Kind
+from pyprof.bundle.model import Function, Kind, Role
 from pyprof.bundle.reader import Bundle, per_bundle
 
 _IN_BIN = re.compile(r".*/s?bin/[^/]+")
+_INTERPRETER = re.compile(r"(.*)/(?:bin/python|lib(?:64)?/libpython)[^/]*")
 _LAUNCHING = re.compile(
     r"(?:sys\.exit|raise SystemExit)\((?:[\w.]+|load_entry_point\(.*\))\(\)\)|(?:from [\w.]+ )?import [\w.]+"
     r"|sys\.argv\[0\] = .*"
@@ -59,7 +60,7 @@ class Ownership:
             return False
         file = function.file or ""
         if function.kind is not Kind.PYTHON:
-            return True
+            return not (function.image and function.image.path.startswith(self._environments))
         if file.startswith("<"):
             return file.startswith(_CELL) or self._was_typed_in(file)
         return not (_IN_BIN.fullmatch(file) and file in self._launchers)
@@ -73,6 +74,14 @@ class Ownership:
         return not flag or any(
             flag in words and not _STARTS_A_WORKER.search(" ".join(words)) for words in commands
         )
+
+    @cached_property
+    def _environments(self) -> tuple[str, ...]:
+        """The lib folders of the interpreters, where conda and Spack install MKL, OpenMP and the like."""
+        images = {function.image for function in functions_of(self._bundle)}
+        paths = (image.path for image in images if image and image.role is Role.INTERPRETER)
+        prefixes = {found[1] for path in paths if (found := _INTERPRETER.fullmatch(path))}
+        return tuple(f"{prefix}/{folder}/" for prefix in prefixes for folder in ("lib", "lib64"))
 
     @cached_property
     def _launchers(self) -> set[str]:

@@ -1,7 +1,7 @@
 """What a reader must know before trusting a recording's figures, as sentences."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from pyprof.analysis import usage
 from pyprof.bundle.model import Drop, Notice, Process
@@ -28,7 +28,7 @@ def caveats(bundle: Bundle) -> list[str]:
         for drop in bundle.dropped:
             reasons[drop.reason] += drop.samples
         sentences += _dropped(reasons, usage.running_ns(bundle) // bundle.recording.interval_ns)
-    return sentences + _warnings(bundle.warnings, name_processes=len(bundle.processes) > 1)
+    return sentences + _warnings(bundle.warnings, bundle.process_by_id if len(bundle.processes) > 1 else {})
 
 
 def process_caveats(bundle: Bundle, process: Process) -> list[str]:
@@ -47,7 +47,7 @@ def process_caveats(bundle: Bundle, process: Process) -> list[str]:
         lost = counted(unowned.total(), "sample")
         sentences.append(f"The recording dropped {lost} of unknown processes: {_causes(unowned)}.")
     notices = [notice for notice in bundle.warnings if notice.process in (None, process.id)]
-    return sentences + _warnings(notices, name_processes=False)
+    return sentences + _warnings(notices, {})
 
 
 def _incomplete(bundle: Bundle) -> list[str]:
@@ -86,14 +86,18 @@ def _causes(reasons: Counter[Drop]) -> str:
     return ", ".join(f"{_CAUSES[reason]} ({samples:,})" for reason, samples in reasons.most_common())
 
 
-def _warnings(notices: Iterable[Notice], name_processes: bool) -> list[str]:
-    """A message that many processes share is given once."""
-    processes_of: defaultdict[str, list[int]] = defaultdict(list)
+def _warnings(notices: Iterable[Notice], named: Mapping[int, Process]) -> list[str]:
+    """A message that many processes share is given once, also where each of them has its own name in it."""
+    alike: defaultdict[str, list[Notice]] = defaultdict(list)
     for notice in notices:
-        processes = processes_of[printable(notice.message)]
-        if name_processes and notice.process is not None:
-            processes.append(notice.process)
-    return [f"{_naming(processes)}{message}" for message, processes in processes_of.items()]
+        process = None if notice.process is None else named.get(notice.process)
+        who = process and f"{process.name} (pid {process.pid})"
+        alike[notice.message.replace(who, "each") if who else notice.message].append(notice)
+    sentences = []
+    for shared, some in alike.items():
+        processes = list({each.process for each in some if each.process is not None and named})
+        sentences.append(_naming(processes) + printable(shared if len(processes) > 1 else some[0].message))
+    return sentences
 
 
 def _naming(processes: list[int]) -> str:

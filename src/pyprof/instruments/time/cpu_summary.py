@@ -103,7 +103,12 @@ class TimeProfiler(Section):
             return [f"No samples were {'kept' if self._bundle.dropped else 'taken'}. {self._when_sampled()}"]
         sampled = [process for process in self._bundle.processes if self._bundle.sample_counts[process.id]]
         where = f" in {len(sampled):,} processes" if len(sampled) > 1 else ""
-        return [layout.clipped(f"{self._amount(total)}{where}: {_split(profile, sampled, least=0.025)}")]
+        amount, split = self._amount(total), _split(profile, sampled, least=0.025)
+        forms = [
+            f"{start}: {split}"
+            for start in (amount + where, amount, f"{duration(total * self._interval_ns)} of CPU")
+        ]
+        return [next(form for form in forms if len(form) <= layout.WIDTH or form is forms[-1])]
 
     @property
     def _interval_ns(self) -> int:

@@ -333,7 +333,12 @@ def _waiting(
     whose = "its" if len(threads) == 1 else "their"
     detail = f"That is {percent(time_ns, lived_ns)} of {whose if are_main else 'the'} time."
     if longest.found.line and longest.found.callee and _says_something(longest.found.callee.function):
-        detail += f" The call is {longest.found.callee.function.name}, in {longest.found.library}."
+        name, library = longest.found.callee.function.name, longest.found.library
+        detail += (
+            f" The call is the built-in {name}."
+            if library == "built-ins"
+            else f" The call is {name}, in {library}."
+        )
     return (f"{who} spent {duration(time_ns)} {how} in ", *at(frame)), detail, frame
 
 

@@ -42,7 +42,14 @@ def functions(account: Account, most: int, with_packages: bool = True) -> list[s
         if isinstance(key, str)
     ]
     titles = ("CPU", "", "Waiting", "Your code" if own else "Package", "Where", "Of which")
-    return _table(">>><<<", titles, own + packages, account)
+    rows = own + packages
+    # A second clause is left out rather than cut short.
+    cut = [line.rstrip().endswith("…") for line in _table(">>><<<", titles, rows, account)[1:]]
+    rows = [
+        (*row[:-1], row[-1].partition(", ")[0]) if is_cut else row
+        for row, is_cut in zip(rows, cut, strict=True)
+    ]
+    return _table(">>><<<", titles, rows, account)
 
 
 def inferred(account: Account) -> str | None:
