@@ -1,15 +1,17 @@
 """Without privileges, and within small limits: what works, what is refused, and what doctor says."""
 
 import errno
+import io
 import os
 import re
+import resource
 import shutil
 import subprocess
 from types import SimpleNamespace
 
 import pytest
 
-from pyprof.recording import access
+from pyprof.recording import access, bpf_access, locked_memory
 from support.puppets import BUNDLE, Puppet, attach, await_samples, finish, flags, needs, puppet_command, rows
 from support.running import PYPROF, count, folded, pyprof
 from support.waiters import record_waiter, warnings
@@ -218,6 +220,39 @@ def test_the_remedy_names_the_capability_that_a_paranoid_kernel_wants(monkeypatc
     monkeypatch.setattr(access, "library", lambda: SimpleNamespace(pyprof_try_perf=lambda _: errno.EACCES))
     monkeypatch.setattr(os, "geteuid", lambda: 0)
     assert f"--cap-add {capability})" in access.perf_events(kernel_time=True).remedy
+
+
+@pytest.fixture
+def in_a_container(monkeypatch):
+    """Root without capabilities on Linux 5.10, under the settings that the test puts in this."""
+    kernel = {"kernel.perf_event_paranoid": 3, "kernel.perf_event_mlock_kb": 516}
+    monkeypatch.setattr(access, "setting", kernel.get)
+    monkeypatch.setattr(access, "library", lambda: SimpleNamespace(pyprof_try_perf=lambda _: errno.EACCES))
+    monkeypatch.setattr(access, "holds", lambda _: False)
+    monkeypatch.setattr(access, "open", lambda *_: io.BytesIO(b"00000000 T _text\n"), raising=False)
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    monkeypatch.setattr(os, "uname", lambda: SimpleNamespace(release="5.10.0", version=""))
+    monkeypatch.setattr(resource, "getrlimit", lambda _: (64 << 10, 64 << 10))
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("check", "level", "kptr_restrict", "to_set", "capabilities"),
+    [
+        (locked_memory.perf_rings, 3, 0, ["paranoid=2", "ulimit -l"], ["SYS_ADMIN", "IPC_LOCK"]),
+        (bpf_access.refusal, 3, 0, [], ["SYS_ADMIN", "SYS_RESOURCE"]),
+        (access.kernel_stacks, 2, 1, ["paranoid=1", "kptr_restrict=0"], ["PERFMON", "SYSLOG"]),
+        (access.kernel_stacks, 2, 2, ["paranoid=1", "kptr_restrict=0"], []),
+    ],
+)
+def test_a_remedy_lifts_every_obstacle_at_once(
+    in_a_container, check, level, kptr_restrict, to_set, capabilities
+):
+    """scripts/check_machines.py follows such remedies on real kernels."""
+    in_a_container.update({"kernel.perf_event_paranoid": level, "kernel.kptr_restrict": kptr_restrict})
+    remedy = check().remedy
+    assert re.findall(r"paranoid=\d|kptr_restrict=\d|ulimit -l", remedy) == to_set
+    assert re.findall(r"--cap-add (\w+)", remedy) == capabilities
 
 
 def test_doctor_the_list_and_the_error_agree(nobody):

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import functools
 import os
+import re
 import resource
 import time
 from dataclasses import dataclass
@@ -15,7 +16,18 @@ from pyprof.native.sampler_api import Sampler, library
 from pyprof.native.seccomp_filters import filter_count, own_forbidden_call
 from pyprof.proc import status_of
 
-_CAP_SYS_PTRACE = 19
+_CAPABILITIES = {
+    "IPC_LOCK": 14,
+    "SYS_PTRACE": 19,
+    "SYS_ADMIN": 21,
+    "SYS_RESOURCE": 24,
+    "SYSLOG": 34,
+    "PERFMON": 38,
+    "BPF": 39,
+}
+_WITHIN_SYS_ADMIN = ("PERFMON", "BPF")
+_USUAL_LOCKED_KB = 8192
+"""The kernel's own limit, from Linux 5.16."""
 _CLOCK_MONOTONIC_COARSE = 6
 _HIGHEST_UPSTREAM_PARANOID = 2
 
@@ -24,9 +36,41 @@ _HIGHEST_UPSTREAM_PARANOID = 2
 class Refusal:
     cause: str
     remedy: str
+    settings: tuple[str, ...] = ()
+    """Those that lift it between them, if any do."""
+    capabilities: tuple[str, ...] = ()
+    """Likewise."""
 
     def __str__(self) -> str:
         return f"{self.cause}. {self.remedy}."
+
+
+def liftable(cause: str, settings: tuple[str, ...] = (), capabilities: tuple[str, ...] = ()) -> Refusal:
+    ways = [f"set {' and '.join(settings)}"] if settings else []
+    if capabilities:
+        ways.append(_with_capability(*capabilities))
+    return Refusal(cause, _as_sentence(", or ".join(ways)), settings, capabilities)
+
+
+def together(*found: Refusal | None) -> Refusal | None:
+    """One refusal whose remedy lifts them all, so that whoever follows it is not refused again."""
+    refusals = [refusal for refusal in found if refusal]
+    if len(refusals) < 2:
+        return refusals[0] if refusals else None
+    settings = tuple(dict.fromkeys(one for each in refusals for one in each.settings))
+    capabilities = tuple(dict.fromkeys(name for each in refusals for name in each.capabilities))
+    if "SYS_ADMIN" in capabilities:
+        capabilities = tuple(name for name in capabilities if name not in _WITHIN_SYS_ADMIN)
+    settings *= all(each.settings for each in refusals)
+    capabilities *= all(each.capabilities for each in refusals)
+    cause = ", and ".join(each.cause for each in refusals)
+    if settings or capabilities:
+        return liftable(cause, settings, capabilities)
+    return Refusal(cause, ". Also: ".join(each.remedy for each in refusals))
+
+
+def holds(capability: str) -> bool:
+    return bool(int(status_of("self").get("CapEff", "0"), 16) >> _CAPABILITIES[capability] & 1)
 
 
 def setting(name: str) -> int | None:
@@ -34,6 +78,10 @@ def setting(name: str) -> int | None:
     with contextlib.suppress(OSError, ValueError):
         return int(Path("/proc/sys", *name.split(".")).read_text())
     return None
+
+
+def kernel_release() -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 
 
 def _filtered(call: str, error: int, docker_flag: str) -> Refusal:
@@ -52,14 +100,15 @@ def _filtered(call: str, error: int, docker_flag: str) -> Refusal:
     return Refusal(f"the kernel refuses {call} ({os.strerror(error)})", "Use a kernel that provides it")
 
 
-def _with_capability(capability: str) -> str:
+def _with_capability(*capabilities: str) -> str:
     if os.geteuid() == 0:
-        return f"give pyprof CAP_{capability} (for Docker: --cap-add {capability})"
+        names = " and ".join(f"CAP_{name}" for name in capabilities)
+        return f"give pyprof {names} (for Docker: --cap-add {' --cap-add '.join(capabilities)})"
     return "run pyprof with sudo"
 
 
 def lacking(capability: str, cause: str) -> Refusal:
-    return Refusal(cause, _as_sentence(_with_capability(capability)))
+    return liftable(cause, capabilities=(capability,))
 
 
 def perf_events(kernel_time: bool = False) -> Refusal | None:
@@ -74,6 +123,8 @@ def perf_events(kernel_time: bool = False) -> Refusal | None:
         return Refusal(
             f"kernel.perf_event_paranoid is {level}",
             f"Set it with sysctl kernel.perf_event_paranoid={needed}, or {_with_capability(capability)}",
+            (f"sysctl kernel.perf_event_paranoid={needed}",),
+            (capability,),
         )
     return _filtered("perf_event_open", error, "--cap-add PERFMON")
 
@@ -141,19 +192,30 @@ def real_time_priority() -> Refusal | None:
 
 
 def kernel_stacks() -> Refusal | None:
-    if refusal := perf_events(kernel_time=True):
-        return refusal
+    return together(perf_events(kernel_time=True), _kernel_addresses())
+
+
+def _kernel_addresses() -> Refusal | None:
+    """They are shown to all where both settings are low, and to CAP_SYSLOG unless kptr_restrict is 2."""
     with contextlib.suppress(OSError), open("/proc/kallsyms", "rb") as symbols:
         if any(line.split()[0].strip(b"0") for line in symbols.readlines(1 << 16)):
             return None
-    return Refusal(
-        "/proc/kallsyms hides the kernel's addresses",
-        f"Set sysctl kernel.kptr_restrict=0, or {_with_capability('SYSLOG')}",
-    )
+    cause, restriction = "/proc/kallsyms hides the kernel's addresses", setting("kernel.kptr_restrict") or 0
+    settings = []
+    if holds("SYSLOG"):
+        settings += ["sysctl kernel.kptr_restrict=1"] * (restriction > 1)
+    else:
+        settings += ["sysctl kernel.kptr_restrict=0"] * (restriction > 0)
+        settings += ["sysctl kernel.perf_event_paranoid=1"] * (
+            (setting("kernel.perf_event_paranoid") or 0) > 1
+        )
+    if not settings:
+        return Refusal(cause, "Run pyprof outside the container, or use a kernel built with CONFIG_KALLSYMS")
+    return liftable(cause, tuple(settings), ("SYSLOG",) * (restriction < 2))
 
 
 def _may_trace_anyone() -> bool:
-    return bool(int(status_of("self").get("CapEff", "0"), 16) >> _CAP_SYS_PTRACE & 1)
+    return holds("SYS_PTRACE")
 
 
 def _yama(launched: bool) -> Refusal | None:
@@ -236,7 +298,11 @@ def thread_states() -> Refusal | None:
 
 
 def locked_memory() -> Refusal:
-    return Refusal(
+    """More of kernel.perf_event_mlock_kb is no remedy: what it allows still counts against the program."""
+    limit_kb = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0] >> 10
+    ample_kb = max(_USUAL_LOCKED_KB, 2 * limit_kb, 256 * (os.cpu_count() or 1))
+    return liftable(
         "the limit on locked memory leaves no room for perf's buffers beside the program's own",
-        "Raise it with ulimit -l or sysctl kernel.perf_event_mlock_kb, or end other profilers of this user",
+        (f"ulimit -l {ample_kb} (memlock in /etc/security/limits.conf)",),
+        ("IPC_LOCK",),
     )

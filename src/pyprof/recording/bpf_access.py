@@ -3,14 +3,14 @@
 import errno
 import os
 import re
+import resource
 
 from pyprof.native.layout import STACKS_USER
 from pyprof.native.sampler_api import Sampler
-from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.recording.access import Refusal
 
-_CAP_SYS_ADMIN, _CAP_PERFMON, _CAP_BPF = 21, 38, 39
+_FIRST_WITHOUT_LOCKED_MEMORY = [5, 11]
 
 
 def can_lock_up(release: str, version: str) -> bool:
@@ -28,34 +28,43 @@ def can_lock_up(release: str, version: str) -> bool:
 
 def before_trying() -> Refusal | None:
     """Without the capabilities nothing is tried, since a refusal can leave a line in the audit log."""
-    held = int(status_of("self").get("CapEff", "0"), 16)
-    if not held >> _CAP_SYS_ADMIN & 1 and not held >> _CAP_BPF & held >> _CAP_PERFMON & 1:
-        remedy = "Give pyprof both (for Docker: --cap-add BPF --cap-add PERFMON)"
-        return Refusal(
-            "pyprof lacks CAP_BPF or CAP_PERFMON", "Run pyprof with sudo" if os.geteuid() else remedy
-        )
     kernel = os.uname()
     if can_lock_up(kernel.release, kernel.version):
         return Refusal(
             f"Linux {kernel.release} can lock up when a BPF program reads a process's memory",
             "Use Linux 6.1.36 or a later 6.1, or 6.4 or later",
         )
+    if access.holds("SYS_ADMIN") or (access.holds("BPF") and access.holds("PERFMON")):
+        return None
+    return access.liftable("pyprof lacks CAP_BPF or CAP_PERFMON", capabilities=("BPF", "PERFMON"))
+
+
+def _locked_memory() -> Refusal | None:
+    """Older kernels count programs and maps as locked memory, so the sampler lifts that limit if it may."""
+    is_counted = access.kernel_release() < _FIRST_WITHOUT_LOCKED_MEMORY
+    is_limited = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] != resource.RLIM_INFINITY
+    if is_counted and is_limited and not access.holds("SYS_RESOURCE"):
+        return access.liftable("this kernel counts BPF as locked memory", capabilities=("SYS_RESOURCE",))
     return None
 
 
 def explain(error: OSError) -> Refusal:
     if error.errno not in (errno.EPERM, errno.EACCES):
         return Refusal(f"the kernel refuses the BPF program ({error.strerror})", "Use Linux 5.10 or later")
-    return access.fatal("bpf") or Refusal(
-        "a seccomp filter, a security module or a user namespace denies bpf",
-        "Allow that call, or run pyprof outside the container",
+    return (
+        access.fatal("bpf")
+        or _locked_memory()
+        or Refusal(
+            "a seccomp filter, a security module or a user namespace denies bpf",
+            "Allow that call, or run pyprof outside the container",
+        )
     )
 
 
 def refusal() -> Refusal | None:
     """Loads the program, and attaches it to nothing."""
-    if found := access.perf_events() or before_trying():
-        return found
+    if found := access.together(access.perf_events(), before_trying()):
+        return access.together(found, _locked_memory())
     sampler = Sampler(interval_ns=10**9, stacks=STACKS_USER)
     try:
         sampler.use_bpf()

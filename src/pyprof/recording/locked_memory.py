@@ -6,14 +6,11 @@ But io_uring holds all that the user is charged against its caller's limit, so r
 
 import errno
 import os
-import re
 import resource
 
-from pyprof.proc import status_of
 from pyprof.recording import access
 from pyprof.recording.plan import Need, Plan
 
-_CAP_IPC_LOCK = 14
 _MOST_BYTES, _MOST_BYTES_FOR_A_RANK = 96 << 20, 8 << 20
 _LEAST_BYTES_PER_CPU, _LEAST_BYTES_WITHOUT_STACKS = 56 << 10, 20 << 10
 """The smallest rings of native/sampler/perf/cpus.c."""
@@ -33,14 +30,30 @@ def ring_budget(plan: Plan, needs: Need) -> int:
         return all_there_is
     if _leaves_room(Need.NATIVE_STACKS in needs):
         return min(limit // 2 // recorders, most)
-    if plan.trigger == "perf" or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs:
+    if _asks_for_perf(plan, needs):
         return all_there_is
     raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
 
 
 def perf_rings() -> access.Refusal | None:
     """Why a recording would do without perf events, if it would."""
-    return access.perf_buffers() or (None if _leaves_room(with_stacks=True) else access.locked_memory())
+    if denied := access.perf_events():
+        return access.together(denied, _crowding())
+    return access.perf_buffers() or _crowding()
+
+
+def with_crowding(denied: access.Refusal, plan: Plan, needs: Need) -> access.Refusal | None:
+    """`denied`, and what would still keep this recording from perf events once that was lifted."""
+    return denied if _asks_for_perf(plan, needs) else access.together(denied, _crowding())
+
+
+def _asks_for_perf(plan: Plan, needs: Need) -> bool:
+    is_named = plan.trigger in ("bpf", "perf")
+    return is_named or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs
+
+
+def _crowding() -> access.Refusal | None:
+    return None if _leaves_room(with_stacks=True) else access.locked_memory()
 
 
 def _leaves_room(with_stacks: bool) -> bool:
@@ -53,7 +66,7 @@ def _leaves_room(with_stacks: bool) -> bool:
 
 def _limit() -> int | None:
     limit = resource.getrlimit(resource.RLIMIT_MEMLOCK)[0]
-    return None if limit == resource.RLIM_INFINITY or _may_pass_the_limit() else limit
+    return None if limit == resource.RLIM_INFINITY or access.holds("IPC_LOCK") else limit
 
 
 def _allowance() -> int:
@@ -64,10 +77,6 @@ def _can_crowd_out(limit: int) -> bool:
     return 0 < limit < 2 * _allowance() and _has_io_uring()
 
 
-def _may_pass_the_limit() -> bool:
-    return bool(int(status_of("self").get("CapEff", "0"), 16) >> _CAP_IPC_LOCK & 1)
-
-
 def _has_io_uring() -> bool:
-    release = [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
-    return release >= _FIRST_WITH_IO_URING and access.setting("kernel.io_uring_disabled") != _IO_URING_IS_OFF
+    is_off = access.setting("kernel.io_uring_disabled") == _IO_URING_IS_OFF
+    return access.kernel_release() >= _FIRST_WITH_IO_URING and not is_off

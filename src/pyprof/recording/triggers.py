@@ -55,8 +55,10 @@ def choose(plan: Plan, needs: Need) -> Trigger:
         return _without_perf(plan, needs, None, timer=False)
     kernel_time = access.perf_events(kernel_time=True) is None
     timer = _uses_timer(plan, needs, is_needed=not kernel_time)
+    if plan.trigger == "bpf" and (refusal := bpf_access.refusal()):
+        raise PyprofError(f"BPF cannot be used here: {refusal}")
     if refusal := access.perf_events():
-        return _without_perf(plan, needs, refusal, timer)
+        return _without_perf(plan, needs, locked_memory.with_crowding(refusal, plan, needs), timer)
     return Trigger(perf=True, kernel_time=kernel_time, timer=timer)
 
 

@@ -99,6 +99,12 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
+def test_a_program_with_spans_keeps_the_timer():
+    script = "import pyprof, time\nwith pyprof.scope('all'):\n    while time.process_time() < 0.4: pass"
+    pyprof("-o", "out", *TIMER, sys.executable, "-c", script)
+    assert "no-timer" not in warnings()
+
+
 def test_ctrl_c_ends_a_wait_of_pythons_though_another_thread_takes_it():
     program = PROGRAMS / "interrupted_beside_a_thread.py"
     # That thread can lose its CPU just before it runs Python's handler, about once in a thousand.

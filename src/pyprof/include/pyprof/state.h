@@ -77,8 +77,9 @@ static inline pyprof_region_ *pyprof_need_region_(void) {
     pyprof_region_ *region = PYPROF_LOAD_(&core->region);
     if (region || PYPROF_LOAD_(&core->failed)) return region;
     int error = errno;
-    /* A handler that forked now would leave two processes writing one memory. Faults stay deliverable. */
-    uint64_t blocked = ~((uint64_t)1 << (SIGSYS - 1) | (uint64_t)1 << (SIGSEGV - 1)), before = 0;
+    /* A handler that forked now would leave two processes writing one memory. Faults stay deliverable, and so
+     * do the C library's own signals, 32 and 33: pyprof's timer would give up on a program that blocked them. */
+    uint64_t blocked = ~((uint64_t)1 << (SIGSYS - 1) | (uint64_t)1 << (SIGSEGV - 1) | (uint64_t)3 << 31), before = 0;
     syscall(SYS_rt_sigprocmask, (long)SIG_BLOCK, &blocked, &before, sizeof blocked);
     uint64_t chunks = PYPROF_LOAD_(&core->chunks);
     int file = pyprof_memory_file_(pyprof_region_bytes_(chunks));

@@ -13,15 +13,17 @@ _PLACES = ("/sys/kernel/tracing", "/sys/kernel/debug/tracing")
 
 @functools.cache
 def tracepoints() -> Tracepoints | access.Refusal:
-    if closed := access.perf_events(kernel_time=True):
-        return closed
+    denied = access.perf_events(kernel_time=True)
+    closed = access.lacking("SYS_ADMIN", "tracefs is closed to this user")
     for place in _PLACES:
         with contextlib.suppress(OSError):
-            return _read(os.open(place, os.O_RDONLY | os.O_DIRECTORY))
+            found = _read(os.open(place, os.O_RDONLY | os.O_DIRECTORY))
+            return denied or found
+    if denied:
+        return access.together(denied, None if access.holds("SYS_ADMIN") else closed) or denied
     try:
         return _read(mount_tracefs())
     except PermissionError:
-        closed = access.lacking("SYS_ADMIN", "tracefs is closed to this user")
         return access.fatal("unshare", "mount") or closed
     except OSError:
         return access.Refusal("the kernel has no tracepoints for them", "Use one with CONFIG_FTRACE_SYSCALLS")
