@@ -1,5 +1,10 @@
-"""Boots a kernel under software emulation, with no network, and runs one shell script in it as root."""
+"""Boots a kernel under software emulation, with no network, and runs one shell script in it as root.
 
+The guest's clock counts its instructions, at one a nanosecond. So it finds itself on a machine of ordinary
+speed, however slow the emulation and however busy the host. Only while it is idle does the host's time count.
+"""
+
+import lzma
 import shlex
 import shutil
 import subprocess
@@ -7,21 +12,29 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from machines import debian
+
 RESULTS = Path("/results")
 """Where the guest sees the one folder of the host that it can write."""
 
 
 @dataclass(frozen=True)
 class Emulator:
+    package: str
     command: tuple[str, ...]
     console: str
 
 
 EMULATORS = {
-    "amd64": Emulator(("qemu-system-x86_64", "-cpu", "max"), "ttyS0"),
+    "amd64": Emulator(
+        "qemu-system-x86", ("qemu-system-x86_64", "-cpu", "Nehalem", "-L", "/usr/share/seabios"), "ttyS0"
+    ),
 }
 """By Debian's name for the architecture."""
 
+_KERNEL_ARGUMENTS = ("loglevel=3", "panic=-1", "mitigations=off", "cryptomgr.notests", "init_on_alloc=0")
+"""The last three only save time."""
+_XZ_MAGIC = b"\xfd7zXZ\0"
 _MODULES = (
     *("virtio", "virtio_ring", "virtio_pci_legacy_dev", "virtio_pci_modern_dev", "virtio_pci"),
     *("netfs", "fscache", "9pnet", "9pnet_virtio", "9p"),
@@ -70,22 +83,25 @@ class Guest:
     emulator_arguments: tuple[str, ...] = ()
 
 
-def run(guest: Guest, job: str, results: Path, timeout: float = 3600) -> int:
+def run(guest: Guest, job: str, results: Path, timeout: float = 4 * 3600) -> int:
     """The job's exit status. Its output goes to ours, and what it leaves in RESULTS goes to `results`."""
     emulator = EMULATORS[guest.architecture]
     if not shutil.which(emulator.command[0]):
-        raise SystemExit(f"{emulator.command[0]} is not installed.")
+        raise SystemExit(f"Install the package {emulator.package} first.")
+    qemu = debian.qemu(emulator.package)
+    arguments = [f"console={emulator.console}", *_KERNEL_ARGUMENTS, *guest.kernel_arguments]
     shares = _shares(guest) | {RESULTS: results}
     status = results / "status"
     status.unlink(missing_ok=True)
     with tempfile.TemporaryDirectory() as work:
         command = [
-            *emulator.command,
-            *("-accel", "tcg", "-smp", str(guest.cpus), "-m", "3G", "-no-reboot"),
+            str(qemu / "usr/bin" / emulator.command[0]),
+            *("-L", str(qemu / "usr/share/qemu"), *emulator.command[1:]),
+            *("-accel", "tcg", "-icount", "shift=0", "-smp", str(guest.cpus), "-m", "3G", "-no-reboot"),
             *("-nodefaults", "-nic", "none", "-display", "none", "-serial", "stdio"),
-            *("-kernel", str(next(guest.kernel.glob("boot/vmlinuz-*")))),
+            *("-kernel", str(_image(guest, Path(work)))),
             *("-initrd", str(_initial_root(guest, job, shares, Path(work)))),
-            *("-append", " ".join([f"console={emulator.console} quiet panic=-1", *guest.kernel_arguments])),
+            *("-append", " ".join(arguments)),
             *guest.emulator_arguments,
         ]
         for number, (inside, outside) in enumerate(shares.items()):
@@ -97,6 +113,16 @@ def run(guest: Guest, job: str, results: Path, timeout: float = 3600) -> int:
     if not status.exists():
         raise SystemExit("The guest stopped before its job had ended.")
     return int(status.read_text())
+
+
+def _image(guest: Guest, work: Path) -> Path:
+    """An x86 kernel is unpacked here, since that would be half of its boot under emulation."""
+    image = next(guest.kernel.glob("boot/vmlinuz-*"))
+    if guest.architecture != "amd64":
+        return image
+    packed = image.read_bytes()
+    (work / "vmlinux").write_bytes(lzma.LZMADecompressor().decompress(packed[packed.index(_XZ_MAGIC) :]))
+    return work / "vmlinux"
 
 
 def _shares(guest: Guest) -> dict[Path, Path]:
@@ -114,7 +140,7 @@ def _shares(guest: Guest) -> dict[Path, Path]:
 
 def _initial_root(guest: Guest, job: str, shares: dict[Path, Path], work: Path) -> Path:
     root = work / "root"
-    for name in ("proc", "sys", "dev", "tmp", "etc"):
+    for name in ("proc", "sys", "dev", "tmp", "etc", "root"):  # The kernel's own /root is closed to users.
         (root / name).mkdir(parents=True)
     for name in _OF_THE_ROOT:
         if (guest.root / name).is_symlink():

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,17 +68,37 @@ def archive(release: str, architecture: str) -> Iterator[Archive]:
 
 
 def kernel(version: str, architecture: str) -> Path:
-    """A folder with Debian's kernel, its modules, and a static busybox. It is fetched once."""
-    folder = CACHE / f"linux-{version}-{architecture}"
-    if folder.exists():
-        return folder
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with archive(RELEASES[version], architecture) as source, tempfile.TemporaryDirectory(dir=CACHE) as work:
-        needs = source.apt("apt-cache", "depends", f"linux-image-{architecture}")
-        images = re.findall(r"Depends: (linux-image-\d\S+)", needs)
-        unpacked = Path(work, "kernel")
-        source.unpack([*images, "busybox-static"], unpacked)
-        unpacked.rename(folder)
+    """A folder with Debian's kernel, its modules, and a static busybox."""
+
+    def fetch(folder: Path) -> None:
+        with archive(RELEASES[version], architecture) as source:
+            needs = source.apt("apt-cache", "depends", f"linux-image-{architecture}")
+            source.unpack([*re.findall(r"Depends: (linux-image-\d\S+)", needs), "busybox-static"], folder)
+
+    return cached(f"linux-{version}-{architecture}", fetch)
+
+
+def qemu(package: str) -> Path:
+    """A folder with a newer QEMU than Debian 12's, under which several CPUs can share an instruction count.
+
+    It uses the libraries that Debian's own package of that name has installed.
+    """
+
+    def fetch(folder: Path) -> None:
+        with archive("bookworm-backports", _output("dpkg", "--print-architecture").strip()) as source:
+            source.unpack([package, "qemu-system-data"], folder)
+
+    return cached(package, fetch)
+
+
+def cached(name: str, fill: Callable[[Path], None]) -> Path:
+    """A folder that is filled once, and is there only when it is whole."""
+    folder = CACHE / name
+    if not folder.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as work:
+            fill(Path(work, name))
+            Path(work, name).rename(folder)
     return folder
 
 

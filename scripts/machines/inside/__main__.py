@@ -1,0 +1,48 @@
+"""python -m machines.inside MACHINE [PART...]: prints each result as it comes, and writes it for the host."""
+
+import json
+import sys
+
+from machines.boot import RESULTS
+from machines.inside import advice, remedies
+from machines.inside.checks import CHECKS
+from machines.inside.running import RefusedError, WrongError
+from machines.plans import BY_NAME
+from machines.setting import Setting
+from machines.table import FAILED, PASSED, REFUSED, Result
+from pyprof.reading import PyprofError
+
+
+def outcome(check: str, setting: Setting, may_be_refused: bool = True) -> tuple[str, str]:
+    """A refusal counts only if the check passes once its first remedy has been followed."""
+    try:
+        CHECKS[check](setting)
+    except (WrongError, PyprofError) as error:
+        return FAILED, str(error)
+    except RefusedError as refusal:
+        ways = advice.ways_to_follow(str(refusal), setting)
+        if not ways or not may_be_refused:
+            return FAILED, str(refusal)
+        verdict, why = outcome(check, ways[0], may_be_refused=False)
+        return (REFUSED, f"passes as {ways[0]}") if verdict == PASSED else (FAILED, f"as {ways[0]}: {why}")
+    return PASSED, ""
+
+
+def report(result: Result) -> None:
+    print(result, flush=True)
+    with open(RESULTS / "results.jsonl", "a") as file:
+        print(json.dumps(result), file=file)
+
+
+def main(name: str, *parts: str) -> None:
+    machine = BY_NAME[name]
+    for setting in machine.settings:
+        for check in machine.checks or CHECKS:
+            if not parts or check in parts:
+                report(Result(str(setting), check, *outcome(check, setting)))
+    for setting in machine.remedies if not parts or "remedies" in parts else ():
+        for remedy, trouble in remedies.outcomes(setting):
+            report(Result("remedies", remedy, FAILED if trouble else PASSED, trouble))
+
+
+main(*sys.argv[1:])

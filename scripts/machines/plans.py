@@ -1,0 +1,79 @@
+"""The machines. Between them they have each kernel, size and setting, though not every combination."""
+
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from machines import debian
+from machines.boot import Guest
+from machines.setting import OF_A_CONTAINER, Setting
+
+PROJECT = Path(__file__).absolute().parents[2]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """One boot."""
+
+    name: str
+    linux: str
+    cpus: int
+    settings: tuple[Setting, ...]
+    """Each is a column of the table."""
+    checks: tuple[str, ...] | None = None
+    """By their names in the table. None is all of them."""
+    remedies: tuple[Setting, ...] = ()
+    """Where to apply all that `pyprof doctor` advises."""
+    tests: tuple[str, ...] = ()
+    """For pytest, which runs as root."""
+    architecture: str = "amd64"
+
+    def guest(self, folders: tuple[Path, ...]) -> Guest:
+        folders += (PROJECT, Path(sys.prefix), Path(sys.base_prefix))
+        return Guest(
+            debian.kernel(self.linux, self.architecture), self.architecture, self.cpus, folders=folders
+        )
+
+    def python(self) -> Path:
+        """The guest's path of a Python that has pyprof installed."""
+        return Path(sys.executable)
+
+
+_ROOT = Setting(is_root=True, ptrace_scope=2)
+_USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
+_CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, kptr_restrict=1)
+_TESTS = (
+    "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
+    "native/sampler/test_bpf.py::test_it_goes_when_pyprof_is_killed",
+    "native/sampler/test_cpus.py::test_threads_and_rings_follow_the_affinity",
+    "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
+    "native/ptrace/test_disturbed_calls.py::test_a_signal_ends_a_wait_while_the_tracer_outlasts_pyprof",
+)
+
+MACHINES = [
+    Machine(
+        "5.10",
+        "5.10",
+        4,
+        (_ROOT, _USER),
+        remedies=(Setting(ptrace_scope=1), replace(_CONTAINER, perf_event_paranoid=2)),
+        tests=_TESTS,
+    ),
+    Machine(
+        "6.1",
+        "6.1",
+        4,
+        (_ROOT, Setting(ptrace_scope=2)),
+        remedies=(Setting(ptrace_scope=2), _CONTAINER),
+        tests=_TESTS,
+    ),
+    Machine("5.10-large", "5.10", 32, (Setting(ptrace_scope=1),)),
+    Machine("6.1-large", "6.1", 32, (_USER,)),
+]
+
+SHORT = Machine(
+    "short", "5.10", 4, (Setting(ptrace_scope=1),), ("-timeprofiler", "-spans", "-allocations", "dump", "BPF")
+)
+"""For CI. It is no part of the table."""
+
+BY_NAME = {machine.name: machine for machine in (*MACHINES, SHORT)}
