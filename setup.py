@@ -152,7 +152,7 @@ setup(
             extra_compile_args=[
                 *SHARED,
                 *(f"-Wl,--wrap={name}" for name in SAMPLER_GUARDS.split()),
-                "-Wl,--no-as-needed,-lrt",
+                "-Wl,--no-as-needed,-lrt,-ldl",
             ],
         ),
         Extension("pyprof.native.libagent", agent_sources(), extra_compile_args=[*SHARED, *AGENT_FLAGS]),

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from pyprof.symbols import debuginfod
+from pyprof.symbols.elf import SHF_COMPRESSED, ElfFile
 from support.optional import tool
 from support.running import PROGRAMS, count, folded, pyprof, select
 
@@ -78,11 +79,29 @@ def test_symbols_in_gnu_debugdata(build, recorder, binutils, is_damaged):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the program is x86-64 assembly")
-def test_debug_frame_unwinds(build):
+@pytest.mark.parametrize("compression", ["none", "zlib-gabi", "zlib-gnu", "zstd"])
+def test_debug_frame_unwinds(build, compression):
     program = build("debug_frame_only.c", "-fno-asynchronous-unwind-tables")
-    pyprof("-o", "b", program)
+    if compression == "zstd" and "zstd" not in subprocess.getoutput("objcopy --help"):
+        pytest.skip("objcopy cannot compress with zstd")
+    run("objcopy", f"--compress-debug-sections={compression}", program, "packed")
+    with open("packed", "rb") as file:
+        sections = ElfFile(file).sections
+    is_packed = ".zdebug_frame" in sections or bool(sections[".debug_frame"].flags & SHF_COMPRESSED)
+    assert is_packed == (compression != "none")
+    pyprof("-o", "b", "./packed")
     stacks = folded("b.dtps")
     assert count(stacks, "_start", "main", "middle", "hidden_frame") == count(stacks, "hidden_frame") > 20
+
+
+@pytest.mark.parametrize(("at", "damage"), [(8, (2**40).to_bytes(8, "little")), (8, b"\x10"), (30, bytes(8))])
+def test_a_damaged_compressed_debug_frame_costs_only_callers(build, at, damage):
+    program = build("debug_frame_only.c", "-fno-asynchronous-unwind-tables")
+    run("objcopy", "--compress-debug-sections=zlib-gabi", program, "packed")
+    with open("packed", "r+b") as file:
+        os.pwrite(file.fileno(), damage, ElfFile(file).sections[".debug_frame"].offset + at)
+    pyprof("-o", "b", "./packed")
+    assert count(folded("b.dtps"), "hidden_frame") > 20
 
 
 def test_a_program_goes_by_the_link_that_started_it(build):

@@ -1,13 +1,17 @@
 """Cython, Numba and Go, by the names that their authors wrote."""
 
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
+from pyprof.bundle.reader import Bundle
 from pyprof.symbols import cython
 from support.optional import tool
 from support.running import count, folded, pyprof, select
@@ -60,13 +64,7 @@ def test_cythons_symbols(symbol, name):
 
 
 NUMBA = """import numba, time
-def make():
-    @numba.njit
-    def nested(turns):
-        level = 1.0
-        for _ in range(turns): level = level * 0.25 + 1
-        return level
-    return nested
+from shop.kernels import make
 @numba.njit
 def decay(turns):
     level = 1.0
@@ -77,16 +75,56 @@ for function in decay, make():
     end = time.thread_time() + 0.3
     while time.thread_time() < end: function(10**6)
 """
+KERNELS = """import numba
+@numba.njit
+def deep(turns, depth):
+    if depth: return deep(turns, depth - 1) * 0.5 + deep(1, 0)
+    level = 1.0
+    for _ in range(turns): level = level * 0.25 + 1
+    return level
+def make():
+    @numba.njit
+    def nested(turns):
+        return deep(turns, 3) + 1
+    return nested
+"""
+
+
+def record_numba():
+    Path("shop").mkdir()
+    Path("shop/kernels.py").write_text(KERNELS)
+    Path("app.py").write_text(NUMBA)
+    time.sleep(0.05)  # A file of the same moment as the process may have changed since its start.
+    return pyprof("-o", "b", sys.executable, "app.py")
+
+
+def frames_of(name):
+    with Bundle(Path("b.dtps")) as bundle:
+        frames = (frame for frames in bundle.stacks.locations.values() for frame in frames)
+        return {frame for frame in frames if frame.function.name == name}
 
 
 @pytest.mark.slow
-def test_numbas_functions_are_named_with_no_change_to_the_program():
-    Path("app.py").write_text(NUMBA)
-    pyprof("-o", "b", sys.executable, "app.py")
-    stacks = folded("b.dtps")
+def test_numbas_functions_have_names_places_and_callers_with_no_change_to_the_program():
+    run = record_numba()
+    stacks, nested, deep = folded("b.dtps"), "shop.kernels.make.<locals>.nested", "shop.kernels.deep"
     # Each has 300 samples, less those that a loaded machine drops.
-    assert min(count(stacks, "<module>", name) for name in ("decay", "make.<locals>.nested")) > 100
+    assert min(count(stacks, "<module>", name) for name in ("decay", deep)) > 100
     assert count(stacks, "[generated code]") == 0
+    if platform.machine() == "x86_64":
+        assert count(stacks, "<module>", "Dispatcher_call", "decay") == count(stacks, "decay")
+        assert count(stacks, "<module>", "Dispatcher_call", nested, deep) == count(stacks, deep)
+    places = {(each.function.file, each.function.first_line, each.line) for each in frames_of(deep)}
+    assert places == {(os.path.abspath("shop/kernels.py"), 3, None)}
+    assert re.search(r"decay +app\.py:4", run.stderr), "it is a row of the program's own code"
+
+
+@pytest.mark.slow
+def test_numbas_lines_are_read_where_it_makes_them(monkeypatch):
+    monkeypatch.setenv("NUMBA_DEBUGINFO", "1")
+    run = record_numba()
+    assert 6 in {each.line for each in frames_of("decay")} <= {None, 4, 5, 6, 7}
+    assert re.search(r"decay +app\.py:6", run.stderr)
 
 
 GO = """package main

@@ -227,7 +227,7 @@ class Attributions:
         if function.kind is Kind.MARKER:
             is_stage = function in (STARTING_UP.function, SHUTTING_DOWN.function)
             return _Code(False, False, function.name, _STANDARD_RANK if is_stage else _SYSTEM_RANK)
-        if is_own and code_names.is_cython(function):
+        if is_own and code_names.is_compiled_python(function):
             return _python_code(function, is_own)
         if function.kind is Kind.NATIVE and not function.image and not function.name.startswith(("[", "0x")):
             return _Code(is_own, False, "JIT-compiled code", _STANDARD_RANK + 1)

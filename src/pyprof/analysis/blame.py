@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from pyprof.analysis.call_tree import CallTree
-from pyprof.analysis.code_names import is_cython, is_library_or_wrapper
+from pyprof.analysis.code_names import is_compiled_python, is_library_or_wrapper
 from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.profile import call_tree_of
 from pyprof.analysis.tree import ROOT
@@ -19,7 +19,9 @@ class Blame:
         self._ranks = [
             0
             if function.kind is Kind.MARKER
-            else 1 + (function.kind is Kind.PYTHON or is_cython(function)) + 2 * (not is_library(function))
+            else 1
+            + (function.kind is Kind.PYTHON or is_compiled_python(function))
+            + 2 * (not is_library(function))
             for function, _ in calls.frames
         ]
         self._blamed = {ROOT: ROOT}

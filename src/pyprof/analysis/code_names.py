@@ -28,7 +28,7 @@ _WRAPPER = re.compile(
 
 def is_library(function: Function) -> bool:
     """Whether a function is from Python's standard library, an installed package or a system library."""
-    if function.kind is Kind.PYTHON:
+    if function.kind is Kind.PYTHON or (function.image is None and function.file):
         return function.file is not None and _LIBRARY.match(function.file) is not None
     image = function.image
     if image is None or image.role is Role.INTERPRETER or _LIBRARY.match(image.path):
@@ -63,9 +63,9 @@ def is_installed(function: Function) -> bool:
     return path is not None and ("/site-packages/" in path or "/dist-packages/" in path)
 
 
-def is_cython(function: Function) -> bool:
-    """Such a frame is native, but to its author it is a line of Python."""
-    return (function.file or "").endswith((".pyx", ".pxd", ".pxi"))
+def is_compiled_python(function: Function) -> bool:
+    """A frame of Cython or Numba is native, but to its author it is a line of Python."""
+    return function.kind is Kind.NATIVE and (function.file or "").endswith((".py", ".pyx", ".pxd", ".pxi"))
 
 
 def is_library_or_wrapper(function: Function) -> bool:

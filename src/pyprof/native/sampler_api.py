@@ -19,6 +19,7 @@ _DRAINED = layout.DRAINED.struct(
 )
 _CACHED_SOURCE_BYTES = 1 << 20
 _DRAINED_ROWS = layout.DRAINED_ROWS.struct("items size")
+_MOST_PATH_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -156,6 +157,15 @@ class Sampler:
             self._sampler, pid, name, text, c_uint64(len(text)), ctypes.byref(cell)
         )
         return ctypes.string_at(text, size), cell.value or None
+
+    def module_file(self, pid: int, module: str) -> str | None:
+        text, name = ctypes.create_string_buffer(_MOST_PATH_BYTES), module.encode(errors="replace")
+        size = self._library.pyprof_module_file(self._sampler, pid, name, text, c_uint64(len(text)))
+        return (
+            text.raw[:size].decode(errors="surrogateescape")
+            if size and b"\0" not in text.raw[:size]
+            else None
+        )
 
     def forget(self) -> None:
         self._library.pyprof_forget(self._sampler)

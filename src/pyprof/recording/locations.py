@@ -31,13 +31,20 @@ _NOT_NATIVE = (layout.PythonLineEvent, layout.KernelEvent, layout.CallEvent, lay
 
 
 class Locations:
-    def __init__(self, writer: Writer, sources: Sources, python_code: PythonCode, among_ranks: bool) -> None:
+    def __init__(
+        self,
+        writer: Writer,
+        sources: Sources,
+        python_code: PythonCode,
+        generated: GeneratedCode,
+        among_ranks: bool,
+    ) -> None:
         self._writer = writer
         self._sources = sources
         self.namer = Namer(writer, sources, among_ranks)
         self._kernel = KernelSymbols()
         self._python_code = python_code
-        self.generated = GeneratedCode()
+        self._generated = generated
         self._new_native: dict[int, tuple[int, int, int | None]] = {}
         self._native: set[int] = set()
         self._codes: OrderedDict[int, NamedCode] = OrderedDict()
@@ -92,7 +99,7 @@ class Locations:
         self.namer.drain()
         self._sources.drain()
         self._python_code.forget_files()
-        self.generated.catch_up()
+        self._generated.catch_up()
 
     def finish(self, meanwhile: Callable[[], None]) -> None:
         self.namer.finish(meanwhile)
@@ -125,7 +132,7 @@ class Locations:
             if image not in self._interpreters:  # Their functions are large, and are folded away.
                 self._new_native[location] = image, address, start or None
         else:
-            self._writer.put_location(location, [self.generated.frame(tracked, address)], None)
+            self._writer.put_location(location, [self._generated.frame(tracked, address)], None)
 
     def _take_code(self, event: layout.PythonCodeEvent, tracked: TrackedProcess | None) -> None:
         names = event.first_text[: event.name_size], event.first_text[event.name_size :]

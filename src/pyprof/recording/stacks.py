@@ -12,6 +12,7 @@ from pyprof.errors import described
 from pyprof.native import layout
 from pyprof.native.sampler_events import Drained
 from pyprof.proc import thread_name
+from pyprof.recording.generated_code import GeneratedCode
 from pyprof.recording.instrument import RecordingContext, Service
 from pyprof.recording.locations import Locations
 from pyprof.recording.plan import Need
@@ -30,8 +31,11 @@ class Stacks(Service):
         self.sources = Sources(context.writer)
         self.python_code = PythonCode(self.sources, context.sampler.cached_source)
         among_ranks = context.plan.rank_info is not None
-        self._locations = Locations(context.writer, self.sources, self.python_code, among_ranks)
-        self.namer, self.generated = self._locations.namer, self._locations.generated
+        self.generated = GeneratedCode(self.sources, context.sampler.module_file)
+        self._locations = Locations(
+            context.writer, self.sources, self.python_code, self.generated, among_ranks
+        )
+        self.namer = self._locations.namer
         # These three are by the sampler's number for a thread.
         self.thread_ids: dict[int, int] = {}
         self.processes: dict[int, TrackedProcess] = {}

@@ -11,8 +11,12 @@ import struct
 import tempfile
 import time
 from collections.abc import Iterator
+from operator import attrgetter
+from typing import NamedTuple
 
+from pyprof.symbols import numba
 from pyprof.symbols.elf import ElfError, ElfFile
+from pyprof.symbols.jit_lines import JitLines
 from pyprof.symbols.names import readable
 from pyprof.symbols.opening import Stamp
 from pyprof.symbols.table import SYMBOL, TableExtent
@@ -30,12 +34,25 @@ _MAX_TABLE_BYTES = 64 << 20
 _CHUNK_BYTES = 1 << 20
 _MAX_NEW_OBJECTS = 20_000
 _SEARCH_INTERVAL_S = 1
-_NUMBA = re.compile(r"(?:cfunc\.)?_ZN(?:7cpython)?(\d\w*?)B\dv\d+")
-_NUMBA_ESCAPE = re.compile(r"_(3c|3e)")
-_LENGTH = re.compile(r"\d{1,4}")
+_MAX_KEPT_BYTES = 16 << 20
+"""Of objects that have lines."""
 
 _descriptors: dict[Stamp, int | None] = {}
 """By file, how far from its first mapping its descriptor is."""
+
+
+class JitFunction(NamedTuple):
+    start: int
+    end: int
+    symbol: str
+    lines: JitLines | None
+
+    @property
+    def name(self) -> str:
+        return numba.name_of(self.symbol) or readable(self.symbol)
+
+
+_START = attrgetter("start")
 
 
 class JitObjects:
@@ -45,17 +62,21 @@ class JitObjects:
         self._searched: set[bytes] = set()
         self._search_due_s = 0.0
         self._seen: set[tuple[int, int, int]] = set()
-        self._functions: list[tuple[int, int, str]] = []
-        """Sorted: start, end and symbol."""
+        self._functions: list[JitFunction] = []
+        """By address."""
+        self._kept_bytes = 0
 
     def name(self, address: int) -> str | None:
-        if not (symbol := self._symbol(address)):
+        function = self.function_at(address)
+        return function.name if function else None
+
+    def function_at(self, address: int) -> JitFunction | None:
+        if not self._known_at(address):
             if time.monotonic() >= self._search_due_s:
                 self._search_due_s = time.monotonic() + _SEARCH_INTERVAL_S
                 self._find_descriptors()
             self.catch_up()
-            symbol = self._symbol(address)
-        return symbol and (_numba_name(symbol) or readable(symbol))
+        return self._known_at(address)
 
     def catch_up(self) -> None:
         """The process may be gone by the time that its newest code is asked about."""
@@ -72,9 +93,9 @@ class JitObjects:
                     if size_bytes <= _MAX_OBJECT_BYTES:
                         self._add_object(os.pread(memory.fileno(), size_bytes, start))
 
-    def _symbol(self, address: int) -> str | None:
-        index = bisect.bisect_left(self._functions, (address + 1,)) - 1
-        return self._functions[index][2] if index >= 0 and address < self._functions[index][1] else None
+    def _known_at(self, address: int) -> JitFunction | None:
+        index = bisect.bisect_right(self._functions, address, key=_START) - 1
+        return self._functions[index] if index >= 0 and address < self._functions[index].end else None
 
     def _new_entries(self, memory: int, descriptor: int) -> Iterator[tuple[int, int, int]]:
         """The newest is first in the list."""
@@ -92,11 +113,16 @@ class JitObjects:
         with tempfile.TemporaryFile(prefix="pyprof-", buffering=0) as file:
             file.write(data)
             with contextlib.suppress(ElfError):
-                for start, end, symbol in _functions_of(ElfFile(file)):
+                elf = ElfFile(file)
+                lines = JitLines.of(elf, data) if self._kept_bytes < _MAX_KEPT_BYTES else None
+                self._kept_bytes += len(data) if lines else 0
+                for start, end, symbol in _functions_of(elf):
                     # It takes the place of any code that was freed there.
-                    first, after = (bisect.bisect_left(self._functions, (each,)) for each in (start, end))
+                    first, after = (
+                        bisect.bisect_left(self._functions, each, key=_START) for each in (start, end)
+                    )
                     if len(self._functions) < MAX_FUNCTIONS:
-                        self._functions[first:after] = [(start, end, symbol)]
+                        self._functions[first:after] = [JitFunction(start, end, symbol, lines)]
 
     def _find_descriptors(self) -> None:
         try:
@@ -154,15 +180,3 @@ def _functions_of(elf: ElfFile) -> Iterator[tuple[int, int, str]]:
             if info & 15 == _STT_FUNC and size_bytes and 0 < section < len(elf.numbered):
                 start += 0 if elf.segments else elf.numbered[section].address
                 yield start, start + size_bytes, elf.string(table.names_offset + name)[:1024]
-
-
-def _numba_name(symbol: str) -> str | None:
-    """Numba spells `module.function` as a C++ name, with a tag such as v12. So are its wrappers."""
-    if not (match := _NUMBA.match(symbol)):
-        return None
-    parts, at = [], 0
-    while length := _LENGTH.match(match[1], at):
-        at = length.end() + int(length[0])
-        parts.append(match[1][length.end() : at])
-    name = ".".join(parts).removeprefix("__main__.")
-    return _NUMBA_ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), name) if "_3c" in name else name

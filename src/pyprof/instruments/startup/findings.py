@@ -1,5 +1,6 @@
 """The findings importing and shutting-down."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 from pyprof.analysis.call_tree import SHUTTING_DOWN
@@ -34,11 +35,11 @@ def importing(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
         detail += "." if is_used else ", and no sample shows it in use."
     else:
         words = (f"{percent(samples, total)} of CPU time goes to importing modules",)
-        parts = [
-            f"{duration(imported.samples * interval_ns)} for {name}"
-            for _, imported in stages.lines[:_NAMED_LINES]
-            if (name := _package_of(imported))
-        ]
+        by_package = Counter[str]()
+        for _, imported in stages.lines[:_NAMED_LINES]:
+            if name := _package_of(imported):
+                by_package[name] += imported.samples
+        parts = [f"{duration(count * interval_ns)} for {name}" for name, count in by_package.most_common()]
         detail = f"That is {duration(samples * interval_ns)}{': ' * bool(parts)}{in_words(parts)}."
         if package and not is_used:
             detail += f" No sample shows {package} in use."

@@ -206,6 +206,8 @@ EXPORTED void pyprof_sample_anyway(struct sampler *sampler, pid_t pid);
  * is none, or it does not fit. `cell` gets its number as a cell of IPython, or 0. */
 EXPORTED size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file, uint8_t *into, size_t size,
                                      uint32_t *cell);
+/* Copies the `__file__` of a module that a process has imported, and returns its size, or 0. */
+EXPORTED size_t pyprof_module_file(struct sampler *sampler, pid_t pid, const char *module, uint8_t *into, size_t size);
 /* Asks that locations and stacks be numbered afresh, so that the old ones can be deleted. */
 EXPORTED void pyprof_forget(struct sampler *sampler);
 /* Called before pyprof itself is suspended, so that no thread of the target is left stopped meanwhile. */

@@ -1,6 +1,6 @@
 /* Reads source that exists only in a process's memory: IPython, attrs, doctest and others put what they compile in
  * linecache.cache, for tracebacks. Runs on Python's main thread while the process runs on, so the caller checks
- * the text against the code. */
+ * the text against the code. It also reads which file a module came from. */
 #include "sampler/sampler.h"
 #include "walk/python_objects.h"
 
@@ -42,8 +42,16 @@ static uint32_t cell_number(struct heap *heap, uint64_t modules, const char *fil
     return int_read(heap, dict_find(heap, numbers, file, NULL), &number) ? number : 0;
 }
 
-size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file, uint8_t *into, size_t size,
-                            uint32_t *cell) {
+static bool read_module_file(struct heap *heap, uint64_t modules, const char *module, size_t most, byte_vector *text) {
+    uint64_t file = object_attribute(heap, dict_find(heap, modules, module, NULL), "__file__");
+    return object_kind(heap, file) == OBJECT_STRING && string_append(heap->tid, heap->layout, file, text) &&
+           text->count && text->count <= most;
+}
+
+typedef bool text_reader(struct heap *heap, uint64_t modules, const char *name, size_t most, byte_vector *text);
+
+static size_t copy_text(struct sampler *sampler, pid_t pid, text_reader *read_text, const char *name, uint8_t *into,
+                        size_t size, uint32_t *cell) {
     struct python_process python = process_table_get(&sampler->process_table, pid).python;
     struct heap *heap = NEW(struct heap);
     byte_vector text = {0};
@@ -55,9 +63,9 @@ size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file
         uint64_t interpreter = heap_word(heap, runtime->address + runtime->layout->runtime_interpreters);
         uint64_t modules = modules_of(heap, runtime->address, interpreter);
         text.count = 0;
-        if ((is_found = read_lines(heap, modules, file, size, &text))) {
+        if ((is_found = read_text(heap, modules, name, size, &text))) {
             memcpy(into, text.items, text.count);
-            *cell = cell_number(heap, modules, file);
+            if (cell) *cell = cell_number(heap, modules, name);
         }
         heap_close(heap);
     }
@@ -65,4 +73,13 @@ size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file
     free(heap);
     free(text.items);
     return is_found ? text.count : 0;
+}
+
+size_t pyprof_cached_source(struct sampler *sampler, pid_t pid, const char *file, uint8_t *into, size_t size,
+                            uint32_t *cell) {
+    return copy_text(sampler, pid, read_lines, file, into, size, cell);
+}
+
+size_t pyprof_module_file(struct sampler *sampler, pid_t pid, const char *module, uint8_t *into, size_t size) {
+    return copy_text(sampler, pid, read_module_file, module, into, size, NULL);
 }

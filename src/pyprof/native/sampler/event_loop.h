@@ -26,6 +26,7 @@ struct process {
     bool reported;                 /* it waits for its name */
     bool lacks_command;
     bool forked;                   /* it is still a copy of its parent */
+    bool has_llvmlite;             /* Numba's compiler, whose code keeps no frame pointer */
     enum python_kind python;
     uint64_t bpf_samples; /* that the BPF program took */
     uint32_t troubles; /* a bit for each that has been reported */

@@ -149,6 +149,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     if (parent) process->names.title_hash = parent->names.title_hash;
     report_process(loop, process, OUTPUT_PROCESS, event->time_ns);
     if (parent) space_copy(&process->space, &parent->space);
+    process->has_llvmlite = parent && parent->has_llvmlite;
     for (size_t i = 0; parent && parent->python && i < process->space.count; i++)
         note_python(loop, process, process->space.items[i].image);
 }
@@ -162,7 +163,7 @@ static void take_exec(struct event_loop *loop, struct process *process, const st
     }
     if (process->forked || !process->space.count)
         process->peak_before_bytes = process->peak_bytes = 0; /* not its own */
-    process->forked = process->by_timer = false;
+    process->forked = process->by_timer = process->has_llvmlite = false;
     process->python = PYTHON_NONE;
     process->space_serial = ++loop->last_serial;
     space_clear(&process->space);
@@ -228,6 +229,7 @@ void tree_apply(struct event_loop *loop, const struct event *event) {
     case EVENT_MAP:
         space_map(&process->space, event->mapping);
         note_python(loop, process, event->mapping.image);
+        process->has_llvmlite |= event->mapping.image && strstr(event->mapping.image->path, "/libllvmlite.");
         /* The kernel reports an exec before it lays out the arguments, and maps libraries after. */
         if (process->lacks_command) report_process(loop, process, OUTPUT_PROCESS, event->time_ns);
         break;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "sampler/bpf/bpf.h"
+#include "sampler/compressed_sections.h"
 #include "sampler/event_loop.h"
 #include "sampler/timer/timer.h"
 #include "walk/frame_objects.h"
@@ -79,6 +80,8 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
                            sample->stack.items};
     struct halves halves = {.stack_pointer = stack.address, .unwound = UNWOUND_STUCK};
     if (sample->has_registers) {
+        loop->unwinder.unpack = section_unpack;
+        loop->unwinder.generated = (struct generated_code){process->has_llvmlite ? thread->tid : 0, process->space_serial};
         halves.unwound = unwind(&loop->unwinder, &process->space, sample->registers, &stack);
         halves.native = loop->unwinder.frames.items;
         halves.native_count = loop->unwinder.frames.count;

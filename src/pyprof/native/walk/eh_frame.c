@@ -27,8 +27,9 @@ uint64_t eh_read_pointer(struct cursor *cursor, uint8_t encoding) {
 /* A place in .eh_frame is an address, and one in .debug_frame is an offset in that section. */
 static bool read_at(const struct elf *elf, const struct eh_table *table, uint64_t place, void *into, size_t size) {
     if (!table->debug_size) return elf_read(elf, place, into, size) == size;
-    return place < table->debug_size && size <= table->debug_size - place &&
-           pread(elf->file, into, size, (off_t)(table->debug_offset + place)) == (ssize_t)size;
+    if (place >= table->debug_size || size > table->debug_size - place) return false;
+    if (table->unpacked.count) return memcpy(into, table->unpacked.items + place, size);
+    return pread(elf->file, into, size, (off_t)(table->debug_offset + place)) == (ssize_t)size;
 }
 
 /* The body of an entry: all that follows its length. */
@@ -122,12 +123,18 @@ static void open_eh_frame(const struct elf *elf, struct eh_table *table, struct 
 }
 
 /* It is what -g leaves under -fno-asynchronous-unwind-tables. */
-static void open_debug_frame(const struct elf *elf, struct eh_table *table, struct eh_function *function) {
-    Elf64_Shdr section;
+static void open_debug_frame(const struct elf *elf, struct eh_index *index, struct eh_function *function) {
+    struct eh_table *table = &index->debug_frame;
+    Elf64_Shdr section, go;
     const Elf64_Phdr *first = elf_segment(elf, PT_LOAD);
-    if (!first || !elf_section(elf, ".debug_frame", &section) || section.sh_type == SHT_NOBITS || section.sh_flags & SHF_COMPRESSED)
-        return;
-    *table = (struct eh_table){.base = first->p_vaddr, .debug_offset = section.sh_offset, .debug_size = section.sh_size};
+    bool has_plain_name = elf_section(elf, ".debug_frame", &section);
+    if (!first || !(has_plain_name || elf_section(elf, ".zdebug_frame", &section)) || section.sh_type == SHT_NOBITS) return;
+    if (!has_plain_name || section.sh_flags & SHF_COMPRESSED) {
+        /* Go compresses its own, which leaves out the frame pointer that leads from one of its stacks to the next. */
+        if (!index->unpack || elf_section(elf, ".go.buildinfo", &go) || !index->unpack(elf, &section, &table->unpacked)) return;
+        section.sh_size = table->unpacked.count;
+    }
+    table->base = first->p_vaddr, table->debug_offset = section.sh_offset, table->debug_size = section.sh_size;
     build_table(elf, table, section.sh_size, function);
 }
 
@@ -154,7 +161,7 @@ bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, st
     index->eh_frame.ready = true;
     if (find_in(elf, &index->eh_frame, address, function)) return true;
     if (elf->is_loaded) return false; /* the agent has no sections, and its threads share the index */
-    if (!index->debug_frame.ready) open_debug_frame(elf, &index->debug_frame, function);
+    if (!index->debug_frame.ready) open_debug_frame(elf, index, function);
     index->debug_frame.ready = true;
     return find_in(elf, &index->debug_frame, address, function);
 }
@@ -162,4 +169,5 @@ bool eh_find(const struct elf *elf, struct eh_index *index, uint64_t address, st
 void eh_index_free(struct eh_index *index) {
     free(index->eh_frame.built.items);
     free(index->debug_frame.built.items);
+    free(index->debug_frame.unpacked.items);
 }

@@ -9,11 +9,15 @@ struct eh_table {
     bool ready;
     uint64_t base, table, count;
     uint64_t debug_offset, debug_size; /* of .debug_frame in the file; it is not loaded, so `base` is not its own */
+    byte_vector unpacked;              /* all of .debug_frame, if the file has it compressed */
     VECTOR(struct eh_entry { int32_t function, entry; }) built;
 };
 
+typedef bool section_unpacker(const struct elf *elf, const Elf64_Shdr *section, byte_vector *bytes);
+
 struct eh_index {
     struct eh_table eh_frame, debug_frame;
+    section_unpacker *unpack; /* without it, a compressed .debug_frame is not read */
 };
 
 /* A function's entry (FDE) with the common entry (CIE) that it refers to. */

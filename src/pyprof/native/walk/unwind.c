@@ -27,15 +27,19 @@ static bool is_entry_code(const struct native_frame *frame) {
 static struct rule *rule_for(struct unwinder *unwinder, const struct native_frame *frame, bool interrupted) {
     struct image *image = frame->image;
     uint64_t address = frame->address;
-    if (!image) return NULL;
-    struct rule *rule = table_find(&unwinder->rules, image->id, address);
+    if (!image && !unwinder->generated.tid) return NULL;
+    uint64_t owner = image ? image->id : ~unwinder->generated.space_serial;
+    struct rule *rule = table_find(&unwinder->rules, owner, address);
     if (!rule) {
         if (unwinder->rules.count >= MAX_RULES) table_clear(&unwinder->rules, free_rule);
-        if (eh_find(&image->elf, &image->unwind_index, address, &unwinder->function))
+        if (image && unwinder->unpack) image->unwind_index.unpack = unwinder->unpack;
+        if (!image)
+            rule = x86_rule_in_process(unwinder->generated.tid, address + !interrupted, !interrupted);
+        else if (eh_find(&image->elf, &image->unwind_index, address, &unwinder->function))
             rule = cfi_rule(&unwinder->function, address);
         else if (!is_entry_code(frame))
             rule = x86_rule(&image->elf, address + !interrupted, !interrupted);
-        table_keep(&unwinder->rules, image->id, address, rule = rule ? rule : &no_rule);
+        table_keep(&unwinder->rules, owner, address, rule = rule ? rule : &no_rule);
     }
     return rule == &no_rule ? NULL : rule;
 }

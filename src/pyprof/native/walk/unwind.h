@@ -24,6 +24,12 @@ enum unwound {
 struct unwinder {
     struct table rules;
     struct eh_function function;
+    /* The caller may set these. */
+    section_unpacker *unpack;
+    struct generated_code { /* of a process whose JIT keeps to the C ABI, and never frees code */
+        pid_t tid;          /* 0 for any other process */
+        uint64_t space_serial;
+    } generated;
     VECTOR(struct native_frame) frames; /* the result, innermost first */
 };
 

@@ -20,6 +20,8 @@ bool x86_decode(struct cursor *cursor, struct x86_instruction *instruction);
 /* The rule at an instruction, from the code between there and a return. NULL unless that is certain; free
  * the result. `after_call` says that the instruction is where a call returns to. */
 struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call);
+/* The same for code that is in no file. */
+struct rule *x86_rule_in_process(pid_t tid, uint64_t address, bool after_call);
 /* How far above the stack pointer a function keeps its frame pointer, on reaching an address. Negative if
  * that is not fixed, or no way there is found. */
 int32_t x86_frame_size(const struct elf *elf, uint64_t function_start, uint64_t address);

@@ -155,15 +155,23 @@ static struct rule *rule_at_return(struct way *way) {
     return rule;
 }
 
-struct reader {
+/* Where the code is: in a file, or else in a thread's process. */
+struct code {
     const struct elf *elf;
+    pid_t tid;
+};
+
+struct reader {
+    struct code code;
     struct window window;
     uint8_t bytes[1024];
 };
 
 static bool fetch(struct reader *reader, uint64_t *address, struct x86_instruction *instruction) {
     if (!window_at(&reader->window, *address, X86_MAX_BYTES)) {
-        size_t size = elf_read(reader->elf, *address, reader->bytes, sizeof reader->bytes);
+        struct code code = reader->code;
+        size_t size = code.elf ? elf_read(code.elf, *address, reader->bytes, sizeof reader->bytes)
+                               : remote_read_some(code.tid, *address, reader->bytes, sizeof reader->bytes);
         reader->window = (struct window){*address, size, reader->bytes};
     }
     size_t at = *address - reader->window.address;
@@ -174,19 +182,20 @@ static bool fetch(struct reader *reader, uint64_t *address, struct x86_instructi
 }
 
 /* Follows one way after another from an address. `arrives` is shown each at every return, and at `goal`. */
-static void explore(const struct elf *elf, uint64_t address, bool after_call, uint64_t goal,
+static void explore(struct code code, uint64_t address, bool after_call, uint64_t goal,
                     bool (*arrives)(struct way *, enum outcome, void *), void *result) {
-    struct reader reader = {.elf = elf};
+    struct reader reader = {.code = code};
     struct table seen = {0};
     struct way way = {.address = address}, *forks = must(malloc(MAX_FORKS * sizeof way));
     size_t fork_count = 0;
+    unsigned machine = code.elf ? code.elf->header.e_machine : arch_elf_machine;
     for (unsigned i = 0; i < X86_REGISTERS; i++) {
         way.registers[i] = (struct value){is_kept(i) ? SUM : UNKNOWN, i, 0};
         way.highest_call[i] = INT32_MIN;
     }
     if (after_call) call(&way);
 
-    for (int step = 0; step < MAX_INSTRUCTIONS && elf->header.e_machine == EM_X86_64; step++) {
+    for (int step = 0; step < MAX_INSTRUCTIONS && machine == EM_X86_64; step++) {
         struct x86_instruction instruction;
         if (way.address == goal && arrives(&way, GOES_ON, result)) break;
         bool is_new = !table_get(&seen, way.address, 0);
@@ -211,7 +220,13 @@ static bool gives_rule(struct way *way, enum outcome outcome, void *rule) {
 
 struct rule *x86_rule(const struct elf *elf, uint64_t address, bool after_call) {
     struct rule *rule = NULL;
-    explore(elf, address, after_call, 0, gives_rule, &rule);
+    explore((struct code){.elf = elf}, address, after_call, 0, gives_rule, &rule);
+    return rule;
+}
+
+struct rule *x86_rule_in_process(pid_t tid, uint64_t address, bool after_call) {
+    struct rule *rule = NULL;
+    explore((struct code){.tid = tid}, address, after_call, 0, gives_rule, &rule);
     return rule;
 }
 
@@ -225,6 +240,6 @@ static bool gives_distance(struct way *way, enum outcome outcome, void *distance
 
 int32_t x86_frame_size(const struct elf *elf, uint64_t function_start, uint64_t address) {
     int32_t distance = -1;
-    explore(elf, function_start, false, address, gives_distance, &distance);
+    explore((struct code){.elf = elf}, function_start, false, address, gives_distance, &distance);
     return distance;
 }

@@ -1,0 +1,5 @@
+#pragma once
+
+#include "walk/eh_frame.h"
+
+section_unpacker section_unpack;
