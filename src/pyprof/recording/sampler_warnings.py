@@ -59,7 +59,7 @@ _TIMER_ENDS = {
     TimerEnd.IO_URING: "it uses io_uring",
     TimerEnd.NO_ROOM: "there was no room for a timer or its memory",
     TimerEnd.SILENT: "the timers missed most of its CPU time",
-    TimerEnd.IN_STEP: "its work keeps step with the kernel's tick, and the timers would always find the same part",
+    TimerEnd.IN_STEP: "its work keeps step with the kernel's tick, which would bias the timers",
 }
 
 
