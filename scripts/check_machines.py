@@ -24,7 +24,17 @@ from machines import boot, table
 from machines.inside.checks import MPI_PROGRAM, OLD_PYTHON
 from machines.plans import BY_NAME, MACHINES, PROJECT, Machine
 
-_PYTEST = ("-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:xdist", "--tb=short")
+_PYTEST = (
+    "-m",
+    "pytest",
+    "-q",
+    "--disable-plugin-autoload",
+    "-p",
+    "no:cacheprovider",
+    "-p",
+    "pytest_timeout",
+    "--tb=short",
+)
 
 
 def programs_of_the_host(machine: Machine, folder: Path) -> dict[str, Path]:
@@ -55,8 +65,6 @@ def test_results(report: Path) -> list[table.Result]:
 
 
 def check(machine: Machine, parts: list[str], folder: Path) -> bool:
-    if not parts:
-        shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True, exist_ok=True)
     programs = programs_of_the_host(machine, folder)
     python = str(machine.python())
@@ -92,6 +100,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("machines", nargs="*", metavar="MACHINE", help=", ".join(BY_NAME))
     parser.add_argument("--only", action="append", default=[], help="a row of the table, remedies, or tests")
+    parser.add_argument("--resume", action="store_true", help="keep the checks and remedies that have passed")
     parser.add_argument("--table", action="store_true", help="boot nothing")
     parser.add_argument("--results", type=Path, default=PROJECT / "build/machines", help="a folder for them")
     options = parser.parse_args()
@@ -101,6 +110,8 @@ def main() -> int:
     for source in ("src", "scripts/machines"):  # A guest cannot keep what it compiles.
         compileall.compile_dir(PROJECT / source, quiet=1)
     results = options.results.absolute()
+    for machine in machines if not options.only and not options.resume else ():
+        shutil.rmtree(results / machine.name, ignore_errors=True)
     failed = [each.name for each in machines if not check(each, options.only, results / each.name)]
     if not options.machines:
         print(table.markdown(results))

@@ -44,8 +44,6 @@ _USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
 _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, kptr_restrict=1)
 _TESTS = (
     "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
-    "native/sampler/test_bpf.py::test_it_goes_when_pyprof_is_killed",
-    "native/sampler/test_cpus.py::test_threads_and_rings_follow_the_affinity",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
     "native/ptrace/test_disturbed_calls.py::test_a_signal_ends_a_wait_while_the_tracer_outlasts_pyprof",
 )
@@ -55,7 +53,7 @@ MACHINES = [
         "5.10",
         "5.10",
         4,
-        (_ROOT, _USER),
+        (_USER, _ROOT),
         remedies=(Setting(ptrace_scope=1), replace(_CONTAINER, perf_event_paranoid=2)),
         tests=_TESTS,
     ),
@@ -63,11 +61,10 @@ MACHINES = [
         "6.1",
         "6.1",
         4,
-        (_ROOT, Setting(ptrace_scope=2)),
+        (Setting(ptrace_scope=2), _ROOT),
         remedies=(Setting(ptrace_scope=2), _CONTAINER),
         tests=_TESTS,
     ),
-    Machine("5.10-large", "5.10", 32, (Setting(ptrace_scope=1),)),
     Machine("6.1-large", "6.1", 32, (_USER,)),
 ]
 

@@ -9,7 +9,7 @@ from machines.inside.checks import CHECKS
 from machines.inside.running import RefusedError, WrongError
 from machines.plans import BY_NAME
 from machines.setting import Setting
-from machines.table import FAILED, PASSED, REFUSED, Result
+from machines.table import FAILED, PASSED, REFUSED, Result, read
 from pyprof.reading import PyprofError
 
 
@@ -36,13 +36,16 @@ def report(result: Result) -> None:
 
 def main(name: str, *parts: str) -> None:
     machine = BY_NAME[name]
+    done = {(result.column, result.check) for result in read(RESULTS) if result.verdict != FAILED}
     for setting in machine.settings:
         for check in machine.checks or CHECKS:
-            if not parts or check in parts:
+            if check in parts if parts else (str(setting), check) not in done:
                 report(Result(str(setting), check, *outcome(check, setting)))
     for setting in machine.remedies if not parts or "remedies" in parts else ():
-        for remedy, trouble in remedies.outcomes(setting):
-            report(Result("remedies", remedy, FAILED if trouble else PASSED, trouble))
+        for remedy, follow in remedies.trials(setting):
+            if parts or ("remedies", remedy) not in done:
+                trouble = follow()
+                report(Result("remedies", remedy, FAILED if trouble else PASSED, trouble))
 
 
 main(*sys.argv[1:])

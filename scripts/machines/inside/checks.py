@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 
+import pyprof
 from machines.inside.running import (
     SUBJECT,
     Run,
@@ -89,7 +91,8 @@ def _instrument(flag: str, judge: Callable[[Run], None], setting: Setting) -> No
     flags = [flag] if flag in refused else [each for each in group if each not in refused]
     if "-eventprofiler" in flags:
         flags += ["-pmc", "page-faults", "-period", "50"]
-    judge(record(setting, *flags, *subject("batch", "0.2" if group is _SAMPLING else "0")))
+    scene = ("sampled", str(Path(pyprof.__file__).parents[1])) if group is _SAMPLING else ("counted",)
+    judge(record(setting, *flags, *subject(*scene)))
     expect(flag not in refused, "it ran, though doctor says that it cannot")
 
 
@@ -106,6 +109,7 @@ def _attach(setting: Setting) -> None:
     expect(done.under("remember", "allocated") >= TURN_BYTES, "no allocation in remember")
 
 
+@cache
 def _dump(setting: Setting) -> None:
     with served(setting) as pid:
         expect("serve (" in run(setting, "dump", pid).output, "serve is not in the dump")

@@ -1,6 +1,7 @@
 """Follows each alternative of each remedy that `pyprof doctor` gives, and uses what it was to allow."""
 
 from collections.abc import Callable, Iterator
+from functools import cache, partial
 
 from machines.inside import advice
 from machines.inside.checks import CHECKS
@@ -16,6 +17,7 @@ def _kernel_stacks(setting: Setting) -> None:
     expect(any("fault" in name for name in names), "no kernel frame of a page fault")
 
 
+@cache
 def _other_users(setting: Setting) -> None:
     with served(Setting()) as pid:
         expect("serve (" in run(setting, "dump", pid).output, "serve is not in the dump")
@@ -32,16 +34,16 @@ _USES: dict[str, Callable[[Setting], None]] = {
 """For the other lines, doctor's own trial of the system call is the proof."""
 
 
-def outcomes(setting: Setting) -> Iterator[tuple[str, str]]:
-    """Each remedy that was followed, and what went wrong, if anything."""
+def trials(setting: Setting) -> Iterator[tuple[str, Callable[[], str]]]:
+    """Each remedy's name, and a function that follows it and says what went wrong, if anything."""
     for line, words in doctor(setting).items():
         if _NOT_IN_A_GUEST in words:
             continue
         ways = advice.ways_to_follow(words, setting)
         if not ways:
-            yield f"{line}: from {setting}", f"nothing to do in: {words}"
+            yield f"{line}: from {setting}", partial(str, f"nothing to do in: {words}")
         for remedied in ways:
-            yield f"{line}: from {setting} to {remedied}", _trouble(line, remedied)
+            yield f"{line}: from {setting} to {remedied}", partial(_trouble, line, remedied)
 
 
 def _trouble(line: str, remedied: Setting) -> str:

@@ -1,7 +1,7 @@
 """Runs pyprof under a setting, and keeps all that it said for the host."""
 
+import ast
 import functools
-import json
 import re
 import shutil
 import sys
@@ -49,7 +49,7 @@ class Run:
 
     def known(self, name: str) -> float:
         """What the subject said of itself."""
-        return float(json.loads(self.output)[name])
+        return float(ast.literal_eval(self.output)[name])
 
     def value(self, query: str) -> Any:
         rows = self.bundle.query(query)
@@ -86,7 +86,8 @@ def record(setting: Setting, *arguments: str | Path) -> Run:
 
 
 def subject(*arguments: str) -> tuple[str | Path, ...]:
-    return (sys.executable, SUBJECT, *arguments)
+    """On Debian's Python if there is one: it is optimised, and has no debug information to index."""
+    return (shutil.which("python3") or sys.executable, "-S", SUBJECT, *arguments)
 
 
 @contextmanager

@@ -1,9 +1,8 @@
-"""The program that is profiled: subject.py batch|serve|spin|register
+"""The program that is profiled: subject.py sampled PATH|counted|serve|spin|register
 
-It prints what it knows of itself, as JSON. `spin` runs on any Python 3.
+It prints what it knows of itself, as a dict. It imports little, since emulation makes that slow.
 """
 
-import json
 import mmap
 import os
 import resource
@@ -46,23 +45,34 @@ def touch() -> None:
 
 
 def lose() -> None:
-    import ctypes
+    import _ctypes
 
-    ctypes.CDLL(None).malloc(TURN_BYTES)
+    _ctypes.call_function(_ctypes.dlsym(_ctypes.dlopen("libc.so.6"), "malloc"), (TURN_BYTES,))
 
 
-def batch(seconds: float) -> dict[str, float]:
+def sampled() -> dict[str, float]:
+    sys.path.append(sys.argv[2])
     import pyprof
 
     for _ in range(TURNS):
         with pyprof.scope("turn"):
             remember()
-            touch()
-            lose()
-            os.getsid(0)
-    known = {"work": work(seconds), "rest": rest()}
+    known = {"work": work(0.15), "rest": rest()}
+    return known | {"peak_rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
+
+
+def counted() -> dict[str, float]:
+    for _ in range(TURNS):
+        remember()
+        touch()
+        lose()
+        os.getsid(0)
     usage = resource.getrusage(resource.RUSAGE_SELF)
-    return known | {"faults": usage.ru_minflt + usage.ru_majflt, "peak_rss": usage.ru_maxrss * 1024}
+    return {"faults": usage.ru_minflt + usage.ru_majflt}
+
+
+def spin() -> dict[str, float]:
+    return {"work": work(0.15)}
 
 
 def serve() -> dict[str, float]:
@@ -91,9 +101,4 @@ def register() -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "batch":
-        print(json.dumps(batch(float(sys.argv[2]))))
-    elif sys.argv[1] == "spin":
-        print(json.dumps({"work": work(0.2)}))
-    else:
-        print(json.dumps({"serve": serve, "register": register}[sys.argv[1]]()))
+    print(globals()[sys.argv[1]]())
