@@ -75,7 +75,6 @@ def test_every_text_in_a_table_can_be_searched_for(show, shop):
       };
       const shown = "#view td.text :is(.name, .place, .excerpt), .finding strong";
       const texts = () => [...document.querySelectorAll(shown)]
-        .filter((each) => !each.closest("[data-table^=calle]"))
         .map((each) => (each.matches(".place") ? each.firstChild : each)?.textContent).filter(Boolean);
       const ids = [...document.querySelectorAll("#views a")]
         .map((each) => new URLSearchParams(each.hash.slice(1)).get("view"));
@@ -88,6 +87,36 @@ def test_every_text_in_a_table_can_be_searched_for(show, shop):
       });
     }""")
     assert missed == []
+
+
+def test_figures_headings_and_callers_can_be_searched_for(show, shop):
+    missed = show(shop).evaluate(r"""() => {
+      const open = (state) => {
+        history.replaceState(null, "", `#${new URLSearchParams(state)}`);
+        dispatchEvent(new PopStateEvent("popstate"));
+      };
+      const texts = () => {
+        const walker = document.createTreeWalker(document.getElementById("view"), NodeFilter.SHOW_TEXT);
+        const found = new Set();
+        while (walker.nextNode()) found.add(walker.currentNode.data.trim());
+        return [...found].filter((text) => text.length > 2);
+      };
+      const isMarked = (text) => [...document.querySelectorAll("#view .match")]
+        .some((each) => each.textContent.toLowerCase().includes(text.toLowerCase()));
+      const ids = [...document.querySelectorAll("#views a")]
+        .map((each) => new URLSearchParams(each.hash.slice(1)).get("view") ?? "overview");
+      return ids.flatMap((view) => {
+        open({ view });
+        return texts().filter((search) => {
+          open({ view, search });
+          return !isMarked(search);
+        }).map((text) => [view, text]);
+      });
+    }""")
+    assert missed == []
+    page = show(shop, "view=functions&search=Called+by")
+    assert page.locator(".match").all_text_contents() == ["Called by"]
+    assert len(column(page, "functions", "own")) == 5
 
 
 def test_the_search_finds_lines_and_folders_and_namesakes_are_told_apart(show):

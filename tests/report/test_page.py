@@ -136,6 +136,15 @@ def test_functions_sort_and_have_callers_and_callees(show, shop):
     assert column(page, "callees", "total") == {"copy_page": 200}
 
 
+def test_memory_accounts_for_the_rss(show):
+    with building(("allocations",)) as made:
+        parts = {("python", None): 10, ("python_slack", None): 400}
+        reports.put_rss(made, py("burst", 4), parts, pinned=390)
+    page = show(report_of(made.path), "view=memory")
+    assert list(column(page, "rss-0", "resident").values()) == [400 * reports.MIB, 10 * reports.MIB]
+    assert column(page, "rss-lines-0", "pinned") == {"burst app.py:4": 390 * reports.MIB}
+
+
 def test_the_keyboard_is_enough(show, shop):
     page = press(show(shop), "2")
     for _ in range(50):

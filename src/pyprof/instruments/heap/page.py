@@ -4,8 +4,9 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from pyprof.instruments.heap import LEAKS
+from pyprof.instruments.heap import LEAKS, rss_summary
 from pyprof.instruments.heap.growth import Growth, growths
+from pyprof.instruments.heap.rss import Survey, surveys_of
 from pyprof.instruments.heap.tables import MEASURES, HeapTables, Level
 from pyprof.report.charts import Point, add_level, add_rate, points_each, thinned
 from pyprof.report.draft import Draft
@@ -57,9 +58,21 @@ def add(draft: Draft) -> None:
             }
             for process, heap in tables.heaps.items()
         ],
+        "surveys": [_survey(draft, each) for some in surveys_of(bundle).values() for each in some],
         "growths": [
             _growth(draft, lane_of[process], each) for process, each in growths(draft.bundle)[:_MOST_GROWTHS]
         ],
+    }
+
+
+def _survey(draft: Draft, survey: Survey) -> Json:
+    return {
+        "lane": draft.lanes.of_process[survey.process],
+        "moment": rss_summary.moment_of(draft.bundle, survey),
+        "rss": survey.rss_bytes,
+        "parts": list(rss_summary.parts_of(survey)),
+        "absent": list(rss_summary.not_resident(survey)),
+        "lines": [(draft.code.frame(line.frame), *line[1:]) for line in rss_summary.telling_lines(survey)],
     }
 
 

@@ -29,6 +29,7 @@ VIEWS.push({
       heapTiles(lines, changes, heaps),
       growths.length > 0 && evidenceOf(["growing"], growthsCard(growths, chosen)),
       changes ? changesCard(changes) : heapLinesCard(lines, heaps),
+      rssCards(data.heap.surveys.filter(isChosen), chosen),
       heapRemarks(heaps));
   },
 });
@@ -138,6 +139,35 @@ function growthsCard(growths, chosen) {
       numberColumn("rate", "Rate", (rate) => `${size(rate)}/s`),
     ],
   }));
+}
+
+/** What the RSS of the largest of the selected processes consisted of, at each moment at which it was surveyed. */
+function rssCards(surveys, chosen) {
+  const lane = surveys.toSorted((a, b) => b.rss - a.rss)[0]?.lane;
+  const remark = [
+    surveys.some((survey) => survey.lane !== lane) && `of the largest process, ${laneTitle(lane)}. Select another to see its own.`,
+    chosen.isRange && "This is one moment, whatever the range.",
+  ].filter(Boolean).join(" ");
+  return surveys.filter((survey) => survey.lane === lane).map((survey, at) =>
+    evidenceOf(at ? [] : ["fragmentation", "pool"], card(`RSS ${survey.moment}: ${size(survey.rss)}`, remark,
+      table({
+        id: `rss-${at}`,
+        rows: survey.parts,
+        sortBy: "resident",
+        columns: [textColumn("name", "Part", ([, words]) => words), shareColumn("resident", "Resident", size, survey.rss, ([bytes]) => bytes)],
+      }),
+      survey.absent.map(([bytes, words]) => el("p.empty.remark", `${size(bytes)} ${words}.`)),
+      survey.lines.length > 0 && table({
+        id: `rss-lines-${at}`,
+        rows: survey.lines.map(([frame, resident, untouched, pinned]) => ({ frame, resident, untouched, pinned })),
+        sortBy: "resident",
+        columns: [
+          frameColumn("name", "Line", (row) => row.frame, "held", true),
+          numberColumn("resident", "Resident", size),
+          numberColumn("untouched", "Untouched", size, undefined, "Reserved, but not resident"),
+          numberColumn("pinned", "Pins about", size, undefined, "Free memory in the arenas that its blocks keep from being given back"),
+        ],
+      }))));
 }
 
 function sparkline(points) {

@@ -98,5 +98,5 @@ function remarkOn(id, text) {
 }
 
 function emptyNote(text) {
-  return el("p.empty", text);
+  return el(text === NO_MATCH ? "p.empty.no-match" : "p.empty", text);
 }

@@ -19,6 +19,7 @@ const KEYS = [
 let shownView;
 let shownTheme;
 let shownPlace;
+let shownSearch;
 
 function render() {
   const theme = isDark() ? "dark" : "light";
@@ -31,7 +32,7 @@ function render() {
   renderNavigation(view);
   renderTimeline();
   renderTools(view);
-  fill(byId("view"), view.render()).dataset.view = view.id;
+  fillSearched(byId("view"), view).dataset.view = view.id;
   if (view !== shownView) byId("view").scrollTop = 0;
   for (const [name, top] of scrolls) document.querySelector(`[data-scroll="${name}"]`)?.scrollTo(0, top);
   if (focus) document.querySelector(`[data-focus="${focus}"]`)?.focus({ preventScroll: true });
@@ -40,7 +41,8 @@ function render() {
     byId("evidence")?.scrollIntoView({ block: "nearest" });
     for (const row of document.querySelectorAll("[data-scroll] tr.current")) keepInSight(row.closest("[data-scroll]"), row.getBoundingClientRect());
   }
-  [shownView, shownPlace] = [view, place];
+  if (state.search !== shownSearch && !byId("view").querySelector(".listing")) byId("view").querySelector(".match")?.scrollIntoView({ block: "nearest" });
+  [shownView, shownPlace, shownSearch] = [view, place, state.search];
 }
 
 /** Scrolls one element, and none around it, so that a box in it is in its middle, unless it is in sight. */

@@ -90,9 +90,21 @@ function indexIn(text, length) {
   return /^\d+$/.test(text) && Number(text) < length ? Number(text) : -1;
 }
 
+let isUnfiltered = false;
+
+/** What `make` gives as if there were no search. */
+function unfiltered(make) {
+  isUnfiltered = true;
+  try {
+    return make();
+  } finally {
+    isUnfiltered = false;
+  }
+}
+
 /** Tests a text against the search, which is a regular expression if it can be one. Null with no search. */
 function searcher() {
-  if (!state.search) return null;
+  if (!state.search || isUnfiltered) return null;
   const literal = state.search.toLowerCase();
   let pattern = null;
   try {
