@@ -60,7 +60,8 @@ def test_a_cell_gets_its_findings_lines_and_flame_graph_and_runs_as_it_would(exe
     reply, text, _ = execute(
         "%pyprof -o kept -allocations kept = {'{total}': bytearray(10**8), 0: score(0.1)}"
     )
-    print(text)
+    assert "more than one file" not in text
+    assert "<timed statement 1>:1 kept = {'{total}'" in flat(text)
     assert "allocations" in exported("kept.dtps")["instruments"]
     assert "ALLOCATIONS" in text
     assert execute("list(kept)")[2] == [{"text/plain": "['{total}', 0]"}]

@@ -72,6 +72,18 @@ def test_fastapis_routers_and_mounts_and_the_application_that_it_stands_for():
     ]
 
 
+def test_a_body_that_is_dropped_unclosed_has_its_route():
+    source = """
+    import flask, gc
+    app = flask.Flask("shop")
+    app.get("/items/<int:number>")(lambda number: "")
+    app.wsgi_app = pyprof.wsgi(app.wsgi_app)
+    app.test_client().get("/items/7")
+    gc.collect()
+    """
+    assert requests_of(source) == [("GET /items/<int:number>", 200)]
+
+
 def test_a_bare_application_and_its_bodies_are_left_as_they_are():
     source = """
     from wsgiref.util import FileWrapper

@@ -4,6 +4,7 @@ import ast
 import atexit
 import functools
 import html
+import itertools
 import linecache
 import re
 import shlex
@@ -36,6 +37,7 @@ _SPAN = "[cell]"
 _USUAL = "timeprofiler", "allthreadstates", "spans"
 _OF_THE_KERNEL = "loop-blocked", "mostly-waiting"
 """Any cell holds up the kernel's own event loop, and the recording outlasts it."""
+_statement_numbers = itertools.count(1)
 
 
 def register(shell: Any) -> None:
@@ -73,7 +75,7 @@ def _split(line: str) -> tuple[list[str], str]:
 
 
 def _profile(shell: Any, flags: list[str], code: str, local_names: dict[str, Any] | None) -> Any:
-    statements, last = _compiled(shell, code)
+    statements, last = _compiled(shell, code, is_cell=local_names is None)
     given = {each.flag.key for each in scan(["-T=0", *flags]).given}
     directory = "." if given & {"basename", "directory"} else _scratch_directory()
     failure = value = None
@@ -94,21 +96,32 @@ def _profile(shell: Any, flags: list[str], code: str, local_names: dict[str, Any
     return value
 
 
-def _compiled(shell: Any, code: str) -> tuple[Any, Any]:
+def _compiled(shell: Any, code: str, is_cell: bool) -> tuple[Any, Any]:
     """Its statements, and its last expression, whose value the cell shows. Lines keep their numbers."""
     blank = re.match(r"(?:[ \t]*\n)*", code)
     source = (blank[0] if blank else "") + shell.transform_cell(code)
-    number = len(shell.history_manager.input_hist_raw) - 1
-    # The number now belongs to this text, and not to the call of the magic that IPython made of the cell.
-    numbers = shell.compile._filename_map
-    for other in [name for name in numbers if numbers[name] == number and _calls_a_magic(name)]:
-        del numbers[other]
-    name = shell.compile.cache(source, number, raw_code=code)
+    name = _cell_name(shell, source, code) if is_cell else _statement_name(source)
     tree = shell.transform_ast(shell.compile.ast_parse(source, name))
     last: ast.expr = ast.fix_missing_locations(ast.Constant(None))
     if tree.body and isinstance(tree.body[-1], ast.Expr) and not code.rstrip().endswith(";"):
         last = tree.body.pop().value
     return shell.compile(tree, name, "exec"), shell.compile(ast.Expression(last), name, "eval")
+
+
+def _cell_name(shell: Any, source: str, code: str) -> str:
+    number = len(shell.history_manager.input_hist_raw) - 1
+    # The number now belongs to this text, and not to the call of the magic that IPython made of the cell.
+    numbers = shell.compile._filename_map
+    for other in [name for name in numbers if numbers[name] == number and _calls_a_magic(name)]:
+        del numbers[other]
+    return str(shell.compile.cache(source, number, raw_code=code))
+
+
+def _statement_name(source: str) -> str:
+    """The cell's number stays with the cell around it, whose first line is another."""
+    name = f"<timed statement {next(_statement_numbers)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    return name
 
 
 def _calls_a_magic(file: str) -> bool:
@@ -148,7 +161,11 @@ def _text(bundle: Bundle, selection: Selection, has_others: bool) -> str:
     found += [each for each in others if each.rule not in {*_OF_THE_KERNEL, *(one.rule for one in found)}]
     sections = {name: section(bundle) for name, section in bundle.parts("summary").items()}
     blocks = [findings_text.section([replace(each, command=()) for each in found])]
-    blocks += [section.leading(selection) for section in sections.values()]
+    start_ns, end_ns = selection.scope.period
+    if (
+        end_ns - start_ns >= bundle.recording.interval_ns
+    ):  # Or else all that it has is the edge of pyprof's own wait.
+        blocks += [section.leading(selection) for section in sections.values()]
     if has_others:
         added = [section for name, section in sections.items() if name not in (*_USUAL, "stalls", "imports")]
         blocks += [section.lines(bundle.processes[0]) for section in added]

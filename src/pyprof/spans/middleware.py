@@ -93,7 +93,8 @@ class _Body:
     __slots__ = "_body", "_end"
 
     def __init__(self, body: Iterable[bytes], end: Callable[[], None]) -> None:
-        self._body, self._end = body, end
+        self._body = body
+        self._end: Callable[[], None] | None = end
 
     def __iter__(self) -> Iterator[bytes]:
         return iter(self._body)
@@ -106,7 +107,15 @@ class _Body:
             if close := getattr(self._body, "close", None):
                 close()
         finally:
-            self._end()
+            self._end_once()
+
+    def _end_once(self) -> None:
+        if end := self._end:
+            self._end = None
+            end()
+
+    __del__ = _end_once
+    """Test clients, and some middleware, drop a body that they have not closed."""
 
 
 class _SizedBody(_Body):

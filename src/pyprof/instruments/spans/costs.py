@@ -38,6 +38,8 @@ _WORDS: Mapping[str, str] = {
     Reason.STOPPED: "stopped",
 }
 _NO_WORK = Work()
+_DATED_BACK_NS = 15_000_000
+"""A wait that began more than this before a span is not the span's: its end was only seen late."""
 
 
 class Occurrence(NamedTuple):
@@ -75,8 +77,10 @@ class _Waits:
         self._starts_ns = [row[0] for row in self._rows]
         self._latest_ends_ns = list(itertools.accumulate((row[1] for row in self._rows), max))
 
-    def within(self, start_ns: int, end_ns: int) -> Iterator[tuple[Reason, int, int]]:
-        first, last = bisect_right(self._latest_ends_ns, start_ns), bisect_left(self._starts_ns, end_ns)
+    def within(self, start_ns: int, end_ns: int, since_ns: int) -> Iterator[tuple[Reason, int, int]]:
+        """Of those that began from `since_ns` on."""
+        first = max(bisect_right(self._latest_ends_ns, start_ns), bisect_left(self._starts_ns, since_ns))
+        last = bisect_left(self._starts_ns, end_ns)
         for began_ns, ended_ns, reason, stack in self._rows[first:last]:
             if (time_ns := min(ended_ns, end_ns) - max(began_ns, start_ns)) > 0:
                 yield reason, stack, time_ns
@@ -110,7 +114,9 @@ class Costs:
             calls, owners = call_tree_of(self._bundle), ownership_of(self._bundle)
             path = (calls.frames[label] for label in calls.tree.path(calls.folded[stack][0]))
             own = {frame.function: frame for frame in path if owners.is_own(frame.function)}
-            found = own.values() or [blame_of(self._bundle).frame(stack)]
+            found = list(own.values()) or [blame_of(self._bundle).frame(stack)]
+            if not own and owners.has_own_python and found[0].function.kind is not Kind.PYTHON:
+                found = []  # Its Python frames were not read, and futex_wait is no cause.
             frames = self._frames[stack] = [each for each in found if each.function.kind is not Kind.MARKER]
         return frames
 
@@ -126,18 +132,18 @@ class Costs:
                 by_tid[tid].append((max(start_ns, span.start_ns), min(end_ns, span.end_ns)))
         for tid, pairs in by_tid.items() if self._bundle.ran(TIME_PROFILER) else ():
             for thread in self._threads.get((span.process, tid), ()):
-                self._add_thread(spent, thread, pairs)
+                self._add_thread(spent, thread, pairs, (span.owner or span).start_ns - _DATED_BACK_NS)
         for stack, start_ns, end_ns in work.suspended:
             spent[SUSPENDED, stack] += max(min(end_ns, span.end_ns) - max(start_ns, span.start_ns), 0)
         return +spent
 
     def _add_thread(
-        self, spent: Counter[tuple[str, int]], thread: Thread, pairs: list[tuple[int, int]]
+        self, spent: Counter[tuple[str, int]], thread: Thread, pairs: list[tuple[int, int]], since_ns: int
     ) -> None:
         for stack, samples in self._tables.samples_inside(thread, TimeRanges(pairs)).items():
             spent[CPU, stack] += samples * self._bundle.recording.interval_ns
         if waits := self._waits.get(thread.id):
-            for reason, stack, time_ns in (each for pair in pairs for each in waits.within(*pair)):
+            for reason, stack, time_ns in (each for pair in pairs for each in waits.within(*pair, since_ns)):
                 spent[reason, stack] += time_ns
 
     @cached_property

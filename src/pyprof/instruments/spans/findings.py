@@ -9,6 +9,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.instruments.spans.costs import CPU, QUEUEING
 from pyprof.instruments.spans.repeats import caller, repeats_of
 from pyprof.instruments.spans.slowest import Cause, Slowest, slowest_of
+from pyprof.instruments.time.rows import Reason
 from pyprof.units import duration
 
 OUTLIER_TIMES = 10
@@ -36,6 +37,9 @@ def _explained(bundle: Bundle, slowest: Slowest) -> Finding | None:
         return None
     cost, name = cause.cost, Name(layout.clipped(slowest.name, _NAME_COLUMNS))
     evidence = evidence_at(bundle, cost.frame, "cpu" if cost.reason == CPU else "wall")
+    place = [" in ", *at(cost.frame)]
+    if cost.reason == Reason.RUNNABLE:  # No line is the cause of that.
+        evidence, place = Evidence("spans"), []
     share = cause.spans * cause.time_ns / max(bundle.recording.duration_ns, 1)
     # Its users feel each of them, however small a part of the whole they are.
     weight = min(share, 1) if cost.reason in QUEUEING else 0.5 + min(share, 1) / 2
@@ -43,7 +47,7 @@ def _explained(bundle: Bundle, slowest: Slowest) -> Finding | None:
         "slow-outlier",
         "Spans",
         weight,
-        ("The slowest ", name, f" spend {duration(cause.time_ns)} {cost.doing} in ", *at(cost.frame)),
+        ("The slowest ", name, f" spend {duration(cause.time_ns)} {cost.doing}", *place),
         f"A typical one spends {duration(cause.typical_ns)} there. That explains {cause.spans:,} of the "
         f"{slowest.looked_at:,} slowest. Of all {slowest.count:,}, the median took "
         f"{duration(slowest.median_ns)} and the longest {duration(slowest.longest_ns)}.",
