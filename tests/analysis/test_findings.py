@@ -7,6 +7,7 @@ import pytest
 
 import pyprof
 from pyprof.analysis.findings import findings
+from pyprof.bundle.model import Frame, Function, Kind, Marker
 from pyprof.instruments.catalog import open_bundle
 from pyprof.instruments.time.rows import Reason
 from support import reports
@@ -58,6 +59,16 @@ def test_the_most_at_stake_comes_first():
         "22% of CPU time is parse, line 40",
         "Threads waited 100 ms for the GIL",
     ]
+
+
+def test_dropped_samples_hide_no_hot_spot():
+    with building(WAITING) as made:
+        made.sample(70, MAIN, PARSE)
+        made.sample(630, Frame(Function(Kind.MARKER, Marker.DROPPED_LATE)))
+        reports.put_wait(made, 700, 1000, Reason.SLEEP, py("pause"))
+    first = found(made.path)[0]
+    assert first.text == "At least 10% of CPU time is parse, line 40"
+    assert "100% of the samples that were not dropped" in first.detail
 
 
 def test_a_line_that_waits_is_weighed_against_one_that_computes():

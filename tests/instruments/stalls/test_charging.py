@@ -50,6 +50,19 @@ def test_the_line_that_runs_the_loop_is_not_blamed_for_a_librarys_late_import():
     assert places([IDLE], [(*CALLBACK, *IMPORT)]) == [("load", 7, "an import", 1)]
 
 
+def test_a_wait_in_threading_is_its_callers():
+    inside = [py(name, 9, "/usr/lib/python3.12/threading.py") for name in ("Thread.start", "Condition.wait")]
+    assert places([(*CALLBACK, *inside)]) == [("serve", 5, "threading.Thread.start", 1)]
+
+
+def test_a_librarys_first_use_comes_after_the_programs_own_stalls():
+    with building(("timeprofiler", "allthreadstates")) as made:
+        for start, end, frames in (0, 300, [py("load", 7, LIBRARY)]), (400, 520, [py("handle")]):
+            made.writer.add("turns", [(start * MS, end * MS, 1, start * MS, 0)])
+            reports.put_samples(made, start, end, *CALLBACK, *frames)
+    assert [each["function"] for each in exported(made.path)["findings"][:2]] == ["handle", "load"]
+
+
 def test_imports_before_the_loop_first_waits_are_no_stall():
     assert places([(*CALLBACK, *IMPORT)], [IDLE]) == []
 

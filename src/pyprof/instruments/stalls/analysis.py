@@ -89,6 +89,11 @@ class Cause:
         return sum(stall.length_ns for stall in self.stalls)
 
     @cached_property
+    def own_ns(self) -> int:
+        """Without the time that the machine's load added."""
+        return self.total_ns - sum(stall.runnable_ns for stall in self.stalls)
+
+    @cached_property
     def longest(self) -> Stall:
         return max(self.stalls, key=lambda stall: stall.length_ns)
 

@@ -81,6 +81,9 @@ class Culprits:
         end = next((index for index, each in enumerate(functions) if "importlib" in (each.file or "")), 0)
         if importer and end:
             path[end - 1 :] = [Call(path[end - 1].frame, importer)]
+        # The caller of Thread.start says more than the Condition.wait beneath it.
+        while len(path) > 1 and (path[-1].frame.function.file or "").endswith("/threading.py"):
+            path.pop()
         return self._numbered(path)
 
     def _python_calls(self, stack: int) -> list[Call]:

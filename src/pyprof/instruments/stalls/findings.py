@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pyprof.analysis import usage
 from pyprof.analysis.findings import LEAST_NS, Finding, Name, Narrowing, evidence_at, percent
+from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.selection import Selection
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.stalls import wording
@@ -15,6 +16,8 @@ from pyprof.instruments.time.rows import Reason
 from pyprof.units import duration
 
 _MOST = 3
+_WARMING_UP = 0.25
+"""What is left of the weight of a library's one stall, which is most often on its first use."""
 _LEADING_SHARE = 0.01
 """With less of the loop's time than this, or than LEAST_NS, stalls rank by their share alone."""
 
@@ -32,7 +35,9 @@ def _finding(bundle: Bundle, cause: Cause, unjudged: Sequence[Unjudged]) -> Find
     count, longest = len(cause.stalls), cause.longest
     loops = {stall.thread for stall in cause.stalls}
     life_ns = sum(usage.lifetime_ns(bundle, bundle.process_by_id[thread.process]) for thread in loops)
-    share = cause.total_ns / max(life_ns, cause.total_ns)
+    share = cause.own_ns / max(life_ns, cause.total_ns)
+    if count == 1 and not ownership_of(bundle).is_own(cause.frame.function):
+        share *= _WARMING_UP
     how_long = f"{count:,} times, for up to" if count > 1 else "once, for"
     words = (
         Name(cause.frame.function.name),
@@ -67,7 +72,7 @@ def _what_it_did(cause: Cause) -> str:
 
 
 def _lack_of_cpu(cause: Cause) -> str:
-    runnable_ns = sum(stall.runnable_ns for stall in cause.stalls)
+    runnable_ns = cause.total_ns - cause.own_ns
     if runnable_ns < cause.total_ns / 4:
         return ""
     return f" The machine was busy: {percent(runnable_ns, cause.total_ns)} of that time was a wait for a CPU."

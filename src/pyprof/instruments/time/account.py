@@ -125,6 +125,14 @@ class Account:
         return self.cpu_ns + self.holding_up_ns.total() + self.awaited_ns.total()
 
     @cached_property
+    def kept_share(self) -> float:
+        """Of the CPU time, the part whose samples were not dropped. Those that were are like any others."""
+        costs = ((key, cost) for key, cost in self.functions.items() if isinstance(key, str))
+        return 1 - sum(cost.cpu_ns for key, cost in costs if key.startswith("[dropped: ")) / max(
+            self.cpu_ns, 1
+        )
+
+    @cached_property
     def imports_ns(self) -> int:
         return sum(each.cpu_ns for each in self._charges if Sign.IMPORTS in each.found.signs)
 

@@ -51,6 +51,7 @@ COLLECTING_SHARE = 0.1
 _MOST_SPOTS = 3
 _LONGEST_TYPED_NAME = 50
 _ONE_LINE_SHARE = 0.8
+_MOST_ARE_KEPT = 0.8
 _NOT_YOURS = 0.5
 """What is left of the weight of time that no line of the program's can save."""
 _SYMPTOM = 0.1
@@ -72,12 +73,13 @@ def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     account = account_of(bundle, selection)
     if account.cpu_ns < FEWEST_SAMPLES * bundle.recording.interval_ns:
         return
+    kept_ns = _kept_ns(bundle, account)
     are_imports_told = account.imports_ns >= IMPORT_SHARE * account.cpu_ns
     costliest = heapq.nlargest(_MOST_SPOTS + 1, account.functions.items(), lambda pair: pair[1].cpu_ns)
     hot = [
         (key, cost)
         for key, cost in costliest
-        if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told >= HOT_SHARE * account.cpu_ns
+        if cost.cpu_ns - cost.libraries[IMPORTS] * are_imports_told >= HOT_SHARE * kept_ns
     ]
     for key, cost in hot:
         if not isinstance(key, str):
@@ -86,6 +88,11 @@ def hot_spots(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             yield _hot_package(bundle, account, key)
     if account.has_own_code and all(isinstance(key, str) for key, _ in hot):
         yield from _hot_branch(bundle, selection, account)
+
+
+def _kept_ns(bundle: Bundle, account: Account) -> float:
+    """What a function's time is judged against, so that dropped samples do not hide a hot spot."""
+    return max(account.kept_share * account.cpu_ns, FEWEST_SAMPLES * bundle.recording.interval_ns)
 
 
 def _hot_branch(bundle: Bundle, selection: Selection, account: Account) -> Iterator[Finding]:
@@ -125,8 +132,14 @@ def _hot_function(bundle: Bundle, account: Account, function: Function, without_
     if frame.line and not is_one_line:
         detail += f" Line {frame.line} has {percent(lines[frame].cpu_ns, cost.cpu_ns)}."
     named = at(frame) if is_one_line else (Name(function.name),)
-    words = (f"{percent(cost.cpu_ns, account.cpu_ns)} of CPU time is ", *named)
+    amount = percent(cost.cpu_ns, account.cpu_ns)
+    if account.kept_share < _MOST_ARE_KEPT:
+        amount = f"At least {amount}"
+        of_kept = percent(cost.cpu_ns, round(account.kept_share * account.cpu_ns))
+        detail += f" It has {of_kept} of the samples that were not dropped."
+    words = (f"{amount} of CPU time is ", *named)
     weight = (running_ns[frame] if is_one_line else sum(running_ns.values())) / account.work_ns
+    weight *= account.cpu_ns / _kept_ns(bundle, account)
     command = _closer_look(bundle, function)
     return Finding("hot-spot", "CPU", weight, words, detail, evidence_at(bundle, frame, "cpu"), command)
 
