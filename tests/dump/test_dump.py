@@ -190,6 +190,20 @@ def test_an_ordinary_user_dumps_their_own_program_and_is_told_of_others(nobody):
             assert "it belongs to another user" in nobody.pyprof("dump", child.pid, status=1).stderr
 
 
+def test_a_thread_that_changes_between_two_readings_crashes_nothing(start):
+    """A recording looks for hangs in this way, without a stop. Between greenlets it has no frames."""
+    busy = "import gevent\nprint(flush=True)\nwhile True: gevent.spawn(int).join()"
+    looks = """
+import sys
+from pyprof.dump.capture import Dump
+pid = int(sys.argv[1])
+snapshot = Dump(pid, may_stop=False)._snapshot
+print(sum(bool(snapshot.look(pid, pid, 0).python_state) for _ in range(400)))
+"""
+    target = start(sys.executable, "-c", busy, ready=True)
+    assert int(subprocess.check_output([sys.executable, "-c", looks, str(target.pid)])) > 0
+
+
 def test_a_process_that_does_not_exist():
     assert "there is no process with pid 99999999" in pyprof("dump", 99999999, status=1).stderr
 

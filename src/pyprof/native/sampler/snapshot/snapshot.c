@@ -162,8 +162,10 @@ static void read_thread(struct snapshot *snapshot, struct thread *thread, uint64
         result->look = read_runner(snapshot, thread, &sample, is_young ? 0 : hold_ns);
     }
     const struct python_state *state = &loop->walker->state;
-    struct gil gil = sample.python_state ? python_gil(state, thread->tid) : (struct gil){0};
-    if (sample.python_state) result->gil_holder = gil_holder(state, gil, thread->tid);
+    /* A thread that runs is walked twice, and a second walk that failed has left the walker with no state. */
+    bool has_state = sample.python_state && state->address;
+    struct gil gil = has_state ? python_gil(state, thread->tid) : (struct gil){0};
+    if (has_state) result->gil_holder = gil_holder(state, gil, thread->tid);
     result->python_state = sample.python_state;
     if (result->look == LOOK_ASLEEP) {
         result->reason = reason_of(thread->tid, &call, gil.futexes);
