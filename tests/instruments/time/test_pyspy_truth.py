@@ -1,5 +1,6 @@
 """The py-spy sampler's answers, against each workload's own clock."""
 
+import os
 import subprocess
 import sys
 import time
@@ -10,12 +11,12 @@ import pytest
 from pyprof.bundle.model import Kind
 from pyprof.instruments.time.record.pyspy.cpu_accounting import CpuAccounting
 from pyprof.instruments.time.record.pyspy.speedscope import Track
-from pyprof.instruments.time.record.pyspy.target import Reading, ThreadReading
+from pyprof.instruments.time.record.pyspy.target import Reading, Target, ThreadReading
 from support.interpreters import python
 from support.pyspy import WORKLOAD, Recorder, record, release
 
 # No sample is taken while py-spy starts, a few hundredths of a second for each segment, and more on a
-# loaded machine. After a process's end its CPU time is unknown, so its last tenth of a second is not thinned.
+# loaded machine. Once a process is reaped its CPU time is unknown, so its last 0.1 s is not thinned.
 CPU_TOLERANCE = 0.25
 
 
@@ -51,6 +52,7 @@ def test_shares_and_total_follow_the_cpu_clock(workload):
     assert recorder.seconds("sleeper") < 0.01 * (heavy + light)
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("nonblocking", [False, True])
 def test_sleep_between_work_is_charged_to_nobody(workload, nonblocking):
     process = workload("3.8", "napping", 2)
@@ -61,6 +63,17 @@ def test_sleep_between_work_is_charged_to_nobody(workload, nonblocking):
         (process.pid, "MainThread")
     }
     assert all(sample.running for sample in recorder.samples)
+
+
+def test_time_after_the_last_reading_counts_only_as_far_as_the_process_ran(start):
+    process = start(sys.executable, "-S", "-c", "print(flush=True); input()", ready=True)
+    target = Target(process.pid)
+    reading = target.read()
+    release(process)
+    os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+    accounting = CpuAccounting([reading], target.final_cpu_ns())
+    used_ns = sum(psutil.Process(process.pid).cpu_times()[:2]) * 1e9 - reading.cpu_ns
+    assert accounting.unseen_ns(reading.time_ns + 10**10) == pytest.approx(used_ns, abs=2e7)  # Two ticks.
 
 
 def test_a_thread_that_waits_for_the_gil_is_not_counted(workload):

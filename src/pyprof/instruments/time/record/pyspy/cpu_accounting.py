@@ -16,8 +16,9 @@ _UNBORN = ThreadReading(0, 0, 0, False, 0, 0)
 class CpuAccounting:
     """Readings from before the segment's start to after its end, or to the last that found the process."""
 
-    def __init__(self, readings: Sequence[Reading]) -> None:
+    def __init__(self, readings: Sequence[Reading], final_cpu_ns: int | None = None) -> None:
         self.readings = readings
+        self._final_cpu_ns = final_cpu_ns
         self.first, self.last = readings[0], readings[-1]
         # From every reading: the kernel clears both while a thread exits, which the last one may have caught.
         seen = [each for reading in readings for each in reading.threads.items()]
@@ -27,6 +28,13 @@ class CpuAccounting:
     @property
     def cpu_ns(self) -> int:
         return self.last.cpu_ns - self.first.cpu_ns
+
+    def unseen_ns(self, end_ns: int) -> int:
+        """The most CPU time that a thread can have used from the last reading until then."""
+        passed_ns = max(0, end_ns - self.last.time_ns)
+        if self._final_cpu_ns is None:
+            return passed_ns
+        return min(passed_ns, max(0, self._final_cpu_ns - self.last.cpu_ns))
 
     def tid(self, track: Track) -> int:
         """The thread's id in pyprof's PID namespace, or 0."""

@@ -82,6 +82,8 @@ class SpySampler:
     def _advance(self) -> None:
         reading = None if self._over else self._target.read()
         if reading is None:
+            if self._current:
+                self._current.final_cpu_ns = self._target.final_cpu_ns()
             self._end()
             return
         must_not_stop = reading.catches_realtime_signals and not self.nonblocking

@@ -20,6 +20,7 @@ class Segment:
         self._pid = pid
         self._scale = scale
         self._readings = [reading]
+        self.final_cpu_ns: int | None = None
         options = ["--gil"] * (method is Method.GIL) + ["--nonblocking"] * nonblocking
         self.run = Run(pid, scale.rate_hz, options)
         self._all_threads: Run | None = None
@@ -32,7 +33,7 @@ class Segment:
 
     @property
     def accounting(self) -> CpuAccounting:
-        return CpuAccounting(self._readings)
+        return CpuAccounting(self._readings, self.final_cpu_ns)
 
     @property
     def ended(self) -> bool:

@@ -73,6 +73,14 @@ class Target:
         except (FileNotFoundError, ProcessLookupError, PermissionError):
             return None
 
+    def final_cpu_ns(self) -> int | None:
+        """The CPU time of a process that has ended. It is known until its parent reaps it."""
+        with contextlib.suppress(OSError):
+            cpu_ns = self._cpu_ns()
+            if proc.stat(self._folder)[19] == self._birth:
+                return cpu_ns
+        return None
+
     def _cpu_ns(self) -> int:
         with contextlib.suppress(OSError):
             return time.clock_gettime_ns(cpu_clock(self._pid))

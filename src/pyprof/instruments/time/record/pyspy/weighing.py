@@ -31,7 +31,7 @@ class Scale:
 
 
 def running(recording: Recording, method: Method, accounting: CpuAccounting, scale: Scale) -> Batch:
-    unseen_ns = max(0, recording.end_ns - accounting.last.time_ns)
+    unseen_ns = accounting.unseen_ns(recording.end_ns)
     tracks = [track for track in recording.tracks if method is Method.GIL or track.inner_tid is not None]
     # A failed tick loses every thread, so it takes its part of the CPU time from each.
     ticks = sum(len(track.stacks) for track in tracks)
