@@ -47,6 +47,7 @@ def test_a_launched_programs_figures_are_its_own(start, way):
     puppet.ask("[in_thread(signal.pause) for _ in range(4)], [os.dup(0) for _ in range(20)], hold(50)")
     await_poll(puppet, "pss_bytes")
     puppet.ask("[time.sleep(0.001) for _ in range(100)], spin(0.2), copy(30), hold(40)")
+    puppet.ask("kept.clear()")  # At its exit it could not count the preemptions while this memory is freed.
     own = end(puppet)
     finish(puppet.process)
     [seen] = exported(BUNDLE)["processes"]
