@@ -1,9 +1,9 @@
-/* Watches which signals the program handles, and changes nothing about them. Any thread, also in a signal handler and
+/* Watches which signals the program handles, and gives Python's to the relay. Any thread, also in a signal handler and
  * in the child of a fork or a vfork. timer.h has the rules.
  *
  * While our handler runs, its thread blocks the program's signals. The kernel then gives one that was meant for that
- * thread to another, and interrupts that one's call, even for a signal that would have been ignored. So ignored signals
- * are left unblocked, and the timers end if another thread could take a signal that is handled. */
+ * thread to another, and interrupts that one's call, even for a signal that would have been ignored. So ignored and
+ * relayed signals are left unblocked, and the timers end if another thread could take any other that is handled. */
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -17,26 +17,27 @@
      SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGPIPE) | SIGNAL_BIT(SIGXFSZ))
 /* These may be meant for any thread, and the others are meant for the first. */
 #define FOR_ANY_THREAD (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGXCPU))
-#define PERIODIC (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
+/* These come with the kernel's tick, to the thread that runs, so the relay would take them for strays. */
+#define WITH_TICK (SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
 
 /* Sets of signals, which only grow. */
-static _Atomic uint64_t ignored = IGNORED_BY_DEFAULT, handled;
+static _Atomic uint64_t ignored = IGNORED_BY_DEFAULT, relayed, handled;
 static _Atomic uint64_t placed;         /* it may matter which thread takes these */
 static _Atomic uint64_t placed_at_once; /* those of them that cannot wait for a tick of the first thread */
-static _Atomic uint64_t pythons, open_in_threads;
+static _Atomic uint64_t open_in_threads;
 static atomic_bool asks_for_signal_stack;
 
 void actions_begin(uint64_t are_ignored, uint64_t are_handled) {
     ignored |= are_ignored;
-    handled |= are_handled;
+    handled |= are_handled & ~relayed;
     open_in_threads = 0;
 }
 
-uint64_t actions_left_unblocked(void) { return ignored & ~handled & CLASSIC_SIGNALS; }
+uint64_t actions_left_unblocked(void) { return (ignored | relayed) & ~handled & CLASSIC_SIGNALS; }
 
 bool actions_may_stray(uint64_t blocked) { return placed & open_in_threads & ~blocked; }
 
-uint64_t actions_passed_on(void) { return pythons & open_in_threads; }
+uint64_t actions_relayed(void) { return relayed; }
 
 static enum timer_end objection(void) {
     /* Such a handler would run on the stack that we give each thread, and may need more. */
@@ -55,46 +56,63 @@ void actions_before_thread(void) {
     if (why) timer_end(why);
 }
 
-/* Python's handler needs little stack, and passes a signal on to the first thread. What remains is the other thread's
- * interrupted call, which counts for signals that come often. A first thread that leaves the handlers to another, as
- * Java's does, may never run again. */
-static void note_handler(uint64_t bit, int flags, const void *caller) {
-    bool is_pythons = is_interpreter_at(caller);
-    uint64_t is_placed = bit & (is_pythons ? PERIODIC : ~SELF_INFLICTED);
-    handled |= bit;
-    if (is_pythons) pythons |= bit & ~SELF_INFLICTED;
+/* Python's handlers need little stack. A first thread that leaves the handlers to another, as Java's does, may never
+ * run again. */
+static void note_handler(uint64_t bit, int flags, bool is_pythons, bool is_relayed) {
+    uint64_t is_placed = bit & (is_relayed ? WITH_TICK : ~SELF_INFLICTED);
+    if (is_relayed) relayed |= bit;
+    else handled |= bit;
     placed |= is_placed;
     placed_at_once |= syscall(SYS_gettid) == timer.pid ? is_placed : is_placed & FOR_ANY_THREAD;
     if (flags & SA_ONSTACK && !is_pythons) asks_for_signal_stack = true;
 }
 
-void actions_before_change(int number, sighandler_t handler, int flags, const void *caller) {
+/* Returns whether the handler is for the relay. */
+static bool before_change(int number, const struct sigaction *action, bool is_pythons) {
     KEEP_ERRNO;
+    sighandler_t handler = action->sa_handler;
     bool can_change = number > 0 && number <= 64 && number != SIGKILL && number != SIGSTOP;
-    if (!can_change || handler == SIG_DFL || handler == SIG_HOLD || !timer_enter()) return;
-    uint64_t were_unblocked = actions_left_unblocked();
-    if (handler == SIG_IGN) ignored |= SIGNAL_BIT(number);
-    else note_handler(SIGNAL_BIT(number), flags, caller);
+    if (!can_change || handler == SIG_DFL || handler == SIG_HOLD || !timer_enter()) return false;
+    uint64_t bit = SIGNAL_BIT(number), were_unblocked = actions_left_unblocked();
+    bool is_relayed = is_pythons && handler != SIG_IGN && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    if (handler == SIG_IGN) ignored |= bit;
+    else note_handler(bit, action->sa_flags, is_pythons, is_relayed);
     if (actions_left_unblocked() != were_unblocked) handler_install();
     timer_leave();
     /* A tick that is under way still lets the signal in. */
     if (were_unblocked & ~actions_left_unblocked()) timer_await_others();
     enum timer_end why = objection();
     if (why) timer_end(why);
+    return is_relayed;
+}
+
+void actions_before_change(int number, sighandler_t handler, int flags) {
+    before_change(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, false);
+}
+
+PASSES_ON static int change_action(sigaction_function *real, int number, const struct sigaction *action,
+                                   struct sigaction *before, const void *caller) {
+    if (action && before_change(number, action, is_interpreter_at(caller)))
+        return relay_install(number, *action, before, real);
+    int result = real(number, action, before);
+    if (result || !before) return result;
+    sighandler_t shown = relay_hide(number, before->sa_handler);
+    if (shown != before->sa_handler) before->sa_flags &= ~SA_SIGINFO;
+    before->sa_handler = shown;
+    return 0;
 }
 
 #define ACTION_FORM(name)                                                                                      \
-    static int (*real_##name)(int, const struct sigaction *, struct sigaction *);                              \
+    static sigaction_function *real_##name;                                                                    \
     PASSES_ON static int hooked_##name(int number, const struct sigaction *action, struct sigaction *before) { \
-        if (action) actions_before_change(number, action->sa_handler, action->sa_flags, CALLER);               \
-        return real_##name(number, action, before);                                                            \
+        return change_action(real_##name, number, action, before, CALLER);                                     \
     }
 
 #define SIGNAL_FORM(name)                                                           \
     static sighandler_t (*real_##name)(int, sighandler_t);                          \
     PASSES_ON static sighandler_t hooked_##name(int number, sighandler_t handler) { \
-        actions_before_change(number, handler, 0, CALLER);                          \
-        return real_##name(number, handler);                                        \
+        actions_before_change(number, handler, 0);                                  \
+        return relay_hide(number, real_##name(number, handler));                    \
     }
 
 // clang-format off

@@ -1,5 +1,5 @@
-/* The signal handler. It runs at any instruction of any thread, with every signal blocked that has a handler.
- * timer.h has the rules. */
+/* The signal handler. It runs at any instruction of any thread, with every signal blocked that has a handler, but
+ * for those that relay.c puts off. timer.h has the rules. */
 #include <linux/futex.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -19,6 +19,7 @@ struct tick {
     struct timed_thread *thread;
     ucontext_t *context;
     uint32_t intervals;
+    uint64_t held; /* signals that are blocked while it changes stacks */
 };
 
 static bool is_handled(const struct kernel_action *action) { return (uintptr_t)action->handler > (uintptr_t)SIG_IGN; }
@@ -119,11 +120,7 @@ static void give_back_interruption(const struct timed_thread *thread, ucontext_t
     struct tally now = tally_now(), before = thread->tally;
     bool has_slept = now.sleeps != before.sleeps, was_in_user_mode = now.user_ns != before.user_ns;
     if (now.kernel_ns == before.kernel_ns || (was_in_user_mode && !has_slept)) return;
-    uint64_t unblocked = ~load64(&context->uc_sigmask), due = signals_pending() & unblocked;
-    /* What woke it is gone, so another thread has taken it. Python must look, and makes the call again if need be. */
-    bool was_woken = has_slept && (!was_in_user_mode || context_shows_last_call);
-    if (!due && was_woken && thread->tid == timer.pid) due = actions_passed_on() & unblocked;
-    if (would_interrupt(due)) context_interrupt_call(context);
+    if (would_interrupt(signals_pending() & ~load64(&context->uc_sigmask))) context_interrupt_call(context);
 }
 
 static void take_tick(void *argument) {
@@ -135,8 +132,26 @@ static void take_tick(void *argument) {
     if (weight) capture_sample(tick->thread, tick->context, weight);
     give_back_interruption(tick->thread, tick->context);
     tick->thread->tally = tally_now();
+    tick->thread->ticked_at = context_position(tick->context);
     tick->thread->was_cut |= signal_cut_call(tick->context);
     if (timer.header->end || ring_is_abandoned()) timer_end(TIMER_END_UNWANTED);
+}
+
+static void take_tick_on_new_stack(void *argument) {
+    const struct tick *tick = argument;
+    stack_t stack = {.ss_sp = tick->thread->signal_stack, .ss_size = SIGNAL_STACK_BYTES};
+    if (tick->held && !syscall(SYS_sigaltstack, &stack, NULL))
+        syscall(SYS_rt_sigprocmask, SIG_UNBLOCK, &tick->held, NULL, sizeof tick->held);
+    take_tick(argument);
+}
+
+/* Once the thread has left the program's signal stack, the kernel would put a relayed signal's frame over ours. So
+ * those wait until it knows of the new stack. It puts back the program's when our handler returns. */
+static void leave_programs_stack(struct tick *tick) {
+    uint64_t relayed = actions_relayed(), blocked = 0;
+    if (relayed) syscall(SYS_rt_sigprocmask, SIG_BLOCK, &relayed, &blocked, sizeof relayed);
+    tick->held = relayed & ~blocked;
+    call_on_stack(tick, take_tick_on_new_stack, tick->thread->signal_stack + SIGNAL_STACK_BYTES);
 }
 
 static void pass_on(int number, siginfo_t *about, void *context) {
@@ -149,16 +164,15 @@ static void pass_on(int number, siginfo_t *about, void *context) {
 static void on_signal(int number, siginfo_t *about, void *context) {
     KEEP_ERRNO;
     if (about->si_code != SI_TIMER) return pass_on(number, about, context);
-    struct tick tick = {timed_thread, context, 1 + (uint32_t)about->si_overrun};
+    struct tick tick = {timed_thread, context, 1 + (uint32_t)about->si_overrun, 0};
     if (!tick.thread || !timer_enter_handler()) return;
     /* The agent has found a filter that no hook saw, so the timers cannot even be deleted. */
     if (own_calls_are_forbidden()) {
         timer.header->end = TIMER_END_SECCOMP;
         return timer_leave();
     }
-    uint8_t *own_stack = tick.thread->signal_stack;
-    if ((uintptr_t)&tick - (uintptr_t)own_stack < SIGNAL_STACK_BYTES) take_tick(&tick);
-    else if (tick.thread->is_on_programs_stack) call_on_stack(&tick, take_tick, own_stack + SIGNAL_STACK_BYTES);
+    if ((uintptr_t)&tick - (uintptr_t)tick.thread->signal_stack < SIGNAL_STACK_BYTES) take_tick(&tick);
+    else if (tick.thread->is_on_programs_stack) leave_programs_stack(&tick);
     else timer_end(TIMER_END_SIGNAL_STACK); /* it was changed by a call that no hook saw */
     timer_leave();
 }

@@ -182,7 +182,7 @@ static void before_bare_action(int number, uint64_t address) {
     if (is_readable(address) && is_readable(address + sizeof action - 1))
         memcpy(&action, (void *)address, sizeof action);
     timer_leave();
-    actions_before_change(number, (sighandler_t)(void *)action.handler, (int)action.flags, NULL);
+    actions_before_change(number, (sighandler_t)(void *)action.handler, (int)action.flags);
 }
 
 /* A program without privileges must set no_new_privs before it installs a filter, by whatever means. Under the last

@@ -46,6 +46,7 @@ struct timed_thread {
     uint64_t cpu_ns, user_ns;   /* at its last signal. Only one is kept up, and the other is NOT_READ */
     int64_t owed_ns, paying_ns; /* see `weigh` */
     struct tally tally;         /* at the end of its last signal */
+    uint64_t ticked_at;         /* the context_position that its last signal returned to */
     void *(*run)(void *), *argument;
 };
 
@@ -106,12 +107,20 @@ void timer_hooks_bind(void);
 void actions_bind(void);
 void actions_begin(uint64_t are_ignored, uint64_t are_handled);
 void actions_before_thread(void);
-void actions_before_change(int number, sighandler_t handler, int flags, const void *caller);
+void actions_before_change(int number, sighandler_t handler, int flags);
 uint64_t actions_left_unblocked(void);
 /* Whether a tick of the first thread, whose mask is this, could send one of its signals to another thread. */
 bool actions_may_stray(uint64_t blocked);
-/* The signals that Python handles in the first thread, though another may take them. */
-uint64_t actions_passed_on(void);
+/* The signals that have had the relay for their handler. */
+uint64_t actions_relayed(void);
+
+/* relay.c */
+typedef int sigaction_function(int, const struct sigaction *, struct sigaction *);
+bool relay_can_serve(int number, const struct sigaction *action);
+/* Does what sigaction does, but with the relay in front of the handler. */
+int relay_install(int number, struct sigaction action, struct sigaction *before, sigaction_function *install);
+/* The handler that the program takes to be installed, if the kernel has this one. */
+sighandler_t relay_hide(int number, sighandler_t handler);
 
 /* arch/ */
 struct kernel_action {
@@ -125,8 +134,8 @@ void action_set_restorer(struct kernel_action *action);
 void registers_from_context(struct registers *registers, const ucontext_t *context);
 /* The number of the system call that the kernel may have wound back to its start, or -1; and its second argument. */
 long context_restarted_call(const ucontext_t *context, long *second);
-/* Whether it gives a number only if the thread's last call was made by that very instruction. */
-extern const bool context_shows_last_call __attribute__((visibility("hidden")));
 /* Makes that call fail with EINTR instead. */
 void context_interrupt_call(ucontext_t *context);
+/* A mix of the instruction and stack pointers. */
+uint64_t context_position(const ucontext_t *context);
 void call_on_stack(void *argument, void (*function)(void *), void *top);

@@ -19,7 +19,9 @@ void registers_from_context(struct registers *registers, const ucontext_t *conte
     arch_from_perf(registers, values);
 }
 
-const bool context_shows_last_call = false;
+uint64_t context_position(const ucontext_t *context) {
+    return hash_mix(context->uc_mcontext.pc) ^ context->uc_mcontext.sp;
+}
 
 long context_restarted_call(const ucontext_t *context, long *second) {
     uint32_t instruction = 0;

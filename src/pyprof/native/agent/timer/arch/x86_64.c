@@ -30,7 +30,9 @@ void registers_from_context(struct registers *registers, const ucontext_t *conte
     arch_from_perf(registers, values);
 }
 
-const bool context_shows_last_call = true;
+uint64_t context_position(const ucontext_t *context) {
+    return hash_mix(context->uc_mcontext.gregs[REG_RIP]) ^ context->uc_mcontext.gregs[REG_RSP];
+}
 
 /* The instruction leaves the address of the next one in rcx. */
 long context_restarted_call(const ucontext_t *context, long *second) {

@@ -1,0 +1,89 @@
+/* Stands in front of the signal handlers that Python installs, so that a tick moves no signal to another thread.
+ * Any thread, in a signal handler: it takes no lock and allocates nothing. timer.h has the rules.
+ *
+ * Python acts on a signal only in the first thread, and only once that thread's call has been interrupted. A tick could
+ * prevent that in two ways. If it blocked the signal there, the kernel would wake another thread for it. So it does
+ * not, and a signal that comes during a tick is put off here. And a thread that has a tick takes whichever signals the
+ * first has not yet woken up for. Those are sent on to the first. */
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "agent/timer/timer.h"
+
+/* libc lets no program block these, so a mask that has both is that of a tick. */
+#define LIBCS_SIGNALS (SIGNAL_BIT(32) | SIGNAL_BIT(TIMER_SIGNAL))
+#define NEAR_BYTES 4096
+#define STATE_TO_BLOCKED_FIELDS 29 /* in /proc/PID/stat */
+
+static _Atomic sighandler_t handlers[32];
+
+/* A library that no hook has reached may find the relay installed, and call it with the number alone. */
+static bool are_kernels(const siginfo_t *about, const ucontext_t *context) {
+    uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+    return (uintptr_t)about - here < NEAR_BYTES && (uintptr_t)context - here < NEAR_BYTES;
+}
+
+static bool first_thread_takes(int number) {
+    char text[768];
+    long file = syscall(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY | O_CLOEXEC);
+    if (file < 0) return false;
+    long size = syscall(SYS_read, file, text, sizeof text - 1);
+    syscall(SYS_close, file);
+    text[MAX(size, 0)] = 0;
+    const char *field = strrchr(text, ')');
+    if (!field || !(field = strchr(field, ' ')) || field[1] == 'Z') return false;
+    for (int i = 0; field && i < STATE_TO_BLOCKED_FIELDS; i++)
+        field = strchr(field + 1, ' ');
+    return field && !(strtoull(field, NULL, 10) & SIGNAL_BIT(number));
+}
+
+/* It comes again, to this thread alone, as the tick ends. */
+static bool put_off(int number, pid_t tid, ucontext_t *context) {
+    uint64_t bit = SIGNAL_BIT(number);
+    syscall(SYS_rt_sigprocmask, SIG_BLOCK, &bit, NULL, sizeof bit); /* the action may have SA_NODEFER */
+    return !syscall(SYS_tgkill, timer.pid, tid, number) && !sigaddset(&context->uc_sigmask, number);
+}
+
+static bool send_on(const struct timed_thread *thread, int number, const siginfo_t *about, ucontext_t *context) {
+    bool is_in_tick = (load64(&context->uc_sigmask) & LIBCS_SIGNALS) == LIBCS_SIGNALS;
+    bool came_with_tick = is_in_tick || context_position(context) == thread->ticked_at;
+    if (came_with_tick && thread->tid != timer.pid && about->si_code != SI_TKILL && first_thread_takes(number))
+        return !syscall(SYS_tgkill, timer.pid, timer.pid, number);
+    return is_in_tick && put_off(number, thread->tid, context);
+}
+
+static __attribute__((noinline)) bool is_sent_on(int number, const siginfo_t *about, ucontext_t *context) {
+    KEEP_ERRNO;
+    if (!timed_thread || !are_kernels(about, context) || own_calls_are_forbidden() || !timer_enter()) return false;
+    bool is_sent = send_on(timed_thread, number, about, context);
+    timer_leave();
+    return is_sent;
+}
+
+PASSES_ON static void relay(int number, siginfo_t *about, void *context) {
+    if (!is_sent_on(number, about, context)) handlers[number](number);
+}
+
+/* A signal that is sent again has lost what it came with, and real-time signals their order. */
+bool relay_can_serve(int number, const struct sigaction *action) {
+    return number > 0 && number < (int)COUNT_OF(handlers) && !(action->sa_flags & (SA_SIGINFO | SA_RESETHAND));
+}
+
+PASSES_ON int relay_install(int number, struct sigaction action, struct sigaction *before,
+                            sigaction_function *install) {
+    sighandler_t previous = handlers[number];
+    if (action.sa_sigaction != relay) handlers[number] = action.sa_handler;
+    action.sa_sigaction = relay;
+    action.sa_flags |= SA_SIGINFO;
+    int result = install(number, &action, before);
+    if (!result && before && before->sa_sigaction == relay) {
+        before->sa_handler = previous;
+        before->sa_flags &= ~SA_SIGINFO;
+    }
+    return result;
+}
+
+sighandler_t relay_hide(int number, sighandler_t handler) {
+    return (void *)handler == (void *)relay ? handlers[number] : handler;
+}

@@ -1,0 +1,33 @@
+"""Under the timer trigger, the signals that Python handles reach its first thread."""
+
+import sys
+
+import pytest
+
+from pyprof.recording import access
+from support.running import PROGRAMS, pyprof
+from support.waiters import warnings
+
+
+@pytest.fixture(autouse=True)
+def needs_timer():
+    if refusal := access.timer():
+        pytest.skip(f"this machine has no timer trigger: {refusal.cause}")
+
+
+def output_of(program, *options):
+    return pyprof(
+        "-o", "out", "--trigger", "timer", sys.executable, "-S", *options, PROGRAMS / program
+    ).stdout
+
+
+@pytest.mark.parametrize("options", [[], ["-X", "faulthandler"]], ids=["plain", "faulthandler"])
+@pytest.mark.parametrize("program", ["interrupted_beside_a_thread.py", "interrupted_beside_work.py"])
+def test_ctrl_c_ends_a_wait_though_another_thread_could_take_it(program, options):
+    # A signal that is sent on can come in the instant in which the kernel restarts the wait.
+    assert int(output_of(program, *options)) <= 1
+    assert "no-timer" not in warnings()
+
+
+def test_handlers_read_back_as_they_were_installed():
+    assert output_of("sees_its_handlers.py") == "unharmed\n"
