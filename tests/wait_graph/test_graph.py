@@ -38,3 +38,15 @@ def test_a_long_chain_needs_no_recursion():
     count = 20_000
     waits = {each: Wait(WaitKind.JOIN, "", Owner.RECORDED, ((each + 1) % count,)) for each in range(count)}
     assert [hang.cycle for hang in hangs(waits, {})] == [list(range(count))]
+
+
+def test_a_full_pipe_leads_to_the_process_that_was_meant_to_read_it():
+    """A parent joins a child, which joins the thread that writes to their queue."""
+    parent, child, feeder = 0, 3, 4
+    waits = {
+        parent: Wait(WaitKind.JOIN, "", Owner.RECORDED, processes=(1,)),
+        child: Wait(WaitKind.JOIN, "", Owner.RECORDED, (feeder,)),
+        feeder: Wait(WaitKind.PIPE_WRITE, "", Owner.INFERRED, processes=(0, 1)),
+    }
+    [hang] = hangs(waits, {0: [parent], 1: [child, feeder]})
+    assert hang.cycle[:2] == [feeder, parent]

@@ -75,11 +75,23 @@ def hangs(waits: Mapping[int, Wait], members: Mapping[int, Iterable[int]]) -> li
         # Where any thread could end the wait, those that only idle are no part of the story.
         is_unknown = waits[first].owner is Owner.UNKNOWN
         idle = {(False, thread) for thread in threads if is_unknown and waits[thread].kind is WaitKind.IDLE}
-        cycle = _cycle(first, edges, idle)
+        cycle = _cycle(first, edges, idle, _other_end(first, waits[first], members, edges))
         reached = _reach(knot, callers, told)
         behind = {number for is_process, number in reached if not is_process}.difference(cycle)
         found.append(Hang(cycle, sorted(behind)))
     return found
+
+
+def _other_end(
+    thread: int, wait: Wait, members: Mapping[int, Iterable[int]], edges: Mapping[_Node, list[_Node]]
+) -> list[_Node]:
+    """Whom a thread waits for. A fork has both ends of a pipe, but it is the other process that is meant."""
+    targets = edges[False, thread]
+    if wait.kind not in (WaitKind.PIPE_READ, WaitKind.PIPE_WRITE):
+        return targets
+    home = [process for process, threads in members.items() if thread in threads]
+    own = {(True, each) for each in home} | {(False, other) for each in home for other in members[each]}
+    return [target for target in targets if target not in own] or targets
 
 
 def _stuck(waits: Mapping[int, Wait], members: Mapping[int, Iterable[int]]) -> dict[_Node, list[_Node]]:
@@ -128,14 +140,16 @@ def _knots(edges: Mapping[_Node, list[_Node]], callers: Mapping[_Node, list[_Nod
             yield _reach([start], edges, set())
 
 
-def _cycle(first: int, edges: Mapping[_Node, list[_Node]], avoided: set[_Node]) -> list[int]:
+def _cycle(
+    first: int, edges: Mapping[_Node, list[_Node]], avoided: set[_Node], first_steps: list[_Node]
+) -> list[int]:
     """The shortest one through a thread and another. It is the thread alone if there is none."""
     start = False, first
     paths: deque[tuple[_Node, bool]] = deque([(start, False)])
     previous: dict[tuple[_Node, bool], tuple[_Node, bool]] = {}
     while paths:
         node, has_other = step = paths.popleft()
-        for target in edges[node]:
+        for target in first_steps if node == start else edges[node]:
             if target == start and has_other:
                 cycle = []
                 while step in previous:

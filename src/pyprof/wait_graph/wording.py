@@ -85,7 +85,9 @@ def _sentence(party: Party, wait: Wait, following: str | None) -> str:
     if wait.owner is Owner.ENDED:
         words = wait.what
     elif wait.owner is not Owner.UNKNOWN:
-        words = clause(wait, [following or "itself"])
+        is_pipe = wait.kind in (WaitKind.PIPE_READ, WaitKind.PIPE_WRITE)
+        rest = ["others that are stuck"] * (is_pipe and len(wait.threads) + len(wait.processes) > 1)
+        words = clause(wait, [following or "itself", *rest])
     else:
         verb = "release it" if wait.kind is WaitKind.LOCK else "end that wait"
         others = f"Every thread that could {verb} is stuck too, such as {following}"
