@@ -71,6 +71,14 @@ def test_dropped_samples_hide_no_hot_spot():
     assert "100% of the samples that were not dropped" in first.detail
 
 
+def test_whoever_asks_about_memory_hears_of_that_before_waiting():
+    with building(("allocations",)) as made:
+        made.process(0, cpu_ns=50_000_000)
+        reports.put_rss(made, PARSE, {("python", None): 50}, untouched=2048)
+    rules = [finding.rule for finding in found(made.path)]
+    assert rules.index("untouched") < rules.index("mostly-waiting")
+
+
 def test_a_line_that_waits_is_weighed_against_one_that_computes():
     with building(WAITING) as made:
         made.sample(300, MAIN, py("render"))

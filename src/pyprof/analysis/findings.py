@@ -21,6 +21,8 @@ BUSY_SHARE = 0.25
 STARVED_SHARE = 0.25
 LEAST_NS = 100_000_000
 """A shorter wait is no finding."""
+_BESIDE_THE_QUESTION = 0.1
+"""What is left of a wait's weight where the user has asked about allocations, calls or coverage."""
 _SHORTEST_NS = 10**9
 _NAME_WIDTH = 56
 _NO_LINE_TO_FIX = 0.1
@@ -168,10 +170,11 @@ def mostly_waiting(bundle: Bundle) -> Iterator[Finding]:
     cpu_ns = sum(filter(None, times_ns))
     if cpu_ns < BUSY_SHARE * wall_ns and not any(each.explains_waits for each in bundle.descriptors):
         flags = " or ".join(f"-{each.name}" for each in bundle.catalog if each.explains_waits)
+        is_aside = any(each.slows_target for each in bundle.descriptors)
         yield Finding(
             "mostly-waiting",
             "Waiting",
-            1 - cpu_ns / wall_ns,
+            (1 - cpu_ns / wall_ns) * (_BESIDE_THE_QUESTION if is_aside else 1),
             (f"The program was off the CPU for at least {percent(wall_ns - cpu_ns, wall_ns)} of the time",),
             f"It used {duration(cpu_ns)} of CPU in {duration(wall_ns)}. "
             f"Record with {flags} to see whether it waits for I/O, a lock or a free CPU.",

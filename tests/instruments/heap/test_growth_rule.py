@@ -29,3 +29,22 @@ def test_a_leak_beneath_batches_is_found():
     for every_ms in range(80, 120):
         growth = judged(lambda ms: ms % 250 * 1000 + ms * 500, every_ms)
         assert growth.bytes_per_second == pytest.approx(500_000, rel=0.15)
+
+
+def among_churn(samples_kept):
+    """Each reading has 16 samples of new blocks, and the level moves by so many samples."""
+    step, times_ms = 1 << 16, range(0, 4000, 100)
+    kept = [40, *(samples_kept(at) for at in range(1, len(times_ms)))]
+    changes = [
+        Change(ms * MS, 1, step, max(16, held) * step, held * step)
+        for ms, held in zip(times_ms, kept, strict=True)
+    ]
+    return _growth(Frame(Function(Kind.PYTHON, "f")), changes, [ms * MS for ms in times_ms], 1000 * MS)
+
+
+def test_a_line_that_keeps_a_little_of_all_that_it_allocates_grows():
+    assert among_churn(lambda at: 1).bytes_per_second == pytest.approx(10 << 16, rel=0.05)
+
+
+def test_a_level_that_wanders_as_far_does_not():
+    assert not among_churn(lambda at: 5 if at % 2 else -3)

@@ -39,7 +39,7 @@ def _(made, size):
     ("allocations",),
     (10, 400),
     [(700, 400), (1, 30)],
-    "survivors of parse, line 40, pin about 400 MiB of free memory",
+    "Survivors of parse, line 40, pin about 400 MiB of free memory",
 )
 def _(made, sizes):
     live, free = sizes

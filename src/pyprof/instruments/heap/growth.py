@@ -23,6 +23,7 @@ _SHORTEST_SHARE = 0.25
 _LEAST_BYTES = 16 * 1024
 _LEAST_OF_EVEN_RISE = 0.25
 _DEVIATIONS = 3
+_MANY_RISES, _SLIGHT_FALL = 12, 0.05
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,9 @@ def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], short
     least_step = _LEAST_OF_EVEN_RISE * rise / (_PARTS - 1)
     if floors[-1] - floors[0] < _LEAST_BYTES or any(b - a <= least_step for a, b in pairwise(floors)):
         return None
-    if rise <= max(_DEVIATIONS * _noise(changes, from_ns, edges[-2]), _blur(changes, from_ns, end_ns)):
+    steps = _steps(changes, from_ns, end_ns)
+    noise = 0 if _only_rises(steps) else _noise(changes, from_ns, edges[-2])
+    if rise <= max(_DEVIATIONS * noise, _blur(steps)):
         return None
     judged = [time_ns for time_ns in times if from_ns <= time_ns < end_ns]
     if len(judged) < 2:
@@ -100,12 +103,22 @@ def _growth(frame: Frame, changes: Sequence[Change], times: Sequence[int], short
     return growth if slope > 0 else None
 
 
-def _blur(changes: Sequence[Change], from_ns: int, until_ns: int) -> float:
-    """How far the readings can miss a batch's low point: the next batch has begun by the time of one."""
+def _steps(changes: Sequence[Change], from_ns: int, until_ns: int) -> Counter[int]:
+    """By the time of a reading, how much more was held than at the one before."""
     steps: Counter[int] = Counter()
     for change in changes:
         if from_ns < change.time_ns <= until_ns:
             steps[change.time_ns] += change.held_bytes
+    return steps
+
+
+def _only_rises(steps: Counter[int]) -> bool:
+    """Sampling moves a steady level down as often as up, however much else the line allocates and frees."""
+    return len(+steps) >= _MANY_RISES and (-steps).total() <= _SLIGHT_FALL * (+steps).total()
+
+
+def _blur(steps: Counter[int]) -> float:
+    """How far the readings can miss a batch's low point: the next batch has begun by the time of one."""
     rises, falls = (+steps).values(), (-steps).values()
     return min(statistics.median(rises), statistics.median(falls)) if rises and falls else 0
 

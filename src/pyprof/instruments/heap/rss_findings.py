@@ -30,7 +30,7 @@ def fragmentation(bundle: Bundle) -> Iterator[Finding]:
     evidence = Evidence("memory")
     if line := _pinning(survey):
         words = (
-            "survivors of ",
+            "Survivors of ",
             *at(line.frame),
             f"{',' * bool(line.frame.line)} pin about {size(line.pinned_bytes)} of free memory",
         )
