@@ -176,6 +176,27 @@ def test_suspended_tasks(version):
     assert chains == {"Task-1": ["main"]} | {f"client-{n}": ["serve", "leaf", "sleep"] for n in range(3)}
 
 
+@pytest.mark.parametrize("version", ["3.8", "3.10", *WALKED])
+def test_the_variables_of_suspended_tasks(version):
+    with started(python(version), DUMPED, "tasks") as child:
+        tasks = dumped(child.pid, with_locals=True)["processes"][0]["tasks"]
+    frames = {task["name"]: task["frames"] for task in tasks}
+    for number in range(3):
+        serve, _, sleep = frames[f"client-{number}"]
+        assert (serve["locals"]["client"], sleep["locals"]["delay"]) == (f"[{number}]", "1000")
+
+
+def test_the_variables_of_suspended_greenlets():
+    with started(sys.executable, DUMPED, "greenlets") as child:
+        text = pyprof("dump", "--locals", child.pid).stdout
+    assert [text.count(f" number = {number}\n") for number in range(3)] == [1, 1, 1]
+
+
+def test_tasks_at_a_lock_are_not_said_to_be_free_of_deadlocks():
+    with started(sys.executable, DUMPED, "task_locks") as child:
+        assert "No deadlock of threads was found. 1 task waits for a lock" in pyprof("dump", child.pid).stdout
+
+
 def test_suspended_greenlets():
     with started(sys.executable, DUMPED, "greenlets") as child:
         text = pyprof("dump", child.pid).stdout

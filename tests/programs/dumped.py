@@ -39,11 +39,11 @@ def tasks():
     async def leaf():
         await asyncio.sleep(1000)
 
-    async def serve():
+    async def serve(client):
         await leaf()
 
     async def main():
-        kept = [asyncio.create_task(serve(), name=f"client-{number}") for number in range(3)]
+        kept = [asyncio.create_task(serve([number]), name=f"client-{number}") for number in range(3)]
         await asyncio.sleep(0)
         ready()
         await asyncio.gather(*kept)
@@ -51,13 +51,23 @@ def tasks():
     asyncio.run(main())
 
 
+def task_locks():
+    async def main():
+        lock = asyncio.Lock()
+        async with lock:
+            asyncio.get_running_loop().call_soon(ready)
+            await lock.acquire()
+
+    asyncio.run(main())
+
+
 def greenlets():
     import gevent
 
-    def patient():
+    def patient(number):
         gevent.sleep(1000)
 
-    kept = [gevent.spawn(patient) for _ in range(3)]
+    kept = [gevent.spawn(patient, number) for number in range(3)]
     gevent.sleep(0)
     ready()
     gevent.joinall(kept)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import glob
 import os
 import re
 import stat
@@ -11,9 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from pyprof.bundle import directory
-from pyprof.bundle.directory import refuse_foreign_links
-from pyprof.bundle.housekeeping import replacing
 from pyprof.cli.messages import printable_lines, shell_line
 from pyprof.cli.parsing import Invocation
 from pyprof.errors import PyprofError, UsageError
@@ -59,6 +55,14 @@ def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
         if descriptor == 1 and sys.stdout is None:
             raise OSError(errno.EBADF, "it is closed")
         return open(descriptor, "wb", closefd=False)
+    return _open_file(path)
+
+
+def _open_file(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    # Imported only now, since a dump, which is in a hurry, writes no file.
+    from pyprof.bundle.directory import refuse_foreign_links
+    from pyprof.bundle.housekeeping import replacing
+
     refuse_foreign_links(path.parent)
     try:
         mode = path.lstat().st_mode
@@ -77,6 +81,8 @@ def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
 
 def refuse_overwriting(invocation: Invocation) -> None:
     """Refuses an output that would take the place of an input, or of a file of any bundle."""
+    from pyprof.bundle import directory
+
     output: Path = invocation.values["output"]
     if str(output) == "-":
         return
@@ -91,6 +97,10 @@ def refuse_overwriting(invocation: Invocation) -> None:
 
 
 def _input_files(invocation: Invocation) -> Iterator[Path]:
+    import glob
+
+    from pyprof.bundle import directory
+
     if "image" in invocation.values:
         yield Path(invocation.values["image"])
     for operand in invocation.operands:

@@ -17,6 +17,8 @@ HOLD_NS = 50_000_000
 MOST_FRAMES_WITH_LOCALS = 200
 """Of each thread, the innermost."""
 MOST_LOCALS = 100
+MOST_TASKS_WITH_LOCALS = 1000
+"""Of each process."""
 CHANGED = "<changed while it was read>"
 
 _ATTEMPTS = 3
@@ -56,6 +58,9 @@ class Dump:
                 "Some suspended tasks or greenlets may be missing: they kept changing."
             )
         self.names.take(self._snapshot.drain())
+        for process in self.processes.values():
+            if self._with_locals and process.frames:
+                self._read_locals_of_tasks(process, process.frames)
 
     def still_waits(self, thread: Thread) -> bool:
         """Whether it has not moved since it was read."""
@@ -148,10 +153,36 @@ class Dump:
                 each and _confirmed(each, frames, frame if index < kept else None)
                 for index, (frame, each) in enumerate(zip(wanted, found, strict=True))
             ]
-        thread.variables = [None] * (len(look.frames) - len(wanted))
-        thread.variables += [
-            None if each is None else {name: each[name][1] for name in each} for each in found
-        ]
+        thread.variables = _texts(found, len(look.frames))
+
+    def _read_locals_of_tasks(self, process: Process, frames: Frames) -> None:
+        """Nothing is stopped, so a value counts only if the task is still where it was, and still has it."""
+        if len(process.tasks) > MOST_TASKS_WITH_LOCALS:
+            self.names.warnings.append(
+                f"Only {MOST_TASKS_WITH_LOCALS:,} of the {len(process.tasks):,} tasks and greenlets of "
+                f"pid {process.pid} are shown with their variables."
+            )
+        for number, task in list(process.tasks.items())[:MOST_TASKS_WITH_LOCALS]:
+            chain = self._snapshot.task_frames(number)
+            wanted = chain[-MOST_FRAMES_WITH_LOCALS:]
+            frames.objects.memory.refresh()
+            texts: dict[int, str] = {}
+            found = [_values(frames, frame, texts) for frame in wanted]
+            frames.objects.memory.refresh()
+            found = [
+                each and _confirmed(each, frames, frame) for frame, each in zip(wanted, found, strict=True)
+            ]
+            if chain and self._snapshot.task_frames(number) == chain:
+                variables = _texts(found, len(chain))
+            else:
+                variables = [None] * (len(self.names.python_frames(task.stack)) - 1) + [{"...": CHANGED}]
+            process.tasks[number] = task._replace(variables=variables)
+
+
+def _texts(found: list[_Values | None], depth: int) -> list[dict[str, str] | None]:
+    """For each of `depth` frames, of which only the innermost were read."""
+    unread: list[dict[str, str] | None] = [None] * (depth - len(found))
+    return unread + [None if each is None else {name: each[name][1] for name in each} for each in found]
 
 
 def _values(frames: Frames, frame: RemoteFrame, texts: dict[int, str]) -> _Values | None:

@@ -20,7 +20,7 @@ def json_of(report: Report) -> str:
 
 def _process(report: Report, process: Process) -> dict[str, Any]:
     tasks = [
-        {"name": storable(task.name), "frames": list(map(_frame, report.stack(task.stack)[1:]))}
+        {"name": storable(task.name), "frames": list(map(_frame, report.frames_of_task(task)))}
         for task in process.tasks.values()
     ]
     return {

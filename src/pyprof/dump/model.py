@@ -1,5 +1,6 @@
 """The processes and threads of a dump. They are plain classes, since dataclasses are slow to define."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ class Task(NamedTuple):
 
     name: str
     stack: int
+    variables: Sequence[dict[str, str] | None] = ()
+    """As those of a thread."""
 
 
 class Process:

@@ -1,6 +1,7 @@
 """A dump as it is shown, in text or JSON: the interpreter's plumbing folded away, and the hangs in words."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pyprof.analysis import code_names
@@ -9,7 +10,7 @@ from pyprof.analysis.tree import ROOT
 from pyprof.bundle.contents import Stacks
 from pyprof.bundle.model import Frame, Kind
 from pyprof.dump.capture import Dump
-from pyprof.dump.model import Thread
+from pyprof.dump.model import Task, Thread
 from pyprof.dump.waits import Waits
 from pyprof.remote import processes
 from pyprof.symbols.system_calls import call_name
@@ -58,14 +59,21 @@ class Report:
         return self._stacks[stack]
 
     def frames_of(self, thread: Thread) -> list[ShownFrame]:
-        if not thread.variables:
-            return self.stack(thread.look.stack)
-        variables = iter(thread.variables)
+        return self._with_variables(thread.look.stack, thread.variables)
+
+    def frames_of_task(self, task: Task) -> list[ShownFrame]:
+        """Its stack starts with its name, which is left out."""
+        return self._with_variables(task.stack, task.variables)[1:]
+
+    def _with_variables(self, stack: int, by_frame: Sequence[dict[str, str] | None]) -> list[ShownFrame]:
+        if not by_frame:
+            return self.stack(stack)
+        variables = iter(by_frame)
         return [
             each._replace(variables=next(variables, None))
             if each.frame.function.kind is Kind.PYTHON
             else each
-            for each in self.stack(thread.look.stack)
+            for each in self.stack(stack)
         ]
 
     def state(self, thread: Thread) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from pyprof.analysis import code_names
+from pyprof.bundle.model import Frame
+from pyprof.dump.holders import is_in
 from pyprof.dump.model import Process, Thread
 from pyprof.dump.report import Finding, Report, ShownFrame
 from pyprof.text import printable
@@ -17,12 +19,31 @@ _WIDTH = 100
 _MOST_NAMED = 8
 _MOST_COMMAND_CHARACTERS = 300
 _MOST_REPEATS = 3
+_FILES_OF_LOCKS = ("asyncio/locks.py", "gevent/lock.py", "gevent/thread.py")
 
 
 def text_of(report: Report) -> str:
     lines = [line for process in report.dump.processes.values() for line in _process(report, process)]
-    lines += [line for finding in report.findings for line in _finding(finding)] or ["No deadlock was found."]
+    lines += [line for finding in report.findings for line in _finding(finding)] or [_no_finding(report)]
     return "".join(f"{printable(line)}\n" for line in lines).rstrip() + "\n"
+
+
+def _no_finding(report: Report) -> str:
+    """Locks of asyncio and gevent are not in the graph of waits."""
+    stacks = [task.stack for process in report.dump.processes.values() for task in process.tasks.values()]
+    at_locks = {
+        stack
+        for stack in set(stacks)
+        if any(_is_lock_of_tasks(each.frame) for each in report.stack(stack)[-2:])
+    }
+    if not at_locks:
+        return "No deadlock was found."
+    waiting = counted(sum(stack in at_locks for stack in stacks), "task waits", "tasks wait")
+    return f"No deadlock of threads was found. {waiting} for a lock, whose holder pyprof cannot tell."
+
+
+def _is_lock_of_tasks(frame: Frame) -> bool:
+    return any(is_in(frame, file, "acquire", "__enter__") for file in _FILES_OF_LOCKS)
 
 
 def _process(report: Report, process: Process) -> Iterator[str]:
@@ -69,17 +90,17 @@ def _threads(report: Report, process: Process) -> Iterator[str]:
 
 
 def _tasks(report: Report, process: Process) -> Iterator[str]:
-    """A task's stack starts with its name."""
     groups = defaultdict(list)
     for task in process.tasks.values():
-        groups[tuple(report.stack(task.stack)[1:])].append(task.name)
-    for frames, names in sorted(groups.items(), key=lambda group: len(group[1])):
+        groups[tuple(report.stack(task.stack)[1:]), repr(task.variables)].append(task)
+    for tasks in sorted(groups.values(), key=len):
+        names = [task.name for task in tasks]
         if len(names) == 1:
             yield f"  {names[0]} is suspended"
         else:
             yield f"  {len(names):,} tasks or greenlets are suspended"
             yield from _names(sorted(set(names), key=lambda name: (len(name), name)))
-        yield from _frames(frames)
+        yield from _frames(report.frames_of_task(tasks[0]))
 
 
 def _names(names: Sequence[str]) -> Iterator[str]:

@@ -215,46 +215,50 @@ class Objects:
 
     def named_entries(self, address: int, most: int = MOST_ENTRIES) -> dict[str, int]:
         """Those of a dict whose keys are str, as a module's globals."""
+        return self._by_name(self._dict_entries(address), most)
+
+    def _dict_entries(self, address: int) -> Iterator[tuple[int, int]]:
         if self.type_of(address).built_in != "dict":
             raise UnreadableError
-        return self._by_name(self.entries(address), most)
+        return self.entries(address)
 
     def _by_name(self, entries: Iterator[tuple[int, int]], most: int) -> dict[str, int]:
         return {name: value for key, value in islice(entries, most) if (name := self.name(key))}
 
     def attributes(self, address: int, most: int = 200) -> dict[str, int]:
-        """The __dict__ of an instance, a module or a class.
+        """The __dict__ of an instance, a module or a class."""
+        return self._by_name(self._attribute_entries(address), most)
 
-        Until it is asked for, an instance has only values.
-        """
+    def _attribute_entries(self, address: int) -> Iterator[tuple[int, int]]:
+        """Until its __dict__ is asked for, an instance has only values."""
         kind = self.type_of(address)
         if kind.name in ("instance", "classobj") and self.minor == PYTHON_2_7:
-            return self.named_entries(self.field(address, 8), most)
+            return self._dict_entries(self.field(address, 8))
         if self.minor < 11 or not kind.flags & _MANAGED_DICT:
             offset = self.memory.signed(kind.address + self.header + _TYPE_DICT_OFFSET)
             found = self.memory.word(address + offset) if offset > 0 else 0
-            return self.named_entries(found, most) if found else {}
+            return self._dict_entries(found) if found else iter(())
         found, values = self.memory.word(address - (8 if self.header > 16 else 24)), 0
         if self.minor == 12 and found & 1:
             values = found + 1
         elif found:
-            return self.named_entries(found, most)
+            return self._dict_entries(found)
         elif self.minor == 11:
             values = self.memory.word(address - 32)
         elif self.minor >= 13 and kind.flags & _INLINE_VALUES:
             values = address + self.field(kind.address, _TYPE_BASIC_SIZE)
         shared_keys = 856 if self.minor == 11 else 864 if self.minor < 15 else 872
-        return (
-            self._by_name(self._entries(self.field(kind.address, shared_keys), values), most)
-            if values
-            else {}
-        )
+        return self._entries(self.field(kind.address, shared_keys), values) if values else iter(())
 
     def attribute(self, address: int, *names: str) -> int:
         """The first of these that the object itself has, or 0."""
+        found = {}
         with contextlib.suppress(UnreadableError):
-            attributes = self.attributes(address, MOST_ENTRIES)
-            return next((attributes[name] for name in names if name in attributes), 0)
+            for key, value in islice(self._attribute_entries(address), MOST_ENTRIES) if names else ():
+                if (name := self.name(key)) == names[0]:
+                    return value
+                found[name] = value
+            return next((found[name] for name in names if name in found), 0)
         return 0
 
     def bound_to(self, address: int) -> int:

@@ -83,7 +83,7 @@ class Snapshot(Sampler):
         how, reason, stack, call, *arguments, arrivals, state, holder, at, count = _THREAD.unpack(
             self._thread
         )
-        frames = list(map(RemoteFrame._make, _FRAME.iter_unpack(ctypes.string_at(at, count * _FRAME.size))))
+        frames = _frames(at, count)
         why = WAIT_REASON_NAMES[reason].lower() if how == ThreadLook.ASLEEP else None
         return Look(ThreadLook(how), why, stack, call, tuple(arguments), arrivals, state, holder, frames)
 
@@ -106,6 +106,11 @@ class Snapshot(Sampler):
         """Those of every open process come with the next `drain`. False if some may be missing."""
         return bool(self._library.pyprof_snapshot_tasks(self._snapshot))
 
+    def task_frames(self, suspension: int) -> list[RemoteFrame]:
+        """Outermost first, and without their offsets. There are none once the task has moved on."""
+        self._library.pyprof_snapshot_task_frames(self._snapshot, c_uint64(suspension), self._thread)
+        return _frames(*_THREAD.unpack(self._thread)[-2:])
+
     def drain(self) -> Drained:
         self._library.pyprof_snapshot_publish(self._snapshot)
         return super().drain()
@@ -115,3 +120,7 @@ class Snapshot(Sampler):
             self._library.pyprof_snapshot_free(self._snapshot)
             self._snapshot = c_void_p()
         super().close()
+
+
+def _frames(address: int, count: int) -> list[RemoteFrame]:
+    return list(map(RemoteFrame._make, _FRAME.iter_unpack(ctypes.string_at(address, count * _FRAME.size))))

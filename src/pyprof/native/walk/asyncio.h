@@ -50,13 +50,13 @@ struct await_chain {
     uint64_t context_field;        /* where it keeps its context; 0 unless it is native */
     uint64_t name_hash, signature; /* the signature covers the state, the name and the frames */
     struct short_text name;
-    VECTOR(struct awaiting { uint64_t code, instruction; uint32_t copy; }) frames; /* outermost first */
+    VECTOR(struct awaiting { uint64_t code, instruction; uint32_t copy; uint64_t address; }) frames; /* outermost first */
 };
 
 /* Reads a task, or a greenlet. */
 void chain_read(struct heap *heap, const struct asyncio_offsets *offsets, uint64_t task, struct await_chain *chain);
 void chain_give_up(struct await_chain *chain);
-struct awaiting chain_frame_of(const struct python_layout *layout, const uint8_t *frame);
+struct awaiting chain_frame_of(const struct python_layout *layout, uint64_t address, const uint8_t *frame);
 bool chain_add_frame(struct heap *heap, struct awaiting frame, struct await_chain *chain);
 /* Puts the chain's frames in walker->frames, innermost first. */
 bool chain_resolve(const struct await_chain *chain, const struct heap *heap, struct python_walker *walker);

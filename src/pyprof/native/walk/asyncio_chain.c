@@ -47,10 +47,10 @@ static uint64_t awaited_by(struct heap *heap, uint64_t frame, const uint8_t *byt
     return heap_word(heap, top - 8 * version_of(heap)->awaited_depth) & ~STACK_REFERENCE_TAGS;
 }
 
-struct awaiting chain_frame_of(const struct python_layout *layout, const uint8_t *frame) {
+struct awaiting chain_frame_of(const struct python_layout *layout, uint64_t address, const uint8_t *frame) {
     return (struct awaiting){load64(frame + layout->frame_code) & ~STACK_REFERENCE_TAGS,
                              load64(frame + layout->frame_instruction),
-                             layout->frame_copy ? load32(frame + layout->frame_copy) : 0};
+                             layout->frame_copy ? load32(frame + layout->frame_copy) : 0, address};
 }
 
 /* The code's header is part of the signature, since other code can come to have its address. */
@@ -78,7 +78,7 @@ static bool read_generator(struct heap *heap, uint64_t generator, bool must_have
     if (state < (must_have_started ? version->yielded : version->created) || state > version->last_awaiting ||
         !heap_read(heap, frame, bytes, MAX(layout->frame_size, FRAME_STACK_TOP + 8)))
         return false;
-    *where = chain_frame_of(layout, bytes);
+    *where = chain_frame_of(layout, frame, bytes);
     bool awaits = is_awaiting(heap, state, where->instruction);
     *awaited = awaits ? awaited_by(heap, frame, bytes) : 0;
     return !awaits || *awaited;

@@ -28,7 +28,7 @@ enum task_state frame_objects_generator(struct heap *heap, uint64_t generator, s
     if (!heap_read(heap, frame, bytes, layout->frame_size)) return TASK_GONE;
     if (frame_object_is_evaluating(layout, bytes)) return TASK_RUNNING;
     int64_t offset = frame_object_offset(layout, bytes);
-    *where = (struct awaiting){load64(bytes + layout->frame_code), offset, 0};
+    *where = (struct awaiting){load64(bytes + layout->frame_code), offset, 0, frame};
 
     /* An await stays just before its YIELD_FROM, so as to run that again, with its object on top of the stack. */
     uint64_t bytecode = heap_word(heap, where->code + layout->code_bytecode) + layout->bytes_data;

@@ -62,7 +62,7 @@ static bool follow(struct heap *heap, uint64_t frame_object, struct await_chain 
         if (chain->frames.count == MAX_PYTHON_FRAMES || !heap_read(heap, frame, bytes, layout->frame_size))
             return false;
         if (layout->minor >= 12 && bytes[layout->frame_owner] >= FIRST_ENTRY_OWNER) return false;
-        struct awaiting where = chain_frame_of(layout, bytes);
+        struct awaiting where = chain_frame_of(layout, frame, bytes);
         if (layout->has_frame_objects) where.instruction = frame_object_offset(layout, bytes);
         if (!chain_add_frame(heap, where, chain)) return false;
     }

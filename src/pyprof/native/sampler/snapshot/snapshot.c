@@ -234,6 +234,13 @@ int pyprof_snapshot_tasks(struct snapshot *snapshot) {
     tasks_tick(loop, true); /* lists the hosts */
     for (size_t i = 0; i < tasks->hosts.count; i++)
         pass_host(tasks, &tasks->hosts.items[i], deadline_ns);
+    for (size_t i = 0; i < reader->changes.count; i++) {
+        const struct task_change *change = &reader->changes.items[i];
+        if (change->type != CHANGE_SUSPENDED) continue;
+        struct task_origin *origin = NEW(struct task_origin);
+        *origin = (struct task_origin){change->pid, change->suspension->task, change->suspension->signature};
+        table_keep(&snapshot->task_origins, change->id, 0, origin);
+    }
     APPEND(&tasks->changes, reader->changes.items, reader->changes.count);
     tasks_tick(loop, true);
     bool is_whole = true;
@@ -241,6 +248,30 @@ int pyprof_snapshot_tasks(struct snapshot *snapshot) {
     while (reader->watches.count)
         FOR_EACH(struct task_watch, watch, &reader->watches) tasks_drop_watch(reader, watch, now_ns());
     return is_whole;
+}
+
+static void list_task_frames(struct snapshot *snapshot, const struct task_host *host,
+                             const struct task_origin *origin) {
+    struct task_reader *reader = &snapshot->loop.tasks->reader;
+    const struct await_chain *chain = &reader->chain;
+    for (size_t i = 0; i < host->python.count && !snapshot->frames.count; i++) {
+        heap_begin(&reader->heap, host->python.serial, host->tid, host->python.runtimes[i].layout);
+        heap_refresh(&reader->heap);
+        chain_read(&reader->heap, &host->offsets, origin->address, &reader->chain);
+        if (chain->state != TASK_SUSPENDED || chain->signature != origin->signature) continue;
+        for (size_t j = 0; j < chain->frames.count; j++)
+            PUSH(&snapshot->frames, (struct frame_snapshot){chain->frames.items[j].address, 0});
+    }
+}
+
+void pyprof_snapshot_task_frames(struct snapshot *snapshot, uint64_t suspension, struct thread_snapshot *result) {
+    const struct task_origin *origin = table_find(&snapshot->task_origins, suspension, 0);
+    const struct tasks *tasks = snapshot->loop.tasks;
+    snapshot->frames.count = 0;
+    for (size_t i = 0; origin && i < tasks->hosts.count; i++)
+        if (tasks->hosts.items[i].pid == origin->pid) list_task_frames(snapshot, &tasks->hosts.items[i], origin);
+    result->frames = (uint64_t)snapshot->frames.items;
+    result->frame_count = snapshot->frames.count;
 }
 
 void pyprof_snapshot_publish(struct snapshot *snapshot) { output_publish(&snapshot->loop.sampler->output); }
@@ -259,6 +290,7 @@ void pyprof_snapshot_free(struct snapshot *snapshot) {
     struct event_loop *loop = &snapshot->loop;
     hold_end(&snapshot->hold);
     tasks_free(loop->tasks);
+    table_clear(&snapshot->task_origins, free);
     table_clear(&loop->threads, free_thread);
     names_free(loop->names);
     table_clear(&loop->processes, free_process);

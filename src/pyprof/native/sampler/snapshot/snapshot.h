@@ -54,10 +54,17 @@ struct hold {
     bool has_lapsed;
 };
 
+/* Where to find a suspended task again. */
+struct task_origin {
+    pid_t pid;
+    uint64_t address, signature;
+};
+
 struct snapshot {
     struct event_loop loop;
     struct hold hold;
     VECTOR(struct frame_snapshot) frames;
+    struct table task_origins; /* by the number of a suspension */
 };
 
 /* The sampler must follow no process, and outlive the snapshot. */
@@ -77,6 +84,9 @@ EXPORTED void pyprof_snapshot_name_threads(struct snapshot *snapshot, pid_t pid)
 EXPORTED const char *pyprof_snapshot_thread_name(struct snapshot *snapshot, pid_t tid);
 /* Writes the suspended tasks of every process as events. False if some may be missing. */
 EXPORTED int pyprof_snapshot_tasks(struct snapshot *snapshot);
+/* Reads a task again, and sets only `frames` and `frame_count`. It has none if the task has moved on since. */
+EXPORTED void pyprof_snapshot_task_frames(struct snapshot *snapshot, uint64_t suspension,
+                                          struct thread_snapshot *result);
 /* Makes what has been written available to pyprof_drain. */
 EXPORTED void pyprof_snapshot_publish(struct snapshot *snapshot);
 EXPORTED void pyprof_snapshot_free(struct snapshot *snapshot);

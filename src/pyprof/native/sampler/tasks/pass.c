@@ -28,6 +28,8 @@ static void suspend(struct task_reader *reader, struct task_watch *watch, struct
     struct suspension *suspension = must(malloc(sizeof *suspension + count * sizeof *suspension->frames));
     suspension->name = chain->name;
     suspension->span = task->span;
+    suspension->task = task->address;
+    suspension->signature = chain->signature;
     suspension->count = count;
     for (size_t i = 0; i < count; i++) code_hold((suspension->frames[i] = reader->walker->frames.items[i]).code);
     task->id = ++reader->last_id;
@@ -79,6 +81,7 @@ static void look_at(struct task_reader *reader, struct task_watch *watch, uint64
     if (task->name_hash != chain->name_hash) task->first_seen_ns = now;
     uint32_t span = chain->state == TASK_RUNNING ? 0 : span_of_task(reader, watch);
     if (task->signature != chain->signature || task->span != span) {
+        task->address = address;
         task->span = span;
         resume(reader, watch, task, changed_ns);
         if (chain->state >= TASK_SUSPENDED) suspend(reader, watch, task, changed_ns);

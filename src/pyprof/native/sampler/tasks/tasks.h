@@ -30,6 +30,7 @@ struct task_change {
 struct suspension {
     struct short_text name;
     uint32_t span;
+    uint64_t task, signature; /* its address, and its chain's signature */
     size_t count; /* 0 if the chain was not read */
     struct python_frame frames[]; /* innermost first; it holds their codes */
 };
