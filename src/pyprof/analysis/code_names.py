@@ -21,6 +21,9 @@ _LIBRARY = re.compile(
 )
 _FROZEN = re.compile(r"<frozen (.+)>")
 _INLINED_LIBRARIES = ("/usr/include/", "/usr/lib/gcc/", "/rustc/")
+_FETCHED = re.compile(r"/\.cargo/(?:registry|git)/|/pkg/mod/|^/usr/(?:lib|local|share)/go[^/]*/src/")
+"""Where the libraries that Rust and Go link into a program are."""
+_GO_RUNTIME = ("runtime.", "runtime/", "internal/", "syscall.")
 _WRAPPER = re.compile(
     r"((m|c|z|p|re)alloc(0|_n|_usable|array)?|(str|strn|mem)dup)(\.|$)|^operator new", re.IGNORECASE
 )
@@ -73,6 +76,9 @@ def is_library_or_wrapper(function: Function) -> bool:
     if function.kind is Kind.NATIVE and _WRAPPER.search(function.name):
         return True
     file = function.file or ""
+    is_go_runtime = function.name.startswith(_GO_RUNTIME) and file.endswith((".go", ".s"))
+    if function.kind is Kind.NATIVE and (is_go_runtime or _FETCHED.search(file)):
+        return True
     return is_library(function) or file.startswith(_INLINED_LIBRARIES) or "/include/c++/" in file
 
 

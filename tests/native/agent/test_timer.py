@@ -99,6 +99,16 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
+def test_a_library_may_put_back_a_handler_of_pythons():
+    """gevent's loop does so for SIGCHLD, in each of gunicorn's workers."""
+    optional(importlib.util.find_spec("gevent"), "gevent")
+    script = (
+        "import gevent, signal; signal.signal(signal.SIGCHLD, print); gevent.sleep(0.01); sum(range(10**7))"
+    )
+    pyprof("-o", "out", *TIMER, sys.executable, "-c", script)
+    assert "no-timer" not in warnings()
+
+
 def test_a_program_with_spans_keeps_the_timer():
     script = "import pyprof, time\nwith pyprof.scope('all'):\n    while time.process_time() < 0.4: pass"
     pyprof("-o", "out", *TIMER, sys.executable, "-c", script)

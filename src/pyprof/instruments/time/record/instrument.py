@@ -55,6 +55,8 @@ class TimeProfiler(Instrument):
             self._is_forgetting = True
         elif tracked and isinstance(event, layout.UnsampledEvent):
             self._shortfall.note_unsampled(tracked, MARKERS[event.marker], event.intervals)
+        elif tracked and isinstance(event, layout.TroubleEvent) and event.trouble == layout.Trouble.NO_TIMER:
+            self._shortfall.note_no_timer(tracked)
         elif tracked and isinstance(event, (layout.ProcessEvent, layout.ExecEvent, layout.PythonEvent)):
             self._take_program(tracked)
         elif tracked and isinstance(event, layout.UsageEvent):

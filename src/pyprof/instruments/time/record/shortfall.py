@@ -34,12 +34,16 @@ class Shortfall:
         self.first_threads: dict[TrackedProcess, int] = {}
         """Of those that py-spy has told of."""
         self._ended: dict[TrackedProcess, int] = {}
+        self._without_timer: set[TrackedProcess] = set()
 
     def count(self, tracked: TrackedProcess, rows: int) -> None:
         self._rows[tracked] += rows
 
     def note_unsampled(self, tracked: TrackedProcess, marker: Marker, rows: int) -> None:
         self._unsampled[tracked][marker] += rows
+
+    def note_no_timer(self, tracked: TrackedProcess) -> None:
+        self._without_timer.add(tracked)
 
     def note_end(self, tracked: TrackedProcess) -> None:
         self._ended[tracked] = self._context.writer.now_ns()
@@ -71,15 +75,17 @@ class Shortfall:
             self.note_unsampled(tracked, marker, missing)
         del self._rows[tracked]
         self.first_threads.pop(tracked, None)
+        had_timer = self._context.trigger.timer and tracked not in self._without_timer
+        self._without_timer.discard(tracked)
         least_ns = max(_NOTICED_NS, _NOTICED_SAMPLES * writer.interval_ns, _NOTICED_SHARE * cpu_ns)
         for marker, rows in self._unsampled.pop(tracked, Counter()).most_common(1):
             # A refusal has a warning of its own.
             if cpu_ns and rows * writer.interval_ns > least_ns and marker is not Marker.UNSAMPLED_REFUSED:
                 share = min(rows * writer.interval_ns / cpu_ns, 1)
                 message = f"{share:.0%} of the CPU time of {row.name} (pid {row.pid}) has no samples."
-                writer.warn(Notice("unsampled-time", f"{message} {self._why(marker)}", row.id))
+                writer.warn(Notice("unsampled-time", f"{message} {self._why(marker, had_timer)}", row.id))
 
-    def _why(self, marker: Marker) -> str:
+    def _why(self, marker: Marker, had_timer: bool) -> str:
         if marker is Marker.UNSAMPLED_KERNEL:
             return (
                 f"Time in the kernel is not sampled, since {access.perf_events(kernel_time=True)} "
@@ -87,7 +93,7 @@ class Shortfall:
             )
         if marker in _CAUSES:
             return _CAUSES[marker]
-        if self._context.trigger.timer:
+        if had_timer:
             return "The timer samples at the kernel's tick, and its threads mostly ran between two ticks."
         if self._context.trigger.perf:
             return "The kernel's timer came less often than once per interval. Use a longer -I."

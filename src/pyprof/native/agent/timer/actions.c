@@ -92,8 +92,9 @@ void actions_before_change(int number, sighandler_t handler, int flags) {
 
 PASSES_ON static int change_action(sigaction_function *real, int number, const struct sigaction *action,
                                    struct sigaction *before, const void *caller) {
-    if (action && before_change(number, action, is_interpreter_at(caller)))
-        return relay_install(number, *action, before, real);
+    /* A library may put back a handler that Python had installed, as gevent does. */
+    bool is_pythons = action && (is_interpreter_at(caller) || is_interpreter_at((const void *)action->sa_handler));
+    if (action && before_change(number, action, is_pythons)) return relay_install(number, *action, before, real);
     int result = real(number, action, before);
     if (result || !before) return result;
     sighandler_t shown = relay_hide(number, before->sa_handler);
