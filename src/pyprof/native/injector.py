@@ -149,7 +149,8 @@ class Injector:
     def _room(self) -> int:
         """There is nowhere yet to leave mmap's answer but in the new memory, so its address is set here."""
         if not self._scratch:
-            address, token = (0x2000 << 32) + (secrets.randbits(24) << 20), secrets.randbits(64)
+            bits = self._address("mmap").bit_length()  # Libraries lie at the top of 39 to 48 bits.
+            address, token = (1 << bits - 2) + (secrets.randbits(bits - 23) << 20), secrets.randbits(64)
             arguments = (address, _SCRATCH_BYTES, _READ_WRITE, _PRIVATE_ANONYMOUS, _NO_FILE)
             self._begin("mmap", arguments, 0, _TO_RESULT, token)
             self._await(address, _ANSWER, token)

@@ -1,6 +1,5 @@
 """Correct programs whose use of the loader, fork and exec the agent's hooks could upset."""
 
-import platform
 import subprocess
 
 import pytest
@@ -61,7 +60,6 @@ def test_a_bare_launch_hides_its_variables_from_a_runtime_that_ignores_environ(s
     assert "PATH=" in same([], "behind_arguments")
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="attaching the agent needs x86-64")
 @pytest.mark.skipif(bool(access.stopping_threads()), reason="this machine does not allow ptrace")
 def test_after_an_attach_a_fork_handler_may_wait_for_a_thread_that_loads_a_library(start, build):
     target = start(build("awkward.c", "-ldl"), "fork_handlers", ready=True)

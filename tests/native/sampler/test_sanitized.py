@@ -1,7 +1,6 @@
 """libsampler, which samples, stops, scans and attaches, under AddressSanitizer, UBSan and ThreadSanitizer."""
 
 import os
-import platform
 import signal
 import subprocess
 import sys
@@ -84,7 +83,6 @@ def test_fragile_calls_of_a_native_program(record, build):
     assert count(folded(BUNDLE), "main") > 0
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="attaching the agent needs x86-64")
 def test_an_attach_with_tasks_and_a_leak_scan(record, start):
     target = start(sys.executable, PROGRAMS / "everyday.py", "serve", ready=True)
     recorder = record(*TIME, "-leaks", "-a", target.pid)

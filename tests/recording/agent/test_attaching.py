@@ -22,10 +22,8 @@ from support import puppets
 from support.puppets import BUNDLE, Puppet, needs, puppet_command, state
 from support.running import PROGRAMS, count, exported, folded, pyprof, wait_until
 
-pytestmark = [
-    pytest.mark.skipif(platform.machine() != "x86_64", reason="attaching the agent needs x86-64"),
-    pytest.mark.skipif(bool(access.stopping_threads()), reason="this machine does not allow ptrace"),
-]
+pytestmark = pytest.mark.skipif(bool(access.stopping_threads()), reason="this machine does not allow ptrace")
+IS_ARM = platform.machine() == "aarch64"
 
 
 def assert_unharmed(target):
@@ -76,6 +74,18 @@ def test_a_borrowed_thread_and_a_new_one_leave_no_mapping(start):
     with contextlib.closing(Injector(puppet.pid)) as injector:
         assert injector.run("abs", 7) == (7, puppet.pid)
     wait_until(lambda: Path(f"/proc/{puppet.pid}/maps").read_text() == before)
+
+
+@pytest.mark.skipif(not IS_ARM, reason="this machine is not aarch64")
+@pytest.mark.parametrize("mode", ["spins", "sleeps"])
+def test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep(start, build, mode):
+    target = start(build("holds_registers.c"), mode, ready=True)
+    time.sleep(1)  # So that a sleep which began again would show.
+    with contextlib.closing(Injector(target.pid)) as injector:
+        assert [injector.call("abs", number) for number in range(20)] == list(range(20))
+        assert injector.run("strtod", injector.text(b"1.5"))[1] == target.pid
+    target.send_signal(signal.SIGUSR1)
+    assert_unharmed(target)
 
 
 def test_a_process_with_no_recorded_block_is_not_stopped_for_a_scan(start):
@@ -137,7 +147,8 @@ def test_a_wait_is_not_cut_short(start, call):
     cycles = start(sys.executable, PROGRAMS / "attach_cycles.py", puppet.pid, 2, "held", ready=True)
     began = time.monotonic()
     puppet.tell(f"(lambda libc, time: {call})(__import__('ctypes').CDLL(None), __import__('time'))")
-    wait_until(lambda: Path(f"/proc/{puppet.pid}/syscall").read_text().split()[0] in ("7", "230", "232"))
+    waits = ("22", "73", "115") if IS_ARM else ("7", "230", "232")
+    wait_until(lambda: Path(f"/proc/{puppet.pid}/syscall").read_text().split()[0] in waits)
     cycles.communicate("\n")
     assert (cycles.returncode, puppet.answer()) == (0, WAITS[call])
     assert time.monotonic() - began >= 1
@@ -208,7 +219,7 @@ def test_a_process_that_cannot_load_the_agent_is_refused_but_other_instruments_r
 
 def test_a_seccomp_filter_that_would_kill_is_seen_beforehand(start, build):
     confined, program = build("confined.c"), build("churning.c", "-ldl")
-    memfd_create, swapon = 319, 167
+    memfd_create, swapon = (279, 224) if IS_ARM else (319, 167)
     doomed, spared = (start(confined, call, program, "alone", ready=True) for call in (memfd_create, swapon))
     said = record(doomed.pid, status=1)
     assert "seccomp filter" in said

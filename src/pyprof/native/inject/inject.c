@@ -106,7 +106,7 @@ struct visit {
 
 static bool has_stub(const struct injector *injector) {
     struct stub stub = arch_stub();
-    uint8_t there[512];
+    uint8_t there[1024];
     return pread(injector->memory, there, stub.size, (off_t)injector->stub) == (ssize_t)stub.size &&
            !memcmp(there, stub.bytes, stub.size);
 }
@@ -121,7 +121,7 @@ static int while_stopped(struct visit *visit, struct tracee *tracee) {
     }
     if (!has_stub(injector)) return ESRCH;
     bool is_diverted = is_safe_point(injector, tracee) &&
-                       arch_divert(injector, visit->call, signals_handled(tracee->tid), &tracee->registers) &&
+                       arch_divert(injector, visit->call, signals_handled(tracee->tid), tracee) &&
                        tracee_store(tracee);
     return is_diverted ? 0 : EAGAIN;
 }

@@ -64,12 +64,18 @@ EXPORTED int pyprof_injector_filter(struct injector *injector, uint64_t index, u
 bool is_safe_point(struct injector *injector, const struct tracee *tracee);
 
 /* arch/ */
+/* All but glibc's signal 33. Another thread's setuid waits for every thread to handle that, under a lock that
+ * pthread_create takes, and a new thread would inherit the mask. */
+#define BLOCKED_IN_STUB (~(1ull << 32))
+
 struct stub {
     const uint8_t *bytes; /* NULL where there is none */
     size_t size, job_at;
 };
 
 struct stub arch_stub(void);
-/* Writes what the stub needs to the thread's stack, and changes `saved` to start it. `handled` has the signals
+/* The call that a stop has come in, with the kernel's own result. The number is -1 for none. */
+struct system_call arch_stopped_call(const struct tracee *tracee);
+/* Writes what the stub needs to the thread's stack, and changes its `registers` to start it. `handled` has the signals
  * that would have ended the system call that the thread is in. */
-bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct user_regs_struct *saved);
+bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct tracee *tracee);

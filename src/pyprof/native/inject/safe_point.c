@@ -56,7 +56,7 @@ bool is_safe_point(struct injector *injector, const struct tracee *tracee) {
 
     const struct native_frame *frames = injector->unwinder.frames.items;
     size_t first = 0, end = injector->unwinder.frames.count;
-    bool is_waiting = is_waiting_for_program(tracee->call);
+    bool is_waiting = is_waiting_for_program(arch_stopped_call(tracee));
     while (is_waiting && first < end && is_c_library(injector, frames[first].image)) first++;
     size_t innermost_own = first;
     while (first < end && !is_c_library(injector, frames[first].image))

@@ -118,6 +118,9 @@ const struct agent_call agent_calls[] = {
     ATTACH(access),
     ATTACH(readlink),
     CALL(USED_TO_ATTACH, true, "rseq", 334, 0),
+#else
+    CALL(USED_TO_ATTACH, true, "rseq", 293, 0),
+    UNTRIED(USED_TO_ATTACH, rt_sigreturn),
 #endif
 };
 

@@ -16,12 +16,13 @@ from pyprof.symbols.view import ProcessView
 from pyprof.text import printable
 
 _NOW_GLOBAL = 0x102
-_MEMFD_CREATE, _CLOSE, _CLOSE_ON_EXEC = 319, 3, 1
+_MEMFD_CREATE, _CLOSE = {"x86_64": (319, 3), "aarch64": (279, 57)}[os.uname().machine]
+_CLOSE_ON_EXEC = 1
 _FILE_NAME = "pyprof-agent"
 _TRIES = 50
 _LAUNCH = "Launch it under pyprof instead"
 _REASONS = {
-    errno.ENOSYS: f"pyprof can load its library into a running process only on x86-64. {_LAUNCH}",
+    errno.ENOSYS: f"this CPU lacks XSAVE, by which pyprof keeps a thread's registers. {_LAUNCH}",
     errno.ENOEXEC: "it is statically linked, or does not use glibc. Link it dynamically against glibc",
     errno.ENOSPC: f"its code cannot be written to, or has no spare room. {_LAUNCH}",
     errno.ETIMEDOUT: f"for 5 s none of its threads could safely load pyprof's library. {_LAUNCH}",

@@ -7,9 +7,6 @@
 
 #define RED_ZONE_BYTES 128
 #define DIRECTION_FLAG 0x400
-/* All but glibc's signal 33. Another thread's setuid waits for every thread to handle that, under a lock that
- * pthread_create takes, and a new thread would inherit the mask. */
-#define BLOCKED_SIGNALS (~(1ull << 32))
 
 /* It lies just under the red zone, and the stub starts with rsp pointing at it. */
 struct block {
@@ -65,9 +62,12 @@ struct stub arch_stub(void) {
     return (struct stub){c & bit_OSXSAVE ? stub_start : NULL, stub_end - stub_start, stub_job - stub_start};
 }
 
-bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct user_regs_struct *saved) {
+struct system_call arch_stopped_call(const struct tracee *tracee) { return tracee->call; }
+
+bool arch_divert(const struct injector *injector, const struct call *call, uint64_t handled, struct tracee *tracee) {
+    struct user_regs_struct *saved = &tracee->registers;
     const struct user_regs_struct *r = saved;
-    struct block block = {*call,  injector->errno_location, BLOCKED_SIGNALS, 0, 0,      r->r15, r->r14, r->r13,
+    struct block block = {*call,  injector->errno_location, BLOCKED_IN_STUB, 0, 0,      r->r15, r->r14, r->r13,
                           r->r12, r->rbp, r->rbx,           r->r11,     r->r10, r->r9,  r->r8,  r->rax,
                           r->rcx, r->rdx, r->rsi,           r->rdi,     r->eflags,      r->rip};
     /* What the kernel would have done on its way out. */
