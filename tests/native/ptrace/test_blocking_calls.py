@@ -1,7 +1,7 @@
 """Every call in native/ptrace/calls.c, under everything that stops a thread, against a run without pyprof."""
 
 import json
-import platform
+import os
 import subprocess
 import time
 from pathlib import Path
@@ -12,10 +12,6 @@ import pyprof
 from support.once import once
 from support.puppets import as_if_under_yama, attach, await_samples, finish, flags, record, rows
 from support.running import PROGRAMS, wait_until
-
-pytestmark = pytest.mark.skipif(
-    platform.machine() != "x86_64", reason="this architecture hides an interrupted call's first argument"
-)
 
 WRITES = ["write", "writev", "pwritev2", "sendto", "sendmsg", "sendmmsg", "sendfile", "splice"]
 RECEIVES = ["recvfrom", "recvmsg", "recvmmsg"]
@@ -81,6 +77,8 @@ def assert_unharmed(process, alone, wait_ms, late_ms=float("inf")):
 
 def test_every_call_in_the_table_has_a_case(program, alone):
     table = subprocess.run([program, "table"], capture_output=True, text=True, check=True).stdout.split()
+    if os.uname().machine == "aarch64":
+        table.append("epoll_wait")  # There the C library makes it by epoll_pwait.
     assert set(table) == {case.split()[0] for case in CASES} - set(RESTARTED_BY_THE_KERNEL)
     assert alone["write out to a pipe"]["results"] == [600 << 10] * 2
     assert sorted(alone) == sorted(CASES)

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import platform
 import select
 import signal
 import subprocess
@@ -35,9 +34,6 @@ def test_a_wait_outlasts_any_number_of_ignored_signals(start, build, name):
     finish(recorder)
 
 
-@pytest.mark.skipif(
-    platform.machine() != "x86_64", reason="this architecture hides an interrupted call's first argument"
-)
 @pytest.mark.parametrize("scene", ["tcdrain", "write"])
 def test_samples_harm_neither_a_call_outside_the_table_nor_a_signal_handler(start, build, scene):
     recorder = record(start, "-timeprofiler", "-I", 100, *flags("ptrace"), build("disturbed.c"), scene)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import platform
 import random
 import shutil
 import signal
@@ -26,13 +25,8 @@ from support.puppets import (
 from support.running import count, folded, pyprof, wait_until
 from support.waiters import warnings
 
-mends_calls = pytest.mark.skipif(
-    platform.machine() != "x86_64", reason="this architecture hides an interrupted call's first argument"
-)
-
 
 @pytest.mark.timed
-@mends_calls
 @pytest.mark.parametrize("signals", [[], ["ignored signals"]])
 def test_epoll_wait_never_fails_and_keeps_its_timeout(nobody, signals):
     seen = nobody.fragile("epoll", *signals)
@@ -48,7 +42,6 @@ def test_queued_signals_all_arrive_in_order(nobody):
     assert count(folded("out.dtps"), "main", "work") > 100
 
 
-@mends_calls
 @pytest.mark.parametrize(
     "how", ["pipe write", "pipe writev", "socket send", "socket sendmsg", "terminal write"]
 )
@@ -57,7 +50,6 @@ def test_a_blocking_write_takes_all_its_bytes_once(nobody, how):
     assert "interrupted-call" not in warnings()
 
 
-@mends_calls
 def test_a_write_to_a_socket_that_pyprof_may_not_borrow_takes_all_its_bytes(nobody):
     assert nobody.fragile("write", "socket", "send", deny="perf_event_open,pidfd_getfd") == {
         "cut": 0,
@@ -65,7 +57,6 @@ def test_a_write_to_a_socket_that_pyprof_may_not_borrow_takes_all_its_bytes(nobo
     }
 
 
-@mends_calls
 def test_zeros_and_random_bytes_come_in_full(nobody):
     assert nobody.fragile("endless") == {"cut": 0}
 
@@ -81,7 +72,6 @@ def test_exec_from_a_thread_hangs_nothing_and_is_followed(nobody):
     assert count(folded("out.dtps"), "__libc_start_main", "work") > 150  # The last program works for 200 ms.
 
 
-@mends_calls
 def test_a_setuid_program_gets_its_privileges(nobody):
     if os.geteuid() or os.statvfs(".").f_flag & os.ST_NOSUID:
         pytest.skip("this user or file system cannot make a setuid program of another user")
@@ -93,7 +83,6 @@ def test_a_setuid_program_gets_its_privileges(nobody):
     assert "interrupted-call" not in warnings()
 
 
-@mends_calls
 def test_a_32_bit_program_is_left_alone(build):
     program = build("narrow.c", "-m32", "-nostdlib", "-static")
     try:
@@ -133,7 +122,6 @@ def drain(puppet):
     return [*puppet.ask("deliveries"), total]
 
 
-@mends_calls
 @pytest.mark.parametrize("event", ["pyprof is killed", "the program is stopped"])
 def test_under_yama_a_write_that_pyprof_is_finishing_can_be_given_up(start, event):
     puppet, tid = held_in_a_write(start)

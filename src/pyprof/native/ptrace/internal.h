@@ -50,13 +50,17 @@ uint64_t call_timeout_ns(pid_t tid, const struct system_call *call);
 bool is_ignored(pid_t tid, int signal);
 bool has_ignored_signal_pending(pid_t tid);
 
+/* first_argument.c. Puts it back in the `call` of a thread that has just left one, where the result has replaced it. */
+enum recovered { ARGUMENT_LOST, ARGUMENT_IN_DOUBT, ARGUMENT_KNOWN, ARGUMENT_NOT_NEEDED };
+enum recovered first_argument_recover(struct tracee *tracee);
+
 /* exec.c, for a thread that has stopped on its way out of an exec. */
 void exec_mend(struct tracee *tracee);
 
 /* arch/ */
 extern const uint8_t arch_call_instruction[];
 extern const size_t arch_call_instruction_bytes;
-/* Where the result has replaced the first argument, that must come from an earlier look. */
+/* Where the result has replaced the first argument, that must come from an earlier look, or from the next function. */
 extern const bool arch_keeps_first_argument;
 /* Takes from `now` the registers that `saved` may lack, if it was read at a call's entry or exit. */
 void arch_keep_hidden_registers(struct user_regs_struct *saved, const struct user_regs_struct *now);

@@ -64,6 +64,18 @@ static bool is_worth_repeating(const struct tracee *tracee, bool was_interrupted
     return was_interrupted || has_ignored_signal_pending(tracee->tid);
 }
 
+/* False if the call is to be left as it is. */
+static bool restore_first_argument(struct tracee *tracee, bool failed) {
+    if (is_call_it_slept_in(tracee)) return tracee->call.arguments[0] = tracee->asleep_in.arguments[0], true;
+    if (!is_after_call_instruction(tracee)) return false;
+    enum recovered recovered = first_argument_recover(tracee);
+    if (recovered == ARGUMENT_KNOWN) return true;
+    if (recovered == ARGUMENT_NOT_NEEDED || is_signalled(tracee->tid)) return false;
+    if (failed) tracee->harm = EINTR;
+    else if (recovered == ARGUMENT_IN_DOUBT && remainder_of(tracee->tid, &tracee->call, &tracee->step)) tracee->harm = EAGAIN;
+    return false;
+}
+
 void restart_examine(struct tracee *tracee, bool was_interrupted) {
     struct system_call *call = &tracee->call;
     const struct call_rule *rule = call_rule(call->number);
@@ -76,13 +88,7 @@ void restart_examine(struct tracee *tracee, bool was_interrupted) {
     if (is_for_program) return;
     if (rule ? !failed && (call->result < 0 || !rule->progress) : !is_worth_repeating(tracee, was_interrupted)) return;
     if (!call->result && rule->progress != PROGRESS_RING) return;
-    if (!arch_keeps_first_argument && !at_exit) {
-        if (!is_same) {
-            if (failed && is_after_call_instruction(tracee) && !is_signalled(tracee->tid)) tracee->harm = EINTR;
-            return;
-        }
-        call->arguments[0] = tracee->asleep_in.arguments[0];
-    }
+    if (!arch_keeps_first_argument && !at_exit && !restore_first_argument(tracee, failed)) return;
     enum remainder remainder = failed ? REMAINDER_STEP : remainder_of(tracee->tid, call, &tracee->step);
     if (!remainder || !is_after_call_instruction(tracee)) return;
     /* It had only just begun, or it has no timeout, or that is shortened. connect's result may need mending. A

@@ -3,7 +3,6 @@
 
 const uint8_t arch_call_instruction[] = {0x01, 0x00, 0x00, 0xd4};
 const size_t arch_call_instruction_bytes = sizeof arch_call_instruction;
-/* The kernel shows its own copy to no tracer. */
 const bool arch_keeps_first_argument = false;
 
 /* The registers do not tell whether it was in a call at all: the instruction before its pc does. */

@@ -1,0 +1,66 @@
+/* Finds the first argument of a call that has returned, on aarch64, where the result has replaced it. In a tracer task,
+ * while the thread is stopped. Keeps no state and allocates nothing.
+ *
+ * The kernel has a copy, which /proc shows while the thread counts as being in a call. But a thread that is just
+ * returning from a signal's handler has the same registers as when that signal cut its call, and the copy is then of
+ * what the handler left in x0. So it is trusted only where no handler can have returned, or a mistake does no harm. */
+#include <elf.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/proc.h"
+#include "ptrace/internal.h"
+#include "walk/memory.h"
+
+#define BIT(signal) (1ull << ((signal) - 1))
+#define GLIBC_SIGNALS (BIT(32) | BIT(33))
+/* These come once in a program's life, or never in a system call. */
+#define RARE_SIGNALS                                                                                       \
+    (BIT(SIGINT) | BIT(SIGTERM) | BIT(SIGQUIT) | BIT(SIGABRT) | BIT(SIGSEGV) | BIT(SIGBUS) | BIT(SIGFPE) | \
+     BIT(SIGILL) | GLIBC_SIGNALS)
+#define MOST_FRAME_PAGES 3
+
+static bool set_call_number(pid_t tid, int number) {
+    return !ptrace(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof number});
+}
+
+/* Should the number stay set, the kernel does nothing about it: the result is none that restarts a call. */
+static bool read_kernels_copy(struct tracee *tracee) {
+    char text[256];
+    if (!set_call_number(tracee->tid, (int)tracee->call.number)) return false;
+    proc_read(tracee->tid, "syscall", text, sizeof text);
+    set_call_number(tracee->tid, -1);
+    struct system_call shown = call_parse(text);
+    tracee->call.arguments[0] = shown.arguments[0];
+    return shown.number == tracee->call.number;
+}
+
+/* A handler's frame is still under the stack pointer, unless it ran on a stack of its own. */
+static bool has_left_handler(const struct tracee *tracee) {
+    const size_t saved_bytes = sizeof tracee->registers - sizeof(uint64_t); /* all but the flags */
+    uint8_t below[MOST_FRAME_PAGES * PAGE_BYTES];
+    for (size_t size = sizeof below; size; size -= PAGE_BYTES / 2)
+        if (remote_read(tracee->tid, tracee->call.sp - size, below, size))
+            return memmem(below, size, &tracee->registers, saved_bytes);
+    return false;
+}
+
+/* To wait again is then as if the signal had come just before the call. */
+static bool is_wait_on_epoll(const struct tracee *tracee) {
+    const struct system_call *call = &tracee->call;
+    char path[64], name[32] = {0};
+    if ((call->number != SYS_epoll_pwait && call->number != CALL_EPOLL_PWAIT2) || call->arguments[4]) return false;
+    snprintf(path, sizeof path, "/proc/%d/fd/%lu", tracee->tid, call->arguments[0]);
+    return readlink(path, name, sizeof name - 1) > 0 && !strcmp(name, "anon_inode:[eventpoll]");
+}
+
+enum recovered first_argument_recover(struct tracee *tracee) {
+    uint64_t handled = signals_handled(tracee->tid);
+    if (handled && has_left_handler(tracee)) return ARGUMENT_NOT_NEEDED;
+    if (!read_kernels_copy(tracee)) return ARGUMENT_LOST;
+    return !(handled & ~RARE_SIGNALS) || is_wait_on_epoll(tracee) ? ARGUMENT_KNOWN : ARGUMENT_IN_DOUBT;
+}
