@@ -78,6 +78,22 @@ def kernel(version: str, architecture: str) -> Path:
     return cached(f"linux-{version}-{architecture}", fetch)
 
 
+def userland(release: str, architecture: str, packages: list[str], root: Path) -> None:
+    """Unpacks the packages with all that they depend on. None of their scripts is run."""
+    for name in ("bin", "sbin", "lib", "lib64"):
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    with archive(release, architecture) as source:
+        source.apt("apt-get", "install", "--download-only", "--no-install-recommends", "--yes", *packages)
+        for package in (source.state / "archives").glob("*.deb"):
+            files = subprocess.run(
+                ["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE, check=True
+            )
+            subprocess.run(
+                ["tar", "-x", "--keep-directory-symlink", "-C", root], input=files.stdout, check=True
+            )
+
+
 def qemu(package: str) -> Path:
     """A folder with a newer QEMU than Debian 12's, under which several CPUs can share an instruction count.
 

@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from pyprof import memory_files
 from pyprof.recording.agent import layout
 from pyprof.recording.agent.layout import Beginning, Trouble
 
@@ -126,7 +127,7 @@ def split_numbered(entry: bytes) -> tuple[int, bytes]:
 @functools.cache
 def _plain_memory_device() -> int:
     """A memfd of huge pages has another. A store into that can fault, when the pool is empty."""
-    with open(os.memfd_create("pyprof"), "rb") as file:
+    with open(memory_files.create("pyprof"), "rb") as file:
         return os.fstat(file.fileno()).st_dev
 
 
@@ -137,7 +138,7 @@ class SharedMemory:
         self._descriptor = descriptor
         try:
             # Only a memfd has seals, so no read of it can block; and this one keeps mappings from faulting.
-            is_fixed = fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK
+            is_fixed = fcntl.fcntl(descriptor, memory_files.F_GET_SEALS) & memory_files.F_SEAL_SHRINK
             status = os.fstat(descriptor)
             self._size = min(status.st_size, layout.FILE_BYTES)
             if not is_fixed or status.st_dev != _plain_memory_device() or self._size < layout.HEADER_BYTES:
@@ -221,7 +222,7 @@ class SharedMemory:
     def is_mapped(self) -> bool:
         """The kernel refuses this seal for as long as anyone has the memory mapped."""
         try:
-            fcntl.fcntl(self._descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE)
+            fcntl.fcntl(self._descriptor, memory_files.F_ADD_SEALS, memory_files.F_SEAL_WRITE)
             self.is_in_use = False
         except OSError as error:
             self.is_in_use &= error.errno == errno.EBUSY

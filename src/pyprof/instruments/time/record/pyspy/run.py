@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from pyprof import proc
+from pyprof import memory_files, proc
 from pyprof.instruments.time.record.pyspy import speedscope
 from pyprof.native.files import GATE
 
@@ -142,7 +142,7 @@ class Run:
 
 def _memory_file(files: contextlib.ExitStack) -> int:
     """Numbered above the descriptors that py-spy gets, so that no copy overwrites it."""
-    first = os.memfd_create("py-spy")
+    first = memory_files.create("py-spy")
     try:
         fd = fcntl.fcntl(first, fcntl.F_DUPFD_CLOEXEC, _OUTPUT_FD + 1)
     finally:
