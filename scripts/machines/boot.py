@@ -29,6 +29,11 @@ EMULATORS = {
     "amd64": Emulator(
         "qemu-system-x86", ("qemu-system-x86_64", "-cpu", "Nehalem", "-L", "/usr/share/seabios"), "ttyS0"
     ),
+    "arm64": Emulator(
+        "qemu-system-arm",
+        ("qemu-system-aarch64", "-machine", "virt,gic-version=3", "-cpu", "max,pauth-impdef=on"),
+        "ttyAMA0",
+    ),
 }
 """By Debian's name for the architecture."""
 

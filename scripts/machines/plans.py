@@ -4,7 +4,7 @@ import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from machines import debian
+from machines import arm64, debian
 from machines.boot import Guest
 from machines.setting import OF_A_CONTAINER, Setting
 
@@ -39,6 +39,18 @@ class Machine:
         return Path(sys.executable)
 
 
+class ArmMachine(Machine):
+    def guest(self, folders: tuple[Path, ...]) -> Guest:
+        arm64.install()
+        kernel = debian.kernel(self.linux, self.architecture)
+        # Or the kernel would lower every rate of sampling, after the slow interrupts of emulated counters.
+        unthrottled = ("sysctl.kernel.perf_cpu_time_max_percent=0",)
+        return Guest(kernel, self.architecture, self.cpus, arm64.root(), (*folders, PROJECT), unthrottled)
+
+    def python(self) -> Path:
+        return arm64.ENVIRONMENT / "bin/python"
+
+
 _ROOT = Setting(is_root=True, ptrace_scope=2)
 _USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
 _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, kptr_restrict=1)
@@ -46,6 +58,12 @@ _TESTS = (
     "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
     "native/ptrace/test_disturbed_calls.py::test_a_signal_ends_a_wait_while_the_tracer_outlasts_pyprof",
+)
+_ARM_TESTS = (
+    "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
+    "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
+    "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_samples_that_fall_on_their_start",
+    "native/ptrace/test_disturbed_calls.py::test_samples_harm_neither_a_call_outside_the_table_nor_a_signal_handler",
 )
 
 MACHINES = [
@@ -66,6 +84,7 @@ MACHINES = [
         tests=_TESTS,
     ),
     Machine("6.1-large", "6.1", 32, (_USER,)),
+    ArmMachine("arm64", "6.1", 2, (_ROOT, Setting()), tests=_ARM_TESTS, architecture="arm64"),
 ]
 
 SHORT = Machine(

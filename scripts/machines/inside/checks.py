@@ -117,7 +117,7 @@ def _dump(setting: Setting) -> None:
 
 def _heap(setting: Setting) -> None:
     with served(setting) as pid:
-        expect("__main__.kept alone keeps" in run(setting, "heap", pid).output, "kept is not the holder")
+        expect(".kept alone keeps" in run(setting, "heap", pid).output, "kept is not the holder")
 
 
 def _bpf(setting: Setting) -> None:
@@ -134,6 +134,15 @@ def _ptrace(setting: Setting) -> None:
 def _perf(setting: Setting) -> None:
     """With counters, whose rings must fit in locked memory too."""
     _time(record(setting, "-timeprofiler", "-counters", *subject("spin")))
+
+
+def _cycles(setting: Setting) -> None:
+    """The emulated CPU has one cycle a nanosecond."""
+    flags = ("-counters", "-eventprofiler", "-pmc", "cycles", "-period", "1000000")
+    done = record(setting, *flags, *subject("spin"))
+    expect_near("cycles in work", done.under("work", "events"), done.known("work") * 1e9, 0.25)
+    counted = done.value("SELECT count FROM counter_totals WHERE event LIKE 'cycles%'")
+    expect_near("cycles", counted, done.value("SELECT sum(cpu_ns) FROM processes"), 0.25)
 
 
 def _fast(setting: Setting) -> None:
@@ -173,6 +182,7 @@ CHECKS: dict[str, Callable[[Setting], None]] = {
     "heap": _heap,
     "BPF": _bpf,
     "perf events": _perf,
+    **({"hardware counters": _cycles} if os.uname().machine == "aarch64" else {}),
     "ptrace": _ptrace,
     "10 kHz": _fast,
     **({"Python 3.10 child": _old_child} if OLD_PYTHON in os.environ else {}),

@@ -62,7 +62,8 @@ def usable_events(events: tuple[Event, ...], sampled: bool = False) -> Iterator[
 
 
 def hardware_refusal() -> access.Refusal | None:
-    if (refusal := access.perf_events()) or any(usable_events((names.parse("instructions"),))):
+    commonest = names.parse("cycles"), names.parse("instructions")
+    if (refusal := access.perf_events()) or any(usable_events(commonest)):
         return refusal
     return access.Refusal(
         "the kernel sees none", "In a virtual machine, have its host pass the CPU's counters on"
