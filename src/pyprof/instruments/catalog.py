@@ -53,7 +53,7 @@ def unavailable(name: str) -> str | None:
     from pyprof.recording.plan import Launch, Plan
 
     try:
-        plan = Plan(Launch(("true",)), (name,), interval_is_optional=True)
+        plan, _ = triggers.fitted(Plan(Launch(("true",)), (name,), interval_is_optional=True))
         triggers.choose(plan, load([name])[0].needs(plan))
     except PyprofError as error:
         return str(error).replace("\n", " ")

@@ -30,6 +30,7 @@ _USUAL_LOCKED_KB = 8192
 """The kernel's own limit, from Linux 5.16."""
 _CLOCK_MONOTONIC_COARSE = 6
 _HIGHEST_UPSTREAM_PARANOID = 2
+_GVISOR_VERSION = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,23 @@ def kernel_release() -> list[int]:
     return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]]
 
 
+@functools.cache
+def in_gvisor() -> bool:
+    """gVisor is a kernel of its own. It names itself Linux, with a fixed date of build."""
+    kernel = os.uname()
+    return "gvisor" in kernel.release or kernel.version == _GVISOR_VERSION
+
+
+def _gvisor(cause: str) -> Refusal:
+    return Refusal(
+        f"this is gVisor, which {cause}",
+        "Run the container under another runtime, such as runc (for Docker: --runtime runc)",
+    )
+
+
 def _filtered(call: str, error: int, docker_flag: str) -> Refusal:
+    if in_gvisor():
+        return _gvisor(f"lacks {call}")
     if call in seccomp.fatal_calls():
         return Refusal(
             f"a seccomp filter denies {call}, and would kill pyprof for it",
@@ -144,6 +161,8 @@ def counts_time_by_ticks() -> bool:
 @functools.cache
 def timer() -> Refusal | None:
     """Whether a thread can sample itself, at a timer on its CPU clock, and not feel it."""
+    if in_gvisor():  # The trial below would pass, since its call never looks for a signal there.
+        return _gvisor("lets the signal of a CPU timer cut system calls short")
     if filter_count(status_of("self")) and (call := own_forbidden_call(CallUse.ALWAYS | CallUse.FOR_TIMER)):
         return Refusal(f"a seccomp filter kills for {call}", "Allow that call in the filter")
     if error := library().pyprof_try_reading():
@@ -155,6 +174,10 @@ def timer() -> Refusal | None:
             "Use one built with CONFIG_POSIX_CPU_TIMERS_TASK_WORK, as Linux is from 5.10 on x86-64",
         )
     return Refusal(f"a timer cannot be made ({os.strerror(error)})", "Allow timer_create") if error else None
+
+
+def agent() -> Refusal | None:
+    return _gvisor("lacks system calls that pyprof's library needs") if in_gvisor() else None
 
 
 def reading_memory() -> Refusal | None:
@@ -171,6 +194,8 @@ def stopping_threads() -> Refusal | None:
 def scheduler_statistics() -> Refusal | None:
     if os.path.exists("/proc/self/schedstat"):
         return None
+    if in_gvisor():
+        return _gvisor("does not tell when a thread runs or waits")
     return Refusal("there is no /proc/PID/schedstat", "Use a kernel built with CONFIG_SCHED_INFO")
 
 

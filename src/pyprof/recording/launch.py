@@ -79,7 +79,7 @@ class Launched(Target):
         self._bystanders = psutil.Process().children(recursive=True) if _has_children() else []
         self._witness, theirs = socket.socketpair()
         with theirs:
-            self._gate = _start_gate(theirs.fileno(), caller, agent_settings, program, self.command)
+            gate = _start_gate(theirs.fileno(), caller, agent_settings, program, self.command)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         message, descriptors, _, _ = socket.recv_fds(self._witness, _NUMBER.size, 1)
         if not descriptors:
@@ -87,6 +87,7 @@ class Launched(Target):
         os.set_inheritable(descriptors[0], False)
         self._hold: socket.socket | None = socket.socket(fileno=descriptors[0])
         (self.pid,) = _NUMBER.unpack(message)
+        self._gate = None if gate == self.pid else gate  # In gVisor the witness is no child of pyprof's.
         self._watch_for_end(self.pid)
 
     def hand_to(self, sampler: Sampler) -> None:
@@ -134,9 +135,10 @@ class Launched(Target):
             self._end_tree()
         self.ending = self._reap()
         self._witness.close()
-        with contextlib.suppress(ChildProcessError):
-            os.kill(self._gate, signal.SIGKILL)
-            os.waitpid(self._gate, 0)
+        if self._gate:
+            with contextlib.suppress(ChildProcessError):
+                os.kill(self._gate, signal.SIGKILL)
+                os.waitpid(self._gate, 0)
         super().close()
 
     def notice_of_ending(self) -> Notice | None:
@@ -157,7 +159,8 @@ class Launched(Target):
             self._witness.settimeout(_WITNESS_PATIENCE_S)
             self._witness.send(_NUMBER.pack(number))
             self._unanswered += 1
-            os.kill(self._gate, signal.SIGCONT)  # The group may have been stopped, and only pyprof continued.
+            if self._gate:  # The group may have been stopped, and only pyprof continued.
+                os.kill(self._gate, signal.SIGCONT)
             while self._unanswered:
                 (pending,) = _NUMBER.unpack(self._witness.recv(_NUMBER.size))
                 self._unanswered -= 1

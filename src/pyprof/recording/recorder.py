@@ -99,11 +99,17 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
 def _possible(
     plan: Plan, kinds: Sequence[type[Instrument]], say: Callable[[str], None]
 ) -> tuple[Plan, Sequence[type[Instrument]], Notice | None]:
-    """Without the instruments that take stacks, if those are optional and cannot run."""
+    """Without the instruments that take stacks or need the agent, if those are optional and cannot run."""
     notice = None
     if plan.waits_are_optional and (refusal := access.thread_states()):
         plan = dataclasses.replace(plan, all_thread_states=False)
         notice = Notice("no-waits", f"Waiting threads were not recorded: {refusal}".replace("\n", " "))
+    plan, other_way = triggers.fitted(plan)
+    notice = other_way or notice
+    if plan.stacks_are_optional and access.agent():
+        named = zip(plan.instruments, kinds, strict=True)
+        rest = {name: kind for name, kind in named if Need.AGENT not in kind.needs(plan)}
+        plan, kinds = dataclasses.replace(plan, instruments=tuple(rest)), list(rest.values())
     trial = InstrumentRunner(plan, kinds, say)
     try:
         if plan.stacks_are_optional:

@@ -12,6 +12,7 @@ from pyprof.errors import described
 from pyprof.native import layout
 from pyprof.native.sampler_events import Drained
 from pyprof.proc import thread_name
+from pyprof.recording import access
 from pyprof.recording.generated_code import GeneratedCode
 from pyprof.recording.instrument import RecordingContext, Service
 from pyprof.recording.locations import Locations
@@ -45,7 +46,7 @@ class Stacks(Service):
         """The ids of threads that an agent has told of, and the sampler has not."""
         self._ended: list[int] = []
         self._forgot: layout.ForgotEvent | None = None
-        if context.plan.nonblocking and Need.STACKS in context.needs:
+        if context.plan.nonblocking and not access.in_gvisor() and Need.STACKS in context.needs:
             message = "With --nonblocking, frames are read while a thread runs on, so stacks are less exact."
             context.writer.warn(Notice("nonblocking", message))
 

@@ -23,6 +23,8 @@ _SPARE_DESCRIPTORS = 48
 """For the bundle, and for the files of the target's libraries."""
 _TIMER_SOCKET = f"{SOCKET_NAME}-timer"
 _LEAST_RING_BYTES, _MOST_RING_BYTES, _RING_BYTES_PER_CPU = 4 << 20, 32 << 20, 256 << 10
+_GVISOR_TICK_NS = 10_000_000
+"""The step in which it counts CPU time."""
 
 
 class NoTriggerError(PyprofError):
@@ -42,8 +44,25 @@ class Trigger:
     """False: ptrace is denied too, so only the timer samples."""
 
 
+def fitted(plan: Plan) -> tuple[Plan, Notice | None]:
+    """In gVisor no trigger works, but py-spy can read a program while it runs."""
+    is_left_to_us = plan.sampler == plan.trigger == "auto" and not plan.kernel_stacks
+    if not (access.in_gvisor() and is_left_to_us and "timeprofiler" in plan.instruments):
+        return plan, None
+    least_ns = _GVISOR_TICK_NS if plan.interval_is_optional else 0
+    interval_ns = max(plan.interval_ns, least_ns)
+    notice = Notice(
+        "gvisor",
+        "gVisor has no perf events, so py-spy takes the samples: Python frames only, read while the program "
+        "runs on. For exact stacks and native frames, run the container under another runtime, such as runc.",
+    )
+    return dataclasses.replace(plan, sampler="py-spy", nonblocking=True, interval_ns=interval_ns), notice
+
+
 def choose(plan: Plan, needs: Need) -> Trigger:
     """Raises PyprofError if the plan cannot work here."""
+    if Need.AGENT in needs and (refusal := access.agent()):
+        raise PyprofError(f"pyprof cannot record from inside a program here: {refusal}")
     reads_waits = Need.CPU_SAMPLES in needs and plan.all_thread_states
     if reads_waits and (refusal := access.thread_states()):
         raise PyprofError(f"-allthreadstates cannot work here: {refusal}")
@@ -119,6 +138,9 @@ def _without_perf(plan: Plan, needs: Need, why: access.Refusal | None, timer: bo
         raise PyprofError(f"perf events cannot be used here: {why}")
     if Need.NATIVE_STACKS in needs and plan.nonblocking:
         raise PyprofError(f"--nonblocking needs perf events, since ptrace stops the target: {why}")
+    only_follows = Need.STACKS not in needs or (plan.sampler == "py-spy" and plan.nonblocking)
+    if only_follows and access.in_gvisor():
+        return Trigger(perf=False, why_not_perf=why, may_stop=False)
     if refusal := access.stopping_threads() if Need.STACKS in needs else access.scheduler_statistics():
         if timer and not access.scheduler_statistics():
             return Trigger(perf=False, why_not_perf=why, timer=True, may_stop=False)

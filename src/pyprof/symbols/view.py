@@ -110,7 +110,7 @@ def _root_of(pid: int) -> _Root:
     directory = os.open(f"/proc/{pid}/root", os.O_PATH | os.O_DIRECTORY)
     try:
         status = os.fstat(directory)
-        mount = proc.fields(f"/proc/self/fdinfo/{directory}")[b"mnt_id"][0]
+        mount = proc.fields(f"/proc/self/fdinfo/{directory}").get(b"mnt_id", [b""])[0]  # gVisor has none.
         key = (mount, status.st_dev, status.st_ino)
         return _roots.get(key) or _roots.setdefault(key, _Root(pid, directory))
     finally:

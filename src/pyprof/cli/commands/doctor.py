@@ -55,7 +55,12 @@ def _choices() -> list[str]:
     """What --trigger auto would take, from the code that takes it."""
     lines = []
     for name, target in (("A launch", Launch(())), ("An attach", Attach(""))):
-        plan = Plan(target, (), interval_is_optional=True)
+        plan, other_way = triggers.fitted(Plan(target, ("timeprofiler",), interval_is_optional=True))
+        if other_way:
+            lines.append(
+                f"{name} is sampled every {plan.interval_ns / 1e6:.3g} ms by py-spy, in Python frames only."
+            )
+            continue
         try:
             trigger = triggers.choose(plan, Need.STACKS | Need.NATIVE_STACKS | Need.CPU_SAMPLES)
         except PyprofError:

@@ -16,8 +16,8 @@ void symbols_read(struct object *object) {
         if (entry->d_tag == DT_VERDEF) defined = entry->d_un.d_ptr;
         if (entry->d_tag == DT_RELACOUNT) relative = entry->d_un.d_val;
     }
-/* The loader adds the bias where the dynamic section is writable. */
-#define POINTER(address) ((void *)((address) && (address) < library->start ? (address) + library->bias : (address)))
+/* The loader adds the bias where the dynamic section is writable. gVisor's vDSO is linked in the kernel's half. */
+#define POINTER(address) ((void *)((address) && (int64_t)(address) < (int64_t)library->start ? (address) + library->bias : (address)))
     object->symbols = POINTER(value[DT_SYMTAB]);
     object->strings = POINTER(value[DT_STRTAB]);
     object->sysv_hash = POINTER(value[DT_HASH]);

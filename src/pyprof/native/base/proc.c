@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#define STAT_TICK_NS (10 * MS)
+
 int proc_open(pid_t id, const char *name) {
     char path[128];
     snprintf(path, sizeof path, "/proc/%d/%s", id, name);
@@ -24,6 +26,17 @@ bool schedule_read(int file, struct schedule *schedule) {
     return pread(file, text, sizeof text - 1, 0) > 0 &&
            sscanf(text, "%" SCNu64 " %" SCNu64 " %" SCNu64, &schedule->ran_ns, &schedule->delayed_ns,
                   &schedule->arrivals) == 3;
+}
+
+bool schedule_read_roughly(int file, struct schedule *schedule) {
+    char text[512] = {0};
+    uint64_t user, system;
+    const char *rest = pread(file, text, sizeof text - 1, 0) > 0 ? strrchr(text, ')') : NULL;
+    if (!rest ||
+        sscanf(rest, ") %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64 " %" SCNu64, &user, &system) != 2)
+        return false;
+    *schedule = (struct schedule){.ran_ns = (user + system) * STAT_TICK_NS, .arrivals = user + system + 1};
+    return true;
 }
 
 size_t proc_read(pid_t id, const char *name, char *text, size_t capacity) {

@@ -21,5 +21,8 @@ struct schedule {
 };
 
 bool schedule_read(int file, struct schedule *schedule);
+/* From its stat file, for a kernel without the other, such as gVisor.
+ * Each tick of CPU time counts as an arrival, so that a thread is seen to have run. */
+bool schedule_read_roughly(int file, struct schedule *schedule);
 
 #define STATUS_BYTES 8192

@@ -27,6 +27,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/own.h"
@@ -85,25 +86,43 @@ static int witness(int socket) {
     return 0;
 }
 
+/* gVisor takes CLONE_PARENT and does nothing about it. A child that is made there is ended again. */
+static bool is_own_child(pid_t pid) {
+    if (waitpid(pid, NULL, WNOHANG)) return false;
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    return true;
+}
+
+/* Returns 0 in the held process, which is pyprof's child; its pid in the witness; or -1. */
+static pid_t split(void) {
+    pid_t first = getpid(), pid = (pid_t)syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+    if (pid <= 0 || !is_own_child(pid)) return pid;
+    /* This process is held instead. The witness is an orphan, so that the program has no child that it did not make. */
+    if ((pid = fork())) return pid < 0 ? -1 : (waitpid(pid, NULL, 0), 0);
+    if (fork()) _exit(0);
+    return first;
+}
+
 int main(int count, char **arguments) {
     if (count >= 3 && !strcmp(arguments[1], "--tethered")) return tethered(arguments + 2);
     int release[2];
     if (count < 5 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, release)) return 2;
     int socket = atoi(arguments[1]);
 
-    long pid = syscall(SYS_clone, CLONE_PARENT | SIGCHLD, 0, 0, 0, 0);
+    pid_t pyprof = getppid(), pid = split();
     if (pid < 0) return 1;
     if (pid == 0) {
         close(socket);
         close(release[0]);
         return hold_then_exec(release[1], arguments[2], arguments[3], arguments + 4);
     }
-    mark_as_own(getppid());
+    mark_as_own(pyprof);
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     close(release[1]);
-    send_pid(socket, (int32_t)pid, release[0]);
+    send_pid(socket, pid, release[0]);
     close(release[0]);
     for (int standard = 0; standard < 3; standard++)
         if (standard != socket) close(standard);

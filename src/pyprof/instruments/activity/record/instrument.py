@@ -57,7 +57,8 @@ class _Watched:
         readings: dict[str, int] = {}
         with self._process.oneshot():
             for group in groups:
-                with contextlib.suppress(psutil.Error, OSError):
+                # psutil raises the last two for a field that the kernel lacks, as gVisor does some.
+                with contextlib.suppress(psutil.Error, OSError, ValueError, NotImplementedError):
                     readings.update((name, value - self._before.get(name, 0)) for name, value in group)
         return readings
 

@@ -25,9 +25,19 @@ static inline void polled_close(int *kept) {
     *kept = 0;
 }
 
+static inline bool has_schedstat(void) {
+    static _Atomic int answer;
+    if (!answer) answer = access("/proc/self/schedstat", F_OK) ? -1 : 1;
+    return answer > 0;
+}
+
+static inline int polled_schedule_open(int *kept, pid_t pid, pid_t tid) {
+    return polled_open(kept, pid, tid, has_schedstat() ? "schedstat" : "stat");
+}
+
 static inline bool polled_schedule(int *kept, pid_t pid, pid_t tid, struct schedule *schedule) {
-    int file = polled_open(kept, pid, tid, "schedstat");
-    bool read = file >= 0 && schedule_read(file, schedule);
+    int file = polled_schedule_open(kept, pid, tid);
+    bool read = file >= 0 && (has_schedstat() ? schedule_read : schedule_read_roughly)(file, schedule);
     polled_done(*kept, file);
     return read;
 }

@@ -23,7 +23,7 @@ static uint64_t program_of(pid_t tid) {
 }
 
 int proc_scan_add(struct poller *poller, pid_t pid, pid_t tid) {
-    int kept = 0, file = polled_open(&kept, pid, tid, "schedstat");
+    int kept = 0, file = polled_schedule_open(&kept, pid, tid);
     if (file < 0) return errno == ENOENT ? ESRCH : errno;
     polled_done(kept, file);
     struct polled_process *process = table_find(&poller->processes, pid, 0);

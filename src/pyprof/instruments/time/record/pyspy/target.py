@@ -59,6 +59,7 @@ class Target:
             if state in (b"Z", b"X") or rest[18] != self._birth:
                 return None
             status = proc.fields(self._folder / "status")
+            caught = int(status.get(b"SigCgt", [b"0"])[0], 16)  # gVisor does not show it.
             nested = len(status.get(b"NSpid", ())) > 1
             return Reading(
                 time_ns=time.monotonic_ns(),
@@ -67,7 +68,7 @@ class Target:
                 stopped=state == b"T",
                 tracer=int(status[b"TracerPid"][0]),
                 nested=nested,
-                catches_realtime_signals=int(status[b"SigCgt"][0], 16) >> (signal.SIGRTMIN - 1) != 0,
+                catches_realtime_signals=caught >> (signal.SIGRTMIN - 1) != 0,
                 program=b" ".join(rest[22:25]),  # the addresses of its code and its stack
             )
         except (FileNotFoundError, ProcessLookupError, PermissionError):
