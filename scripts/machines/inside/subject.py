@@ -30,8 +30,9 @@ def pack() -> None:
 
 
 def rest() -> float:
+    """Outlasts pyprof's own start. Emulated CPUs take turns, so work on one makes samples late on another."""
     start = time.monotonic()
-    time.sleep(0.2)
+    time.sleep(1.5)
     return time.monotonic() - start
 
 
@@ -57,7 +58,7 @@ def sampled() -> dict[str, float]:
     for _ in range(TURNS):
         with pyprof.scope("turn"):
             remember()
-    known = {"work": work(0.15), "rest": rest()}
+    known = {"rest": rest(), "work": work(0.15)}
     return known | {"peak_rss": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024}
 
 
@@ -72,7 +73,7 @@ def counted() -> dict[str, float]:
 
 
 def spin() -> dict[str, float]:
-    return {"work": work(0.15)}
+    return {"rest": rest(), "work": work(0.15)}
 
 
 def serve() -> dict[str, float]:
