@@ -57,7 +57,7 @@ _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, 
 _TESTS = (
     "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
-    "native/ptrace/test_disturbed_calls.py::test_a_signal_ends_a_wait_while_the_tracer_outlasts_pyprof",
+    "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
 )
 _ARM_TESTS = (
     "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",

@@ -213,6 +213,14 @@ def test_doctor_says_what_would_sample(nobody, deny, launch, attach):
     assert re.search(f"^An attach is sampled .*{attach}", said, re.MULTILINE)
 
 
+def test_doctor_does_not_promise_perf_events_that_would_crowd_out_the_program(nobody):
+    needs_paranoia()
+    said = nobody.pyprof("doctor", prefix=["prlimit", "--memlock=65536"]).stdout
+    if "locked memory" not in (verdicts(said)["perf events"] or ""):
+        pytest.skip("this machine has no io_uring for an ordinary user")
+    assert re.search("^An attach is sampled .*by ptrace", said, re.MULTILINE)
+
+
 @pytest.mark.parametrize(("level", "capability"), [(2, "PERFMON"), (3, "SYS_ADMIN"), (4, "SYS_ADMIN")])
 def test_the_remedy_names_the_capability_that_a_paranoid_kernel_wants(monkeypatch, level, capability):
     """Only Debian's and Ubuntu's kernels have the higher levels, so the kernel's answers are given here."""

@@ -49,7 +49,7 @@ def trials(setting: Setting) -> Iterator[tuple[str, Callable[[], str]]]:
 def _trouble(line: str, remedied: Setting) -> str:
     try:
         still = doctor(remedied).get(line)
-        expect(not still or _NOT_IN_A_GUEST in still, f"still refused: {still}")
+        expect(not still, f"still refused: {still}")
         if use := _USES.get(line):
             use(remedied)
     except (RefusedError, WrongError) as error:

@@ -4,7 +4,6 @@ The kernel charges rings to their user, up to an allowance for each CPU, and the
 But io_uring holds all that the user is charged against its caller's limit, so rings can use up the target's.
 """
 
-import errno
 import os
 import resource
 
@@ -19,41 +18,31 @@ _IO_URING_IS_OFF = 2
 
 
 def ring_budget(plan: Plan, needs: Need) -> int:
-    """In bytes. Raises OSError if perf events would leave the target no room, and were not asked for."""
+    """In bytes. Rings that were asked for get all there is, if the smallest would crowd the target anyway."""
     most = _MOST_BYTES_FOR_A_RANK if plan.rank_info else _MOST_BYTES
     if (limit := _limit()) is None:
         return most
     cpus = os.cpu_count() or 1
     recorders = min(plan.rank_info.size or cpus, cpus) if plan.rank_info else 1
     all_there_is = min(_allowance() // recorders + limit, most)
-    if not _can_crowd_out(limit):
-        return all_there_is
-    if _leaves_room(Need.NATIVE_STACKS in needs):
+    if _can_crowd_out(limit) and _leaves_room(Need.NATIVE_STACKS in needs):
         return min(limit // 2 // recorders, most)
-    if _asks_for_perf(plan, needs):
-        return all_there_is
-    raise OSError(errno.ENOMEM, os.strerror(errno.ENOMEM))
+    return all_there_is
+
+
+def crowding(plan: Plan, needs: Need) -> access.Refusal | None:
+    """If perf events would leave the target no room, and were not asked for."""
+    is_named = plan.trigger in ("bpf", "perf")
+    is_asked_for = is_named or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs
+    return None if is_asked_for or _leaves_room(Need.NATIVE_STACKS in needs) else access.locked_memory()
 
 
 def perf_rings() -> access.Refusal | None:
     """Why a recording would do without perf events, if it would."""
+    crowded = None if _leaves_room(with_stacks=True) else access.locked_memory()
     if denied := access.perf_events():
-        return access.together(denied, _crowding())
-    return access.perf_buffers() or _crowding()
-
-
-def with_crowding(denied: access.Refusal, plan: Plan, needs: Need) -> access.Refusal | None:
-    """`denied`, and what would still keep this recording from perf events once that was lifted."""
-    return denied if _asks_for_perf(plan, needs) else access.together(denied, _crowding())
-
-
-def _asks_for_perf(plan: Plan, needs: Need) -> bool:
-    is_named = plan.trigger in ("bpf", "perf")
-    return is_named or plan.kernel_stacks or plan.nonblocking or Need.PERF_EVENTS in needs
-
-
-def _crowding() -> access.Refusal | None:
-    return None if _leaves_room(with_stacks=True) else access.locked_memory()
+        return access.together(denied, crowded)
+    return access.perf_buffers() or crowded
 
 
 def _leaves_room(with_stacks: bool) -> bool:

@@ -67,7 +67,7 @@ def _without_timer(who: str, end: TimerEnd, trigger: Trigger) -> str:
     if trigger.perf:
         lack = "" if trigger.kernel_time else " These miss time in the kernel."
         return f"{who} was sampled by perf events, since {_TIMER_ENDS[end]}.{lack}"
-    denied = f"perf events are denied: {trigger.why_not_perf}"
+    denied = f"perf events cannot be used: {trigger.why_not_perf}"
     return f"{who} was sampled by ptrace, since {_TIMER_ENDS[end]}. {denied}"
 
 

@@ -76,8 +76,8 @@ def choose(plan: Plan, needs: Need) -> Trigger:
     timer = _uses_timer(plan, needs, is_needed=not kernel_time)
     if plan.trigger == "bpf" and (refusal := bpf_access.refusal()):
         raise PyprofError(f"BPF cannot be used here: {refusal}")
-    if refusal := access.perf_events():
-        return _without_perf(plan, needs, locked_memory.with_crowding(refusal, plan, needs), timer)
+    if refusal := access.together(access.perf_events(), locked_memory.crowding(plan, needs)):
+        return _without_perf(plan, needs, refusal, timer)
     return Trigger(perf=True, kernel_time=kernel_time, timer=timer)
 
 

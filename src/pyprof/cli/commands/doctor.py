@@ -81,7 +81,7 @@ def _choices() -> list[str]:
 
 def _outside(trigger: triggers.Trigger) -> str:
     if not trigger.perf:
-        return "ptrace, since perf events are denied"
+        return "ptrace, since perf events cannot be used"
     reader = "" if trigger.timer or bpf_access.refusal() else " with BPF"
     return f"perf events{reader}, which " + ("see" if trigger.kernel_time else "miss") + " time in the kernel"
 

@@ -62,7 +62,6 @@ static bool place_stub(struct injector *injector, bool in_libc) {
 static int prepare(struct injector *injector) {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/mem", injector->pid);
-    if (!arch_stub().bytes) return ENOSYS;
     if ((injector->memory = open(path, O_RDWR | O_CLOEXEC)) < 0) return errno;
     regions_read(injector->pid, add_region, injector);
     Elf64_Sym symbol;

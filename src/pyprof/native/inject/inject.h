@@ -69,7 +69,7 @@ bool is_safe_point(struct injector *injector, const struct tracee *tracee);
 #define BLOCKED_IN_STUB (~(1ull << 32))
 
 struct stub {
-    const uint8_t *bytes; /* NULL where there is none */
+    const uint8_t *bytes;
     size_t size, job_at;
 };
 

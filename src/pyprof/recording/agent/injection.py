@@ -22,7 +22,6 @@ _FILE_NAME = "pyprof-agent"
 _TRIES = 50
 _LAUNCH = "Launch it under pyprof instead"
 _REASONS = {
-    errno.ENOSYS: f"this CPU lacks XSAVE, by which pyprof keeps a thread's registers. {_LAUNCH}",
     errno.ENOEXEC: "it is statically linked, or does not use glibc. Link it dynamically against glibc",
     errno.ENOSPC: f"its code cannot be written to, or has no spare room. {_LAUNCH}",
     errno.ETIMEDOUT: f"for 5 s none of its threads could safely load pyprof's library. {_LAUNCH}",

@@ -63,11 +63,19 @@ def usable_events(events: tuple[Event, ...], sampled: bool = False) -> Iterator[
 
 def hardware_refusal() -> access.Refusal | None:
     commonest = names.parse("cycles"), names.parse("instructions")
-    if (refusal := access.perf_events()) or any(usable_events(commonest)):
-        return refusal
+    if refusal := access.perf_events():
+        if _may_have_counters():
+            return refusal
+    elif any(usable_events(commonest)):
+        return None
     return access.Refusal(
         "the kernel sees none", "In a virtual machine, have its host pass the CPU's counters on"
     )
+
+
+def _may_have_counters() -> bool:
+    """The unit of a CPU's counters is called cpu, or has a file that lists its CPUs."""
+    return not names.DEVICES.exists() or (names.DEVICES / "cpu").exists() or any(names.DEVICES.glob("*/cpus"))
 
 
 def require_perf(flag: str) -> None:

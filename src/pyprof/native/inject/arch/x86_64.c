@@ -19,20 +19,21 @@ _Static_assert(offsetof(struct block, rax) == 192 && offsetof(struct block, pc) 
 
 /* It does not end in rt_sigreturn, which would make the kernel forget how much of a timeout is left. */
 __asm__(".section .rodata\n"
-        "stub_start:\n"
+        ".macro stub name, save, restore\n"
+        "\\name\\()_start:\n"
         "  mov %rsp, %rbx\n"
         "  xor %edi, %edi\n  lea 88(%rbx), %rsi\n  lea 96(%rbx), %rdx\n" /* block signals */
         "  mov $8, %r10d\n  mov $14, %eax\n  syscall\n"
         "  and $-16, %rsp\n"
         "  mov 56(%rbx), %rbp\n  test %rbp, %rbp\n  jz 1f\n"
-        "  mov %rbp, %rsp\n  mov $0x800ff, %eax\n  xor %edx, %edx\n  xsave64 (%rbp)\n"
+        "  mov %rbp, %rsp\n  mov $0x800ff, %eax\n  xor %edx, %edx\n  \\save (%rbp)\n"
         "1:call *80(%rbx)\n  mov %rax, %r12\n  mov (%rax), %r13d\n"
         "  mov 8(%rbx), %rdi\n  mov 16(%rbx), %rsi\n  mov 24(%rbx), %rdx\n"
         "  mov 32(%rbx), %rcx\n  mov 40(%rbx), %r8\n  mov 48(%rbx), %r9\n"
         "  xor %eax, %eax\n  call *(%rbx)\n"
         "  mov %rax, %r14\n  mov %r13d, (%r12)\n"
         "  test %rbp, %rbp\n  jz 2f\n"
-        "  mov $0x800ff, %eax\n  xor %edx, %edx\n  xrstor64 (%rbp)\n"
+        "  mov $0x800ff, %eax\n  xor %edx, %edx\n  \\restore (%rbp)\n"
         "2:mov %rbx, %rsp\n"
         "  mov 64(%rbx), %rax\n  test %rax, %rax\n  cmovz %r14, %rax\n  cmp $1, %rax\n  jle 3f\n"
         "  mov 72(%rbx), %rdx\n  mov %r14, (%rax)\n  mov %rdx, 8(%rax)\n"
@@ -45,21 +46,27 @@ __asm__(".section .rodata\n"
         "  pop %r15\n  pop %r14\n  pop %r13\n  pop %r12\n  pop %rbp\n  pop %rbx\n  pop %r11\n  pop %r10\n"
         "  pop %r9\n  pop %r8\n  pop %rax\n  pop %rcx\n  pop %rdx\n  pop %rsi\n  pop %rdi\n"
         "  popfq\n  ret $128\n"
-        "stub_job:\n"
+        "\\name\\()_job:\n"
         "  endbr64\n  push %rbx\n  mov %rdi, %rbx\n"
         "  mov 16(%rbx), %rdi\n  mov 24(%rbx), %rsi\n  call *(%rbx)\n  mov %rax, 32(%rbx)\n"
         "  call *8(%rbx)\n  mov %rax, 40(%rbx)\n"
         "  movq $1, 48(%rbx)\n  pop %rbx\n  ret\n"
-        "stub_end:\n"
+        "\\name\\()_end:\n"
+        ".endm\n"
+        "stub xsave, xsave64, xrstor64\n"
+        "stub fxsave, fxsave64, fxrstor64\n"
         ".text\n");
 
-extern const uint8_t stub_start[] __attribute__((visibility("hidden"))), stub_job[] __attribute__((visibility("hidden"))),
-    stub_end[] __attribute__((visibility("hidden")));
+#pragma GCC visibility push(hidden)
+extern const uint8_t xsave_start[], xsave_job[], xsave_end[], fxsave_start[], fxsave_job[], fxsave_end[];
+#pragma GCC visibility pop
 
+/* A CPU without XSAVE, as many virtual machines have, has no registers beyond those that FXSAVE keeps. */
 struct stub arch_stub(void) {
     unsigned a, b, c = 0, d;
     __get_cpuid(1, &a, &b, &c, &d);
-    return (struct stub){c & bit_OSXSAVE ? stub_start : NULL, stub_end - stub_start, stub_job - stub_start};
+    if (c & bit_OSXSAVE) return (struct stub){xsave_start, xsave_end - xsave_start, xsave_job - xsave_start};
+    return (struct stub){fxsave_start, fxsave_end - fxsave_start, fxsave_job - fxsave_start};
 }
 
 struct system_call arch_stopped_call(const struct tracee *tracee) { return tracee->call; }
