@@ -57,7 +57,7 @@ _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, 
 _TESTS = (
     "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
-    "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
+    "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
 )
 _ARM_TESTS = (
     "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
@@ -80,7 +80,7 @@ MACHINES = [
         "6.1",
         4,
         (Setting(ptrace_scope=2), _ROOT),
-        remedies=(Setting(ptrace_scope=2), _CONTAINER),
+        remedies=(_CONTAINER,),
         tests=_TESTS,
     ),
     Machine("6.1-large", "6.1", 32, (_USER,)),
