@@ -18,11 +18,12 @@ def gate(*words, status):
 
 
 def side(name, *runs):
-    """Each run has the milliseconds of parse, layout and paint."""
+    """Each run has the milliseconds of parse, layout, paint, and a generator expression in layout."""
     for number, times_ms in enumerate(runs):
         with building(name=f"{name}{number}") as builder:
             builder.process(0, cpu_ns=sum(times_ms) * 10**6)
-            for function, count in zip(("parse", "layout", "paint"), times_ms, strict=False):
+            names = "parse", "layout", "paint", "layout.<locals>.<genexpr>"
+            for function, count in zip(names, times_ms, strict=False):
                 builder.sample(count, py("main"), py(function))
     return f"{name}*.dtps"
 
@@ -106,6 +107,7 @@ def test_noise_is_what_the_runs_show():
         ((5000, 3000, 2000), (5000, 4000, 2000), 1),
         ((5000, 3000, 2000), (5000, 3400, 2000), 0),
         ((5000, 3000, 2000), (3500, 3000, 2000), 0),
+        ((5000, 1500, 2000, 1500), (5000, 2000, 2000, 2000), 1),
         ((5000, 5000), (5000, 6000), 1),
         ((5000, 5000), (4000, 5000), 0),
     ],
@@ -118,6 +120,15 @@ def test_a_function_that_grew_is_found_through_changes_of_speed(before_ms, after
         assert "FAILED: CPU time grew by 10.0%" in said
         assert "is inferred" in said
         assert "The largest growth is in layout" in said
+
+
+def test_runs_whose_shares_agree_need_few_samples():
+    """An ordinary user's launch has only 250 samples a second. Chance alone would hide this growth."""
+    before = side("before", (124, 244), (133, 281), (120, 240), (110, 237), (106, 218))
+    same = side("same", (136, 281), (126, 254), (128, 227), (117, 231), (125, 248))
+    after = side("after", (160, 377), (114, 259), (118, 258), (121, 278), (121, 273))
+    assert "The largest growth is in layout" in gate(before, after, status=1)
+    assert "Passed" in gate(before, same, status=0)
 
 
 def test_patterns_that_overlap_or_match_nothing_are_refused():

@@ -157,16 +157,26 @@ class Difference:
     def shift(self) -> Shift | None:
         if self.metric != "cpu":
             return None
-        old, new = (
-            [
-                {function: run.charged[function] for function in run.charged.values.keys() - self._unknown}
-                for run in side
-            ]
-            for side in self._sides
-        )
+        holders = self._holders()
+        old, new = ([self._charged_to(holders, run) for run in side] for side in self._sides)
         shift = largest_shift(old, new)
         is_clear = shift and shift.growth * self.change_at(ROOT).before > -self._unknown_growth
         return shift if is_clear else None
+
+    def _holders(self) -> Mapping[int, int]:
+        """For each lambda and comprehension, the function that it is written in. They grow together."""
+        labels = {(each.name, each.file): label for label, each in enumerate(self.functions)}
+        return {
+            label: labels.get((each.name.partition(".<locals>.<")[0], each.file), label)
+            for label, each in enumerate(self.functions)
+            if ".<locals>.<" in each.name
+        }
+
+    def _charged_to(self, holders: Mapping[int, int], run: _Weighed) -> Mapping[int, Amount]:
+        tally = _Tally()
+        for function in run.charged.values.keys() - self._unknown:
+            tally.add(holders.get(function, function), *run.charged[function])
+        return {function: tally[function] for function in tally.values}
 
     def _least_depths(self) -> dict[int, int]:
         depths, least = [0], dict[int, int]()
