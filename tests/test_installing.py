@@ -61,6 +61,17 @@ def assert_works_as_a_users_own(wheel):
     assert Path(included.strip()).resolve().is_relative_to(base.resolve())
 
 
+def test_a_python_with_musl_refuses_to_build_it_in_one_sentence():
+    as_on_alpine = "import sysconfig; sysconfig.get_config_vars()['HOST_GNU_TYPE'] = 'x86_64-pc-linux-musl'"
+    build = f"{as_on_alpine}; import runpy; runpy.run_path('setup.py')"
+    into = ["--build-lib", Path.cwd(), "--build-temp", Path.cwd()]
+    command = [sys.executable, "-W", "ignore", "-c", build, "--quiet", "build_ext", *into]
+    done = subprocess.run(command, cwd=PROJECT, capture_output=True, text=True)
+    [said] = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert said.startswith("error: pyprof needs glibc, and this system has musl")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [wheel_from_sdist, git_url])
 def test_an_installed_copy_profiles_the_example(repository, source):

@@ -6,6 +6,7 @@ import platform
 import re
 import resource
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 
 from pyprof.bundle.model import Image, Role
 from pyprof.symbols import namer
+from support.optional import tool
 from support.running import PROGRAMS
 
 
@@ -63,7 +65,7 @@ def test_libc_functions_have_their_public_names(recorder, binutils, libc):
         assert recorder.name(image, functions[name][1]) == name
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="stubs are decoded on x86-64 only")
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
 @pytest.mark.parametrize("flags", [[], ["-fcf-protection", "-Wl,-z,ibtplt"]])
 def test_plt_stubs_are_named_as_by_objdump(recorder, binutils, build, flags):
     program = build("symbols_library.c", *flags)
@@ -71,6 +73,20 @@ def test_plt_stubs_are_named_as_by_objdump(recorder, binutils, build, flags):
     image = recorder.image(program)
     assert "getpid@plt" in dict(stubs).values()
     assert [(at, recorder.name(image, int(at, 16) + 1)) for at, _ in stubs] == stubs
+
+
+@pytest.mark.parametrize("flags", [[], ["-no-pie", "-Wl,-z,force-bti,-z,pac-plt"]])
+def test_plt_stubs_of_aarch64_are_named_as_by_objdump(recorder, flags):
+    gcc, objdump, program = tool("aarch64-linux-gnu-gcc"), tool("aarch64-linux-gnu-objdump"), Path("program")
+    subprocess.run(
+        [gcc, PROGRAMS / "symbols_library.c", *flags, "-o", program], check=True, capture_output=True
+    )
+    listing = subprocess.check_output([objdump, "-d", program], text=True)
+    stubs = re.findall(r"^([0-9a-f]+) <(\w+@plt)>:", listing, re.MULTILINE)
+    image = recorder.image(program.absolute())
+    assert "getpid@plt" in dict(stubs).values()
+    for within in (1, 13):
+        assert [(at, recorder.name(image, int(at, 16) + within)) for at, _ in stubs] == stubs
 
 
 @pytest.mark.parametrize("mangling", [[], ["-Csymbol-mangling-version=v0"]])

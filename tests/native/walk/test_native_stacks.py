@@ -27,6 +27,15 @@ def test_stacks_are_whole_and_in_the_right_shares(build, linked):
 
 
 @pytest.mark.parametrize("linked", ["pie", "static"])
+def test_a_program_with_musl_is_sampled_in_the_right_shares(linked):
+    usual = ["-O2", "-fno-optimize-sibling-calls", "-DSTATIC", *LINKED[linked]]
+    subprocess.run([tool("musl-gcc"), *usual, PROGRAMS / "stacks_native.c", "-o", "musl"], check=True)
+    recorded = Recorded(Path("musl").absolute(), "shares")
+    assert recorded.count("main", "shares") > 0.9 * recorded.stacks.total()
+    recorded.assert_shares(recorded.told)
+
+
+@pytest.mark.parametrize("linked", ["pie", "static"])
 @pytest.mark.parametrize(
     ("scenario", "path"),
     [
