@@ -1,18 +1,15 @@
 /* Finds the first argument of a call that has returned, on aarch64, where the result has replaced it. In a tracer task,
  * while the thread is stopped. Keeps no state and allocates nothing.
  *
- * The kernel has a copy, which /proc shows while the thread counts as being in a call. But a thread that is just
+ * The kernel has a copy, which it shows to a tracer at a stop for a seccomp filter. But a thread that is just
  * returning from a signal's handler has the same registers as when that signal cut its call, and the copy is then of
  * what the handler left in x0. So it is trusted only where no handler can have returned, or a mistake does no harm. */
-#include <elf.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/proc.h"
 #include "ptrace/internal.h"
 #include "walk/memory.h"
 
@@ -24,19 +21,28 @@
      BIT(SIGILL) | GLIBC_SIGNALS)
 #define MOST_FRAME_PAGES 3
 
-static bool set_call_number(pid_t tid, int number) {
-    return !ptrace(PTRACE_SETREGSET, tid, NT_ARM_SYSTEM_CALL, &(struct iovec){&number, sizeof number});
-}
+/* From Linux 5.3, and so newer than some C libraries' headers. */
+#define GET_SYSCALL_INFO 0x420e
+#define INFO_IS_OF_SECCOMP 3
 
-/* Should the number stay set, the kernel does nothing about it: the result is none that restarts a call. */
+struct syscall_info {
+    uint8_t kind;
+    uint32_t architecture;
+    uint64_t pc, sp, number, arguments[6];
+};
+
+/* The kernel tells the kind of a stop by its siginfo, which no one else reads: a signal that comes here is an ignored
+ * one. Putting the call's number back for /proc would not do, since newer kernels then overwrite their copy. */
 static bool read_kernels_copy(struct tracee *tracee) {
-    char text[256];
-    if (!set_call_number(tracee->tid, (int)tracee->call.number)) return false;
-    proc_read(tracee->tid, "syscall", text, sizeof text);
-    set_call_number(tracee->tid, -1);
-    struct system_call shown = call_parse(text);
+    siginfo_t stop, as_if_for_seccomp = {.si_signo = SIGTRAP, .si_code = SIGTRAP | PTRACE_EVENT_SECCOMP << 8};
+    struct syscall_info shown = {0};
+    if (ptrace(PTRACE_GETSIGINFO, tracee->tid, 0, &stop) || ptrace(PTRACE_SETSIGINFO, tracee->tid, 0, &as_if_for_seccomp))
+        return false;
+    ptrace(GET_SYSCALL_INFO, tracee->tid, sizeof shown, &shown);
+    ptrace(PTRACE_SETSIGINFO, tracee->tid, 0, &stop);
+    if (shown.kind != INFO_IS_OF_SECCOMP) return false;
     tracee->call.arguments[0] = shown.arguments[0];
-    return shown.number == tracee->call.number;
+    return true;
 }
 
 /* A handler's frame is still under the stack pointer, unless it ran on a stack of its own. */
