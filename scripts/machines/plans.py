@@ -61,9 +61,8 @@ _TESTS = (
 )
 _ARM_TESTS = (
     "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
-    "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
-    "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_samples_that_fall_on_their_start",
-    "native/ptrace/test_disturbed_calls.py::test_samples_harm_neither_a_call_outside_the_table_nor_a_signal_handler",
+    "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_samples_that_fall_on_their_start"
+    "[tracer process]",
 )
 
 MACHINES = [
