@@ -98,6 +98,12 @@ static void handles_in_its_first_thread(void) {
     expect_signals_here(SIGUSR1);
 }
 
+static void handles_by_the_older_call(void) {
+    CHECK(signal(SIGUSR1, note) == SIG_DFL && signal(SIGUSR1, note) == note);
+    start_waiter();
+    expect_signals_here(SIGUSR1);
+}
+
 static void profiles_itself_beside_a_thread(void) {
     start_waiter();
     signal(SIGPROF, note);
@@ -208,6 +214,7 @@ int main(int count, char **words) {
     if (count != 2) return 2;
     program = words[0];
     CUSTOM(handles_in_its_first_thread);
+    CUSTOM(handles_by_the_older_call);
     CUSTOM(profiles_itself_beside_a_thread);
     CUSTOM(keeps_signals_from_its_threads);
     CUSTOM(ignores_signals_beside_a_thread);

@@ -1,4 +1,4 @@
-/* Watches which signals the program handles, and gives Python's to the relay. Any thread, also in a signal handler and
+/* Watches which signals the program handles, and gives a Python process's to the relay. Any thread, also in a signal handler and
  * in the child of a fork or a vfork. timer.h has the rules.
  *
  * While our handler runs, its thread blocks the program's signals. The kernel then gives one that was meant for that
@@ -68,13 +68,13 @@ static void note_handler(uint64_t bit, int flags, bool is_pythons, bool is_relay
 }
 
 /* Returns whether the handler is for the relay. */
-static bool before_change(int number, const struct sigaction *action, bool is_pythons) {
+static bool before_change(int number, const struct sigaction *action, bool is_pythons, bool may_relay) {
     KEEP_ERRNO;
     sighandler_t handler = action->sa_handler;
     bool can_change = number > 0 && number <= 64 && number != SIGKILL && number != SIGSTOP;
     if (!can_change || handler == SIG_DFL || handler == SIG_HOLD || !timer_enter()) return false;
     uint64_t bit = SIGNAL_BIT(number), were_unblocked = actions_left_unblocked();
-    bool is_relayed = is_pythons && handler != SIG_IGN && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    bool is_relayed = may_relay && handler != SIG_IGN && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
     if (handler == SIG_IGN) ignored |= bit;
     else note_handler(bit, action->sa_flags, is_pythons, is_relayed);
     if (actions_left_unblocked() != were_unblocked) handler_install();
@@ -87,14 +87,16 @@ static bool before_change(int number, const struct sigaction *action, bool is_py
 }
 
 void actions_before_change(int number, sighandler_t handler, int flags) {
-    before_change(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, false);
+    before_change(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, false, false);
 }
 
 PASSES_ON static int change_action(sigaction_function *real, int number, const struct sigaction *action,
                                    struct sigaction *before, const void *caller) {
     /* A library may put back a handler that Python had installed, as gevent does. */
     bool is_pythons = action && (is_interpreter_at(caller) || is_interpreter_at((const void *)action->sa_handler));
-    if (action && before_change(number, action, is_pythons)) return relay_install(number, *action, before, real);
+    /* A server that embeds Python, or an event loop in C, has handlers of its own, and would lose the timers for them. */
+    if (action && before_change(number, action, is_pythons, timer.python.count))
+        return relay_install(number, *action, before, real);
     int result = real(number, action, before);
     if (result || !before) return result;
     sighandler_t shown = relay_hide(number, before->sa_handler);
@@ -119,13 +121,24 @@ PASSES_ON static int change_action(sigaction_function *real, int number, const s
 // clang-format off
 ACTION_FORM(sigaction)
 ACTION_FORM(__sigaction)
-SIGNAL_FORM(signal)
 SIGNAL_FORM(bsd_signal)
 SIGNAL_FORM(sysv_signal)
 SIGNAL_FORM(__sysv_signal)
 SIGNAL_FORM(sigset)
 #define HOOK(name, flags) {#name, hooked_##name, (void **)&real_##name, flags}
 // clang-format on
+
+static sighandler_t (*real_signal)(int, sighandler_t);
+
+/* Only libc knows which flags the action gets, so the relay is put in front of it afterwards. */
+PASSES_ON static sighandler_t hooked_signal(int number, sighandler_t handler) {
+    struct sigaction action = {.sa_handler = handler};
+    bool is_relayed = handler != SIG_ERR && before_change(number, &action, false, timer.python.count && real_sigaction);
+    sighandler_t before = relay_hide(number, real_signal(number, handler));
+    if (is_relayed && !real_sigaction(number, NULL, &action) && action.sa_handler == handler)
+        relay_install(number, action, NULL, real_sigaction);
+    return before;
+}
 
 void actions_bind(void) {
     static const struct hook hooks[] = {

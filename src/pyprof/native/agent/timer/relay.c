@@ -1,4 +1,4 @@
-/* Stands in front of the signal handlers that Python installs, so that a tick moves no signal to another thread.
+/* Stands in front of a Python process's signal handlers, so that a tick moves no signal to another thread.
  * Any thread, in a signal handler: it takes no lock and allocates nothing. timer.h has the rules.
  *
  * Python acts on a signal only in the first thread, and only once that thread's call has been interrupted. A tick could
@@ -62,7 +62,9 @@ static __attribute__((noinline)) bool is_sent_on(int number, const siginfo_t *ab
 }
 
 PASSES_ON static void relay(int number, siginfo_t *about, void *context) {
-    if (!is_sent_on(number, about, context)) handlers[number](number);
+    /* Some handlers use all three arguments without asking for them. */
+    void (*handler)(int, siginfo_t *, void *) = (void *)handlers[number];
+    if (!is_sent_on(number, about, context)) handler(number, about, context);
 }
 
 /* A signal that is sent again has lost what it came with, and real-time signals their order. */
