@@ -5,6 +5,7 @@ import os
 import signal
 
 SA_SIGINFO = 4
+KERNEL_CONTEXT_BYTES = 304  # On x86-64, where the siginfo_t follows it.
 libc = ctypes.CDLL(None)
 
 
@@ -41,4 +42,14 @@ if not os.fork():
 assert os.wait()[1] == 0
 assert libc.sigaction(signal.SIGUSR1, ctypes.byref(saved), None) == 0
 check()
+
+# A native handler that PyOS_setsig has put back still finds the context in its third argument.
+contexts = []
+native = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)(
+    lambda _, about, context: contexts.append((about or 0) - (context or 0))
+)
+if os.uname().machine == "x86_64":
+    ctypes.pythonapi.PyOS_setsig(signal.SIGUSR2, native)
+    libc.kill(os.getpid(), signal.SIGUSR2)
+    assert contexts == [KERNEL_CONTEXT_BYTES], contexts
 print("unharmed")

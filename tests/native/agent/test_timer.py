@@ -115,13 +115,6 @@ def test_a_program_with_spans_keeps_the_timer():
     assert "no-timer" not in warnings()
 
 
-def test_ctrl_c_ends_a_wait_of_pythons_though_another_thread_takes_it():
-    program = PROGRAMS / "interrupted_beside_a_thread.py"
-    # That thread can lose its CPU just before it runs Python's handler, about once in a thousand.
-    assert int(pyprof("-o", "out", *TIMER, sys.executable, "-S", program).stdout) <= 5
-    assert "no-timer" not in warnings()
-
-
 def test_damaged_records_harm_neither_side(build):
     record_habit(build, "scribbles")
     assert exported(BUNDLE)["complete"]

@@ -39,3 +39,12 @@ def test_native_handlers_in_a_python_process_keep_their_thread_and_the_timer(bui
     call = f"import ctypes as c; c.CDLL('{library}').main(2, (c.c_char_p * 2)(b'', b'{custom}'))"
     assert pyprof("-o", "out", "--trigger", "timer", sys.executable, "-S", "-c", call).stdout == "unharmed\n"
     assert "no-timer" not in warnings()
+
+
+def test_a_signal_that_is_sent_on_does_not_outlast_its_handler():
+    assert output_of("resets_its_handler.py") == "unharmed\n"
+    assert "no-timer" not in warnings()
+
+
+def test_no_alarm_comes_after_it_was_cancelled():
+    assert output_of("cancels_its_alarm.py") == "0\n"

@@ -17,8 +17,9 @@
      SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGPIPE) | SIGNAL_BIT(SIGXFSZ))
 /* These may be meant for any thread, and the others are meant for the first. */
 #define FOR_ANY_THREAD (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGXCPU))
-/* These come with the kernel's tick, to the thread that runs, so the relay would take them for strays. */
-#define WITH_TICK (SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
+/* The relay is not enough for these. An alarm that it sends on can come after the program has cancelled it. The other
+ * two come with the kernel's tick, to the thread that runs, so it would take them for strays. */
+#define FROM_TIMERS (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
 
 /* Sets of signals, which only grow. */
 static _Atomic uint64_t ignored = IGNORED_BY_DEFAULT, relayed, handled;
@@ -59,7 +60,7 @@ void actions_before_thread(void) {
 /* Python's handlers need little stack. A first thread that leaves the handlers to another, as Java's does, may never
  * run again. */
 static void note_handler(uint64_t bit, int flags, bool is_pythons, bool is_relayed) {
-    uint64_t is_placed = bit & (is_relayed ? WITH_TICK : ~SELF_INFLICTED);
+    uint64_t is_placed = bit & (is_relayed ? FROM_TIMERS : ~SELF_INFLICTED);
     if (is_relayed) relayed |= bit;
     else handled |= bit;
     placed |= is_placed;
@@ -72,9 +73,12 @@ static bool before_change(int number, const struct sigaction *action, bool is_py
     KEEP_ERRNO;
     sighandler_t handler = action->sa_handler;
     bool can_change = number > 0 && number <= 64 && number != SIGKILL && number != SIGSTOP;
-    if (!can_change || handler == SIG_DFL || handler == SIG_HOLD || !timer_enter()) return false;
+    if (!can_change || handler == SIG_HOLD || !timer_enter()) return false;
     uint64_t bit = SIGNAL_BIT(number), were_unblocked = actions_left_unblocked();
-    bool is_relayed = may_relay && handler != SIG_IGN && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    bool is_function = handler != SIG_DFL && handler != SIG_IGN;
+    bool is_relayed = may_relay && is_function && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    if (!is_relayed) relay_withdraw(number);
+    if (handler == SIG_DFL) return timer_leave(), false;
     if (handler == SIG_IGN) ignored |= bit;
     else note_handler(bit, action->sa_flags, is_pythons, is_relayed);
     if (actions_left_unblocked() != were_unblocked) handler_install();

@@ -118,7 +118,7 @@ static void start(void) {
     bool is_forked = agent.beginning == BEGAN_BY_FORK;
     is_running = false;
     threads_at_work = 0;
-    if (is_forked) threads_forget_others(), capture_forget();
+    if (is_forked) threads_forget_others(), capture_forget(), relay_forget_senders();
     if (has_ended || agent.beginning == BEGAN_BY_ATTACH || (is_forked && !timed_thread)) return;
 
     has_ended = true;

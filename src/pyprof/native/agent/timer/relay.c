@@ -14,9 +14,13 @@
 /* libc lets no program block these, so a mask that has both is that of a tick. */
 #define LIBCS_SIGNALS (SIGNAL_BIT(32) | SIGNAL_BIT(TIMER_SIGNAL))
 #define NEAR_BYTES 4096
+#define PATIENCE_NS SECOND
 #define STATE_TO_BLOCKED_FIELDS 29 /* in /proc/PID/stat */
 
 static _Atomic sighandler_t handlers[32];
+/* A signal that is sent again must not arrive under the program's next action, which may be to die of it. */
+static _Atomic uint64_t installed;
+static _Atomic int senders[COUNT_OF(handlers)];
 
 /* A library that no hook has reached may find the relay installed, and call it with the number alone. */
 static bool are_kernels(const siginfo_t *about, const ucontext_t *context) {
@@ -56,7 +60,9 @@ static bool send_on(const struct timed_thread *thread, int number, const siginfo
 static __attribute__((noinline)) bool is_sent_on(int number, const siginfo_t *about, ucontext_t *context) {
     KEEP_ERRNO;
     if (!timed_thread || !are_kernels(about, context) || own_calls_are_forbidden() || !timer_enter()) return false;
-    bool is_sent = send_on(timed_thread, number, about, context);
+    senders[number]++;
+    bool is_sent = installed & SIGNAL_BIT(number) && send_on(timed_thread, number, about, context);
+    senders[number]--;
     timer_leave();
     return is_sent;
 }
@@ -78,12 +84,25 @@ PASSES_ON int relay_install(int number, struct sigaction action, struct sigactio
     if (action.sa_sigaction != relay) handlers[number] = action.sa_handler;
     action.sa_sigaction = relay;
     action.sa_flags |= SA_SIGINFO;
+    installed |= SIGNAL_BIT(number);
     int result = install(number, &action, before);
     if (!result && before && before->sa_sigaction == relay) {
         before->sa_handler = previous;
         before->sa_flags &= ~SA_SIGINFO;
     }
     return result;
+}
+
+void relay_withdraw(int number) {
+    if (!(atomic_fetch_and(&installed, ~SIGNAL_BIT(number)) & SIGNAL_BIT(number))) return;
+    for (uint64_t began_ns = now_ns(); senders[number] && now_ns() - began_ns < PATIENCE_NS;)
+        syscall(SYS_ppoll, NULL, 0, &(struct timespec){0, 50 * US}, NULL, 0);
+    syscall(SYS_getpid); /* on its way back from any call, this thread takes what it has been sent */
+}
+
+void relay_forget_senders(void) {
+    for (size_t i = 0; i < COUNT_OF(senders); i++)
+        senders[i] = 0;
 }
 
 sighandler_t relay_hide(int number, sighandler_t handler) {

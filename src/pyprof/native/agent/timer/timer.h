@@ -119,6 +119,10 @@ typedef int sigaction_function(int, const struct sigaction *, struct sigaction *
 bool relay_can_serve(int number, const struct sigaction *action);
 /* Does what sigaction does, but with the relay in front of the handler. */
 int relay_install(int number, struct sigaction action, struct sigaction *before, sigaction_function *install);
+/* Call it before a signal gets any other action, inside timer_enter. It waits for threads that are sending it on. */
+void relay_withdraw(int number);
+/* For the child of a fork. */
+void relay_forget_senders(void);
 /* The handler that the program takes to be installed, if the kernel has this one. */
 sighandler_t relay_hide(int number, sighandler_t handler);
 
