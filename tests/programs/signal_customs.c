@@ -104,6 +104,24 @@ static void handles_by_the_older_call(void) {
     expect_signals_here(SIGUSR1);
 }
 
+static void *burn_under_own_timer(void *unused) {
+    struct sigevent event = {.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_THREAD_ID};
+    event._sigev_un._tid = syscall(SYS_gettid);
+    timer_t timer;
+    CHECK(!timer_create(CLOCK_MONOTONIC, &event, &timer));
+    CHECK(!timer_settime(timer, 0, &(struct itimerspec){{0, 100000}, {0, 100000}}, NULL));
+    burn(BURN_MS);
+    timer_delete(timer);
+    return unused;
+}
+
+static void aims_a_timer_at_a_thread(void) {
+    pthread_t thread;
+    handle(SIGUSR1, note, 0);
+    CHECK(!pthread_create(&thread, NULL, burn_under_own_timer, NULL) && !pthread_join(thread, NULL));
+    CHECK(handled && strays == handled);
+}
+
 static void profiles_itself_beside_a_thread(void) {
     start_waiter();
     signal(SIGPROF, note);
@@ -215,6 +233,7 @@ int main(int count, char **words) {
     program = words[0];
     CUSTOM(handles_in_its_first_thread);
     CUSTOM(handles_by_the_older_call);
+    CUSTOM(aims_a_timer_at_a_thread);
     CUSTOM(profiles_itself_beside_a_thread);
     CUSTOM(keeps_signals_from_its_threads);
     CUSTOM(ignores_signals_beside_a_thread);

@@ -33,7 +33,9 @@ def test_handlers_read_back_as_they_were_installed():
     assert output_of("sees_its_handlers.py") == "unharmed\n"
 
 
-@pytest.mark.parametrize("custom", ["handles_in_its_first_thread", "handles_by_the_older_call"])
+@pytest.mark.parametrize(
+    "custom", ["handles_in_its_first_thread", "handles_by_the_older_call", "aims_a_timer_at_a_thread"]
+)
 def test_native_handlers_in_a_python_process_keep_their_thread_and_the_timer(build, custom):
     library = build("signal_customs.c", "-shared", "-fPIC")
     call = f"import ctypes as c; c.CDLL('{library}').main(2, (c.c_char_p * 2)(b'', b'{custom}'))"

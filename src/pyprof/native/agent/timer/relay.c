@@ -52,7 +52,8 @@ static bool put_off(int number, pid_t tid, ucontext_t *context) {
 static bool send_on(const struct timed_thread *thread, int number, const siginfo_t *about, ucontext_t *context) {
     bool is_in_tick = (load64(&context->uc_sigmask) & LIBCS_SIGNALS) == LIBCS_SIGNALS;
     bool came_with_tick = is_in_tick || context_position(context) == thread->ticked_at;
-    if (came_with_tick && thread->tid != timer.pid && about->si_code != SI_TKILL && first_thread_takes(number))
+    bool may_be_aimed = about->si_code < SI_USER; /* at this thread: by pthread_kill, pthread_sigqueue or a timer */
+    if (came_with_tick && thread->tid != timer.pid && !may_be_aimed && first_thread_takes(number))
         return !syscall(SYS_tgkill, timer.pid, timer.pid, number);
     return is_in_tick && put_off(number, thread->tid, context);
 }
