@@ -78,6 +78,8 @@ def steps(scenario):
         yield 0.15
     elif scenario == "starved":
         yield from starved()
+    elif scenario == "moved":
+        yield from moved()
     yield 0.03
 
 
@@ -92,6 +94,24 @@ def starved():
     while not os.waitpid(rival, os.WNOHANG)[0]:
         yield 0
         timed(burn)(0.003)
+
+
+def moved():
+    """Short sleeps. After each it waits behind a rival, which keeps sending it to the other rival's CPU."""
+    cpus, loop_pid, rivals = sorted(os.sched_getaffinity(0))[:2], os.getpid(), []
+    for own, other in [(cpus[0], cpus[-1]), (cpus[-1], cpus[0])]:
+        rivals.append(os.fork())
+        if not rivals[-1]:
+            os.sched_setaffinity(0, {own})
+            for _ in range(60):
+                burn(0.005)
+                os.sched_setaffinity(loop_pid, {other})
+            os._exit(0)
+    os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
+    for rival in rivals:
+        while not os.waitpid(rival, os.WNOHANG)[0]:
+            yield 0
+            naps(0.003)
 
 
 def pauses(scenarios):

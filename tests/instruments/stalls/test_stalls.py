@@ -77,6 +77,12 @@ def test_a_loop_that_is_kept_off_the_cpu_is_not_blocked():
     assert "burn" not in places()
 
 
+@pytest.mark.timed
+def test_a_wait_for_a_cpu_after_a_short_sleep_is_not_sleep_even_if_the_thread_is_moved():
+    record("asyncio", "moved")
+    assert "naps" not in places()
+
+
 @pytest.mark.parametrize("version", ["3.7", "3.8", "3.10", *WALKED[1:]])
 def test_every_version_has_the_counter_where_it_is_read(version):
     record("asyncio", "twice", executable=python(version))

@@ -58,6 +58,8 @@ bool turns_end_look(struct event_loop *loop, struct thread *thread, struct event
     struct turn_state *turn = &thread->turn;
     const struct wait_state *watch = &thread->watch;
     if (event.look.counter <= FIRST_COUNTER) return false;
+    /* This thread lost its CPU meanwhile, so the counter and the clocks may be of different turns. */
+    if (now_ns() > event.time_ns + LONGEST_ESTIMATE_NS) return true;
     event.look = (struct look){event.look.counter, watch->schedule.ran_ns, watch->schedule.delayed_ns,
                                loop->waits_looked_ns, watch->wait.id};
     inbox_post_one(&loop->sampler->inbox, event);

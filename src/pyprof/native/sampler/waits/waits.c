@@ -157,7 +157,8 @@ static bool look_at(struct event_loop *loop, struct thread *thread, uint64_t tic
     }
     uint64_t unseen_ns = watch->wait.id || !watch->looked_ns ? 0 : tick_ns - watch->looked_ns;
     watch->looked_ns = tick_ns;
-    if (watch->wait.id && watch->schedule.arrivals == before.arrivals)
+    /* A thread that has woken, and is moved to another run queue, gets its delay so far without an arrival. */
+    if (watch->wait.id && watch->schedule.arrivals == before.arrivals && watch->schedule.delayed_ns == before.delayed_ns)
         return tick_ns < watch->wait.start_ns + DORMANT_AFTER_NS;
 
     /* The clocks go back when an exec gives the id to another thread. */
