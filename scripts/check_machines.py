@@ -11,7 +11,6 @@ It needs Debian 12, with qemu-system-x86 and cpio. docs/internals/machines.md ha
 import argparse
 import compileall
 import dataclasses
-import json
 import os
 import shlex
 import shutil
@@ -64,6 +63,13 @@ def test_results(report: Path) -> list[table.Result]:
     return results
 
 
+def forget(folder: Path, parts: list[str]) -> None:
+    """The earlier results of these parts, or of all. A guest repeats nothing that has passed."""
+    kept = [each for each in table.read(folder) if parts and not {each.column, each.check} & set(parts)]
+    shutil.rmtree(folder, ignore_errors=True)
+    table.add(folder, kept)
+
+
 def check(machine: Machine, parts: list[str], folder: Path) -> bool:
     folder.mkdir(parents=True, exist_ok=True)
     programs = programs_of_the_host(machine, folder)
@@ -90,8 +96,7 @@ def check(machine: Machine, parts: list[str], folder: Path) -> bool:
     if boot.run(guest, "\n".join(lines), folder):
         return False
     if tests:
-        with open(folder / "results.jsonl", "a") as file:
-            file.writelines(f"{json.dumps(result)}\n" for result in test_results(folder / "tests.xml"))
+        table.add(folder, test_results(folder / "tests.xml"))
     results = table.read(folder)
     return bool(results) and all(result.verdict != table.FAILED for result in results)
 
@@ -110,8 +115,8 @@ def main() -> int:
     for source in ("src", "scripts/machines"):  # A guest cannot keep what it compiles.
         compileall.compile_dir(PROJECT / source, quiet=1)
     results = options.results.absolute()
-    for machine in machines if not options.only and not options.resume else ():
-        shutil.rmtree(results / machine.name, ignore_errors=True)
+    for machine in machines if not options.resume else ():
+        forget(results / machine.name, options.only)
     failed = [each.name for each in machines if not check(each, options.only, results / each.name)]
     if not options.machines:
         print(table.markdown(results))

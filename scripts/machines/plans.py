@@ -53,7 +53,7 @@ class ArmMachine(Machine):
 
 _ROOT = Setting(is_root=True, ptrace_scope=2)
 _USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
-_CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=2, kptr_restrict=1)
+_CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=1, kptr_restrict=1)
 _TESTS = (
     "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",

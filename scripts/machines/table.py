@@ -20,6 +20,12 @@ class Result(NamedTuple):
         return f"{self.verdict:8}{self.check} [{self.column}] {self.detail}".rstrip()
 
 
+def add(folder: Path, results: list[Result]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "results.jsonl", "a") as file:
+        file.writelines(f"{json.dumps(result)}\n" for result in results)
+
+
 def read(folder: Path) -> list[Result]:
     """The last result of each check."""
     path = folder / "results.jsonl"

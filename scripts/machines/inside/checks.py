@@ -9,6 +9,8 @@ import pyprof
 from machines.inside.running import (
     SUBJECT,
     Run,
+    WarnedError,
+    WrongError,
     doctor,
     expect,
     expect_near,
@@ -86,13 +88,19 @@ def _coverage(done: Run) -> None:
 
 
 def _instrument(flag: str, judge: Callable[[Run], None], setting: Setting) -> None:
-    refused = doctor(setting)
+    refused = {"-allthreadstates" if line == "waiting threads" else line for line in doctor(setting)}
     group = _SAMPLING if flag in _SAMPLING else _COUNTING
     flags = [flag] if flag in refused else [each for each in group if each not in refused]
     if "-eventprofiler" in flags:
         flags += ["-pmc", "page-faults", "-period", "50"]
     scene = ("sampled", str(Path(pyprof.__file__).parents[1])) if group is _SAMPLING else ("counted",)
-    judge(record(setting, *flags, *subject(*scene)))
+    done = record(setting, *flags, *subject(*scene))
+    try:
+        judge(done)
+    except WrongError:
+        if warning := done.value("SELECT message FROM warnings WHERE code = 'not-sampled'"):
+            raise WarnedError(warning) from None
+        raise
     expect(flag not in refused, "it ran, though doctor says that it cannot")
 
 
@@ -146,7 +154,8 @@ def _cycles(setting: Setting) -> None:
 
 
 def _fast(setting: Setting) -> None:
-    loop = "BEGIN { for (i = 0; i < 500000; i++) sum += i }"
+    """A native program, which first waits as the subject does."""
+    loop = 'BEGIN { system("sleep 1.5"); for (i = 0; i < 500000; i++) sum += i }'
     done = record(setting, "-timeprofiler", "--trigger", "perf", "-I", "100us", "awk", loop)
     dropped, rows = done.value("SELECT sum(samples) FROM dropped") or 0, done.bundle.profile().total
     expect(dropped < 0.05 * rows, f"{dropped} of {rows} samples were dropped")

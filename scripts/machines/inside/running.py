@@ -29,6 +29,10 @@ class RefusedError(Exception):
     """pyprof said that it cannot, in these words."""
 
 
+class WarnedError(RefusedError):
+    """The same in a warning, since only the running program showed that pyprof cannot."""
+
+
 def expect(is_true: object, otherwise: str) -> None:
     if not is_true:
         raise WrongError(otherwise)
