@@ -38,7 +38,7 @@ def test_a_bare_launch_loads_only_what_it_needs():
     loaded = set(
         subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout.split()
     )
-    assert "pyprof.instruments.time.findings" in loaded
+    assert "pyprof.instruments.time.cpu_findings" in loaded
     unwanted = {"capstone", "click", "elftools", "logging", "multiprocessing", "rich.console", "statistics"}
     unwanted |= {f"pyprof.instruments.{name}" for name in ("mpi.summary", "spans.summary", "hangs.findings")}
     assert not loaded & (unwanted | {"pyprof.analysis.comparison", "pyprof.report"})

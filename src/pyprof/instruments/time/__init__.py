@@ -12,7 +12,7 @@ TIME_PROFILER = Descriptor(
     includes=("startup", "hangs"),
     metrics=(Metric("cpu", "CPU time", Unit.SAMPLES, Part(f"{__name__}.metrics:Cpu", 10)),),
     summary=Part(f"{__name__}.cpu_summary:TimeProfiler", 20),
-    findings=Part(f"{__name__}.findings:CPU_RULES", 10),
+    findings=Part(f"{__name__}.cpu_findings:CPU_RULES", 10),
     json=Part(f"{__name__}.json:add_samples", 10),
     chrome=Part(f"{__name__}.chrome:add_samples", 20),
 )
@@ -26,7 +26,7 @@ THREAD_STATES = Descriptor(
         Metric("tasks", "Time in suspended tasks", Unit.SAMPLES, Part(f"{__name__}.metrics:Tasks", 30)),
     ),
     summary=Part(f"{__name__}.waits_summary:ThreadStates", 30),
-    findings=Part(f"{__name__}.findings:WAIT_RULES", 30),
+    findings=Part(f"{__name__}.wait_findings:WAIT_RULES", 30),
     json=Part(f"{__name__}.json:add_waits", 20),
     chrome=Part(f"{__name__}.chrome:add_waits", 30),
     page=Part(f"{__name__}.page:add", 60),
