@@ -25,7 +25,7 @@ from pyprof.bundle.reader import Bundle
 from pyprof.instruments.time.account import Account, Place, account_of, life_ns, place_of
 from pyprof.instruments.time.analysis import Collecting
 from pyprof.instruments.time.rows import Reason
-from pyprof.instruments.time.rule_parts import MOST_SPOTS, NOT_YOURS, closer_look
+from pyprof.instruments.time.rule_parts import MOST_SPOTS, NOT_YOURS, closer_look, says_something
 from pyprof.instruments.time.wait_roles import OTHERS_SHARE, PlacedWait, Role
 from pyprof.units import counted, duration
 
