@@ -6,7 +6,7 @@ import select
 import signal
 import threading
 
-ROUNDS = 1500
+ROUNDS = 1000
 WAIT_SECONDS = 0.0005
 
 

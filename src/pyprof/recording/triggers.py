@@ -129,6 +129,7 @@ def agent_settings(plan: Plan, trigger: Trigger) -> dict[str, str]:
         "timer.socket": _TIMER_SOCKET,
         "timer.ring": str(min(max(wanted_bytes, _LEAST_RING_BYTES), _MOST_RING_BYTES)),
         "timer.filters": str(filter_count(status_of("self"))),
+        **({"timer.perf": ""} if trigger.perf else {}),
         **({"timer.gc": ""} if plan.all_thread_states else {}),
     }
 

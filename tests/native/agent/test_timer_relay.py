@@ -49,4 +49,12 @@ def test_a_signal_that_is_sent_on_does_not_outlast_its_handler():
 
 
 def test_no_alarm_comes_after_it_was_cancelled():
+    if access.setting("kernel.perf_event_paranoid") > 2:
+        pytest.skip("kernel.perf_event_paranoid is above 2, which denies perf events")
     assert output_of("cancels_its_alarm.py") == "0\n"
+
+
+def test_alarms_are_not_left_to_ptrace(nobody):
+    program = nobody.home / "programs" / "cancels_its_alarm.py"
+    nobody.pyprof("-o", "out", nobody.python, "-S", program, deny="perf_event_open")
+    assert "no-timer" not in warnings()

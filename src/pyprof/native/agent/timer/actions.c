@@ -17,9 +17,8 @@
      SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGPIPE) | SIGNAL_BIT(SIGXFSZ))
 /* These may be meant for any thread, and the others are meant for the first. */
 #define FOR_ANY_THREAD (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGXCPU))
-/* The relay is not enough for these. An alarm that it sends on can come after the program has cancelled it. The other
- * two come with the kernel's tick, to the thread that runs, so it would take them for strays. */
-#define FROM_TIMERS (SIGNAL_BIT(SIGALRM) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
+/* These come with the kernel's tick, to the thread that runs, so the relay would take them for strays. */
+#define WITH_TICK (SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
 
 /* Sets of signals, which only grow. */
 static _Atomic uint64_t ignored = IGNORED_BY_DEFAULT, relayed, handled;
@@ -60,7 +59,9 @@ void actions_before_thread(void) {
 /* Python's handlers need little stack. A first thread that leaves the handlers to another, as Java's does, may never
  * run again. */
 static void note_handler(uint64_t bit, int flags, bool is_pythons, bool is_relayed) {
-    uint64_t is_placed = bit & (is_relayed ? FROM_TIMERS : ~SELF_INFLICTED);
+    /* An alarm that is sent on can come after it was cancelled. perf events move no signal, but ptrace moves more. */
+    uint64_t alarm = timer.has_perf ? SIGNAL_BIT(SIGALRM) : 0;
+    uint64_t is_placed = bit & (is_relayed ? WITH_TICK | alarm : ~SELF_INFLICTED);
     if (is_relayed) relayed |= bit;
     else handled |= bit;
     placed |= is_placed;

@@ -123,6 +123,7 @@ static void start(void) {
 
     has_ended = true;
     timer.interval_ns = agent_number("timer", 0);
+    timer.has_perf = agent_setting("timer.perf");
     if (!is_safe_process() || (!is_forked && (!is_safe_program() || !threads_prepare()))) return;
     struct status status = {0};
     each_line("/proc/self/status", take_status_line, &status);

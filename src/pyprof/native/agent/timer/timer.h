@@ -58,6 +58,7 @@ extern struct timer_state {
     uint32_t ring_bytes;
     uint64_t interval_ns;
     pid_t pid;
+    bool has_perf; /* to take over if the timers end */
     struct python_process python;
 } timer __attribute__((visibility("hidden")));
 
