@@ -14,6 +14,7 @@ PROJECT = Path(__file__).absolute().parents[2]
 ENVIRONMENT = PROJECT / "build/arm64"
 """A virtual environment of the guest's Python, which is the same version as the host's."""
 _PACKAGES = ["python3", "bash", "dash", "grep", "sed", "mawk", "mount", "procps", "gcc", "libc6-dev"]
+_FOR_MPI = ["libmpich12"]
 _FOR_TESTS = ["hypothesis", "pytest", "pytest-timeout"]
 _SITE = "lib/python3.11/site-packages"
 _SCRIPT = "import sys\nfrom pyprof.cli.main import from_launcher\nsys.exit(from_launcher())\n"
@@ -21,11 +22,11 @@ _SCRIPT = "import sys\nfrom pyprof.cli.main import from_launcher\nsys.exit(from_
 
 def root() -> Path:
     def fetch(folder: Path) -> None:
-        debian.userland("bookworm", "arm64", [*_PACKAGES, "coreutils", "util-linux"], folder)
+        debian.userland("bookworm", "arm64", [*_PACKAGES, *_FOR_MPI, "coreutils", "util-linux"], folder)
         (folder / "usr/bin/awk").symlink_to("mawk")
         compileall.compile_dir(folder / "usr/lib/python3.11", quiet=2, stripdir=str(folder), prependdir="/")
 
-    return debian.cached("root-bookworm-arm64", fetch)
+    return debian.cached("userland-bookworm-arm64", fetch)
 
 
 def install() -> None:
@@ -48,6 +49,17 @@ def install() -> None:
     )
     (programs / "_pyprof_main").write_text(f"#!{programs}/python\n{_SCRIPT}")
     (programs / "_pyprof_main").chmod(0o755)
+
+
+def mpi_program() -> Path | None:
+    """It takes the host's header of MPICH, which is the same for both architectures."""
+    headers, program = Path("/usr/include/x86_64-linux-gnu/mpich"), ENVIRONMENT / "bin/barriers"
+    if not headers.exists():
+        return None
+    library = [root() / "usr/lib/aarch64-linux-gnu/libmpich.so.12", "-Wl,--allow-shlib-undefined"]
+    source = PROJECT / "scripts/machines/barriers.c"
+    subprocess.run(["aarch64-linux-gnu-gcc", f"-I{headers}", source, *library, "-o", program], check=True)
+    return program
 
 
 def _install_dependencies(site: Path, programs: Path) -> None:

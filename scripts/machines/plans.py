@@ -6,6 +6,7 @@ from pathlib import Path
 
 from machines import arm64, debian
 from machines.boot import Guest
+from machines.inside.checks import MPI_PROGRAM
 from machines.setting import OF_A_CONTAINER, Setting
 
 PROJECT = Path(__file__).absolute().parents[2]
@@ -44,8 +45,12 @@ class ArmMachine(Machine):
         arm64.install()
         kernel = debian.kernel(self.linux, self.architecture)
         # Or the kernel would lower every rate of sampling, after the slow interrupts of emulated counters.
-        unthrottled = ("sysctl.kernel.perf_cpu_time_max_percent=0",)
-        return Guest(kernel, self.architecture, self.cpus, arm64.root(), (*folders, PROJECT), unthrottled)
+        arguments = ["sysctl.kernel.perf_cpu_time_max_percent=0"]
+        if program := arm64.mpi_program():
+            arguments.append(f'{MPI_PROGRAM}="{program}"')  # The kernel makes a variable of it.
+        return Guest(
+            kernel, self.architecture, self.cpus, arm64.root(), (*folders, PROJECT), tuple(arguments)
+        )
 
     def python(self) -> Path:
         return arm64.ENVIRONMENT / "bin/python"
@@ -61,6 +66,9 @@ _TESTS = (
 )
 _ARM_TESTS = (
     "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
+    "native/agent/test_timer.py::test_a_program_is_sampled_and_does_not_feel_it"
+    "[is_interrupted_in_long_calls]",
+    "instruments/calls/test_native_calls.py::test_counts_and_callers[-O2]",
     "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_samples_that_fall_on_their_start"
     "[tracer process]",
 )
