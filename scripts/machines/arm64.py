@@ -13,7 +13,7 @@ from machines import debian
 PROJECT = Path(__file__).absolute().parents[2]
 ENVIRONMENT = PROJECT / "build/arm64"
 """A virtual environment of the guest's Python, which is the same version as the host's."""
-_PACKAGES = ["python3", "bash", "dash", "grep", "sed", "mawk", "mount", "procps", "gcc", "libc6-dev"]
+_PACKAGES = ["python3", "bash", "dash", "grep", "sed", "mawk", "mount", "procps", "g++"]
 _FOR_MPI = ["libmpich12"]
 _FOR_TESTS = ["hypothesis", "pytest", "pytest-timeout"]
 _SITE = "lib/python3.11/site-packages"

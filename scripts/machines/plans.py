@@ -65,6 +65,10 @@ _TESTS = (
     "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
 )
 _ARM_TESTS = (
+    "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
+    "recording/agent/test_attaching.py::test_a_process_that_cannot_read_the_agent_gets_a_copy",
+    "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_the_leak_scan_at_exit",
+    "instruments/coverage/test_native_counts.py::test_taken_and_mispredicted_need_no_source",
     "recording/agent/test_attaching.py::test_a_borrowed_thread_keeps_its_registers_and_the_rest_of_its_sleep",
     "native/agent/test_timer.py::test_a_program_is_sampled_and_does_not_feel_it"
     "[is_interrupted_in_long_calls]",

@@ -95,6 +95,9 @@ void tracees_tend(void);
 /* Has one followed call end with the count that it has reached. Returns its thread; 0 if none is left. */
 pid_t tracees_give_up_one(void);
 
+/* restart.c. Whether a stopped thread's `call` is one: on aarch64 its number may be whatever a register held. */
+bool tracee_is_at_call(const struct tracee *tracee);
+
 /* files.c. A descriptor of pyprof's own for a thread's socket; -1 where pidfd_getfd is denied. */
 int socket_borrow(pid_t tid, int descriptor);
 

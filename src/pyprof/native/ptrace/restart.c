@@ -22,6 +22,14 @@ static bool is_after_call_instruction(const struct tracee *tracee) {
     return remote_read(tracee->tid, tracee->call.pc - size, code, size) && !memcmp(code, arch_call_instruction, size);
 }
 
+bool tracee_is_at_call(const struct tracee *tracee) {
+    if (tracee->call.number < 0 || arch_keeps_first_argument) return tracee->call.number >= 0;
+    uint8_t code[8]; /* before the pc and, for a call that the kernel will make again, at it */
+    size_t size = arch_call_instruction_bytes;
+    return remote_read(tracee->tid, tracee->call.pc - size, code, 2 * size) &&
+           (!memcmp(code, arch_call_instruction, size) || !memcmp(code + size, arch_call_instruction, size));
+}
+
 static bool is_call_it_slept_in(const struct tracee *tracee) {
     const struct system_call *now = &tracee->call, *before = &tracee->asleep_in;
     return now->number == before->number && now->sp == before->sp && now->pc == before->pc &&

@@ -88,7 +88,7 @@ void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
 static bool shows_no_work(const struct polled_thread *thread, const struct tracee *tracee) {
     const struct system_call *call = &tracee->call;
     if (tracee->has_just_execed) return true;
-    if (call->number < 0 || tracee->was_followed || (tracee->is_unfinished && call->result > 0)) return false;
+    if (!tracee_is_at_call(tracee) || tracee->was_followed || (tracee->is_unfinished && call->result > 0)) return false;
     return call->result == -EINTR || is_restart_result(call->result) || thread->maybe_just_woken;
 }
 
