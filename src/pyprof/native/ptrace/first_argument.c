@@ -36,7 +36,8 @@ struct syscall_info {
 static bool read_kernels_copy(struct tracee *tracee) {
     siginfo_t stop, as_if_for_seccomp = {.si_signo = SIGTRAP, .si_code = SIGTRAP | PTRACE_EVENT_SECCOMP << 8};
     struct syscall_info shown = {0};
-    if (ptrace(PTRACE_GETSIGINFO, tracee->tid, 0, &stop) || ptrace(PTRACE_SETSIGINFO, tracee->tid, 0, &as_if_for_seccomp))
+    if (ptrace(PTRACE_GETSIGINFO, tracee->tid, 0, &stop) ||
+        ptrace(PTRACE_SETSIGINFO, tracee->tid, 0, &as_if_for_seccomp))
         return false;
     ptrace(GET_SYSCALL_INFO, tracee->tid, sizeof shown, &shown);
     ptrace(PTRACE_SETSIGINFO, tracee->tid, 0, &stop);
