@@ -23,8 +23,9 @@ _FIXED = {
     ),
     Trouble.LOST_TOTALS: (
         "lost-totals",
-        "The kernel did not deliver the totals of some threads that exited, so CPU times and counts may be "
-        "too low. Samples are not affected. Record again, or launch the program rather than attach to it.",
+        "The kernel did not deliver the totals of some threads that exited, so those that lived only briefly "
+        "may lack counts and CPU time. Samples are not affected. Linux 5.13 to 6.18 always do this; on "
+        "others, launch the program rather than attach to it.",
     ),
     Trouble.LOST_RECORDS: (
         "lost-records",

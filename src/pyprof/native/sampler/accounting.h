@@ -28,6 +28,7 @@ struct tail_pool {
 struct thread_account {
     uint64_t on_rows_ns;
     uint64_t before_ns, ran_ns; /* by its clock: when the recording began, and at the last reading */
+    uint64_t switched_ns;       /* on a CPU, by its context switches, up to the last */
     pid_t creator;
     VECTOR(struct tail_sample) tail;
 };
@@ -83,6 +84,8 @@ static inline bool is_short(const struct thread_account *account, uint64_t inter
 
 void short_thread_sample(struct event_loop *loop, struct thread *thread, const struct sample *sample);
 void short_thread_ended(struct event_loop *loop, struct thread *thread, uint64_t time_ns);
+/* The CPU time of a short thread that is exiting, if the kernel will not tell it. Otherwise 0. */
+uint64_t short_thread_untold_ns(const struct event_loop *loop, const struct thread *thread, uint64_t time_ns);
 /* Takes EVENT_CPU_USED. */
 void short_thread_used(struct event_loop *loop, struct process *process, const struct event *event);
 /* Has a pool take over some of a process's time. Returns how much it took. */

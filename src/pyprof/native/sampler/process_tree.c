@@ -86,6 +86,18 @@ static void remove_thread(struct event_loop *loop, struct thread *thread, uint64
     PUSH(&loop->emptied, process->pid);
 }
 
+static void take_total(struct event_loop *loop, struct process *process, const struct event *event) {
+    process->exited_threads_ns += event->cpu_ns;
+    short_thread_used(loop, process, event);
+}
+
+static void take_exit(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
+    struct process *process = thread->process;
+    struct event total = {.tid = thread->tid, .cpu_ns = short_thread_untold_ns(loop, thread, time_ns)};
+    remove_thread(loop, thread, time_ns);
+    if (total.cpu_ns) take_total(loop, process, &total);
+}
+
 static struct thread *add_thread(struct event_loop *loop, struct process *process, pid_t tid, uint64_t time_ns) {
     struct thread *thread = table_find(&loop->threads, tid, 0);
     if (thread && thread->process == process) return thread;
@@ -235,12 +247,9 @@ void tree_apply(struct event_loop *loop, const struct event *event) {
         break;
     case EVENT_EXIT:
         process->cpu_ns = MAX(process->cpu_ns, event->cpu_ns);
-        if (thread) remove_thread(loop, thread, event->time_ns);
+        if (thread) take_exit(loop, thread, event->time_ns);
         break;
-    case EVENT_CPU_USED:
-        process->exited_threads_ns += event->cpu_ns;
-        short_thread_used(loop, process, event);
-        break;
+    case EVENT_CPU_USED: take_total(loop, process, event); break;
     default: break;
     }
 }

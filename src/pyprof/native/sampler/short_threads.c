@@ -69,6 +69,15 @@ void short_thread_ended(struct event_loop *loop, struct thread *thread, uint64_t
     if (table_get(&loop->threads, thread->account.creator, 0)) bursts_follow(loop->sampler, thread->account.creator);
 }
 
+/* Linux 5.13 to 6.18 write no totals at a thread's exit. Its context switches give much the same. */
+uint64_t short_thread_untold_ns(const struct event_loop *loop, const struct thread *thread, uint64_t time_ns) {
+    const struct sampler *sampler = loop->sampler;
+    const struct thread_account *account = &thread->account;
+    if (!sampler->perf || sampler->perf->gets_totals || !account->creator) return 0;
+    if (!is_short(account, sampler->options.interval_ns)) return 0;
+    return account->switched_ns + (thread->in_ns > thread->out_ns ? time_ns - MIN(thread->in_ns, time_ns) : 0);
+}
+
 void short_thread_used(struct event_loop *loop, struct process *process, const struct event *event) {
     struct accounts *accounts = &loop->accounts;
     if (!table_get(&accounts->ended[0], event->tid, 0) && !table_get(&accounts->ended[1], event->tid, 0)) return;

@@ -110,6 +110,7 @@ struct perf {
     struct tracepoints tracepoints;
     struct counters counters;
     uint64_t exits;                /* of threads, as the news has them */
+    atomic_bool gets_totals;       /* the kernel has written one */
     _Atomic uint64_t watched_threads; /* with events of their own, and so no totals at their exit */
     pthread_mutex_t events_lock; /* over these two */
     struct table sources;        /* an event's id to its template's index, plus one */

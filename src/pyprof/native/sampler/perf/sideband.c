@@ -61,6 +61,7 @@ static void translate(struct sampler *sampler, const struct perf_event_header *r
                                                    makedev(map->major, map->minor), map->inode, true, map->path});
         break;
     case PERF_RECORD_READ:
+        sampler->perf->gets_totals = true;
         if (template && template->kind == SOURCE_COUNTER) {
             event.type = EVENT_COUNTED;
             event.counted.index = template->index;
@@ -140,6 +141,7 @@ void sideband_check_totals(struct sampler *sampler) {
                            collector->counted[counter].totals + excused < perf->exits;
     }
     pthread_mutex_unlock(&perf->sideband_lock);
-    if (has_stalled)
+    /* Where the kernel writes none at all, short_threads.c makes do without, but counters cannot. */
+    if (has_stalled && (perf->gets_totals || perf->counters.specs.count))
         announce(sampler, (struct event){now_ns(), .type = EVENT_TROUBLE, .trouble = {TROUBLE_LOST_TOTALS, 0}});
 }
