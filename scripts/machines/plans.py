@@ -60,10 +60,10 @@ _ROOT = Setting(is_root=True, ptrace_scope=2)
 _USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
 _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=1, kptr_restrict=1)
 _TESTS = (
-    "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
     "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
 )
+_FROM_5_15 = "native/sampler/test_bpf.py::test_it_takes_samples_in_the_kernel_with_their_kernel_frames"
 _ARM_TESTS = (
     "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
     "recording/agent/test_attaching.py::test_a_process_that_cannot_read_the_agent_gets_a_copy",
@@ -92,7 +92,7 @@ MACHINES = [
         4,
         (Setting(ptrace_scope=2), _ROOT),
         remedies=(_CONTAINER,),
-        tests=_TESTS,
+        tests=(*_TESTS, _FROM_5_15),
     ),
     Machine("6.1-large", "6.1", 32, (_USER,)),
     ArmMachine("arm64", "6.1", 2, (_ROOT, Setting()), tests=_ARM_TESTS, architecture="arm64"),

@@ -248,7 +248,7 @@ def in_a_container(monkeypatch):
     ("check", "level", "kptr_restrict", "to_set", "capabilities"),
     [
         (locked_memory.perf_rings, 3, 0, ["paranoid=2", "ulimit -l"], ["SYS_ADMIN", "IPC_LOCK"]),
-        (bpf_access.refusal, 3, 0, [], ["SYS_ADMIN", "SYS_RESOURCE"]),
+        (bpf_access.refusal, 3, 0, [], ["SYS_ADMIN", "SYS_RESOURCE", "IPC_LOCK"]),
         (access.kernel_stacks, 2, 1, ["paranoid=1", "kptr_restrict=0"], ["PERFMON", "SYSLOG"]),
         (access.kernel_stacks, 2, 2, ["paranoid=1", "kptr_restrict=0"], []),
     ],

@@ -44,7 +44,9 @@ def _locked_memory() -> Refusal | None:
     is_counted = access.kernel_release() < _FIRST_WITHOUT_LOCKED_MEMORY
     is_limited = resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] != resource.RLIM_INFINITY
     if is_counted and is_limited and not access.holds("SYS_RESOURCE"):
-        return access.liftable("this kernel counts BPF as locked memory", capabilities=("SYS_RESOURCE",))
+        # What they take is then missing for perf's rings, which may pass the limit with the second.
+        needed = ("SYS_RESOURCE", "IPC_LOCK")
+        return access.liftable("this kernel counts BPF as locked memory", capabilities=needed)
     return None
 
 
