@@ -56,7 +56,7 @@ def mpi_program() -> Path | None:
     headers, program = Path("/usr/include/x86_64-linux-gnu/mpich"), ENVIRONMENT / "bin/barriers"
     if not headers.exists():
         return None
-    library = [root() / "usr/lib/aarch64-linux-gnu/libmpich.so.12", "-Wl,--allow-shlib-undefined"]
+    library = [f"{root()}/usr/lib/aarch64-linux-gnu/libmpich.so.12", "-Wl,--allow-shlib-undefined"]
     source = PROJECT / "scripts/machines/barriers.c"
     subprocess.run(["aarch64-linux-gnu-gcc", f"-I{headers}", source, *library, "-o", program], check=True)
     return program
