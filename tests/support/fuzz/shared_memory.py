@@ -68,7 +68,9 @@ def recording(name="out", instruments=INSTRUMENTS):
     ):
         needs = {name: catalog.load([name])[0].needs(plan) for name in instruments}
         tree = ProcessTree(writer, target)
-        sampler = SimpleNamespace(cached_source=lambda pid, file: (b"", None))
+        sampler = SimpleNamespace(
+            cached_source=lambda pid, file: (b"", None), module_file=lambda pid, name: None
+        )
         made = Recording(RecordingContext(plan, writer, tree, sampler, Trigger(perf=True), needs))
         try:
             yield made
