@@ -53,7 +53,7 @@ def markdown(results: Path) -> str:
         *(
             [
                 f"`{check}`" if check[0] == "-" else check,
-                *(cells.get(check, "not run") for cells in columns.values()),
+                *(cells.get(check, "-") for cells in columns.values()),
             ]
             for check in checks
         ),

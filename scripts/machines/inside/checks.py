@@ -94,14 +94,17 @@ def _instrument(flag: str, judge: Callable[[Run], None], setting: Setting) -> No
     if "-eventprofiler" in flags:
         flags += ["-pmc", "page-faults", "-period", "50"]
     scene = ("sampled", str(Path(pyprof.__file__).parents[1])) if group is _SAMPLING else ("counted",)
-    done = record(setting, *flags, *subject(*scene))
+    _unless_warned(judge, record(setting, *flags, *subject(*scene)))
+    expect(flag not in refused, "it ran, though doctor says that it cannot")
+
+
+def _unless_warned(judge: Callable[[Run], None], done: Run) -> None:
     try:
         judge(done)
     except WrongError:
         if warning := done.value("SELECT message FROM warnings WHERE code = 'not-sampled'"):
             raise WarnedError(warning) from None
         raise
-    expect(flag not in refused, "it ran, though doctor says that it cannot")
 
 
 def _mpi(setting: Setting) -> None:
@@ -141,7 +144,7 @@ def _ptrace(setting: Setting) -> None:
 
 def _perf(setting: Setting) -> None:
     """With counters, whose rings must fit in locked memory too."""
-    _time(record(setting, "-timeprofiler", "-counters", *subject("spin")))
+    _unless_warned(_time, record(setting, "-timeprofiler", "-counters", *subject("spin")))
 
 
 def _cycles(setting: Setting) -> None:

@@ -112,6 +112,7 @@ static bool build_stack(struct event_loop *loop, const struct thread *thread, co
                         (!usable && halves.unwound != UNWOUND_WHOLE && stack.size);
         loop->unwinding.is_joined = !has_some;
         if (has_some) explain_unreadable(loop, thread, sample);
+        if (process->troubles >> TROUBLE_CANNOT_READ & 1) *why = DROP_UNREADABLE; /* so it was not seen to stand still */
         if (has_some) return usable && unjoined_keep_half(loop, thread, sample, &halves, &stack);
     }
     struct halves anchored = halves;
