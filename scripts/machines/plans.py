@@ -60,6 +60,7 @@ _ROOT = Setting(is_root=True, ptrace_scope=2)
 _USER = Setting(perf_event_paranoid=2, ptrace_scope=1)
 _CONTAINER = Setting(is_root=True, capabilities=OF_A_CONTAINER, ptrace_scope=1, kptr_restrict=1)
 _TESTS = (
+    "native/sampler/test_accounting.py::test_what_is_shorter_than_an_interval_gets_its_share[perf-threads]",
     "native/sampler/test_cpus.py::test_a_cpu_that_sys_leaves_out_is_sampled",
     "recording/agent/test_attaching.py::test_a_wait_is_not_cut_short",
 )

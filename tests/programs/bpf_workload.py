@@ -79,7 +79,7 @@ def reborn():
 
 
 def in_kernel():
-    end = clock() + 0.4
+    end = clock() + 1.2
     while clock() < end:
         os.urandom(1 << 21)
 

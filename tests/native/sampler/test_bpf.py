@@ -77,7 +77,7 @@ def needs_user_registers_in_the_kernel():
 
 def test_it_takes_samples_in_the_kernel_with_their_kernel_frames():
     needs_user_registers_in_the_kernel()
-    recorded = scenario("in_kernel", options=["-userandkernelstacks"])
+    recorded = Recorded(*flags("bpf"), "-userandkernelstacks", python("3.11"), "-S", WORKLOAD, "in_kernel")
     recorded.assert_whole("<module>", "in_kernel")
     in_call = sum(n for stack, n in recorded.holding("in_kernel").items() if "random" in ";".join(stack[-8:]))
     assert in_call > 0.8 * recorded.count("in_kernel")

@@ -14,7 +14,10 @@ from support.waiters import warnings
 
 pytestmark = pytest.mark.counts_samples
 
-SPIN = "import time\ndef spin():\n    while time.thread_time() < 0.3: sum(range(10_000))\nspin()"
+SPIN = """import time
+def spin(end):
+    while time.thread_time() < end: sum(range(10_000))
+spin(time.thread_time() + 0.3)"""
 
 
 @pytest.fixture
