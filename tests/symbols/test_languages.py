@@ -74,6 +74,7 @@ for function in decay, make():
     function(1)
     end = time.thread_time() + 0.3
     while time.thread_time() < end: function(10**6)
+time.sleep(2)  # A module's file is read from the live process, and a busy machine delays that.
 """
 KERNELS = """import numba
 @numba.njit

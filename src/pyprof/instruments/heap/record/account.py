@@ -64,6 +64,9 @@ class Account:
         which readings must go on, so it is spread over many polls."""
         self._has_peak = not self._earlier_peak_bytes
         self._level = (0, 0)
+        self._peak_bytes = 0
+        self.sigterm_put_off_s: float | None = None
+        """Since when its request to send SIGTERM has waited for the receiver to be known."""
         self._sites_due_ns = self._changes_due_ns = 0
         self._writer.add(
             "heap_levels", [(session.start_ns, self._process, 0, 0, self._earlier_allocated_bytes)]
@@ -111,7 +114,10 @@ class Account:
             now_ns = max(min(self.tracked.row.end_ns or now_ns, now_ns), self.session.start_ns)
         if is_last or self._level != (totals.held_bytes, totals.allocated_bytes):
             self.site_totals.clear_highest()
-            highest_bytes = max(totals.highest_bytes, totals.held_bytes)
+            # A peak that comes between the reading of `highest_bytes` and its clearing is only here.
+            new_peak_bytes = totals.peak_bytes if totals.peak_bytes > self._peak_bytes else 0
+            self._peak_bytes = totals.peak_bytes
+            highest_bytes = max(totals.highest_bytes, totals.held_bytes, new_peak_bytes)
             allocated_bytes = self._earlier_allocated_bytes + totals.allocated_bytes
             self._writer.add(
                 "heap_levels", [(now_ns, self._process, totals.held_bytes, highest_bytes, allocated_bytes)]

@@ -12,6 +12,8 @@ _NEXT_REQUEST_S = 0.02
 """A pool ends its workers one after another, and should not wait for a drain each time."""
 _LONGEST_TURN_S = 0.5
 _POLL_S = 0.001
+_UNKNOWN_RECEIVER_S = 0.4
+"""A worker that has only just started may not be known until a later drain."""
 
 
 def answer_senders(accounts: Collection[Account], scan: Callable[[Account], None]) -> None:
@@ -23,9 +25,13 @@ def answer_senders(accounts: Collection[Account], scan: Callable[[Account], None
             if not request:
                 time.sleep(_POLL_S)
                 continue
+            receiver = _receiver(sender.tracked.row.pid, request % 2**32, accounts)
+            sender.sigterm_put_off_s = sender.sigterm_put_off_s or time.monotonic()
+            if not receiver and time.monotonic() < sender.sigterm_put_off_s + _UNKNOWN_RECEIVER_S:
+                break
+            sender.sigterm_put_off_s = None
             try:
-                receiver = _receiver(sender.tracked.row.pid, request % 2**32, running)
-                if receiver and _would_end(receiver.tracked.row.pid):
+                if receiver and not receiver.is_over and _would_end(receiver.tracked.row.pid):
                     scan(receiver)
             finally:
                 sender.site_totals.answer_sigterm(request)
@@ -34,7 +40,7 @@ def answer_senders(accounts: Collection[Account], scan: Callable[[Account], None
             waits_until = time.monotonic() + _NEXT_REQUEST_S
 
 
-def _receiver(sender_pid: int, pid: int, accounts: list[Account]) -> Account | None:
+def _receiver(sender_pid: int, pid: int, accounts: Collection[Account]) -> Account | None:
     """The pid is that in the sender's PID namespace."""
     if own_id(f"/proc/{sender_pid}") in (None, sender_pid):
         return next((account for account in accounts if account.tracked.row.pid == pid), None)
