@@ -26,6 +26,8 @@ from workloads.busy_thread import DEPTH
 
 WORKLOAD = str(Path(__file__).absolute().parent / "workloads" / "busy_thread.py")
 BARE = "no profiler"
+LEAST_TAKEN = 0.005
+"""Less is noise, and no base for a ratio."""
 Figures = dict[str, float]
 
 
@@ -101,15 +103,21 @@ def run_all(races: dict[str, Race], runs: int, seconds: float) -> dict[str, dict
     for (title, name), each in results.items():
         keys = {key for figures in each for key in figures}
         medians[title][name] = {key: statistics.median(f[key] for f in each if key in f) for key in keys}
+        for key in ("lost", "turn_seconds"):
+            values = [figures[key] for figures in each]
+            medians[title][name] |= {f"least {key}": min(values), f"most {key}": max(values)}
     return medians
 
 
 def cells(own: Figures, bare: Figures, best: Figures | None) -> dict[str, str]:
     taken = own["lost"] - bare["lost"]
+    best_taken = best["lost"] - bare["lost"] if best else 0
+    least, most = (100 * (own[f"{end} lost"] - bare["lost"]) for end in ("least", "most"))
+    fastest, slowest = (own[f"{end} turn_seconds"] / bare["turn_seconds"] for end in ("least", "most"))
     return {
-        "Taken": f"{taken:.1%}",
-        "Of the best exact peer's": f"{taken / (best['lost'] - bare['lost']):.2f}" if best else "",
-        "Run time": f"{own['turn_seconds'] / bare['turn_seconds']:.2f}",
+        "Taken": f"{taken:.1%} ({least:.1f} to {most:.1f})",
+        "Of the best exact peer's": f"{taken / best_taken:.2f}" if best_taken > LEAST_TAKEN else "-",
+        "Run time": f"{own['turn_seconds'] / bare['turn_seconds']:.2f} ({fastest:.2f} to {slowest:.2f})",
         "Of the peer's": f"{own['turn_seconds'] / best['turn_seconds']:.2f}" if best else "",
         "Own CPU": f"{own['own_cpu']:.0%}",
         "Wrong stacks": f"{own['wrong']:.1%}" if "wrong" in own else "-",
