@@ -54,6 +54,7 @@ struct wait_state {
     uint64_t delay_ns; /* runnable time that is not written yet */
     struct wait wait;
     long call_number; /* of the system call that the wait is in */
+    bool has_searched; /* out of turn, for its Python state */
     uint64_t written_id;
     uint64_t looked_ns;
     uint64_t asleep_ns; /* how much of its time asleep the waits account for; 0 until it is seen asleep */

@@ -111,6 +111,15 @@ static uint64_t start_of_wait(struct wait_state *watch, uint64_t tick_ns, int64_
     return tick_ns - MAX(MIN(missed_ns, unseen_ns), -unseen_ns);
 }
 
+/* A search for a thread's Python state that came too early puts off the next, and a sleep is read only once. So each
+ * thread may have one search out of turn. False if it has had that. */
+static bool search_at_once(struct event_loop *loop, struct thread *thread) {
+    struct process_info info = process_table_get(&loop->sampler->process_table, thread->process->pid);
+    if (thread->watch.has_searched || !info.python.count) return false;
+    python_thread_of(loop->walker, &info.python, thread->tid)->next_search_ns = 0;
+    return thread->watch.has_searched = true;
+}
+
 static void begin_wait(struct event_loop *loop, struct thread *thread, uint64_t tick_ns, uint64_t unseen_ns) {
     struct wait_state *watch = &thread->watch;
     struct blocked_call call;
@@ -124,8 +133,12 @@ static void begin_wait(struct event_loop *loop, struct thread *thread, uint64_t 
     struct schedule after;
     enum drop why;
     bool stood_still = read_schedule(thread, &after) && after.arrivals == watch->schedule.arrivals;
-    if (stood_still) wait.start_ns = start_of_wait(watch, tick_ns, unseen_ns);
     wait.stack = stood_still ? sample_stack(loop, thread, &sample, &why) : 0;
+    if (stood_still && !sample.python.count && !loop->unwinding.is_joined && search_at_once(loop, thread)) {
+        sample_clear(&sample);
+        return begin_wait(loop, thread, tick_ns, unseen_ns);
+    }
+    if (stood_still) wait.start_ns = start_of_wait(watch, tick_ns, unseen_ns);
     if (wait.stack) sight_wait(loop, thread, wait.start_ns, sample.span);
     if (!wait.stack) wait.stack = output_marker(&loop->sampler->output, MARKER_UNREAD);
     watch->wait = wait;
