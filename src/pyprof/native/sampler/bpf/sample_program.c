@@ -8,6 +8,17 @@
 #define INTERRUPTED(context, index) AT(context, 8 * (index), 8)
 #define PERIOD(context) INTERRUPTED(context, SAVED_REGISTERS)
 
+/* Linux 6.1 and 6.2 prepare the kernel's stack only if the attached program itself has a call of GET_STACK. Otherwise
+ * that helper, in a program after a tail call, follows a pointer that nobody has set. This call need never run. */
+static void emit_ask_for_kernel_stack(struct program *program) {
+    struct assembly *a = &program->assembly;
+    asm_load(a, R1, CONTEXT);
+    asm_address(a, R2, WORD);
+    asm_set(a, R3, WORD.size);
+    asm_set(a, R4, 0);
+    asm_call(a, GET_STACK);
+}
+
 /* A program cannot ask which event it runs for, so each has this one of its own, which says. */
 int load_event_program(const struct maps *maps, uint32_t tag) {
     struct program program;
@@ -15,6 +26,7 @@ int load_event_program(const struct maps *maps, uint32_t tag) {
     asm_store_value(a, CPU(tag), tag);
     asm_set(a, R3, SAMPLE_PROGRAM);
     emit_tail_call(&program);
+    if (maps->kernel_stack_bytes) emit_ask_for_kernel_stack(&program);
     return program_end(&program);
 }
 
