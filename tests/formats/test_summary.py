@@ -32,14 +32,14 @@ def test_the_summary_in_the_manual():
         return py(name, line, first_line={"load": 18, "fit": 26, "parse": 35, "main": 50}[name])
 
     main = py("<module>", 60), at("main", 52)
-    with building(interval_ns=988_700) as made:
+    with building(interval_ns=1_011_300) as made:
         fields = {"name": "python3", "command": ("python3", "app.py"), "python_version": "3.12.1"}
-        made.process(0, cpu_ns=992_000_000, peak_rss_bytes=50 * MIB, **fields)
-        made.sample(480, *main, at("load", 21), at("parse", 40), native("long_add", CPYTHON))
-        made.sample(130, *main, at("load", 21), at("parse", 38))
-        made.sample(250, *main, at("fit", 30), native("solve"))
-        made.sample(40, *main, at("fit", 30), native("solve"), native("memcpy", LIBC))
-        made.sample(100, *main, at("fit", 28), native("builtin_sorted", CPYTHON))
+        made.process(0, cpu_ns=912_000_000, peak_rss_bytes=50 * MIB, **fields)
+        made.sample(432, *main, at("load", 21), at("parse", 40), native("long_add", CPYTHON))
+        made.sample(117, *main, at("load", 21), at("parse", 38))
+        made.sample(225, *main, at("fit", 30), native("solve"))
+        made.sample(36, *main, at("fit", 30), native("solve"), native("memcpy", LIBC))
+        made.sample(90, *main, at("fit", 28), native("builtin_sorted", CPYTHON))
         for line, text in [
             (40, "        total += int(field)"),
             (38, "    for field in line.split():"),
@@ -48,7 +48,7 @@ def test_the_summary_in_the_manual():
         ]:
             made.writer.put_source("/app/app.py", line, text)
         for n in range(1, 11):
-            times = n * 95_000_000, n * 4_000_000
+            times = n * 87_000_000, n * 4_000_000
             memory = 5 * n * MIB, 4 * n * MIB, 3 * n * MIB
             made.writer.add(
                 "activity", [Activity(n * 10**8, 0, *times, *memory, 1, 4, n * MIB, 80, 0, 0, n, 2 * n)]
