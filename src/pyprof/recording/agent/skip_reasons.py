@@ -13,7 +13,8 @@ _REASONS = {
     "STATIC": "it is statically linked. Link it dynamically",
     "PRIVILEGED": "it gains privileges (setuid, setgid or file capabilities). Run pyprof as that user",
     "SANITIZED": "it is built with AddressSanitizer, which must be loaded first. Build it without",
-    "FOREIGN": "it uses another C library or word size than pyprof does. Install pyprof where it runs",
+    "FOREIGN": "it uses another C library or word size than pyprof does. "
+    "If that is another 64-bit glibc, attach with -a. Otherwise build it against this machine's",
     "OUT_OF_REACH": f"it may not read {printable(str(AGENT))}. "
     "Install pyprof where its user and its mounts can",
 }
