@@ -49,6 +49,9 @@ int main(void) {
     SHOW(string_data, PyUnicodeObject, data);
     printf("string_ascii_data %zu\n", sizeof(PyASCIIObject));
 #endif
+#if PY_VERSION_HEX >= 0x03080000
+    SHOW(runtime_signals_pending, _PyRuntimeState, ceval.signals_pending);
+#endif
 #if PY_VERSION_HEX >= 0x03070000
     SHOW(runtime_interpreters, _PyRuntimeState, interpreters.head);
 #endif

@@ -19,6 +19,8 @@ void tracees_free(void);
 /* restart.c */
 /* At the first stop since a call returned: has it made again, or marks it unfinished, if the stop cut it. */
 void restart_examine(struct tracee *tracee, bool was_interrupted);
+/* In its place, for a thread that has missed a signal. False if it has left that wait, or acted on the signal. */
+bool restart_forgo(struct tracee *tracee);
 /* Sets a stopped thread's registers for what is left of its call. */
 void restart_prepare(struct tracee *tracee);
 /* At a stop of a followed thread. True if the call is over, and the thread has its registers back. */
@@ -68,3 +70,5 @@ void arch_keep_hidden_registers(struct user_regs_struct *saved, const struct use
 void arch_set_call(struct user_regs_struct *saved, const struct system_call *call);
 /* The same at a stop inside the kernel's signal handling. If a handler runs first, the call fails with EINTR. */
 void arch_restart_call(struct user_regs_struct *saved, const struct system_call *call);
+/* Sets the registers as after a call that ends at `pc`, and has failed with EINTR. */
+void arch_interrupt_call(struct user_regs_struct *saved, uint64_t pc);

@@ -29,9 +29,18 @@ bool tracer_outlives_pyprof(void);
 
 enum stop_kind { STOP_INTERRUPT, STOP_SIGNAL, STOP_GROUP, STOP_ENTRY, STOP_EXIT, STOP_EVENT };
 
+/* A signal that a stop has sent to another thread, so that it did not end this one's wait. */
+struct missed_signal {
+    pid_t tid;
+    uint64_t sp, pc; /* of the waiting call */
+    uint64_t flag;   /* the address of a byte in which flag_bit is set until the program has acted on the signal */
+    uint8_t flag_bit;
+};
+
 struct tracee {
     pid_t tid;
     bool is_stopped, in_call;
+    struct missed_signal missed; /* the caller sets it, and then the next stop fails that call with EINTR */
 
     /* Of the stop. */
     enum stop_kind kind;
@@ -106,6 +115,8 @@ int socket_borrow(pid_t tid, int descriptor);
 uint64_t signals_handled(pid_t tid);
 /* Whether one is on its way that would have cut a call short without pyprof. */
 bool is_signalled(pid_t tid);
+/* Whether its flag is still up. Any thread may ask. */
+bool signal_is_missed(const struct missed_signal *missed);
 
 /* arch/. Pure. */
 /* The call that a thread is at the entry or the exit of, or has just left. */

@@ -117,6 +117,22 @@ void restart_examine(struct tracee *tracee, bool was_interrupted) {
     if (remainder == REMAINDER_LOST && is_disturbed && !is_signalled(tracee->tid)) tracee->harm = EAGAIN;
 }
 
+bool restart_forgo(struct tracee *tracee) {
+    struct system_call *call = &tracee->call;
+    struct missed_signal missed = tracee->missed;
+    tracee->missed.flag = 0;
+    if (!missed.flag || !tracee->has_registers || call->sp != missed.sp) return false;
+    bool has_failed = call->number >= 0 && call->pc == missed.pc && (call->result == -EINTR || is_restart_result(call->result));
+    /* aarch64 has by now set the thread to make the call again. */
+    bool is_wound_back = !arch_keeps_first_argument && call->pc + arch_call_instruction_bytes == missed.pc;
+    bool is_ours = tracee->kind == STOP_INTERRUPT || tracee->kind == STOP_EXIT;
+    if (!is_ours || !(has_failed || is_wound_back) || !signal_is_missed(&missed)) return false;
+    arch_interrupt_call(&tracee->registers, missed.pc);
+    call->pc = missed.pc;
+    call->result = -EINTR;
+    return tracee_store(tracee);
+}
+
 bool restart_needs_tracer(const struct tracee *tracee) {
     return tracee->call.result >= 0 || tracee->deadline_ns || tracee->call.number == SYS_connect;
 }

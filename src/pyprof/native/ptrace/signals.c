@@ -5,6 +5,7 @@
 
 #include "base/proc.h"
 #include "ptrace/internal.h"
+#include "walk/memory.h"
 
 #define BIT(signal) (1ull << ((signal) - 1))
 #define IGNORED_BY_DEFAULT (BIT(SIGCHLD) | BIT(SIGCONT) | BIT(SIGURG) | BIT(SIGWINCH))
@@ -33,6 +34,11 @@ bool is_ignored(pid_t tid, int signal) { return signals_of(tid).ignored & BIT(si
 bool is_signalled(pid_t tid) {
     struct signals signals = signals_of(tid);
     return signals.pending & ~signals.ignored;
+}
+
+bool signal_is_missed(const struct missed_signal *missed) {
+    uint8_t byte;
+    return missed->flag && remote_read(missed->tid, missed->flag, &byte, 1) && byte & missed->flag_bit;
 }
 
 bool has_ignored_signal_pending(pid_t tid) {

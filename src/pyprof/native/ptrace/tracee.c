@@ -180,6 +180,7 @@ static struct tracee *take_stop(pid_t tid, int status) {
     }
     read_registers(tracee);
     if (kind == STOP_ENTRY) tracee->began_ns = now_ns();
+    if (restart_forgo(tracee)) return tracee;
     if (tracee->has_just_execed && tracee->has_registers) exec_mend(tracee);
     else if (kind == STOP_EXIT || (was_new && kind != STOP_EVENT)) restart_examine(tracee, was_interrupted);
     return tracee;

@@ -108,6 +108,7 @@ static void *run(void *context) {
         }
         if (now >= usage_due_ns) usage_due_ns = now + (usage_poll(loop) ? GROWING_NS : ROUND_NS - GROWING_NS);
         if (!last) account_tick(loop, now);
+        if (!last) strays_tick(loop, now);
         if (!last) latecomers_find(loop);
         tree_settle(loop, horizon_ns, last);
         output_publish(&sampler->output);
@@ -151,6 +152,7 @@ void event_loop_free(struct event_loop *loop) {
     table_clear(&loop->by_kernel_tid, NULL);
     free(loop->calling.items);
     free(loop->active.items);
+    free(loop->strays.pids.items);
     free(loop->events.items);
     free(loop->emptied.items);
     free(loop->stack.items);

@@ -39,6 +39,12 @@ struct process {
     bool by_timer, is_shared; /* with perf events, which sample its user time */
     uint64_t untimed_ns; /* what the other trigger has sampled */
 
+    /* stray_signals.c */
+    struct stray_watch {
+        uint64_t until_ns; /* 0 unless it is watched */
+        uint64_t next_ns, pause_ns;
+    } strays;
+
     /* process_usage.c */
     clockid_t clock;
     uint64_t cpu_before_ns, cpu_ns, exited_threads_ns;
@@ -125,6 +131,11 @@ struct event_loop {
     uint64_t stirred_ns; /* when there was last a sign that a thread may wait, or runs an event loop */
     bool looks_closely; /* waits/turns.c wants the next round after CLOSE_LOOK_NS */
 
+    struct { /* stray_signals.c */
+        VECTOR(pid_t) pids;
+        uint64_t due_ns;
+    } strays;
+
     struct names *names;
     struct tasks *tasks; /* tasks/tasks.h; NULL without -allthreadstates */
     /* syscalls/syscall_events.c */
@@ -209,6 +220,11 @@ void trace_tick(struct event_loop *loop, uint64_t horizon_ns);
 void trace_explain(struct thread *thread, uint64_t taken_ns, uint64_t stack, const char *file);
 /* Lets go of every stack id. */
 void trace_restart(struct event_loop *loop);
+
+/* stray_signals.c */
+/* A thread of the process has been sampled or traced, and so may have been stopped. */
+void strays_expect(struct event_loop *loop, struct process *process);
+void strays_tick(struct event_loop *loop, uint64_t now);
 
 /* agent_frames.c: drops the agent's frames, or makes the stack one marker if the agent itself was at work. */
 void agent_frames_remove(mixed_stack *stack);

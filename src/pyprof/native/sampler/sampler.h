@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "ptrace/ptrace.h"
 #include "sampler/exits.h"
 #include "sampler/image_cache.h"
 #include "sampler/output.h"
@@ -48,6 +49,8 @@ struct sampler {
     bool behind; /* the event loop's: the trigger has more for it at once */
     bool follows_all; /* every process, not one tree */
     atomic_bool stopping, should_forget;
+    atomic_bool has_missed_signal; /* the event loop sets it, and the tracer clears it */
+    struct missed_signal missed_signal;
 };
 
 /* Posts an event about a process or a mapping, which the process table sees at once. */
@@ -55,6 +58,9 @@ void announce(struct sampler *sampler, struct event event);
 
 /* syscalls/slow_calls.c: the file or socket that a system call is about, or NULL. Free the result. */
 char *file_of_call(pid_t tid, long number, const uint64_t *arguments);
+
+/* stray_signals.c, for the tracer: a wait that it is to end, if there is one. */
+bool strays_take(struct sampler *sampler, struct missed_signal *missed);
 
 /* threads.c */
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context);

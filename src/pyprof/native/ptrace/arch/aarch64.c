@@ -1,4 +1,6 @@
 /* System calls in the registers of aarch64. Pure functions. */
+#include <errno.h>
+
 #include "ptrace/internal.h"
 
 const uint8_t arch_call_instruction[] = {0x01, 0x00, 0x00, 0xd4};
@@ -27,3 +29,8 @@ void arch_set_call(struct user_regs_struct *saved, const struct system_call *cal
 
 /* The kernel has decided before the stop. So a handler runs as if its signal had come just before the call. */
 void arch_restart_call(struct user_regs_struct *saved, const struct system_call *call) { arch_set_call(saved, call); }
+
+void arch_interrupt_call(struct user_regs_struct *saved, uint64_t pc) {
+    saved->pc = pc;
+    saved->regs[0] = -EINTR;
+}

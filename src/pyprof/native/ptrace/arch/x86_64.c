@@ -1,4 +1,6 @@
 /* System calls in the registers of x86-64. Pure functions. */
+#include <errno.h>
+
 #include "ptrace/internal.h"
 
 const uint8_t arch_call_instruction[] = {0x0f, 0x05};
@@ -32,4 +34,9 @@ void arch_set_call(struct user_regs_struct *saved, const struct system_call *cal
 void arch_restart_call(struct user_regs_struct *saved, const struct system_call *call) {
     set_arguments(saved, call->arguments);
     saved->rax = -ERESTARTNOHAND;
+}
+
+void arch_interrupt_call(struct user_regs_struct *saved, uint64_t pc) {
+    saved->rip = pc;
+    saved->rax = -EINTR;
 }

@@ -94,6 +94,8 @@ void proc_scan_refresh(struct poller *poller, struct polled_thread *thread, cons
 
 /* stops.c */
 void ptrace_interrupt(struct poller *poller, struct polled_thread *thread);
+/* Interrupts a thread that has missed a signal, if there is one. */
+void ptrace_end_missed_wait(struct poller *poller);
 /* Samples and lets go of the interrupted threads as they stop, until all have or the deadline comes. */
 void ptrace_collect(struct poller *poller, uint64_t deadline_ns);
 /* Where the poller would not outlive pyprof: ends the calls that it is finishing, with the counts so far. */

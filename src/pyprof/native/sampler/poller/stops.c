@@ -84,6 +84,16 @@ void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
     PUSH(&poller->seized, thread->tid);
 }
 
+void ptrace_end_missed_wait(struct poller *poller) {
+    struct missed_signal missed;
+    if (!poller->is_tracer || !strays_take(poller->sampler, &missed)) return;
+    struct polled_thread *thread = table_find(&poller->threads, missed.tid, 0);
+    if (!thread || tracee_find(missed.tid) || !signal_is_missed(&missed) || tracee_seize(missed.tid, NULL, false)) return;
+    tracee_find(missed.tid)->missed = missed;
+    thread->seized = thread->maybe_just_woken = true;
+    PUSH(&poller->seized, thread->tid);
+}
+
 /* Whether it was waiting or starting a program, rather than working. */
 static bool shows_no_work(const struct polled_thread *thread, const struct tracee *tracee) {
     const struct system_call *call = &tracee->call;

@@ -118,6 +118,14 @@ static void take_requests(struct tracer *tracer) {
     }
 }
 
+static void end_missed_wait(struct tracer *tracer) {
+    struct missed_signal missed;
+    struct tracee *tracee = strays_take(tracer->sampler, &missed) ? tracee_find(missed.tid) : NULL;
+    if (!tracee || !tracee->in_call || tracee->follow || !signal_is_missed(&missed)) return;
+    tracee->missed = missed;
+    tracee_interrupt(tracee);
+}
+
 /* Threads are let go as they exit, but for those that SIGKILL or another's exec takes. */
 static void take_totals(struct tracer *tracer) {
     FOR_EACH(struct traced_thread, thread, &tracer->threads) {
@@ -139,6 +147,7 @@ static void run(void *context) {
     for (bool last = false; !last;) {
         last = tracer->ending;
         take_requests(tracer);
+        end_missed_wait(tracer);
         struct tracee *tracee = tracee_next(0, !last && tracer->ready);
         if (tracee) take_stop(tracer, tracee);
         tracer->ready = true;

@@ -161,6 +161,7 @@ void trace_take(struct event_loop *loop, const struct event *event) {
     if (is_duplicate(thread, event->traced.slot, event->traced.source)) return;
     if (!thread->trace.state && event->traced.source) /* it has not left its CPU since the recording began */
         change_state(loop, thread, TALLY_RUNNING, event->traced.slot / MAX_SOURCES, event->time_ns);
+    strays_expect(loop, thread->process);
     if (event->type == EVENT_ENTER) return take_enter(loop, thread, event);
     if (event->type == EVENT_LEAVE) return take_leave(loop, thread, event);
     tally(loop, thread, event->traced.number ? TALLY_MAJOR_FAULT : TALLY_MINOR_FAULT, 0, 1, 0);
