@@ -1,7 +1,6 @@
 """Makes bundles whose contents are known by construction."""
 
 import contextlib
-import dataclasses
 import io
 from pathlib import Path
 
@@ -38,7 +37,7 @@ class Builder:
 
     def process(self, number, **fields):
         usual = Process(number, 100 + number, None, "app", ("app", "a b"), 0, SECOND_NS, 0, "native")
-        self.writer.put_process(dataclasses.replace(usual, **fields))
+        self.writer.put_process(usual._replace(**fields))
         if number not in self._threads:
             self._threads[number] = self.writer.new_thread(number, 100 + number, "main").id
 

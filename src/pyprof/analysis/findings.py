@@ -6,7 +6,7 @@ A rule is a function from a bundle to its findings. Each instrument has its own,
 import os
 import shlex
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pyprof import long_names
 from pyprof.analysis import usage
@@ -29,8 +29,7 @@ _NO_LINE_TO_FIX = 0.1
 """A busy machine slows every line alike, so that comes after the lines that take the time."""
 
 
-@dataclass(frozen=True)
-class Name:
+class Name(NamedTuple):
     """A name from the program, among a finding's words."""
 
     text: str
@@ -38,8 +37,7 @@ class Name:
     """For a C++ or Rust name that is too long for a sentence. `findings` sets it."""
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(NamedTuple):
     """Where to look: a view of the page, and the metric, code and process that the finding is about."""
 
     view: str
@@ -50,8 +48,7 @@ class Evidence:
     """The text of the line that the finding names."""
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     rule: str
     topic: str
     weight: float
@@ -71,8 +68,7 @@ class Finding:
         return "".join(word.short or word.text if isinstance(word, Name) else word for word in self.words)
 
 
-@dataclass(frozen=True)
-class Narrowing:
+class Narrowing(NamedTuple):
     """Decorates a rule that takes a selection too, and so can judge any part of a recording."""
 
     rule: Callable[[Bundle, Selection], Iterable[Finding]]
@@ -87,13 +83,13 @@ def findings(bundle: Bundle, selection: Selection = WHOLE) -> list[Finding]:
         for each in rule.rule(bundle, selection)
     ]
     # One rank's file would make the others seem absent.
-    if not bundle.is_part and replace(selection, processes=None) == WHOLE:
+    if not bundle.is_part and selection._replace(processes=None) == WHOLE:
         chosen = selection.processes
         found += [
             each for each in _of_whole(bundle) if chosen is None or (each.evidence.process or 0) in chosen
         ]
     if selection.scope.stacks is not None:  # The commands would only lead here again.
-        found = [replace(each, command=()) for each in found]
+        found = [each._replace(command=()) for each in found]
     found.sort(key=lambda finding: -finding.weight)
     return _with_short_names(
         [each for index, each in enumerate(found) if not any(_covers(other, each) for other in found[:index])]
@@ -105,9 +101,9 @@ def _with_short_names(found: list[Finding]) -> list[Finding]:
     short = long_names.shortened(filter(long_names.is_scoped, names), _NAME_WIDTH)
 
     def shortened(word: str | Name) -> str | Name:
-        return replace(word, short=short.get(word.text, "")) if isinstance(word, Name) else word
+        return word._replace(short=short.get(word.text, "")) if isinstance(word, Name) else word
 
-    return [replace(each, words=tuple(map(shortened, each.words))) for each in found]
+    return [each._replace(words=tuple(map(shortened, each.words))) for each in found]
 
 
 def _covers(heavier: Finding, finding: Finding) -> bool:

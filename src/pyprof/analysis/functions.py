@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.profile import Profile, call_tree_of
@@ -11,8 +11,7 @@ from pyprof.bundle.model import Function
 from pyprof.bundle.reader import Bundle, per_bundle
 
 
-@dataclass(frozen=True)
-class FunctionCost:
+class FunctionCost(NamedTuple):
     function: Function
     own: int
     total: int
@@ -21,8 +20,7 @@ class FunctionCost:
     """The part of `total` that went to one callee: nearly all, for a function that only passes a call on."""
 
 
-@dataclass(frozen=True)
-class CallPath:
+class CallPath(NamedTuple):
     functions: tuple[Function, ...]
     """Outermost first. A function that calls itself appears once."""
     value: int

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Container
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.plumbing import Part, is_interpreter, part_of
@@ -13,8 +13,7 @@ from pyprof.bundle.reader import Bundle, per_bundle
 _NONE = -1
 
 
-@dataclass(frozen=True)
-class HotLine:
+class HotLine(NamedTuple):
     file: str
     line: int
     function: Function

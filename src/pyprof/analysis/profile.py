@@ -1,7 +1,7 @@
 """One metric of some processes, laid over the call tree."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from pyprof import progress
 from pyprof.analysis.call_tree import CallTree, Code
@@ -13,8 +13,7 @@ from pyprof.bundle.scope import Scope
 from pyprof.descriptor import Unit
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     calls: CallTree
     own: Mapping[int, int]
     """By node of the call tree, the value of the stacks that end there."""
@@ -54,7 +53,7 @@ def profiles_by_thread(bundle: Bundle, selection: Selection) -> Iterator[tuple[P
     weigh = metric_reader(bundle, selection.metric).weigh
     for thread in progress.each("adding up threads", selected_threads(bundle, selection)):
         process = bundle.process_by_id[thread.process]
-        scope = replace(selection.scope, threads=frozenset({thread.id}))
+        scope = selection.scope._replace(threads=frozenset({thread.id}))
         if stacks := _within(weigh(process, scope), scope):
             yield process, thread, laid_over(call_tree_of(bundle, selection.interpreter_frames), [stacks])
 

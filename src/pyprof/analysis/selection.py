@@ -1,6 +1,6 @@
 """Which part of a bundle to look at, and how."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.bundle.model import Function, Process, Thread
 from pyprof.bundle.reader import Bundle, per_bundle
@@ -9,8 +9,7 @@ from pyprof.errors import PyprofError
 from pyprof.text import printable
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(NamedTuple):
     metric: str = "cpu"
     processes: frozenset[int] | None = None
     """Process IDs. None: all."""

@@ -1,7 +1,6 @@
 """What reading a bundle gives, beyond the values that were written into it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +10,7 @@ NO_STACK = 0
 """The parent of an outermost frame, and the stack of a sample that has no frames."""
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(NamedTuple):
     host: str
     machine: str
     start_ns: int
@@ -25,8 +23,7 @@ class Recording:
         return max(self.end_ns - self.start_ns, 0)
 
 
-@dataclass(frozen=True)
-class Clock:
+class Clock(NamedTuple):
     """What one file's time 0 was, on CLOCK_MONOTONIC and CLOCK_REALTIME."""
 
     name: str
@@ -35,8 +32,7 @@ class Clock:
     wall_origin_ns: int
 
 
-@dataclass(frozen=True)
-class Recorder:
+class Recorder(NamedTuple):
     """One of a bundle's files."""
 
     path: Path
@@ -48,8 +44,7 @@ class Recorder:
     """By the file's own id of a process, its ID in the bundle."""
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     """An MPI job. A process whose ID is below `size` is that rank."""
 
     size: int
@@ -57,8 +52,7 @@ class Job:
     """Those that were recorded, in order."""
 
 
-@dataclass(frozen=True)
-class Dropped:
+class Dropped(NamedTuple):
     """All the samples that one process lost for one reason."""
 
     process: int | None
@@ -66,8 +60,7 @@ class Dropped:
     samples: int
 
 
-@dataclass(frozen=True)
-class Stacks:
+class Stacks(NamedTuple):
     """The prefix tree of all stacks. Every id in it resolves, and it has no cycle."""
 
     nodes: Mapping[int, tuple[int, int]]
@@ -76,8 +69,7 @@ class Stacks:
     """A location's frames, outermost first."""
 
 
-@dataclass(frozen=True)
-class MachineCode:
+class MachineCode(NamedTuple):
     """All of one native function."""
 
     image: Image

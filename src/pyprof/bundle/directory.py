@@ -1,18 +1,17 @@
 """A bundle as a directory: naming it, making it, and knowing whether it is still being written."""
 
 import contextlib
-import dataclasses
 import errno
 import fcntl
 import itertools
 import json
 import os
-import platform
 import re
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from pyprof.bundle.model import FORMAT_NAME, MANIFEST, RECORDER_SUFFIX, SUFFIX, Manifest
 from pyprof.errors import PyprofError
@@ -129,7 +128,7 @@ def opened_folder(path: Path, flags: int = 0) -> Iterator[int]:
 
 
 def host_name() -> str:
-    return platform.node().replace("/", "_")
+    return os.uname().nodename.replace("/", "_")
 
 
 def _is_written_from_afar(bundle: Path) -> bool:
@@ -143,8 +142,7 @@ def _is_written_from_afar(bundle: Path) -> bool:
     return False
 
 
-@dataclasses.dataclass(frozen=True)
-class NewBundle:
+class NewBundle(NamedTuple):
     path: Path
     moved_aside: Path | None
     """Where the bundle that had this name is now."""
@@ -167,7 +165,7 @@ def create(folder: Path, basename: str, timestamp: bool, manifest: Manifest) -> 
             names = _timestamped(folder, basename, datetime.fromisoformat(manifest.created))
             path = next(filter(claim, names if timestamp else itertools.chain([path], names)))
             hand_over(held.enter_context(being_written(path)))
-            fields = {key: value for key, value in dataclasses.asdict(manifest).items() if value is not None}
+            fields = {key: value for key, value in manifest._asdict().items() if value is not None}
             with open(create_private(path / MANIFEST), "w") as file:
                 print(json.dumps({"format": FORMAT_NAME, **fields}, indent=2), file=file)
         yield NewBundle(path, moved_aside)

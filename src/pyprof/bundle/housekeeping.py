@@ -4,9 +4,8 @@ import contextlib
 import os
 import re
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from pyprof.bundle import directory
 from pyprof.bundle.model import MANIFEST, SUFFIX
@@ -18,8 +17,7 @@ _LONGEST_TITLE = 4096
 _LOCK_PATIENCE_SECONDS = 5
 
 
-@dataclass(frozen=True)
-class SummaryFile:
+class SummaryFile(NamedTuple):
     path: Path
     id: int
     pid: int | None

@@ -1,11 +1,10 @@
 """How a bundle's files fit together: one set of process IDs, one clock, and who is which rank."""
 
-import dataclasses
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pyprof.bundle.contents import Clock, Dropped, Job, Recorder, Recording
 from pyprof.bundle.model import Drop, Notice, Process, Rank, Setup
@@ -16,8 +15,7 @@ from pyprof.bundle.snapshot import DamageError, open_snapshot
 _NAMED_FILES = 3
 
 
-@dataclass(frozen=True)
-class Contents:
+class Contents(NamedTuple):
     """The small tables of one file, with its own ids and times."""
 
     path: Path
@@ -35,16 +33,14 @@ class Contents:
         return cls(path, *facts, file.processes(), file.ranks(), file.warnings(), file.dropped())
 
 
-@dataclass(frozen=True)
-class AlignedFile:
+class AlignedFile(NamedTuple):
     """A file, and what maps its ids and times to the bundle's."""
 
     contents: Contents
     recorder: Recorder
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     files: tuple[AlignedFile, ...]
     job: Job | None
     notices: tuple[Notice, ...] = ()
@@ -87,8 +83,7 @@ class Layout:
 
     def recording(self) -> Recording:
         all_of = [file.recorder.recording for file in self.files]
-        return dataclasses.replace(
-            all_of[0],
+        return all_of[0]._replace(
             start_ns=min(each.start_ns for each in all_of),
             end_ns=max(each.end_ns for each in all_of),
             complete=all(each.complete for each in all_of),
@@ -96,8 +91,7 @@ class Layout:
 
     def processes(self) -> tuple[Process, ...]:
         moved = (
-            dataclasses.replace(
-                process,
+            process._replace(
                 id=file.recorder.ids[process.id],
                 parent=_id(file, process.parent),
                 start_ns=process.start_ns + file.recorder.shift_ns,
@@ -137,9 +131,7 @@ def _id(file: AlignedFile, process: int | None) -> int | None:
 
 
 def _shifted(recording: Recording, shift_ns: int) -> Recording:
-    return dataclasses.replace(
-        recording, start_ns=recording.start_ns + shift_ns, end_ns=recording.end_ns + shift_ns
-    )
+    return recording._replace(start_ns=recording.start_ns + shift_ns, end_ns=recording.end_ns + shift_ns)
 
 
 def _shifts_ns(clocks: Sequence[Clock]) -> list[int]:

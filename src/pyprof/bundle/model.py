@@ -72,8 +72,7 @@ class Drop(StrEnum):
     """The interpreter was between two states, or its memory could not be read."""
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     pyprof_version: str
     created: str
     """Local time with its offset, in ISO 8601."""
@@ -87,8 +86,7 @@ class Manifest:
     """Set where each rank of an MPI job has a recorder: how they know their bundle."""
 
 
-@dataclass(frozen=True)
-class Setup:
+class Setup(NamedTuple):
     """What one recorder was asked for."""
 
     instruments: tuple[str, ...]
@@ -103,8 +101,7 @@ class Rank(NamedTuple):
     confirmed: bool
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     """A row of the warnings table."""
 
     code: str
@@ -112,8 +109,7 @@ class Notice:
     process: int | None = None
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     id: int
     pid: int
     parent: int | None
@@ -134,8 +130,7 @@ class Process:
     """How many of its samples were taken in the kernel, with nothing woken."""
 
 
-@dataclass(frozen=True)
-class Thread:
+class Thread(NamedTuple):
     id: int
     process: int
     tid: int

@@ -1,7 +1,6 @@
 """Reads a bundle, which is untrusted input: whatever is wrong with it becomes one PyprofError."""
 
 import contextlib
-import dataclasses
 import os
 import sqlite3
 from collections import Counter
@@ -259,8 +258,7 @@ def _with_setups(manifest: Manifest, layout: Layout) -> Manifest:
     """The manifest is the first rank's, and the others may have been given other instruments."""
     if not (setups := [file.contents.setup for file in layout.files if file.contents.setup]):
         return manifest
-    return dataclasses.replace(
-        manifest,
+    return manifest._replace(
         instruments=tuple(dict.fromkeys(name for setup in setups for name in setup.instruments)),
         options=tuple(dict.fromkeys(name for setup in setups for name in setup.options)),
     )

@@ -3,7 +3,6 @@
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -17,8 +16,7 @@ class Period(NamedTuple):
 ALWAYS = Period()
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     threads: frozenset[int] | None = None
     """Ids of the threads table. None: all."""
     period: Period = ALWAYS

@@ -1,14 +1,12 @@
 """Writes one recorder's file as the recording goes. Only the thread that made it may use it."""
 
 import contextlib
-import dataclasses
 import errno
 import functools
 import hashlib
 import itertools
 import json
 import os
-import platform
 import sqlite3
 import time
 from collections import Counter
@@ -45,7 +43,7 @@ def cannot_write(error: Exception) -> bool:
 
 def _clock_name() -> str:
     """A host's monotonic clock starts at boot, and a time namespace may move it."""
-    facts = hashlib.sha256(platform.node().encode(errors="replace"))
+    facts = hashlib.sha256(os.uname().nodename.encode(errors="replace"))
     for path in ("/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"):
         with contextlib.suppress(OSError):
             facts.update(Path(path).read_bytes())
@@ -58,7 +56,7 @@ def blank_file() -> bytes:
     with contextlib.closing(sqlite3.connect(":memory:")) as db:
         db.executescript(f"PRAGMA page_size = 1024; BEGIN; {schema_script()}")
         db.execute(
-            "INSERT INTO recording VALUES (?, ?, 0, 0, 0, 0, 1, 0)", (platform.node(), platform.machine())
+            "INSERT INTO recording VALUES (?, ?, 0, 0, 0, 0, 1, 0)", (os.uname().nodename, os.uname().machine)
         )
         db.commit()
         if sqlite3.sqlite_version_info >= (3, 36) and hasattr(db, "serialize"):
@@ -163,7 +161,7 @@ class Writer:
             self.add("warnings", [(notice.code, notice.process, storable(notice.message))])
 
     def put_process(self, process: Process) -> None:
-        row = dataclasses.asdict(process)
+        row = process._asdict()
         row["name"] = storable(process.name)
         row["command"] = json.dumps([storable(word) for word in process.command], ensure_ascii=False)
         title, *details = (row.pop(name) for name in ("title", "exit_signal", "bpf_samples"))

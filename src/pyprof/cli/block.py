@@ -1,7 +1,6 @@
 """The recorder that `pyprof.record` starts. It prints the bundle's path once it records, and "finished"."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import signal
@@ -54,7 +53,7 @@ def main() -> None:
         seccomp.guard()
         flags = [*_instrument_flags(instruments), "-T", "0", "-d", directory, "-o", name, "-a", pid]
         flags += json.loads(more_flags)
-        plan = dataclasses.replace(planning.plan_of(parse(scan(flags))), is_block=True)
+        plan = planning.plan_of(parse(scan(flags)))._replace(is_block=True)
         record(plan, catalog.load(plan.instruments), _Handshake())
     except PyprofError as error:
         sys.exit(str(error))

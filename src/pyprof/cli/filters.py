@@ -1,6 +1,5 @@
 """Turns the flags that the commands which read bundles share into a selection for each bundle."""
 
-import dataclasses
 from collections.abc import Callable
 
 from pyprof.analysis.code_names import package
@@ -54,9 +53,9 @@ class Filters:
             ids, self._period(bundle), self._values.get("event"), self._span(bundle), self._stacks(bundle)
         )
         # Any other flag whose key is a field of Selection sets that field.
-        keys = self._values.keys() & {field.name for field in dataclasses.fields(Selection)}
+        keys = self._values.keys() & set(Selection._fields)
         chosen = Selection(**{key: self._values[key] for key in keys})
-        return dataclasses.replace(chosen, processes=processes, scope=scope)
+        return chosen._replace(processes=processes, scope=scope)
 
     def _name_own_code(self, bundle: Bundle) -> None:
         ownership_of(bundle).named = names = self._values.get("own", ())

@@ -1,8 +1,8 @@
 """The shapes that table.py describes the command line with."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 
 class Offer(Enum):
@@ -18,8 +18,7 @@ class Offer(Enum):
     """As an operand, it takes every word that is left: pyprof's options end where it starts."""
 
 
-@dataclass(frozen=True)
-class Value:
+class Value(NamedTuple):
     """What a flag takes, or an operand."""
 
     metavar: str
@@ -34,8 +33,7 @@ class Value:
     """For an operand: it may start with a dash, so flags before it are spelt in full."""
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     names: str
     """Its spellings, with spaces between. Each works with one dash or two."""
     key: str
@@ -57,8 +55,7 @@ class Flag:
         return self.spellings[-1]
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     module: str
     """The file in cli/commands whose ``run(invocation)`` does the job. A subcommand has the same name."""
     usage: str

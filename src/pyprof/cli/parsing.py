@@ -1,8 +1,7 @@
 """Checks a scanned command line, says what was probably meant by a mistake, and converts the values."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyprof.cli import habits, table
 from pyprof.cli.grammar import Flag, Value
@@ -12,8 +11,7 @@ from pyprof.errors import UsageError
 from pyprof.text import printable
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     values: Mapping[str, Any]
     """By `Flag.key`. A flag that was not given has no entry."""
     operands: tuple[Any, ...]

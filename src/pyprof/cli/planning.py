@@ -1,6 +1,5 @@
 """A recording's flags to its plan, with the defaults that depend on one another."""
 
-import dataclasses
 import os
 
 from pyprof.cli import mpi_options
@@ -28,7 +27,7 @@ def plan_of(invocation: Invocation) -> Plan:
     is_timed = not isinstance(target, Launch) and any(entry.timed for entry in running)
     default_duration_ns = _DEFAULT_DURATION_NS if is_timed else 0
 
-    fields = {field.name for field in dataclasses.fields(Plan)}
+    fields = set(Plan._fields)
     settings = {key: value for key, value in invocation.values.items() if key in fields}
     settings["instruments"] = tuple(entry.name for entry in running)
     settings["rank_info"] = rank_info

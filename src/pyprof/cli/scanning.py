@@ -6,7 +6,7 @@ It never raises, which lets completion use it on unfinished lines.
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.cli import table
 from pyprof.cli.grammar import Command, Flag, Offer
@@ -15,15 +15,13 @@ from pyprof.cli.grammar import Command, Flag, Offer
 _TOUCHING = re.compile(r"-([A-Za-z])([0-9./].*)", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Given:
+class Given(NamedTuple):
     flag: Flag
     text: str | None
     """Its value as typed."""
 
 
-@dataclass(frozen=True)
-class Scan:
+class Scan(NamedTuple):
     words: tuple[str, ...]
     command: Command
     known: tuple[Flag, ...]

@@ -5,7 +5,6 @@ import functools
 import mmap
 import os
 from ctypes import c_uint64, c_void_p
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from pyprof import seccomp
@@ -22,8 +21,7 @@ _DRAINED_ROWS = layout.DRAINED_ROWS.struct("items size")
 _MOST_PATH_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class EventSpec:
+class EventSpec(NamedTuple):
     """An event, as perf_event_open(2) takes it."""
 
     type: int
@@ -32,7 +30,7 @@ class EventSpec:
     exclude_kernel: bool = False
 
     def packed(self) -> bytes:
-        return layout.EVENT_SPEC.pack(**vars(self))
+        return layout.EVENT_SPEC.pack(**self._asdict())
 
 
 class Tracepoints(NamedTuple):

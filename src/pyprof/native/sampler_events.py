@@ -1,7 +1,7 @@
 """Unpacks what the native sampler hands over at each drain. sampler/api.h says what it means."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.bundle.model import Marker
 from pyprof.c_types import SamplerEvent
@@ -14,8 +14,7 @@ _STACK = layout.STACK_ROW.struct("id parent location")
 _SAMPLE = layout.SAMPLE_ROW.struct("time_ns thread stack")
 
 
-@dataclass(frozen=True)
-class Drained:
+class Drained(NamedTuple):
     """The stacks refer to locations in the events, and the samples to threads and stacks."""
 
     packed_events: bytes

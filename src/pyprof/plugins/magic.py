@@ -10,7 +10,6 @@ import re
 import shlex
 import shutil
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -160,7 +159,7 @@ def _text(bundle: Bundle, selection: Selection, has_others: bool) -> str:
     others = [each for each in findings(bundle) if each.topic not in ("CPU", "Waiting", "Start-up")]
     found += [each for each in others if each.rule not in {*_OF_THE_KERNEL, *(one.rule for one in found)}]
     sections = {name: section(bundle) for name, section in bundle.parts("summary").items()}
-    blocks = [findings_text.section([replace(each, command=()) for each in found])]
+    blocks = [findings_text.section([each._replace(command=()) for each in found])]
     start_ns, end_ns = selection.scope.period
     if (
         end_ns - start_ns >= bundle.recording.interval_ns

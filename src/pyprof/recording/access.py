@@ -7,8 +7,8 @@ import os
 import re
 import resource
 import time
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from pyprof import seccomp
 from pyprof.native.layout import STACKS_USER, CallUse
@@ -33,8 +33,7 @@ _HIGHEST_UPSTREAM_PARANOID = 2
 _GVISOR_VERSION = "#1 SMP Sun Jan 10 15:06:54 PST 2016"
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(NamedTuple):
     cause: str
     remedy: str
     settings: tuple[str, ...] = ()

@@ -5,16 +5,15 @@ native/launcher/launcher.c notes them before Python starts, and explains the for
 
 import os
 import signal
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 _NOTE = b"PYPROF_CALLER"
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 """Before pyprof's first line runs, with no record of how they were."""
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     environment: dict[bytes, bytes]
     ignored: frozenset[int] | None = None
     """None under ``python -m pyprof``, where no launcher has noted the signals."""

@@ -7,7 +7,7 @@ import struct
 import time
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _CREDENTIALS = struct.Struct("iII")
 _MOST_AT_ONCE = 512
@@ -17,8 +17,7 @@ _MESSAGE_BYTES = 2048
 _PATIENCE_NS = 5 * 10**9
 
 
-@dataclass(frozen=True)
-class FdMessage:
+class FdMessage(NamedTuple):
     pid: int
     uid: int
     message: bytes

@@ -1,6 +1,5 @@
 """-window: keeps the recording to its last stretch, and saves that on demand."""
 
-import dataclasses
 import itertools
 import sqlite3
 
@@ -48,7 +47,7 @@ class FlightRecorder:
         return messages
 
     def _save(self, end_ns: int) -> str:
-        manifest = dataclasses.replace(self._manifest, created=directory.local_time())
+        manifest = self._manifest._replace(created=directory.local_time())
         try:
             with output_bundle.opened(
                 self._context.plan, self._basename, manifest, next(self._savings)

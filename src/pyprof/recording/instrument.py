@@ -3,8 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from pyprof.bundle.writer import Writer
 from pyprof.c_types import SamplerEvent
@@ -15,8 +14,7 @@ from pyprof.recording.tree import ProcessTree, TrackedProcess
 from pyprof.recording.triggers import Trigger
 
 
-@dataclass(frozen=True)
-class RecordingContext:
+class RecordingContext(NamedTuple):
     plan: Plan
     writer: Writer
     tree: ProcessTree

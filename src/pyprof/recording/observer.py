@@ -1,13 +1,11 @@
 """What a recording tells the command line as it goes, and when it is over."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     name: str
     """The target's process name; "all processes" when there is none."""
     pid: int | None
@@ -22,8 +20,7 @@ class Started:
     """This recorder's own file in the bundle."""
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     bundle: Path
     exit_status: int
     """What pyprof exits with."""

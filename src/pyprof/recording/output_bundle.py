@@ -1,7 +1,6 @@
 """The bundle that a recorder writes in: its own, or the one that it shares with the other ranks."""
 
 import contextlib
-import dataclasses
 import shutil
 from pathlib import Path
 
@@ -26,7 +25,7 @@ def opened(
                 housekeeping.replace_summaries(plan.directory, {})
 
     job = "/".join(filter(None, (plan.rank_info.job, plan.basename, f"window {saving}" if saving else None)))
-    shared = dataclasses.replace(manifest, job=job)
+    shared = manifest._replace(job=job)
     return joining.join(plan.directory, basename, timestamp, shared, plan.rank_info.rank, first)
 
 

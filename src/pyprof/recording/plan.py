@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Flag, auto
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pyprof.text import in_words
 
@@ -42,13 +42,11 @@ class Need(Flag):
     """It would record the timer trigger's signals as the program's."""
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     command: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Attach:
+class Attach(NamedTuple):
     name_or_pid: str
 
 
@@ -57,8 +55,7 @@ class AllProcesses:
     pass
 
 
-@dataclass(frozen=True)
-class RankInfo:
+class RankInfo(NamedTuple):
     """A process's place in an MPI job."""
 
     job: str
@@ -67,8 +64,7 @@ class RankInfo:
     size: int | None
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     target: Launch | Attach | AllProcesses
     instruments: tuple[str, ...]
     """Names without the dash, as ``pyprof -l`` prints them."""

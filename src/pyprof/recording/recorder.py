@@ -1,7 +1,6 @@
 """One recording, from its checks to its finished bundle."""
 
 import contextlib
-import dataclasses
 import signal
 import sqlite3
 import time
@@ -102,14 +101,14 @@ def _possible(
     """Without the instruments that take stacks or need the agent, if those are optional and cannot run."""
     notice = None
     if plan.waits_are_optional and (refusal := access.thread_states()):
-        plan = dataclasses.replace(plan, all_thread_states=False)
+        plan = plan._replace(all_thread_states=False)
         notice = Notice("no-waits", f"Waiting threads were not recorded: {refusal}".replace("\n", " "))
     plan, other_way = triggers.fitted(plan)
     notice = other_way or notice
     if plan.stacks_are_optional and access.agent():
         named = zip(plan.instruments, kinds, strict=True)
         rest = {name: kind for name, kind in named if Need.AGENT not in kind.needs(plan)}
-        plan, kinds = dataclasses.replace(plan, instruments=tuple(rest)), list(rest.values())
+        plan, kinds = plan._replace(instruments=tuple(rest)), list(rest.values())
     trial = InstrumentRunner(plan, kinds, say)
     try:
         if plan.stacks_are_optional:
@@ -119,7 +118,7 @@ def _possible(
         rest = {name: kind for name, kind in zip(plan.instruments, kinds, strict=True) if name not in gone}
         why = str(error).replace("\n", " ")
         notice = Notice("no-sampler", f"No stacks were taken, so {as_flags(gone)} is left out: {why}")
-        plan = dataclasses.replace(plan, instruments=tuple(rest), all_thread_states=False)
+        plan = plan._replace(instruments=tuple(rest), all_thread_states=False)
         return plan, list(rest.values()), notice
     return plan, kinds, notice
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import psutil
 
@@ -14,8 +14,7 @@ _PYTHON_FLAGS = "-[bBdEiIOPqRsStuvx]*"
 _MOST_LISTED = 20
 
 
-@dataclass(frozen=True)
-class Running:
+class Running(NamedTuple):
     pid: int
     parent: int
     name: str

@@ -1,7 +1,6 @@
 """Writes the native sampler's threads, stacks and names, for every instrument that takes stacks."""
 
 import contextlib
-import dataclasses
 import os
 from collections.abc import Iterator
 
@@ -128,7 +127,7 @@ class Stacks(Service):
         if not known and (other := self._by_tid.get((tracked.row.id, tid))) and other.id in self._unsampled:
             self._unsampled.remove((known := other).id)
         if known:
-            self._writer.put_thread(thread := dataclasses.replace(known, name=name))
+            self._writer.put_thread(thread := known._replace(name=name))
         else:
             thread = self._writer.new_thread(tracked.row.id, tid, name)
         self._threads[number], self.thread_ids[number], self.processes[number] = thread, thread.id, tracked

@@ -1,8 +1,7 @@
 """What is recorded: a launched program, a running process, or all processes."""
 
 import os
-from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import psutil
 
@@ -21,8 +20,7 @@ def is_zombie(process: psutil.Process) -> bool:
     return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
 
 
-@dataclass(frozen=True)
-class Ending:
+class Ending(NamedTuple):
     """What only a process's parent can know of its end."""
 
     exit_status: int

@@ -1,6 +1,5 @@
 """The processes of a recording, kept from the sampler's events and written to the bundle."""
 
-import dataclasses
 import itertools
 import os
 import re
@@ -43,7 +42,7 @@ class TrackedProcess:
 
     def update(self, **fields: Any) -> None:
         if any(getattr(self.row, name) != value for name, value in fields.items()):
-            self.row = dataclasses.replace(self.row, **fields)
+            self.row = self.row._replace(**fields)
             self._writer.put_process(self.row)
 
 

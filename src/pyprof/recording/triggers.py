@@ -1,12 +1,11 @@
 """Chooses what makes the sampler sample, by what the kernel allows, and sets the sampler up."""
 
 import contextlib
-import dataclasses
 import errno
 import os
 import resource
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.bundle.model import Notice
 from pyprof.errors import PyprofError
@@ -31,8 +30,7 @@ class NoTriggerError(PyprofError):
     """Neither perf events nor ptrace can take a stack here."""
 
 
-@dataclass(frozen=True)
-class Trigger:
+class Trigger(NamedTuple):
     perf: bool
     """False: /proc is polled, and threads are sampled by ptrace."""
     kernel_time: bool = True
@@ -56,7 +54,7 @@ def fitted(plan: Plan) -> tuple[Plan, Notice | None]:
         "gVisor has no perf events, so py-spy takes the samples: Python frames only, read while the program "
         "runs on. For exact stacks and native frames, run the container under another runtime, such as runc.",
     )
-    return dataclasses.replace(plan, sampler="py-spy", nonblocking=True, interval_ns=interval_ns), notice
+    return plan._replace(sampler="py-spy", nonblocking=True, interval_ns=interval_ns), notice
 
 
 def choose(plan: Plan, needs: Need) -> Trigger:
@@ -110,7 +108,7 @@ def _timer_refusal(plan: Plan, needs: Need) -> access.Refusal | None:
 def with_interval(plan: Plan, trigger: Trigger) -> Plan:
     """With the interval that the trigger can keep."""
     least_ns = access.tick_ns() if trigger.timer else 0
-    return dataclasses.replace(plan, interval_ns=max(plan.interval_ns, least_ns))
+    return plan._replace(interval_ns=max(plan.interval_ns, least_ns))
 
 
 def shares_with_perf(plan: Plan, trigger: Trigger) -> bool:

@@ -2,10 +2,8 @@
 
 import ctypes
 import os
-import platform
 import stat
 import threading
-from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple
 
 from pyprof import seccomp
@@ -15,8 +13,7 @@ _MAX_PATH_CHARACTERS = 4096
 _SETGROUPS = {"x86_64": 116, "aarch64": 159}
 
 
-@dataclass(frozen=True)
-class User:
+class User(NamedTuple):
     uid: int
     gid: int
     groups: tuple[int, ...]
@@ -56,7 +53,7 @@ def _become(user: User) -> bool:
     libc = ctypes.CDLL(None)
     groups = (ctypes.c_uint * len(user.groups))(*user.groups)
     # libc's own setgroups would change every thread.
-    if libc.syscall(ctypes.c_long(_SETGROUPS[platform.machine()]), ctypes.c_long(len(groups)), groups):
+    if libc.syscall(ctypes.c_long(_SETGROUPS[os.uname().machine]), ctypes.c_long(len(groups)), groups):
         return False
     for change, wanted in (libc.setfsgid, user.gid), (libc.setfsuid, user.uid):
         change.argtypes, change.restype = [ctypes.c_uint], ctypes.c_uint

@@ -2,7 +2,7 @@
 
 import errno
 import functools
-import platform
+import os
 
 # In the order of their numbers, from 0. NUMBER=NAME follows a gap.
 _X86_64 = """
@@ -95,7 +95,7 @@ ERRORS = dict(errno.errorcode) | {
 @functools.cache
 def call_names() -> dict[int, str]:
     names, number = {}, -1
-    for word in ((_AARCH64 if platform.machine() == "aarch64" else _X86_64) + _EVERY_MACHINE).split():
+    for word in ((_AARCH64 if os.uname().machine == "aarch64" else _X86_64) + _EVERY_MACHINE).split():
         given, _, name = word.rpartition("=")
         number = int(given) if given else number + 1
         names[number] = name

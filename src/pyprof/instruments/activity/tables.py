@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS, Period
@@ -15,8 +15,7 @@ _LIBRARIES_BYTES = 8 << 20
 """Shared libraries alone can put RSS this far above PSS."""
 
 
-@dataclass(frozen=True)
-class SharedPeak:
+class SharedPeak(NamedTuple):
     """The poll at which the PSS of all processes added up to most."""
 
     size_bytes: int

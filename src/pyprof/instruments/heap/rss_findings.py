@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pyprof.analysis.findings import Evidence, Finding, Name, at, evidence_at, percent
 from pyprof.bundle.reader import Bundle
@@ -42,7 +41,7 @@ def fragmentation(bundle: Bundle) -> Iterator[Finding]:
     else:
         detail += "No one line was seen to pin them. To see every survivor, launch it with -everyallocation."
     weight = 0.5 + min(survey.slack_bytes / survey.rss_bytes, 1) / 2
-    yield Finding("fragmentation", "Memory", weight, words, detail, replace(evidence, process=survey.process))
+    yield Finding("fragmentation", "Memory", weight, words, detail, evidence._replace(process=survey.process))
 
 
 def is_outweighed_by_slack(bundle: Bundle, growth: Growth) -> bool:
@@ -116,7 +115,7 @@ def untouched(bundle: Bundle) -> Iterator[Finding]:
             f"{',' * bool(line.frame.line)} is not resident",
         ),
         detail,
-        replace(evidence_at(bundle, line.frame, "held"), process=survey.process),
+        evidence_at(bundle, line.frame, "held")._replace(process=survey.process),
     )
 
 

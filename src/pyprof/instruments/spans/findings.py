@@ -1,7 +1,6 @@
 """The findings of -spans: a few spans that are far slower than the rest, and an N+1."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pyprof import layout
 from pyprof.analysis.findings import Evidence, Finding, Name, at, evidence_at, percent, reading
@@ -51,7 +50,7 @@ def _explained(bundle: Bundle, slowest: Slowest) -> Finding | None:
         f"A typical one spends {duration(cause.typical_ns)} there. That explains {cause.spans:,} of the "
         f"{slowest.looked_at:,} slowest. Of all {slowest.count:,}, the median took "
         f"{duration(slowest.median_ns)} and the longest {duration(slowest.longest_ns)}.",
-        replace(evidence, process=cause.worst.process),
+        evidence._replace(process=cause.worst.process),
         reading(bundle, "summary", "--span", slowest.name),
     )
 
@@ -91,7 +90,7 @@ def repeated_span(bundle: Bundle) -> Iterator[Finding]:
             f"{percent(repeat.stretch_ns, repeat.outer_ns)} of the time, "
             f"in {repeat.outer_count:,} of those spans. "
             + ("Fetch the rows together, by a join or with IN." if repeat.is_query else "Make one for all."),
-            replace(evidence, process=next(iter(repeat.runs)).process),
+            evidence._replace(process=next(iter(repeat.runs)).process),
             reading(bundle, "summary", "--span", repeat.outer),
         )
 

@@ -3,7 +3,6 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 from pyprof import layout
@@ -34,7 +33,7 @@ class Spans(Section):
 
     def combined(self, selection: Selection) -> list[str]:
         """The figures are of whole spans, so they are left out where a filter would cut those."""
-        if replace(selection.scope, span=None) != EVERYTHING:
+        if selection.scope._replace(span=None) != EVERYTHING:
             return []
         return self._about(
             {each.id for each in selected_processes(self._bundle, selection)}, selection.scope.span

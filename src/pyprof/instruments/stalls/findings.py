@@ -1,7 +1,6 @@
 """The finding loop-blocked: one for each place that holds up an event loop."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from pyprof.analysis import usage
 from pyprof.analysis.findings import LEAST_NS, Finding, Name, Narrowing, evidence_at, percent
@@ -52,7 +51,7 @@ def _finding(bundle: Bundle, cause: Cause, unjudged: Sequence[Unjudged]) -> Find
         leads + share + 0.01,
         words,
         f"{_what_it_did(cause)}{_lack_of_cpu(cause)} {_remedy(cause)} {doubts}".rstrip(),
-        replace(evidence, process=longest.thread.process),
+        evidence._replace(process=longest.thread.process),
     )
 
 

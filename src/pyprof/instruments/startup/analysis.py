@@ -46,8 +46,7 @@ class Imported:
         return sorted(self.modules.items(), key=lambda item: -item[1].samples)
 
 
-@dataclass(frozen=True)
-class Stages:
+class Stages(NamedTuple):
     samples: Counter[Stage]
     lines: list[tuple[Frame | None, Imported]]
     """The costliest first."""

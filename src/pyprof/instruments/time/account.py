@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -221,7 +221,7 @@ def _of_process(bundle: Bundle, process: Process, scope: Scope) -> Account:
     waits = with_keep_alive(waits, account.cpu_ns - account.spinning.total(), lived_ns)
     if scope.span is not None:  # The program has said that this time is work.
         waits = [
-            replace(each, role=Role.BLOCKED) if each.role is Role.IDLE and each.found.line else each
+            each._replace(role=Role.BLOCKED) if each.role is Role.IDLE and each.found.line else each
             for each in waits
         ]
     account.waits = [each for each in waits if scope.has_stack(each.waited.stack)]
@@ -241,7 +241,7 @@ def _add_samples(account: Account, bundle: Bundle, process: Process, scope: Scop
     """Gives the native files whose own threads did work."""
     attributions, interval_ns = account.attributions, bundle.recording.interval_ns
     # A pool's stack is kept or left out by that of the call which it works for.
-    unfiltered = Selection("cpu", frozenset({process.id}), scope=replace(scope, stacks=None))
+    unfiltered = Selection("cpu", frozenset({process.id}), scope=scope._replace(stacks=None))
     [samples] = weights_of(bundle, unfiltered)
     pools: dict[tuple[int, bool], dict[int, int]] = defaultdict(dict)
     for stack, count in samples.items():

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.analysis.call_tree import COLLECTING
 from pyprof.analysis.profile import weights_of
@@ -63,8 +63,7 @@ class Collecting:
         )
 
 
-@dataclass(frozen=True)
-class Suspended:
+class Suspended(NamedTuple):
     """All the time that the tasks of one name spent at one stack."""
 
     name: str

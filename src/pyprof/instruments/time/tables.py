@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,8 +11,7 @@ from pyprof.bundle.tables import Stretch, Tables
 from pyprof.instruments.time.rows import Reason, Wait
 
 
-@dataclass(frozen=True)
-class Waited:
+class Waited(NamedTuple):
     """All the time that one thread waited at one stack for one reason, and, for the GIL, one holder."""
 
     thread: int

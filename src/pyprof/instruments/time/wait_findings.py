@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import replace
 
 from pyprof.analysis.blame import blame_of
 from pyprof.analysis.call_tree import COLLECTING
@@ -60,7 +59,7 @@ def gil(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     detail, evidence = f"They ran for {duration(account.cpu_ns)}.", Evidence("waiting")
     for frame, time_ns in holders.most_common(1):
         detail += f" For {percent(time_ns, waited_ns)} of the wait, its holder was in {in_sentence(frame)}."
-        evidence = replace(evidence_at(bundle, frame, "wall"), view="waiting", metric=None)
+        evidence = evidence_at(bundle, frame, "wall")._replace(view="waiting", metric=None)
     words = (f"Threads waited {duration(waited_ns)} for the GIL",)
     yield Finding("gil", "Waiting", waited_ns / (waited_ns + account.work_ns), words, detail, evidence)
 
@@ -112,7 +111,7 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
     if bundle.manifest.mode == "all" or not processes:
         return
     account, lived_ns = account_of(bundle, selection), life_ns(bundle, processes[0], selection.scope)
-    first = account_of(bundle, replace(selection, processes=frozenset({processes[0].id})))
+    first = account_of(bundle, selection._replace(processes=frozenset({processes[0].id})))
     waits = [each for each in first.waits if each.is_main]
     by_place: Counter[Place] = Counter()
     for each in waits:

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from pyprof.analysis.attribution import Attribution, Sign, attributions_of
 from pyprof.analysis.findings import source_of
@@ -52,8 +52,7 @@ class Role(Enum):
     """No line caused it, as with a wait for a free CPU, or its stack was not read."""
 
 
-@dataclass(frozen=True)
-class PlacedWait:
+class PlacedWait(NamedTuple):
     waited: Waited
     found: Attribution
     role: Role
@@ -134,7 +133,7 @@ def _without_timers(waits: list[PlacedWait], life_ns: int) -> list[PlacedWait]:
         return is_parked and time_ns >= _ALL_ITS_LIFE * life_ns
 
     return [
-        replace(each, role=Role.IDLE)
+        each._replace(role=Role.IDLE)
         if each.role in (Role.BLOCKED, Role.JOINING) and marks_time(each)
         else each
         for each in waits
@@ -153,7 +152,7 @@ def with_keep_alive(waits: list[PlacedWait], cpu_ns: int, life_ns: int) -> list[
     for line, time_ns in asleep.most_common(1):
         if time_ns >= _ALL_ITS_LIFE * life_ns and work_ns - (life_ns - time_ns) >= OTHERS_SHARE * time_ns:
             return [
-                replace(each, role=Role.JOINING)
+                each._replace(role=Role.JOINING)
                 if each.is_main and each.role is Role.BLOCKED and each.found.line == line
                 else each
                 for each in waits

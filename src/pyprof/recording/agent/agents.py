@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.c_types import SamplerEvent
 from pyprof.errors import PyprofError
@@ -29,8 +29,7 @@ _MOST_UNFIT = 4096
 _GIL_PATIENCE_S, _GIL_POLL_S = 1, 0.002
 
 
-@dataclass(frozen=True)
-class _Waiting:
+class _Waiting(NamedTuple):
     received: FdMessage
     memory: SharedMemory
     heard_ns: int

@@ -41,7 +41,7 @@ def usable(event: Event, sampled: bool = False) -> Event:
     if refusal and event.spec.exclude_user:
         raise PyprofError(f"cannot count {event.name} in the kernel: {refusal}")
     if refusal:
-        event = replace(event, spec=replace(event.spec, exclude_kernel=True))
+        event = replace(event, spec=event.spec._replace(exclude_kernel=True))
     error = try_event(event.spec, sampled)
     if not error:
         return event

@@ -4,7 +4,6 @@ An event opened without a type counts on the first type alone. perf_event_open(2
 in the upper half of `config`, and perf opens the event once for each.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -41,7 +40,7 @@ def parts_of(events: list[Event], sampled: bool, devices: Path = names.DEVICES) 
     for event in events:
         spec, specs = event.spec, []
         if types and spec.type in (names.HARDWARE, names.CACHE):
-            typed = (replace(spec, config=(spec.config[0] | each << _TYPE_SHIFT, 0, 0)) for each in types)
+            typed = (spec._replace(config=(spec.config[0] | each << _TYPE_SHIFT, 0, 0)) for each in types)
             specs = [each for each in typed if not try_event(each, sampled)][:_MOST_TYPES]
         is_of_cores = spec.type in (names.HARDWARE, names.CACHE, names.RAW, *types)
         is_partial = is_of_cores and (len(specs) or 1) < len(types)

@@ -5,7 +5,7 @@ import difflib
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pyprof.errors import UsageError
@@ -84,7 +84,7 @@ def parse(word: str, devices: Path = DEVICES) -> Event:
     event = _parse_base(base, devices)
     if not level:
         return event
-    spec = replace(event.spec, exclude_kernel=level == "u", exclude_user=level == "k")
+    spec = event.spec._replace(exclude_kernel=level == "u", exclude_user=level == "k")
     return Event(f"{event.name}:{level}", spec)
 
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof import _spans
 from pyprof.bundle.model import Notice
@@ -29,8 +29,7 @@ _BACKLOG_NS = 5 * 10**9
 _INIT = 1
 
 
-@dataclass(frozen=True)
-class _Waiting:
+class _Waiting(NamedTuple):
     received: FdMessage
     reader: _spans.Reader
     inode: int

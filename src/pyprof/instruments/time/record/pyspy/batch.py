@@ -1,12 +1,11 @@
 """What the py-spy sampler hands to its caller."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyprof.bundle.model import Frame
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(NamedTuple):
     time_ns: int
     """Since the clock's origin. py-spy keeps the order of a thread's samples, but not their times."""
     tid: int
@@ -17,8 +16,7 @@ class Sample:
     running: bool
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(NamedTuple):
     samples: list[Sample]
     dropped: int
     """Samples that py-spy failed to read."""
