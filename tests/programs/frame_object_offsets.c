@@ -50,7 +50,7 @@ int main(void) {
     printf("string_ascii_data %zu\n", sizeof(PyASCIIObject));
 #endif
 #if PY_VERSION_HEX >= 0x03080000
-    SHOW(runtime_signals_pending, _PyRuntimeState, ceval.signals_pending);
+    SHOW(runtime_signal_flag, _PyRuntimeState, ceval.signals_pending);
 #endif
 #if PY_VERSION_HEX >= 0x03070000
     SHOW(runtime_interpreters, _PyRuntimeState, interpreters.head);

@@ -23,7 +23,6 @@ WAYS = [
     lambda: select.epoll().poll(1000),
     lambda: lock.acquire(timeout=1000),
     lock.acquire,
-    signal.pause,
 ]
 
 

@@ -117,18 +117,26 @@ void restart_examine(struct tracee *tracee, bool was_interrupted) {
     if (remainder == REMAINDER_LOST && is_disturbed && !is_signalled(tracee->tid)) tracee->harm = EAGAIN;
 }
 
-bool restart_forgo(struct tracee *tracee) {
-    struct system_call *call = &tracee->call;
+static bool is_cut_result(long result) { return result == -EINTR || is_restart_result(result); }
+
+/* Whether the thread's call, which ends at `pc`, is one that a signal should have ended. It can be asked once. */
+static bool take_missed_signal(struct tracee *tracee, uint64_t pc) {
     struct missed_signal missed = tracee->missed;
     tracee->missed.flag = 0;
-    if (!missed.flag || !tracee->has_registers || call->sp != missed.sp) return false;
-    bool has_failed = call->number >= 0 && call->pc == missed.pc && (call->result == -EINTR || is_restart_result(call->result));
+    return tracee->call.sp == missed.sp && pc == missed.pc && signal_is_missed(&missed);
+}
+
+bool restart_forgo(struct tracee *tracee) {
+    struct system_call *call = &tracee->call;
+    if (!tracee->missed.flag) return false;
+    uint64_t pc = tracee->missed.pc;
+    bool is_cut = call->number >= 0 && call->pc == pc && is_cut_result(call->result);
     /* aarch64 has by now set the thread to make the call again. */
-    bool is_wound_back = !arch_keeps_first_argument && call->pc + arch_call_instruction_bytes == missed.pc;
-    bool is_ours = tracee->kind == STOP_INTERRUPT || tracee->kind == STOP_EXIT;
-    if (!is_ours || !(has_failed || is_wound_back) || !signal_is_missed(&missed)) return false;
-    arch_interrupt_call(&tracee->registers, missed.pc);
-    call->pc = missed.pc;
+    bool is_wound_back = !arch_keeps_first_argument && call->pc + arch_call_instruction_bytes == pc;
+    bool is_ours = tracee->has_registers && (tracee->kind == STOP_INTERRUPT || tracee->kind == STOP_EXIT);
+    if (!take_missed_signal(tracee, pc) || !is_ours || !(is_cut || is_wound_back)) return false;
+    arch_interrupt_call(&tracee->registers, pc);
+    call->pc = pc;
     call->result = -EINTR;
     return tracee_store(tracee);
 }
@@ -170,7 +178,8 @@ static long result_at_timeout(const struct tracee *tracee) {
 static bool take_result(struct tracee *tracee, long result, bool was_interrupted) {
     struct system_call *call = &tracee->call, *step = &tracee->step, unused;
     const struct call_rule *rule = call_rule(call->number);
-    if (result == -EINTR || is_restart_result(result)) {
+    if (is_cut_result(result)) {
+        if (call->result == -EINTR && take_missed_signal(tracee, call->pc)) return false;
         if (now_ns() - tracee->began_ns > AT_ONCE_NS) tracee->fruitless_steps = 0;
         if (is_overdue(tracee) && call->result < 0) call->result = result_at_timeout(tracee);
         else if (!is_overdue(tracee)) return was_interrupted || ++tracee->fruitless_steps < MOST_FRUITLESS_STEPS;

@@ -12,7 +12,9 @@
 
 #define LOOK_EVERY_NS (5 * MS)
 #define WATCHED_FOR_NS SECOND /* after a stop. The thread may be slow to get a CPU */
-#define LONGEST_PAUSE_NS SECOND
+#define NOTED_EVERY_NS (50 * MS)
+#define LONGEST_GAP_NS SECOND
+#define MOST_TRIES 4
 #define SIGNALS_PENDING_BIT 2 /* of a thread state's eval_breaker, from 3.13 */
 
 static bool is_plain_wait(const struct blocked_call *blocked) {
@@ -59,9 +61,9 @@ static bool find_flag(struct event_loop *loop, struct thread *first, struct miss
     const struct python_runtime *runtime = info.python.runtimes;
     if (info.python.count != 1) return false;
     if (runtime->layout->minor < 13) {
-        missed->flag = runtime->address + runtime->layout->runtime_signals_pending;
+        missed->flag = runtime->address + runtime->layout->runtime_signal_flag;
         missed->flag_bit = 1;
-        return runtime->layout->runtime_signals_pending;
+        return runtime->layout->runtime_signal_flag;
     }
     struct blocked_call call;
     struct sample sample;
@@ -74,37 +76,69 @@ static bool find_flag(struct event_loop *loop, struct thread *first, struct miss
     return first->python_state;
 }
 
-/* True if the first thread's wait is to be ended. */
-static bool find_wait(struct event_loop *loop, struct thread *first, struct missed_signal *missed) {
+/* Tells one of the program's waits from another. */
+static uint64_t place_of(const struct sample *sample) {
+    const struct python_frame *frame = sample->python.items;
+    uint64_t in_python = sample->python.count ? hash_mix((uintptr_t)frame->code) + frame->offset : 0;
+    return hash_mix(in_python) ^ sample->registers.pc;
+}
+
+static bool is_pause(const struct blocked_call *call) {
+#ifdef SYS_pause
+    return call->number == SYS_pause;
+#else
+    return call->number == SYS_ppoll && !call->arguments[1] && !call->arguments[2];
+#endif
+}
+
+static void note_calm_wait(struct event_loop *loop, struct thread *first, const struct missed_signal *missed) {
     struct blocked_call call;
     struct sample sample;
-    if (!capture_sleeper(loop, first, &call, &sample)) return false;
+    if (!capture_sleeper(loop, first, &call, &sample)) return;
+    if (!signal_is_missed(missed)) first->process->strays.calm_place = place_of(&sample);
+    sample_clear(&sample);
+}
+
+/* The place of the first thread's wait if that may be ended, or 0. Python does not make `pause` again, so that must be
+ * one that had begun before the flag went up. */
+static uint64_t find_wait(struct event_loop *loop, struct thread *first, struct missed_signal *missed) {
+    struct blocked_call call;
+    struct sample sample;
+    if (!capture_sleeper(loop, first, &call, &sample)) return 0;
     struct gil gil = sample.python_state ? python_gil(&loop->walker->state, first->tid) : (struct gil){0};
-    bool is_same_state = sample.python_state && sample.python_state == first->python_state;
-    if (sample.python_state) first->python_state = sample.python_state;
-    bool is_found = is_same_state && is_plain_wait(&call) && reason_of(first->tid, &call, gil.futexes) != WAIT_GIL &&
+    uint64_t place = place_of(&sample);
+    bool is_found = sample.python_state && sample.python_state == first->python_state && is_plain_wait(&call) &&
+                    (!is_pause(&call) || place == first->process->strays.calm_place) &&
+                    reason_of(first->tid, &call, gil.futexes) != WAIT_GIL &&
                     is_called_by_python(loop, first->process, &sample);
+    if (sample.python_state) first->python_state = sample.python_state;
     missed->sp = sample.registers.value[REGISTER_SP];
     missed->pc = sample.registers.pc;
     sample_clear(&sample);
-    return is_found;
+    return is_found ? place : 0;
 }
 
+/* The flag can stay up for long with no signal missed: while a library runs or waits, and in a wait that is the first
+ * call after a KeyboardInterrupt. */
 static void look_at(struct event_loop *loop, struct process *process, uint64_t now) {
     struct stray_watch *watch = &process->strays;
     struct thread *first = table_find(&loop->threads, process->pid, 0);
     struct missed_signal missed = {.tid = process->pid};
     if (!first || !find_flag(loop, first, &missed)) return;
     if (!signal_is_missed(&missed)) {
-        watch->next_ns = watch->pause_ns = 0;
+        watch->next_ns = watch->gap_ns = watch->tries = 0;
+        if (now > watch->noted_ns + NOTED_EVERY_NS) watch->noted_ns = now, note_calm_wait(loop, first, &missed);
         return;
     }
     watch->until_ns = now + WATCHED_FOR_NS;
     if (now < watch->next_ns || loop->sampler->has_missed_signal) return;
-    /* The flag can stay up for long, while a library runs or waits. */
-    watch->next_ns = now + watch->pause_ns;
-    watch->pause_ns = MIN(2 * watch->pause_ns + MS, LONGEST_PAUSE_NS);
-    if (!find_wait(loop, first, &missed)) return;
+    watch->next_ns = now + watch->gap_ns;
+    watch->gap_ns = MIN(2 * watch->gap_ns + MS, LONGEST_GAP_NS);
+    uint64_t place = find_wait(loop, first, &missed);
+    if (!place) return;
+    if (place != watch->tried_place) watch->tried_place = place, watch->tries = 0;
+    if (watch->tries == MOST_TRIES) return;
+    watch->tries++;
     loop->sampler->missed_signal = missed;
     loop->sampler->has_missed_signal = true;
 }

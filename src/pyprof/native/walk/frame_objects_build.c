@@ -22,13 +22,13 @@ static const struct series {
     struct python_layout layout;
 } all_series[] = {
     {"PyGC_Enable", {PYTHON_3, CODE_3_8, THREAD_3_7, .minor = 10, .runtime_interpreters = 32,
-                     .runtime_signals_pending = 344,
+                     .runtime_signal_flag = 344,
                      .frame_stack_top = 80, .frame_instruction = 96, .frame_size = 100}},
     {"PyFrame_GetCode", {PYTHON_3, CODE_3_8, THREAD_3_7, .minor = 9, .runtime_interpreters = 32,
-                         .runtime_signals_pending = 344,
+                         .runtime_signal_flag = 344,
                          .frame_stack_top = 72, .frame_instruction = 104, .frame_size = 108}},
     {"PyConfig_InitPythonConfig", {PYTHON_3, CODE_3_8, THREAD_3_7, .minor = 8, .runtime_interpreters = 32,
-                                   .runtime_signals_pending = 1144,
+                                   .runtime_signal_flag = 1144,
                                    .frame_stack_top = 72, .frame_instruction = 104, .frame_size = 108}},
     {"PyContext_New", {PYTHON_3, CODE_3_6, THREAD_3_7, .minor = 7, .runtime_interpreters = 24,
                        .frame_stack_top = 72, .frame_instruction = 104, .frame_size = 108}},

@@ -7,7 +7,7 @@
 
 /* From the headers in Include/internal, for 64-bit builds. They hold across each version's releases. */
 static const struct python_layout before_3_13[] = {
-    {.minor = 11, .runtime_interpreters = 40, .runtime_gil = 360, .runtime_signals_pending = 352,
+    {.minor = 11, .runtime_interpreters = 40, .runtime_gil = 360, .runtime_signal_flag = 352,
      .interpreter_next = 0, .interpreter_threads = 16, .interpreter_collecting = 848,
      .thread_next = 8, .thread_interpreter = 16, .thread_native_id = 160, .thread_frame = 56,
      .cframe_frame = 8, .cframe_previous = 16,
@@ -16,7 +16,7 @@ static const struct python_layout before_3_13[] = {
      .code_first_line = 72, .code_file = 112, .code_name = 128, .code_lines = 136, .code_bytecode = 184,
      .object_type = 8, .object_length = 16, .type_name = 24, .bytes_data = 32,
      .string_state = 32, .string_kind_shift = 2, .string_length = 16, .string_ascii_data = 48, .string_data = 72},
-    {.minor = 12, .runtime_interpreters = 40, .runtime_signals_pending = 1512,
+    {.minor = 12, .runtime_interpreters = 40, .runtime_signal_flag = 1512,
      .interpreter_next = 0, .interpreter_threads = 72, .interpreter_gil = 384, .interpreter_collecting = 312,
      .thread_next = 8, .thread_interpreter = 16, .thread_native_id = 144, .thread_frame = 56,
      .cframe_frame = 0, .cframe_previous = 8,

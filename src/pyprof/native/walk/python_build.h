@@ -10,7 +10,7 @@ struct python_layout {
     uint32_t minor;
     uint32_t runtime_interpreters;
     int32_t runtime_gil; /* to 3.11 the GIL is here, or 2.7's pointer to it; later, interpreter_gil points to it */
-    uint32_t runtime_signals_pending; /* of an int that is 1 until Python has run its handlers; only in 3.8 to 3.12 */
+    uint32_t runtime_signal_flag; /* ceval.signals_pending in 3.8 to 3.11, signals.is_tripped in 3.12; else zero */
     uint32_t interpreter_next, interpreter_threads, interpreter_gil, interpreter_collecting;
     uint32_t thread_next, thread_interpreter, thread_native_id;
     uint32_t thread_frame; /* before 3.13, of the cframe, which lies on the C stack and points to the frame */

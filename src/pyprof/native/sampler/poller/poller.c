@@ -171,7 +171,7 @@ static void run(void *context) {
         poller->may_spin = false;
         proc_scan_take(poller);
         look_at_threads(poller, sampling && !poller->paused);
-        if (!poller->paused) ptrace_end_missed_wait(poller);
+        ptrace_end_missed_wait(poller);
         ptrace_collect(poller, next_ns);
         if (poller->paused) ptrace_give_up_calls(poller);
         poller->may_hold_threads = tracees_count() && !tracer_outlives_pyprof();

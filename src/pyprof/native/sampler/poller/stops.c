@@ -86,7 +86,7 @@ void ptrace_interrupt(struct poller *poller, struct polled_thread *thread) {
 
 void ptrace_end_missed_wait(struct poller *poller) {
     struct missed_signal missed;
-    if (!poller->is_tracer || !strays_take(poller->sampler, &missed)) return;
+    if (!poller->is_tracer || !strays_take(poller->sampler, &missed) || poller->paused) return;
     struct polled_thread *thread = table_find(&poller->threads, missed.tid, 0);
     if (!thread || tracee_find(missed.tid) || !signal_is_missed(&missed) || tracee_seize(missed.tid, NULL, false)) return;
     tracee_find(missed.tid)->missed = missed;

@@ -121,7 +121,7 @@ static void take_requests(struct tracer *tracer) {
 static void end_missed_wait(struct tracer *tracer) {
     struct missed_signal missed;
     struct tracee *tracee = strays_take(tracer->sampler, &missed) ? tracee_find(missed.tid) : NULL;
-    if (!tracee || !tracee->in_call || tracee->follow || !signal_is_missed(&missed)) return;
+    if (!tracee || !tracee->in_call || !signal_is_missed(&missed)) return;
     tracee->missed = missed;
     tracee_interrupt(tracee);
 }
