@@ -11,6 +11,7 @@ from pyprof.analysis.call_tree import SHUTTING_DOWN, STARTING_UP
 from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.profile import call_tree_of
 from pyprof.analysis.tree import ROOT
+from pyprof.bundle.columns import ABSENT, integers
 from pyprof.bundle.model import Frame, Function, Image, Kind, Role
 from pyprof.bundle.reader import Bundle, per_bundle
 
@@ -105,29 +106,32 @@ class _Code(NamedTuple):
     image: str | None = None
     signs: int = 0
     dispatches: bool = False
+    is_nested: bool = False
+    """It is the program's own lambda or comprehension, inside a function."""
 
 
 _State = tuple[int, int, bool, frozenset[str], int]
 """An attribution that is quick to hash: the numbers of its line and callee, has_python, images and signs."""
 _NO_FRAME = -1
+_REMEMBERED, _REMEMBERED_STEPS = 16_384, 80_000
 _NO_IMAGES = frozenset[str]()
 _SYSTEM_RANK, _STANDARD_RANK, _INSTALLED_RANK = range(3)
 _STARTS, _SPINS, _IS_TARGET = Sign.STARTS.value, Sign.SPINS.value, Sign.IS_TARGET.value
 
 
 class Attributions:
-    """Each step from a caller's attribution to its callee's is worked out once, however often it occurs."""
+    """Each step from a caller's attribution to its callee's is remembered, since most recur."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._calls, self._owners = call_tree_of(bundle), ownership_of(bundle)
-        self._frames = list(self._calls.frames)
-        """By number: the call tree's labels, and then the lines of lambdas, as those of their functions."""
+        self._lambda_lines: list[Frame] = []
+        """As lines of their functions. Their numbers come after the call tree's labels."""
         self._states: list[_State] = [(_NO_FRAME, _NO_FRAME, False, _NO_IMAGES, 0)]
         self._numbers = {self._states[0]: 0}
-        self._of_node = {ROOT: 0}
+        self._of_node = integers(len(self._calls.tree), ABSENT)
+        self._of_node[ROOT] = 0
         self._steps: dict[int, int] = {}
-        self._codes: dict[int, _Code] = {}
-        self._of_function: dict[Function, _Code] = {}
+        self._of_function: dict[int, _Code] = {}
         self._lambdas: dict[tuple[int, int], int] = {}
         self._found: dict[int, Attribution] = {}
 
@@ -137,10 +141,10 @@ class Attributions:
     def numbered(self, number: int) -> Attribution:
         if (found := self._found.get(number)) is None:
             line, callee, has_python, images, signs = self._states[number]
-            own = None if line == _NO_FRAME else self._frames[line]
+            own = None if line == _NO_FRAME else self._frame(line)
             library, called = "", None
             if callee != _NO_FRAME:
-                code, frame = self._codes[callee], self._frames[callee]
+                code, frame = self._code(callee), self._frame(callee)
                 library = code.library
                 called = None if code.rank == _SYSTEM_RANK else Frame(frame.function) if own else frame
             found = self._found[number] = Attribution(own, library, called, has_python, images, _sign(signs))
@@ -153,16 +157,18 @@ class Attributions:
 
     def number_of(self, stack: int) -> int:
         """Stacks with equal numbers have equal attributions."""
-        of_node, node = self._of_node, self._calls.folded[stack][0]
-        if (number := of_node.get(node)) is not None:
+        of_node, node = self._of_node, self._calls.nodes[self._calls.numbers[stack]]
+        if (number := of_node[node]) != ABSENT:
             return number
         parents, labels, steps, unseen = self._calls.tree.parents, self._calls.tree.labels, self._steps, []
-        while node not in of_node:
+        while of_node[node] == ABSENT:
             unseen.append(node)
             node = parents[node]
         number = of_node[node]
         for node in reversed(unseen):
             if (step := number << 32 | labels[node]) not in steps:
+                if len(steps) >= _REMEMBERED_STEPS:
+                    steps.clear()
                 state = self._step(self._states[number], labels[node])
                 steps[step] = self._numbers.setdefault(state, len(self._states))
                 if steps[step] == len(self._states):
@@ -171,12 +177,12 @@ class Attributions:
         return number
 
     def _step(self, above: _State, label: int) -> _State:
-        code = self._codes.get(label) or self._learn(label)
+        code = self._code(label)
         line, callee, has_python, images, signs = above
         if code.is_python:
             if code.is_own:
                 return (
-                    self._line(line, label),
+                    self._line(line, label) if code.is_nested else label,
                     _NO_FRAME,
                     True,
                     _NO_IMAGES,
@@ -189,7 +195,7 @@ class Attributions:
             images, signs = images if code.image in images else images | {code.image}, signs & ~_SPINS
         if code.is_own and not has_python:
             return label, _NO_FRAME, False, images, 0
-        if self._names_better(code, self._codes.get(callee), line != _NO_FRAME):
+        if self._names_better(code, None if callee == _NO_FRAME else self._code(callee), line != _NO_FRAME):
             callee = label
         return line, callee, has_python, images, signs & ~_STARTS | code.signs
 
@@ -203,25 +209,30 @@ class Attributions:
 
     def _line(self, above: int, label: int) -> int:
         """A lambda or a comprehension counts for the function that holds it, where that is its caller."""
-        function, line = self._frames[label]
-        if above == _NO_FRAME or ".<locals>.<" not in function.name:
+        function, line = self._calls.frames.item(label)
+        if above == _NO_FRAME:
             return label
-        holder = self._frames[above].function
+        holder = self._frame(above).function
         if not function.name.startswith(f"{holder.name}.<locals>.<"):
             return label
         if (above, label) not in self._lambdas:
-            self._lambdas[above, label] = len(self._frames)
-            self._frames.append(Frame(holder, line))
+            self._lambdas[above, label] = len(self._calls.frames) + len(self._lambda_lines)
+            self._lambda_lines.append(Frame(holder, line))
         return self._lambdas[above, label]
 
-    def _learn(self, label: int) -> _Code:
-        function = self._frames[label].function
-        if (code := self._of_function.get(function)) is None:
-            is_own = self._owners.is_to_blame(function)
-            read = _python_code if function.kind is Kind.PYTHON else self._other_code
-            code = self._of_function[function] = read(function, is_own)
-        self._codes[label] = code
-        return code
+    def _frame(self, number: int) -> Frame:
+        frames = self._calls.frames
+        return frames.item(number) if number < len(frames) else self._lambda_lines[number - len(frames)]
+
+    def _code(self, label: int) -> _Code:
+        return self._of_function.get(number := self._calls.function_of[label]) or self._learn(number)
+
+    def _learn(self, number: int) -> _Code:
+        function = self._calls.functions.item(number)
+        read = _python_code if function.kind is Kind.PYTHON else self._other_code
+        if len(self._of_function) >= _REMEMBERED:
+            self._of_function.clear()
+        return self._of_function.setdefault(number, read(function, self._owners.is_to_blame(function)))
 
     def _other_code(self, function: Function, is_own: bool) -> _Code:
         if function.kind is Kind.MARKER:
@@ -242,7 +253,7 @@ class Attributions:
 def _python_code(function: Function, is_own: bool) -> _Code:
     file, library, rank = _python_file(function.file)
     if is_own or file is None:
-        return _Code(is_own, True, library, rank)
+        return _Code(is_own, True, library, rank, is_nested=".<locals>.<" in function.name)
     # Event.wait is told from Condition.wait by its class.
     names = f"{file}:{function.name.rpartition('.')[2]}", f"{file}:{function.name}"
     signs = _signs(_PYTHON_SIGNS, *names)

@@ -7,6 +7,7 @@ from pyprof.analysis.code_names import is_compiled_python, is_library_or_wrapper
 from pyprof.analysis.ownership import ownership_of
 from pyprof.analysis.profile import call_tree_of
 from pyprof.analysis.tree import ROOT
+from pyprof.bundle.columns import ABSENT, integers
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.bundle.reader import Bundle, per_bundle
 
@@ -15,15 +16,8 @@ class Blame:
     """Picks the frame of a stack that a person would go and look at."""
 
     def __init__(self, calls: CallTree, is_library: Callable[[Function], bool]) -> None:
-        self._calls = calls
-        self._ranks = [
-            0
-            if function.kind is Kind.MARKER
-            else 1
-            + (function.kind is Kind.PYTHON or is_compiled_python(function))
-            + 2 * (not is_library(function))
-            for function, _ in calls.frames
-        ]
+        self._calls, self._is_library = calls, is_library
+        self._ranks = integers(len(calls.functions), ABSENT)
         self._blamed = {ROOT: ROOT}
 
     def frame(self, stack: int) -> Frame:
@@ -36,9 +30,18 @@ class Blame:
             node = tree.parents[node]
         for node in reversed(unseen):
             above = blamed[tree.parents[node]]
-            wins = above == ROOT or self._ranks[tree.labels[node]] >= self._ranks[tree.labels[above]]
+            wins = above == ROOT or self._rank(node) >= self._rank(above)
             blamed[node] = node if wins else above
         return self._calls.frame(blamed[leaf])
+
+    def _rank(self, node: int) -> int:
+        number = self._calls.function_of[self._calls.tree.labels[node]]
+        if self._ranks[number] == ABSENT:
+            function = self._calls.functions[number]
+            is_python = function.kind is Kind.PYTHON or is_compiled_python(function)
+            is_code = function.kind is not Kind.MARKER
+            self._ranks[number] = 1 + is_python + 2 * (not self._is_library(function)) if is_code else 0
+        return self._ranks[number]
 
 
 @per_bundle

@@ -1,12 +1,14 @@
 """A bundle's stacks as they are shown: equal ones merged, and the interpreter's plumbing folded away."""
 
+from array import array
 from enum import IntEnum, auto
 
 from pyprof import progress
 from pyprof.analysis.plumbing import Part, part_of
 from pyprof.analysis.tree import ROOT, Tree
-from pyprof.bundle.contents import NO_STACK, Stacks
+from pyprof.bundle.columns import Computed, integers
 from pyprof.bundle.model import Frame, Function, Kind, Marker
+from pyprof.bundle.stacks import ById, Stacks
 
 STARTING_UP = Frame(Function(Kind.MARKER, "[interpreter start-up]"))
 SHUTTING_DOWN = Frame(Function(Kind.MARKER, "[interpreter shutdown]"))
@@ -35,6 +37,7 @@ _CODE_OF_KIND = {
     Kind.KERNEL: Code.KERNEL,
     Kind.MARKER: Code.UNKNOWN,
 }
+_CODE_OF_MARKER = {COLLECTING: Code.BUILT_IN, OWN_WORK: Code.PYPROF}
 
 
 FoldedStack = tuple[int, int, Code]
@@ -48,50 +51,79 @@ class CallTree:
     """Each stored stack is folded once, in one step from its parent, whatever its depth."""
 
     def __init__(self, stacks: Stacks, interpreter_frames: bool = False) -> None:
-        self.tree = Tree()
-        self.frames: list[Frame] = []
-        """What the tree's labels stand for."""
-        self._labels: dict[Frame, int] = {}
+        self.tree, self._stored = Tree(), stacks.table
+        self.function_of = integers()
+        """By label, the number of its function."""
+        self._markers: dict[Frame, int] = {}
         self._parts: list[Part] = []
-        self._part_of_function: dict[Function, Part] = {}
-        self._interpreter_frames = interpreter_frames
+        self._codes: list[Code] = []
         self._interpreter = self.tree.child(ROOT, self._label(INTERPRETER))
         no_frames = self.tree.child(ROOT, self._label(NO_FRAMES))
-        self.folded = self._fold(stacks)
-        """By the id of a stored stack."""
-        self.folded[NO_STACK] = no_frames, ROOT, Code.UNKNOWN
+        self._first_stored = first = len(self.function_of)
+        self._label_stored(interpreter_frames)
+        self.nodes, self.codes = nodes, codes = self._fold(stacks)
+        """By the number of a stored stack, which `numbers` gives for its id."""
+        self.nodes[0], self.numbers = no_frames, stacks.numbers.of
+        self.tree.close()
+        self.folded = ById(stacks.ids, stacks.numbers, lambda number: (nodes[number], codes[number]))
+        """The same two, by its id."""
+        at_label = {label: marker for marker, label in self._markers.items()}
+        stored_frame, stored_function = stacks.table.frames.item, stacks.table.functions.item
+        self.frames = Computed(len(self.function_of), lambda at: at_label.get(at) or stored_frame(at - first))
+        """What the tree's labels stand for."""
+        added = {self.function_of[label]: marker.function for label, marker in at_label.items()}
+        self.functions = Computed(
+            len(stacks.table.kinds) + len(added), lambda at: added.get(at) or stored_function(at)
+        )
 
     def frame(self, node: int) -> Frame:
-        return self.frames[self.tree.labels[node]]
+        return self.frames.item(self.tree.labels[node])
 
-    def _label(self, frame: Frame) -> int:
-        label = self._labels.setdefault(frame, len(self.frames))
-        if label == len(self.frames):
-            if (part := self._part_of_function.get(frame.function)) is None:
-                part = Part.OTHER if self._interpreter_frames else part_of(frame.function)
-                self._part_of_function[frame.function] = part
-            self.frames.append(frame)
-            self._parts.append(part)
-        return label
+    def markers(self) -> set[int]:
+        """The numbers of the functions that are not code."""
+        stored = self._stored.kinds
+        return {n for n in range(len(self.functions)) if n >= len(stored) or stored[n] is Kind.MARKER}
 
-    def _fold(self, stacks: Stacks) -> dict[int, FoldedStack]:
+    def _label(self, marker: Frame) -> int:
+        if marker not in self._markers:
+            self.function_of.append(len(self._stored.functions) + len(self._markers))
+            self._markers[marker] = len(self._parts)
+            self._parts.append(Part.OTHER)
+            self._codes.append(Code.UNKNOWN)
+        return self._markers[marker]
+
+    def _label_stored(self, interpreter_frames: bool) -> None:
+        table = self._stored
+        parts = [Part.OTHER if interpreter_frames else Part.PYTHON] * len(table.functions)
+        codes = [Code.PYTHON] * len(table.functions)
+        for number, function in table.beside_python():
+            parts[number] = Part.OTHER if interpreter_frames else part_of(function)
+            codes[number] = _CODE_OF_MARKER.get(function) or _CODE_OF_KIND[function.kind]
+        self.function_of += table.function_of
+        self._parts += map(parts.__getitem__, table.function_of)
+        self._codes += map(codes.__getitem__, table.function_of)
+
+    def _fold(self, stacks: Stacks) -> "tuple[array[int], list[Code]]":
         """The two commonest steps are taken in place, since this loop runs for every stored stack."""
-        labels_at = {
-            location: tuple(map(self._label, frames)) for location, frames in stacks.locations.items()
-        }
-        folded_stacks = {NO_STACK: (ROOT, ROOT, Code.UNKNOWN)}
-        parts, child = self._parts, self.tree.child
+        count, labels, starts = len(stacks.ids), stacks.places.frames, stacks.places.starts
+        nodes, settled_nodes, codes = integers(count, ROOT), integers(count, ROOT), [Code.UNKNOWN] * count
+        parts, child, first, number = self._parts, self.tree.child, self._first_stored, 0
         python, plumbing, in_python = Part.PYTHON, Part.PLUMBING, Code.PYTHON
-        for stack, (parent, location) in progress.each("folding stacks", stacks.nodes.items()):
-            folded = folded_stacks[parent]
-            for label in labels_at[location]:
-                if parts[label] is python:
-                    node = child(folded[1], label)
-                    folded = node, node, in_python
-                elif parts[label] is not plumbing or folded[2] is not in_python:
-                    folded = self._step(folded, label)
-            folded_stacks[stack] = folded
-        return folded_stacks
+        with progress.step("folding stacks", count, lambda: number):
+            for number, parent, place in zip(
+                range(1, count), stacks.parents[1:], stacks.place_of[1:], strict=True
+            ):
+                node, settled, code = nodes[parent], settled_nodes[parent], codes[parent]
+                at, end = starts[place], starts[place + 1]
+                while at < end:
+                    if (part := parts[label := labels[at] + first]) is python:
+                        node = settled = child(settled, label)
+                        code = in_python
+                    elif part is not plumbing or code is not in_python:
+                        node, settled, code = self._step((node, settled, code), label)
+                    at += 1
+                nodes[number], settled_nodes[number], codes[number] = node, settled, code
+        return nodes, codes
 
     def _step(self, folded: FoldedStack, label: int) -> FoldedStack:
         node, settled, code = folded
@@ -99,12 +131,12 @@ class CallTree:
         if part is not Part.OTHER and part is not Part.START_UP:
             return self._step_in_interpreter(folded, label, part)
         node = self.tree.child(ROOT if node == self._interpreter else node, label)
-        if self.frames[label].function == COLLECTING:
-            return node, node, Code.BUILT_IN
-        if code is Code.PYPROF or self.frames[label].function == OWN_WORK:
+        if (running := self._codes[label]) is Code.BUILT_IN:
+            return node, node, running
+        if code is Code.PYPROF or running is Code.PYPROF:
             return node, node, Code.PYPROF
         starting = part is Part.START_UP and settled == ROOT and code is not Code.BUILT_IN
-        return node, ROOT if starting else node, _CODE_OF_KIND[self.frames[label].function.kind]
+        return node, ROOT if starting else node, running
 
     def _step_in_interpreter(self, folded: FoldedStack, label: int, part: Part) -> FoldedStack:
         """Of a run of the interpreter's frames, only the first built-in and the collector are kept."""

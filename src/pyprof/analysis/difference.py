@@ -92,7 +92,7 @@ class _Weighed:
             self.own.add(nodes[calls.folded[stack][0]], *stacks[stack])
             self.charged.add(numbers[blame.frame(stack).function], *stacks[stack])
 
-    def add_up(self, tree: Tree, outermost: Sequence[bool]) -> None:
+    def add_up(self, tree: Tree, outermost: Sequence[int]) -> None:
         """Once the tree has the stacks of every run."""
         self.below, self.function_own, self.function_total = _Tally(), _Tally(), _Tally()
         for node in self.own.values:

@@ -1,12 +1,13 @@
 """A profile by function: own and total values, and the hottest call paths."""
 
 import heapq
-from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.profile import Profile, call_tree_of
 from pyprof.analysis.tree import ROOT, Tree
+from pyprof.bundle.columns import integers
 from pyprof.bundle.model import Function
 from pyprof.bundle.reader import Bundle, per_bundle
 
@@ -30,36 +31,48 @@ class FunctionTree:
     """A call tree without lines, and without direct recursion. It serves every profile of that tree."""
 
     def __init__(self, calls: CallTree) -> None:
-        numbers: dict[Function, int] = {}
-        number_at = [numbers.setdefault(frame.function, len(numbers)) for frame in calls.frames]
-        self._functions = list(numbers)
+        self._functions, number_at = calls.functions, calls.function_of
         self._tree = tree = Tree()
-        self._nodes = nodes = [ROOT]
+        self._nodes = nodes = integers(1, ROOT)
         """By node of the call tree."""
         for caller, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
             parent, function = nodes[caller], number_at[label]
             nodes.append(parent if tree.labels[parent] == function else tree.child(parent, function))
+        tree.close()
         self._outermost = outermost_nodes(tree)
+        self._markers = calls.markers()
 
-    def costs(self, profile: Profile) -> list[FunctionCost]:
-        """Every function that is in a stack of the profile, by falling own value."""
+    def costs(self, profile: Profile, least: float = 0) -> list[FunctionCost]:
+        """Every function that is in a stack of the profile, by falling own value.
+
+        One whose total is under `least` is left out, unless it is a marker or would be the first.
+        """
         parents, labels, outermost = self._tree.parents, self._tree.labels, self._outermost
-        ends = self._ends(profile)
-        own: Counter[int] = Counter()
-        for node, value in ends.items():
+        below, widest_child = [0] * len(parents), [0] * len(parents)
+        own, total, largest_callee = ([0] * len(self._functions) for _ in range(3))
+        for call, value in profile.own.items():
+            below[node := self._nodes[call]] += value
             own[labels[node]] += value
-        below, widest_child = ends, dict[int, int]()
-        total, largest_callee = dict[int, int](), dict[int, int]()
-        for node in reversed(self._tree.with_ancestors(ends)):
+        found, is_found = integers(), bytearray(len(own))
+        for node in reversed(self._tree.with_ancestors(map(self._nodes.__getitem__, profile.own))):
             value, parent = below[node], parents[node]
-            below[parent] = below.get(parent, 0) + value
-            if value > widest_child.get(parent, 0):
+            below[parent] += value
+            if value > widest_child[parent]:
                 widest_child[parent] = value
             if outermost[node]:
-                function = labels[node]
-                total[function] = total.get(function, 0) + value
-                largest_callee[function] = largest_callee.get(function, 0) + widest_child.get(node, 0)
-        costs = [FunctionCost(self._functions[n], own[n], total[n], largest_callee[n]) for n in total]
+                if not is_found[function := labels[node]]:
+                    is_found[function] = True
+                    found.append(function)
+                total[function] += value
+                largest_callee[function] += widest_child[node]
+        kept: Iterable[int] = found
+        if least and found:
+            most = max((own[n], total[n]) for n in found)
+            first = min(
+                (n for n in found if (own[n], total[n]) == most), key=lambda n: self._functions[n].name
+            )
+            kept = (n for n in found if total[n] >= least or n == first or n in self._markers)
+        costs = [FunctionCost(self._functions[n], own[n], total[n], largest_callee[n]) for n in kept]
         return sorted(costs, key=lambda cost: (-cost.own, -cost.total, cost.function.name))
 
     def hottest_paths(self, profile: Profile, most: int) -> list[CallPath]:
@@ -77,23 +90,23 @@ class FunctionTree:
         return ends
 
 
-def outermost_nodes(tree: Tree) -> list[bool]:
+def outermost_nodes(tree: Tree) -> bytearray:
     """By node, whether no node above it has its label.
 
     In depth-first order a subtree is a range, so one number per label says how far it is already covered.
     """
     parents, count = tree.parents, len(tree)
-    sizes = [1] * count
+    sizes = integers(count, 1)
     for node in range(count - 1, ROOT, -1):
         sizes[parents[node]] += sizes[node]
-    in_order, next_free = [ROOT] * count, [1] * count
+    in_order, next_free = integers(count, ROOT), integers(count, 1)
     for node in range(1, count):
         position = next_free[parents[node]]
         next_free[parents[node]] += sizes[node]
         in_order[position], next_free[node] = node, position + 1
-    outermost, covered_until = [False] * count, dict[int, int]()
+    outermost, covered_until = bytearray(count), integers(max(tree.labels) + 2)
     for position, node in enumerate(in_order):
-        if position >= covered_until.get(tree.labels[node], 0):
+        if position >= covered_until[tree.labels[node]]:
             outermost[node] = True
             covered_until[tree.labels[node]] = position + sizes[node]
     return outermost

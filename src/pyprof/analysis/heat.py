@@ -9,9 +9,10 @@ from pyprof.analysis.builds import Builds, ImageChoice, Module, Routine
 from pyprof.analysis.call_tree import COLLECTING
 from pyprof.analysis.profile import call_tree_of, weights_of
 from pyprof.analysis.selection import Selection
-from pyprof.bundle.contents import NO_STACK, Bytecode, MachineCode, Stacks
+from pyprof.bundle.contents import NO_STACK, Bytecode, MachineCode
 from pyprof.bundle.model import Frame, Function, Kind
 from pyprof.bundle.reader import Bundle
+from pyprof.bundle.stacks import Stacks
 
 
 class Site(NamedTuple):

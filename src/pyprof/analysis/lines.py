@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.plumbing import Part, is_interpreter, part_of
 from pyprof.analysis.profile import Profile, call_tree_of
+from pyprof.bundle.columns import integers
 from pyprof.bundle.model import Function, Kind
 from pyprof.bundle.reader import Bundle, per_bundle
 
@@ -33,22 +34,26 @@ class Lines:
     """
 
     def __init__(self, calls: CallTree, sources: Container[tuple[str, int]]) -> None:
-        numbers: dict[tuple[str, int], int] = {}
-        self._lines: list[tuple[str, int, Function]] = []
-        labels = []
-        for function, line in calls.frames:
+        numbers: dict[int, int] = {}
+        self._frames, self._lines = calls.frames, integers()
+        """By line, the first label that has it."""
+        line_of, are_python, have_source = integers(), bytearray(), bytearray()
+        for label, (function, line) in enumerate(calls.frames):
             number, has_source = _NONE, False
             if function.file is not None and line is not None and _may_answer(function):
-                number = numbers.setdefault((function.file, line), len(numbers))
+                number = numbers.setdefault(hash(f"{line}:{function.file}"), len(numbers))
                 has_source = (function.file, line) in sources
                 if number == len(self._lines):
-                    self._lines.append((function.file, line, function))
-            labels.append((function.kind is Kind.PYTHON, number, has_source))
-        self._python, self._sourced, self._native = python, sourced, native = [_NONE], [_NONE], [_NONE]
+                    self._lines.append(label)
+            line_of.append(number)
+            are_python.append(function.kind is Kind.PYTHON)
+            have_source.append(has_source)
+        python, sourced, native = (integers(1, _NONE) for _ in range(3))
+        self._python, self._sourced, self._native = python, sourced, native
         for parent, label in zip(calls.tree.parents[1:], calls.tree.labels[1:], strict=True):
-            is_python, number, has_source = labels[label]
+            is_python, number, is_sourced = are_python[label], line_of[label], have_source[label]
             python.append(number if is_python else python[parent])
-            sourced.append(_NONE if is_python else number if has_source else sourced[parent])
+            sourced.append(_NONE if is_python else number if is_sourced else sourced[parent])
             native.append(_NONE if is_python else number if number != _NONE else native[parent])
 
     def hottest(self, profile: Profile, most: int) -> list[HotLine]:
@@ -58,7 +63,8 @@ class Lines:
             values[python] += value
             values[self._native[node] if python == native == _NONE else native] += value
         hottest = heapq.nlargest(most, range(len(self._lines)), key=values.__getitem__)
-        return [HotLine(*self._lines[number], values[number]) for number in hottest if values[number]]
+        found = ((self._frames[self._lines[number]], values[number]) for number in hottest if values[number])
+        return [HotLine(function.file or "", line or 0, function, value) for (function, line), value in found]
 
 
 @per_bundle

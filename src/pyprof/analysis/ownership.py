@@ -21,6 +21,7 @@ _STARTS_A_WORKER = re.compile(r"from multiprocessing\.|exec\(eval\(sys\.stdin")
 """What multiprocessing and pytest-xdist give to -c."""
 _TYPED_IN = {"<string>": "-c", "<stdin>": ""}
 """The names of code that the user may have typed, and the argument that shows it."""
+_REMEMBERED = 16_384
 _CELL = ("<ipython-input-", "<python-input-", "<timed ")
 
 
@@ -35,6 +36,8 @@ class Ownership:
 
     def is_own(self, function: Function) -> bool:
         if (answer := self._answers.get(function)) is None:
+            if len(self._answers) >= _REMEMBERED:
+                self._answers.clear()
             answer = self._answers[function] = self._is_own(function)
         return answer
 
@@ -78,7 +81,7 @@ class Ownership:
     @cached_property
     def _environments(self) -> tuple[str, ...]:
         """The lib folders of the interpreters, where conda and Spack install MKL, OpenMP and the like."""
-        images = {function.image for function in functions_of(self._bundle)}
+        images = {function.image for _, function in self._bundle.stacks.table.beside_python()}
         paths = (image.path for image in images if image and image.role is Role.INTERPRETER)
         prefixes = {found[1] for path in paths if (found := _INTERPRETER.fullmatch(path))}
         return tuple(f"{prefix}/{folder}/" for prefix in prefixes for folder in ("lib", "lib64"))
@@ -87,8 +90,7 @@ class Ownership:
     def _launchers(self) -> set[str]:
         """The scripts that define nothing, and were only seen to import a program and call it."""
         only_launches: dict[str, bool] = defaultdict(lambda: True)
-        for frames in self._bundle.stacks.locations.values():
-            function, line = frames[0]
+        for function, line in self._bundle.stacks.table.frames:
             if function.kind is Kind.PYTHON and function.file and _IN_BIN.fullmatch(function.file):
                 source = self._bundle.sources.get((function.file, line or 0), "").strip()
                 launches = _LAUNCHING.fullmatch(source) if source else not function.file.endswith(".py")

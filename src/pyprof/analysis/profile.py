@@ -78,9 +78,10 @@ def laid_over(calls: CallTree, weights: list[Mapping[int, int]]) -> Profile:
     own: dict[int, int] = {}
     native: dict[int, int] = {}
     by_code, in_native = dict.fromkeys(Code, 0), Code.NATIVE
+    numbers, nodes, codes = calls.numbers, calls.nodes, calls.codes
     for stacks in progress.each("adding up", weights):
         for stack, value in stacks.items():
-            node, _, code = calls.folded[stack]
+            node, code = nodes[number := numbers[stack]], codes[number]
             own[node] = own.get(node, 0) + value
             by_code[code] += value
             if code is in_native:

@@ -1,9 +1,12 @@
 """Which part of a bundle to look at, and how."""
 
+import bisect
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pyprof.bundle.model import Function, Process, Thread
-from pyprof.bundle.reader import Bundle, per_bundle
+from pyprof.bundle.model import Function, Kind, Process, Thread
+from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import EVERYTHING, Scope
 from pyprof.errors import PyprofError
 from pyprof.text import printable
@@ -45,21 +48,22 @@ def selected_threads(bundle: Bundle, selection: Selection) -> list[Thread]:
     ]
 
 
-@per_bundle
-def functions_of(bundle: Bundle) -> frozenset[Function]:
-    return frozenset(frame.function for frames in bundle.stacks.locations.values() for frame in frames)
+def functions_of(bundle: Bundle) -> Sequence[Function]:
+    return bundle.stacks.table.functions
 
 
 def stacks_through(bundle: Bundle, functions: set[Function]) -> frozenset[int]:
     """The stacks that hold any of some functions."""
-    stacks = bundle.stacks
-    locations = {
-        location
-        for location, frames in stacks.locations.items()
-        if any(frame.function in functions for frame in frames)
-    }
-    found: set[int] = set()
-    for stack, (parent, location) in stacks.nodes.items():
-        if location in locations or parent in found:
-            found.add(stack)
-    return frozenset(found)
+    stacks, table, places = bundle.stacks, bundle.stacks.table, bundle.stacks.places
+    has_python = any(function.kind is Kind.PYTHON for function in functions)
+    candidates = enumerate(table.functions) if has_python else table.beside_python()
+    if not (wanted := {number for number, function in candidates if function in functions}):
+        return frozenset()
+    is_there = bytearray(len(places.ids))
+    for at, frame in enumerate(places.frames):
+        if table.function_of[frame] in wanted:
+            is_there[bisect.bisect(places.starts, at) - 1] = True
+    holds = bytearray(1)
+    for parent, place in zip(stacks.parents[1:], stacks.place_of[1:], strict=True):
+        holds.append(holds[parent] or is_there[place])
+    return frozenset(itertools.compress(stacks.ids, holds))

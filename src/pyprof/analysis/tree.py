@@ -1,8 +1,9 @@
-"""A prefix tree of small integers, kept in flat lists so that depth costs no recursion."""
+"""A prefix tree of small integers, kept in flat arrays so that depth costs no recursion."""
 
 from collections.abc import Iterable, Sequence
 
 from pyprof import progress
+from pyprof.bundle.columns import integers
 
 ROOT = 0
 
@@ -11,8 +12,8 @@ class Tree:
     """A node's number is higher than its parent's, and no two siblings have the same label."""
 
     def __init__(self) -> None:
-        self.parents = [ROOT]
-        self.labels = [-1]
+        self.parents = integers(1, ROOT)
+        self.labels = integers(1, -1)
         self._children: dict[int, int] = {}
 
     def __len__(self) -> int:
@@ -26,6 +27,10 @@ class Tree:
             self.parents.append(parent)
             self.labels.append(label)
         return node
+
+    def close(self) -> None:
+        """Frees what `child` needs, which is most of a tree's memory."""
+        del self._children
 
     def add_relabelled(self, other: "Tree", ends: Iterable[int], labels: Sequence[int]) -> dict[int, int]:
         """Adds the paths to some nodes of another tree, with new labels. Gives each old node's new one."""
@@ -53,9 +58,12 @@ class Tree:
 
     def with_ancestors(self, nodes: Iterable[int]) -> list[int]:
         """These nodes and all above them except the root, parents first."""
-        parents, found = self.parents, {ROOT}
+        parents, found, is_found = self.parents, [], bytearray(len(self))
+        is_found[ROOT] = True
         for node in nodes:
-            while node not in found:
-                found.add(node)
+            while not is_found[node]:
+                is_found[node] = True
+                found.append(node)
                 node = parents[node]
-        return sorted(found)[1:]
+        found.sort()
+        return found

@@ -9,11 +9,14 @@ from pyprof.bundle.reader import Bundle, per_bundle
 @per_bundle
 def _unknown_stacks(bundle: Bundle) -> dict[int, str]:
     """The stacks that stand for CPU time with none, and their markers."""
-    stacks = bundle.stacks
-    functions = ((location, frames[0].function) for location, frames in stacks.locations.items())
-    markers = {location: function.name for location, function in functions if is_unknown_time(function)}
-    nodes = stacks.nodes.items() if markers else ()
-    return {stack: markers[location] for stack, (_, location) in nodes if location in markers}
+    stacks, table, places = bundle.stacks, bundle.stacks.table, bundle.stacks.places
+    if not (names := {number: each.name for number, each in table.beside_python() if is_unknown_time(each)}):
+        return {}
+    outermost = (table.function_of[places.frames[start]] for start in places.starts[:-1])
+    markers = {place: names[function] for place, function in enumerate(outermost) if function in names}
+    return {
+        stacks.ids[number]: markers[place] for number, place in enumerate(stacks.place_of) if place in markers
+    }
 
 
 def unknown(bundle: Bundle, process: Process) -> Counter[str]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from pyprof.bundle.model import Drop, Frame, Image
+from pyprof.bundle.model import Drop, Image
 
 NO_STACK = 0
 """The parent of an outermost frame, and the stack of a sample that has no frames."""
@@ -58,15 +58,6 @@ class Dropped(NamedTuple):
     process: int | None
     reason: Drop
     samples: int
-
-
-class Stacks(NamedTuple):
-    """The prefix tree of all stacks. Every id in it resolves, and it has no cycle."""
-
-    nodes: Mapping[int, tuple[int, int]]
-    """A stack's parent and location. Parents come before their children."""
-    locations: Mapping[int, tuple[Frame, ...]]
-    """A location's frames, outermost first."""
 
 
 class MachineCode(NamedTuple):

@@ -2,17 +2,16 @@
 
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar
 
 from pyprof import progress
-from pyprof.bundle.contents import NO_STACK, Bytecode, Clock, Dropped, MachineCode, Recording, Stacks
+from pyprof.bundle.columns import ABSENT, RowNumbers
+from pyprof.bundle.contents import Bytecode, Clock, Dropped, MachineCode, Recording
 from pyprof.bundle.model import (
     MOST_RANKS,
     Drop,
-    Frame,
     Function,
     Image,
     Kind,
@@ -24,9 +23,12 @@ from pyprof.bundle.model import (
     Thread,
 )
 from pyprof.bundle.snapshot import DamageError, check_rows, check_table, check_values, usual_tables
+from pyprof.bundle.stacks import FrameTable, Locations, Stacks
 from pyprof.text import storable
 
 _Row = TypeVar("_Row")
+_STACKS_AT_ONCE = 1024
+_kind = cache(Kind)
 
 
 class RecorderFile:
@@ -102,17 +104,16 @@ class RecorderFile:
         return tuple(Dropped(process, Drop(reason), samples) for process, reason, samples in rows)
 
     def stacks(self) -> Stacks:
-        locations = self._locations()
-        nodes: dict[int, tuple[int, int]] = {}
+        stacks = Stacks(*self._locations(), self._row_numbers("stacks"))
         [(total,)] = self.select("stacks", "count(*)")
-        with progress.step("reading stacks", total, lambda: len(nodes)):
-            for stack, parent, location in self.select("stacks", "id, parent, location", "ORDER BY id"):
-                if stack <= NO_STACK or stack in nodes or (parent != NO_STACK and parent not in nodes):
-                    raise DamageError(f"stack {stack} does not come after its parent, {parent}")
-                if location not in locations:
-                    raise DamageError(f"location {location} is missing")
-                nodes[stack] = parent, location
-        return Stacks(nodes, locations)
+        rows = self.select("stacks", "id, parent, location", "ORDER BY id")
+        with progress.step("reading stacks", total, stacks.ids.__len__):
+            while batch := rows.fetchmany(_STACKS_AT_ONCE):
+                try:
+                    stacks.extend(*zip(*batch, strict=True))
+                except LookupError as error:
+                    raise DamageError(str(error)) from None
+        return stacks
 
     def innermost_lines(self, stacks: Collection[int]) -> dict[int, tuple[str, str | None, int | None]]:
         """The function, file and line in which each of a few stacks ends, without reading the others."""
@@ -131,9 +132,14 @@ class RecorderFile:
         return found
 
     def sources(self) -> dict[tuple[str, int], str]:
-        files = self._files()
-        rows = self.select("sources", "file, line, text")
-        return {(_follow(files, file, "file"), line): text for file, line, text in rows}
+        self._check("files")
+        found, paths = {}, dict[int, str]()
+        rows = self.select("sources", "file, path, line, text", "LEFT JOIN files ON files.id = file")
+        for file, path, line, text in rows:
+            if path is None:
+                raise DamageError(f"file {file} is missing")
+            found[paths.setdefault(file, path), line] = text
+        return found
 
     def addresses(self) -> dict[int, int]:
         return dict(self.select("locations", "id, address", "WHERE depth = 0 AND address IS NOT NULL"))
@@ -166,9 +172,6 @@ class RecorderFile:
         self._check_columns("processes")
         return {number for (number,) in self._db.execute("SELECT id FROM processes")}
 
-    def _files(self) -> dict[int, str]:
-        return dict(self.select("files", "id, path"))
-
     def _images(self) -> dict[int, Image]:
         """Rows for one file become one image, so that a function is the same in every process."""
         first: dict[tuple[str, str | None, str], Image] = {}
@@ -177,28 +180,34 @@ class RecorderFile:
             for image, path, build_id, role in self.select("images", "id, path, build_id, role")
         }
 
-    def _functions(self) -> dict[int, Function]:
-        files, images = self._files(), self._images()
-        rows = self.select("functions", "id, kind, name, file, first_line, image")
-        return {
-            function: Function(
-                Kind(kind),
-                name,
-                None if file is None else _follow(files, file, "file"),
-                first_line,
-                None if image is None else _follow(images, image, "image"),
-            )
-            for function, kind, name, file, first_line, image in rows
-        }
+    def _row_numbers(self, table: str) -> RowNumbers:
+        [(count, lowest, highest)] = self.select(table, "count(*), min(id), max(id)")
+        return RowNumbers(count, lowest or 0, max(highest or 0, 0))
 
-    def _locations(self) -> dict[int, tuple[Frame, ...]]:
-        functions = self._functions()
-        frames = defaultdict(list)
+    def _functions(self, table: FrameTable) -> RowNumbers:
+        """Adds those that a location has."""
+        self._check("files")
+        self._check("locations")
+        images, numbers = self._images(), self._row_numbers("functions")
+        columns = "functions.id, kind, name, file, path, first_line, image"
+        used = "LEFT JOIN files ON files.id = file WHERE functions.id IN (SELECT function FROM locations)"
+        for function, kind, name, file, path, first_line, image in self.select("functions", columns, used):
+            if path is None and file is not None:
+                raise DamageError(f"file {file} is missing")
+            found = None if image is None else _follow(images, image, "image")
+            numbers.of[function] = table.add_function(Function(_kind(kind), name, path, first_line, found))
+        table.end_functions()
+        return numbers
+
+    def _locations(self) -> tuple[FrameTable, Locations]:
+        functions = self._functions(table := FrameTable())
+        places = Locations(self._row_numbers("locations"))
         for location, function, line in self.select("locations", "id, function, line", "ORDER BY id, depth"):
-            # Compilers give line 0 to code that belongs to no line.
-            known_line = line if line is not None and line > 0 else None
-            frames[location].append(Frame(_follow(functions, function, "function"), known_line))
-        return {location: tuple(inlined) for location, inlined in frames.items()}
+            if (number := functions.get(function)) == ABSENT:
+                raise DamageError(f"function {function} is missing")
+            places.add(location, table.add_frame(number, line))
+        table.close()
+        return table, places
 
     def check_processes(self, table: str, column: str = "process") -> None:
         if f"{table}.{column}" in self._checked:

@@ -11,7 +11,7 @@ import json
 import operator
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -32,10 +32,9 @@ class SampleTables(Tables):
     def counts(self, owners: Mapping[int, int], period: Period = ALWAYS) -> dict[int, dict[int, int]]:
         """By the owner of their thread and then by stack, the number of samples."""
         counts: dict[int, dict[int, int]] = {owner: {} for owner in owners.values()}
-        counted_rowid, stored, tally = -1, iter(()), Counter[bytes]()
+        counted_rowid, tally = -1, Counter[bytes]()
         if period == ALWAYS:
             [(counted_rowid,)] = self._rows("sample_counts", "coalesce(max(last_rowid), -1)")
-            stored = self._rows("sample_counts", "thread, stack, samples", "WHERE samples > 0")
         scan = self._scan([f"stack * {self._thread_ids} + thread"], period, counted_rowid)
         with self._reading(), closing(scan):
             for [keys] in scan:
@@ -44,12 +43,18 @@ class SampleTables(Tables):
                     tally.update(keys[start:end].split(b","))
                     start = end + 1
                 tally.update(keys[start:].split(b","))
+            rows: Iterable[tuple[int, int, int]] = ()
+            if period == ALWAYS:
+                rows = self._file.select("sample_counts", "thread, stack, samples", "WHERE samples > 0")
             pairs = map(self._with_thread, json.loads(b"[%b]" % b",".join(tally)))
             found = zip(pairs, tally.values(), strict=True)
-            scanned = [(thread, self._checked_stack(stack), samples) for (stack, thread), samples in found]
-        for thread, stack, samples in itertools.chain(scanned, stored):
-            stacks = counts[owners[thread]]
-            stacks[stack] = stacks.get(stack, 0) + samples
+            scanned = ((thread, stack, samples) for (stack, thread), samples in found)
+            for thread, stack, samples in itertools.chain(scanned, rows):
+                if thread not in owners:
+                    raise DamageError(f"thread {thread} is missing")
+                stacks = counts[owners[thread]]
+                stacks[stack] = stacks.get(stack, 0) + samples
+            self._require_stacks(itertools.chain.from_iterable(counts.values()))
         return counts
 
     def counts_by_slice(

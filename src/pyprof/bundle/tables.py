@@ -1,17 +1,20 @@
 """The base class of the readers of each instrument's tables. `Bundle.tables` makes them."""
 
 import contextlib
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, TypeVar
 
-from pyprof.bundle.contents import NO_STACK, Stacks
+from pyprof.bundle.columns import ABSENT
+from pyprof.bundle.contents import NO_STACK
 from pyprof.bundle.model import Thread
 from pyprof.bundle.recorder_file import RecorderFile
 from pyprof.bundle.scope import Period, Scope
 from pyprof.bundle.snapshot import DamageError
+from pyprof.bundle.stacks import Stacks
 from pyprof.errors import UsageError
 
 Stretch = tuple[int, int, int, int]
@@ -19,6 +22,7 @@ Stretch = tuple[int, int, int, int]
 Weight = tuple[int, int, int, int]
 """A time, a thread or a process, a stack, and an amount."""
 _Row = TypeVar("_Row")
+_CHECKED_AT_ONCE = 4096
 
 
 class Tables:
@@ -45,9 +49,10 @@ class Tables:
         return self._threads[thread].process
 
     def _require_stacks(self, stacks: Iterable[int]) -> None:
-        wanted = set(stacks) - {NO_STACK}
-        if wanted and self._stacks and (missing := wanted.difference(self._stacks().nodes)):
-            raise DamageError(f"stack {min(missing)} is missing")
+        remaining = iter(stacks)
+        while self._stacks and (batch := list(itertools.islice(remaining, _CHECKED_AT_ONCE))):
+            if set(batch) != {NO_STACK} and ABSENT in (numbers := self._stacks().numbers.get_each(batch)):
+                raise DamageError(f"stack {batch[numbers.index(ABSENT)]} is missing")
 
     def _rows(self, table: str, columns: str, clauses: str = "") -> Iterator[Any]:
         """Streams rows. Every process, thread and stack that the columns name is first checked to exist."""
@@ -61,7 +66,7 @@ class Tables:
                     for (thread,) in ids:
                         self._process_of(thread)
                 else:
-                    self._require_stacks(stack for (stack,) in ids)
+                    self._require_stacks(itertools.chain.from_iterable(ids))
             yield from self._file.select(table, columns, clauses)
 
     def _by_process(

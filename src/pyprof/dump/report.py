@@ -7,8 +7,8 @@ from typing import NamedTuple
 from pyprof.analysis import code_names
 from pyprof.analysis.call_tree import CallTree
 from pyprof.analysis.tree import ROOT
-from pyprof.bundle.contents import Stacks
 from pyprof.bundle.model import Frame, Kind
+from pyprof.bundle.stacks import Stacks
 from pyprof.dump.capture import Dump
 from pyprof.dump.model import Task, Thread
 from pyprof.dump.waits import Waits
@@ -101,9 +101,7 @@ class Report:
         wanted.update(
             task.stack for process in self.dump.processes.values() for task in process.tasks.values()
         )
-        # Each stack is one location, of all its frames. No stack has the id 0 there.
-        locations = {stack + 1: tuple(names.frames(stack)) for stack in wanted}
-        calls = CallTree(Stacks({number: (0, number) for number in locations}, locations))
+        calls = CallTree(Stacks.of({stack + 1: names.frames(stack) for stack in wanted}))
         shown = [ShownFrame(frame, names.source(frame)) for frame in calls.frames]
         found = {}
         for stack in wanted:

@@ -84,6 +84,6 @@ def function(bundle: Bundle, name: str) -> Callable[..., str | bool | None]:
 def _stack_frames(bundle: Bundle) -> Iterator[Sequence[object]]:
     calls = call_tree_of(bundle)
     blame = blame_of(bundle)
-    for stack, (node, _, _) in calls.folded.items():
+    for stack, (node, _) in calls.folded.items():
         (top, top_line), (user, user_line) = calls.frame(node), blame.frame(stack)
         yield stack, top.name, top.file, top_line, user.name, user.file, user_line

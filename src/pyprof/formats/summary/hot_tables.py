@@ -4,19 +4,27 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pyprof import layout
 from pyprof.analysis import code_names
-from pyprof.analysis.functions import CallPath, FunctionCost
+from pyprof.analysis.functions import CallPath, FunctionCost, function_tree
 from pyprof.analysis.lines import HotLine
+from pyprof.analysis.profile import Profile
 from pyprof.bundle.model import Function, Kind
+from pyprof.bundle.reader import Bundle
 from pyprof.units import duration, share
 
 _BAR_WIDTH = 10
 _SHARE_WIDTH = len("99.9%")
+_MOST_ROWS = 200
 _NOTABLE = 0.05
 _PASSES_ON = 0.97
 
 
 def worth_a_row(value: int, total: int) -> bool:
-    return value * 200 >= total
+    return value * _MOST_ROWS >= total
+
+
+def notable_costs(bundle: Bundle, profile: Profile) -> list[FunctionCost]:
+    """Those that a table may show: the hottest, the markers, and any whose total is worth a row."""
+    return function_tree(bundle).costs(profile, profile.total / _MOST_ROWS)
 
 
 def functions(costs: Sequence[FunctionCost], total: int, interval_ns: int | None) -> list[str]:

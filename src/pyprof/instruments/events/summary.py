@@ -6,7 +6,6 @@ from functools import cached_property
 
 from pyprof import layout
 from pyprof.analysis import code_names, usage
-from pyprof.analysis.functions import function_tree
 from pyprof.analysis.lines import line_index
 from pyprof.analysis.profile import Profile, profile_of
 from pyprof.analysis.selection import Selection
@@ -87,7 +86,7 @@ class EventProfiler(Section):
         lines = []
         for event, profile in self._of(frozenset({process.id})):
             lines += ["", layout.clipped(f"EVENT PROFILER  {_sampled_amount(event, profile)}")]
-            total, costs = profile.total, function_tree(self._bundle).costs(profile)
+            total, costs = profile.total, hot_tables.notable_costs(self._bundle, profile)
             if costs := [cost for cost in costs if worth_a_row(cost.own, total)]:
                 lines += hot_tables.functions(costs[:_FUNCTIONS], total, None)
             hot = line_index(self._bundle).hottest(profile, _LINES)

@@ -3,8 +3,9 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pyprof.bundle.contents import NO_STACK, Stacks
+from pyprof.bundle.contents import NO_STACK
 from pyprof.bundle.model import Function, Kind
+from pyprof.bundle.stacks import Stacks
 
 IMPORTER = "_find_and_load"
 _LIBUV_CALLERS = ("asyncio/runners.py", "uvloop/__init__.py")

@@ -61,12 +61,13 @@ class _Positions:
         self._steps: dict[Hashable, _Position] = {}
         begins = [
             function.kind is Kind.MARKER or function.name == "_find_and_load"
-            for function, _ in self._calls.frames
+            for function in self._calls.functions
         ]
+        function_of = self._calls.function_of
         self.may_be_staged = staged = [False]
         """By node. The others are plainly running, which saves working out where."""
         for parent, label in zip(self._calls.tree.parents[1:], self._calls.tree.labels[1:], strict=True):
-            staged.append(staged[parent] or begins[label])
+            staged.append(staged[parent] or begins[function_of[label]])
 
     def of(self, node: int) -> _Position:
         tree, unseen = self._calls.tree, []

@@ -68,10 +68,11 @@ def _kept_ns(bundle: Bundle, account: Account) -> float:
 def _hot_branch(bundle: Bundle, selection: Selection, account: Account) -> Iterator[Finding]:
     """Where the time is spread over many functions: the innermost call that still has much of it."""
     owners, interval_ns = ownership_of(bundle), bundle.recording.interval_ns
+    least = BRANCH_SHARE * account.cpu_ns / interval_ns
     branches = [
         cost
-        for cost in function_tree(bundle).costs(profile_of(bundle, selection))
-        if cost.total * interval_ns >= BRANCH_SHARE * account.cpu_ns
+        for cost in function_tree(bundle).costs(profile_of(bundle, selection), least)
+        if cost.total >= least
         and cost.function.name not in ("<module>", "main")
         and owners.is_to_blame(cost.function)
         and (cost.function.kind is Kind.PYTHON or not owners.has_own_python)

@@ -74,7 +74,7 @@ class TimeProfiler(Section):
             profile = laid_over(call_tree_of(bundle), [*weights_of(bundle, selection), account.pool_samples])
         if not profile.total:
             return ["TIME PROFILER  no samples"]
-        total, costs = profile.total, function_tree(bundle).costs(profile)
+        total, costs = profile.total, hot_tables.notable_costs(bundle, profile)
         interval = duration(self._interval_ns)
         lines = [f"TIME PROFILER  {self._amount(total)}, one per {interval}{_samplers(processes)}"]
         for sentence in [_split(profile, processes, _busiest_images(profile)), *_caveats(costs, total)]:
