@@ -12,18 +12,20 @@
 /* The JIT's code and its entry use about this much of the stack, and never more than the second. */
 #define USUAL_JIT_BYTES 256
 #define MAX_JIT_BYTES 1024
+/* The JIT's entry, the instruction's own function where the interpreter is built with tail calls, and the loop. */
+#define MAX_FRAMES_TO_ANCHOR 3
 #define PROLOGUE_BYTES 32
 #define DIRECT_CALL 0xe8
 #define DIRECT_CALL_BYTES 5
 
-/* By frame pointers: the index of the first frame after the generated ones, if it or its caller has the anchor. */
+/* By frame pointers: the index of the first frame after the generated ones, if it or a near caller has the anchor. */
 static size_t caller_by_frame_pointer(const struct unwinder *unwinder, size_t jit, uint64_t anchor) {
     const struct native_frame *frames = unwinder->frames.items;
     size_t caller = jit, count = unwinder->frames.count;
     while (caller < count && !frames[caller].image)
         caller++;
     if (frames[caller - 1].stack_end > anchor) return 0;
-    for (size_t i = caller; i < MIN(caller + 2, count) && is_in_cpython(&frames[i]); i++)
+    for (size_t i = caller; i < MIN(caller + MAX_FRAMES_TO_ANCHOR, count) && is_in_cpython(&frames[i]); i++)
         if (frames[i].stack_end > anchor) return caller;
     return 0;
 }
