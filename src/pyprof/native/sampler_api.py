@@ -142,6 +142,7 @@ class Sampler:
         events, stacks, samples, waits, *rows = (
             ctypes.string_at(at, size) if size else b"" for at, size in parts
         )
+        self._library.pyprof_release(self._sampler)
         return Drained(events, stacks, samples, waits, tuple(rows))
 
     def sample_anyway(self, pid: int) -> None:

@@ -15,6 +15,9 @@ from pyprof.instruments import catalog
 
 _MANY_BLOCKS = 200_000
 """The modules alone take about 130,000."""
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LARGE_BYTES = 5 << 18
+"""More than the copy of any one stack, which must not cost a system call."""
 
 
 def run(invocation: Invocation) -> int:
@@ -26,6 +29,7 @@ def run(invocation: Invocation) -> int:
 
         kinds = catalog.load(plan.instruments)
         gc.freeze()  # The modules stay, so no collection need look at them.
+    _map_large_blocks()
     try:
         outcome = record(plan, kinds, narrator)
     except NotFoundError as error:
@@ -43,6 +47,13 @@ def run(invocation: Invocation) -> int:
     else:
         conclude(outcome.bundle, legacy=legacy, own=own)
     return outcome.exit_status
+
+
+def _map_large_blocks() -> None:
+    """Left to itself, glibc soon puts the sampler's tables and batches in its heap, and keeps their holes."""
+    if tune := getattr(ctypes.CDLL(None), "mallopt", None):
+        tune(_M_MMAP_THRESHOLD, _LARGE_BYTES)
+        tune(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
 
 
 def _free_memory() -> None:

@@ -56,6 +56,8 @@ int pyprof_start(struct sampler *sampler) {
 
 void pyprof_drain(struct sampler *sampler, struct drained *drained) { output_drain(&sampler->output, drained); }
 
+void pyprof_release(struct sampler *sampler) { output_release(&sampler->output); }
+
 void pyprof_sample_anyway(struct sampler *sampler, pid_t pid) {
     process_table_set_foreign(&sampler->process_table, pid, false);
 }

@@ -200,6 +200,8 @@ EXPORTED int pyprof_await_exec(struct sampler *sampler, pid_t pid);
 EXPORTED int pyprof_attach(struct sampler *sampler, pid_t pid);
 EXPORTED int pyprof_start(struct sampler *sampler);
 EXPORTED void pyprof_drain(struct sampler *sampler, struct drained *drained);
+/* Frees what the last drain gave, once it is copied. */
+EXPORTED void pyprof_release(struct sampler *sampler);
 /* Takes native stacks of a process that would be left to py-spy. */
 EXPORTED void pyprof_sample_anyway(struct sampler *sampler, pid_t pid);
 /* Copies the text that a process's linecache module has under a file name, in UTF-8, and returns its size: 0 if there

@@ -48,12 +48,20 @@ static bool read_module_file(struct heap *heap, uint64_t modules, const char *mo
            text->count && text->count <= most;
 }
 
+/* Each generated file asks, so the pages themselves, a megabyte, are not cleared. */
+static struct heap *heap_without_pages(void) {
+    struct heap *heap = must(malloc(sizeof *heap));
+    memset(heap, 0, offsetof(struct heap, pages));
+    for (size_t i = 0; i < HEAP_PAGES; i++) heap->pages[i].address = heap->pages[i].epoch = 0;
+    return heap;
+}
+
 typedef bool text_reader(struct heap *heap, uint64_t modules, const char *name, size_t most, byte_vector *text);
 
 static size_t copy_text(struct sampler *sampler, pid_t pid, text_reader *read_text, const char *name, uint8_t *into,
                         size_t size, uint32_t *cell) {
     struct python_process python = process_table_get(&sampler->process_table, pid).python;
-    struct heap *heap = NEW(struct heap);
+    struct heap *heap = heap_without_pages();
     byte_vector text = {0};
     bool is_found = false;
     for (const struct python_runtime *runtime = python.runtimes; runtime < python.runtimes + python.count && !is_found;

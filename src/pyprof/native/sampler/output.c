@@ -113,8 +113,10 @@ static uint64_t extend(struct output *output, uint64_t parent, int64_t location)
 }
 
 static uint64_t extend_by(struct output *output, uint64_t id, pid_t pid, uint64_t space, const mixed_stack *stack) {
-    if (output->locations.count > MAX_LOCATIONS) table_clear(&output->locations, NULL);
-    if (output->stacks.count > MAX_STACKS) table_clear(&output->stacks, NULL);
+    /* Stacks are found by their locations' ids, so none is met again once those start afresh. */
+    bool has_too_many_locations = output->locations.count > MAX_LOCATIONS;
+    if (has_too_many_locations) table_clear(&output->locations, NULL);
+    if (has_too_many_locations || output->stacks.count > MAX_STACKS) table_clear(&output->stacks, NULL);
     for (size_t i = stack->count; i--;) {
         const struct mixed_frame *frame = &stack->items[i];
         id = extend(output, id,
@@ -205,9 +207,14 @@ static void free_batch(struct batch *batch) {
     for (int kind = 0; kind < ROW_KINDS; kind++) free(batch->rows[kind].items);
 }
 
+void output_release(struct output *output) {
+    free_batch(&output->drained);
+    output->drained = (struct batch){0};
+}
+
 void output_drain(struct output *output, struct drained *drained) {
     struct batch *batch = &output->drained;
-    free_batch(batch);
+    output_release(output);
     pthread_mutex_lock(&output->lock);
     *batch = output->ready;
     output->ready = (struct batch){0};

@@ -1,5 +1,5 @@
 /* What goes to Python: events, and samples whose stacks are numbered once and then referred to.
- * Only the event loop's thread writes; output_drain alone is for another, and takes the lock. */
+ * Only the event loop's thread writes; output_drain, which takes the lock, and output_release are for another. */
 #pragma once
 
 #include <pthread.h>
@@ -72,4 +72,6 @@ void output_forget(struct output *output);
 /* Makes what has been written available to output_drain. */
 void output_publish(struct output *output);
 void output_drain(struct output *output, struct drained *drained);
+/* Frees what the last drain gave. */
+void output_release(struct output *output);
 void output_free(struct output *output);
