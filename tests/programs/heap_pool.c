@@ -1,6 +1,7 @@
 /* A library with an allocator inside. It maps a large region at the first request, and serves all from that.
- * With -DPLAIN it is no allocator: it maps each buffer by itself. */
-#include <stddef.h>
+ * With -DPLAIN it is no allocator: it maps each buffer by itself. With -DGROWS=malloc or -DGROWS=map it asks for the
+ * region as for any buffer, and only a function's name tells. */
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -14,8 +15,15 @@ static void *take(size_t size) { return mmap(NULL, size, READ_WRITE, PRIVATE, -1
 static char *region;
 static size_t used;
 
+#ifdef GROWS
+#define map(size) mmap(NULL, size, READ_WRITE, PRIVATE, -1, 0)
+__attribute__((noinline)) void arena_grow(void) { region = GROWS(REGION_BYTES); }
+#endif
+
 static void *take(size_t size) {
-#if defined(COMMITS)
+#if defined(GROWS)
+    if (!region) arena_grow();
+#elif defined(COMMITS)
     if (!region) region = mmap(NULL, REGION_BYTES, PROT_NONE, PRIVATE, -1, 0);
     mprotect(region + used, size, READ_WRITE);
 #elif defined(OVERCOMMITS)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from pyprof.instruments.heap.record.pool_growth import enlarges_pool
 from support.heap import MB, attached, recorded
 from support.interpreters import python
 from support.optional import optional
@@ -107,6 +108,27 @@ def test_a_pool_is_its_librarys_and_no_lines(build, kind):
     assert "pool" in rules(heap)
     assert heap.warnings == {"library-pool"}
     assert "the pool of libpool.so" in heap.summary
+
+
+@pytest.mark.parametrize("source", ["malloc", "map"])
+def test_a_block_that_enlarges_a_pool_is_no_lines(build, source):
+    library = build("heap_pool.c", "-shared", "-fPIC", f"-DGROWS={source}", output="libpool.so")
+    heap = recorded("-allocations", sys.executable, PROGRAM, "pool", library)
+    assert max(heap.each("peak", ["small", "large"]).values()) < MB / 2
+    assert heap.each("peak", ["[pool of libpool.so]"]) == {"[pool of libpool.so]": about(1024)}
+
+
+def test_only_functions_that_enlarge_a_pool_are_taken_for_them():
+    growers = [
+        "onnxruntime::BFCArena::Extend",
+        "tsl::BFCAllocator::Extend",
+        "grow_pool",
+        "slab_refill.part.0",
+    ]
+    growers += ["mem::Pool<float>::add_chunk", "bump_new_block"]
+    others = ["max_pool2d", "arrow::PoolBuffer::Reserve", "arrow::MemoryPool::Allocate", "pool_alloc"]
+    others += ["_upb_Arena_SlowMalloc", "list_extend", "expand_pool_indices", "avg_pool_expand_dims"]
+    assert list(filter(enlarges_pool, growers + others)) == growers
 
 
 def test_a_buffer_that_a_library_maps_is_its_lines(build):

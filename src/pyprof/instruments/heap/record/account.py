@@ -6,6 +6,7 @@ from typing import NamedTuple
 from pyprof.bundle.writer import Writer
 from pyprof.instruments.heap.record.layout import Result
 from pyprof.instruments.heap.record.leak_scan import Lost, Scan
+from pyprof.instruments.heap.record.pool_growth import stack_to_charge
 from pyprof.instruments.heap.record.rss import Pace, RssAccount
 from pyprof.instruments.heap.record.site_totals import Site, SiteTotals
 from pyprof.recording.agent.session import AgentSession, Beginning
@@ -183,7 +184,7 @@ class Account:
             number, waiting = self._unnamed.popitem()
             entry = self._entries[number]
             entry = self._entries[number] = named[number] = entry._replace(
-                stack=self.session.stack(entry.site.stack)
+                stack=stack_to_charge(self._writer, entry.site, self.session.stack(entry.site.stack))
             )
             changes += [
                 (time_ns, self._process, entry.stack, entry.step_bytes, *change)
