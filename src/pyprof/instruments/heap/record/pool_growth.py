@@ -1,7 +1,7 @@
-"""Tells the large blocks with which a library enlarges a pool of its own, by the function that asks for them.
+"""Tells the large blocks with which a library enlarges a pool, by the function that asks for them.
 
-Later requests are served from such a block unseen, so it says nothing of the line that was running. Small blocks stay
-with their lines: each line then enlarges the pool about as often as it draws on it.
+Later requests are served from such a block unseen, so it says nothing of the line that was running. Small
+blocks stay with their lines: each line then enlarges the pool about as often as it draws on it.
 """
 
 import os
@@ -15,10 +15,8 @@ _LEAST_BLOCK_BYTES = 1 << 20
 _INNERMOST_FRAMES = 6
 _POOL = r"(?:pool|arena|slab|bump|bfc)_?(?:alloc(?:ator)?)?"
 _GROWS = r"(?:grow|extend|expand|refill|(?:new|add)_?(?:block|chunk|region))"
-_ENLARGES = re.compile(
-    rf"(?:{_POOL}(?:<.*>)?(?:_|::)?{_GROWS}|{_GROWS}_?{_POOL})(?:_?(?:by|slow|locked|internal))?(?:$|[.(<]|::h)",
-    re.IGNORECASE,
-)
+_END = r"(?:_?(?:by|slow|locked|internal))?(?:$|[.(<]|::h)"
+_ENLARGES = re.compile(rf"(?:{_POOL}(?:<.*>)?(?:_|::)?{_GROWS}|{_GROWS}_?{_POOL}){_END}", re.IGNORECASE)
 _IN_LIBRARIES = f"""
     WITH RECURSIVE outward(parent, location, steps) AS (
         SELECT parent, location, 1 FROM stacks WHERE id = ?
