@@ -1,5 +1,6 @@
 """Python code keeps its own name, and is quoted only from the text that it was compiled from."""
 
+import importlib.util
 import json
 import os
 import sqlite3
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from support.interpreters import python
+from support.optional import optional
 from support.running import PYPROF, exported, pyprof, select, wait_until
 
 SPIN = """import time
@@ -63,6 +65,24 @@ def test_generated_code_is_not_quoted_from_the_file_whose_name_it_borrows(versio
     Path(name).write_text(OTHER)
     record(version, f"import os\nexec(compile({SPIN!r}, os.path.abspath({name!r}), 'exec'))\n")
     assert quoted(f"*/{name}", 4) is None
+
+
+def test_a_jinja_template_is_not_given_the_lines_of_the_code_that_was_made_from_it():
+    optional(importlib.util.find_spec("jinja2"), "jinja2")
+    Path("page.html").write_text(
+        "{% block rows %}{% for _ in range(3) %}{{ spin() }}{% endfor %}{% endblock %}"
+    )
+    Path("main.py").write_text(
+        "import jinja2\n"
+        "page = jinja2.Environment(loader=jinja2.FileSystemLoader('.')).get_template('page.html')\n"
+        f"page.render(spin=lambda: exec({SPIN.replace('0.3', '0.1')!r}, {{}}))\n"
+    )
+    pyprof("-o", "b", sys.executable, "main.py")
+    query = (
+        "SELECT DISTINCT name, first_line, line FROM locations JOIN functions ON functions.id = function "
+        "JOIN files ON files.id = file WHERE path GLOB '*page.html' AND name != '<module>' ORDER BY name"
+    )
+    assert select(query, "b.dtps") == [("block_rows", None, None), ("root", None, None)]
 
 
 def test_generated_code_is_not_quoted_from_the_file_that_made_it():

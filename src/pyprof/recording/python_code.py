@@ -34,6 +34,8 @@ _IN_MEMORY = re.compile(r"<.*>|.*/(?:ipykernel|xpython|marimo)_\d+/[^/]+")
 _RUN_ONCE = ("<module>", "__create_fn__")
 """Each eval and each dataclass has its own, and only their sum is of interest."""
 _LAMBDA = re.compile(rb"\blambda\b")
+_FROM_JINJA = re.compile(r"(?:root|block_\w+)(?:\.<locals>\..*)?")
+"""Its code has the template's file, and the lines of a text that nobody sees."""
 _PYTHON_SUFFIXES = ("", ".py", ".pyw")
 
 
@@ -42,6 +44,7 @@ class NamedCode(NamedTuple):
     view: ProcessView | None = None
     source: str | list[bytes] | None = None
     """The path of the file that fits the code, or lines that are in no file."""
+    has_lines: bool = True
 
 
 class PythonCode:
@@ -71,6 +74,8 @@ class PythonCode:
 
     def frame(self, code: NamedCode, line: int) -> Frame:
         """Also has the line's text embedded."""
+        if not code.has_lines:
+            return Frame(code.function)
         file = code.function.file or ""
         if isinstance(code.source, str):
             if (read := self._just_read.get((code.source, code.view))) and not read.has_changed:
@@ -118,12 +123,14 @@ class PythonCode:
                 name = self._qualified_names.qualified(name, found.path, code.first_line, view)
         if found and name.endswith("<lambda>"):
             name = _numbered(name, _place_among_lambdas(code, found.lines))
-        function = Function(Kind.PYTHON, name, file, code.first_line if code.first_line < 2**31 else None)
+        has_lines = bool(found) or not _is_template(code)
+        first_line = code.first_line if has_lines and code.first_line < 2**31 else None
+        function = Function(Kind.PYTHON, name, file, first_line)
         if not before or before.function.file != file:
             function = self._apart(function, identity, code.minor_version)
         else:
             function = before.function
-        return NamedCode(function, view, self._keep(found))
+        return NamedCode(function, view, self._keep(found), has_lines)
 
     def _apart(self, function: Function, identity: int, minor_version: int) -> Function:
         """Different code with one name, file and line is numbered in the order in which it is met."""
@@ -179,6 +186,11 @@ def _is_source(code: Code, file: PythonFile) -> bool:
     if not (is_python or (file.lines and file.lines[0].startswith(b"#!")) or line_tables.spans(code)):
         return False
     return line_tables.fits(code, file.lines)
+
+
+def _is_template(code: Code) -> bool:
+    is_elsewhere = code.file == "<template>" or os.path.splitext(code.file)[1].lower() not in _PYTHON_SUFFIXES
+    return is_elsewhere and _FROM_JINJA.fullmatch(code.name) is not None
 
 
 def _frozen_ns(tracked: TrackedProcess, view: ProcessView) -> int | None:
