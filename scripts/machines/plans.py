@@ -76,6 +76,7 @@ _ARM_TESTS = (
     "instruments/calls/test_native_calls.py::test_counts_and_callers[-O2]",
     "native/ptrace/test_blocking_calls.py::test_calls_are_unharmed_by_samples_that_fall_on_their_start"
     "[tracer process]",
+    _FROM_5_15,
 )
 
 MACHINES = [

@@ -1,12 +1,15 @@
 """The rows of the table. Each answer comes from how the subject is built, or from the kernel."""
 
 import os
+import time
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 
 import pyprof
+from machines.boot import RESULTS
 from machines.inside.running import (
+    PYPROF,
     SUBJECT,
     Run,
     WarnedError,
@@ -14,6 +17,7 @@ from machines.inside.running import (
     doctor,
     expect,
     expect_near,
+    new_folder,
     record,
     run,
     served,
@@ -173,6 +177,22 @@ def _io_uring(setting: Setting) -> None:
     expect_near("errno", record(setting, *subject("register")).known("errno"), 0)
 
 
+def _on_9p(setting: Setting) -> None:
+    """The folder of the results has no shared maps. The subject outlives pyprof, and ends with its input."""
+    folder = new_folder(RESULTS)
+    recorder = setting.start(PYPROF, "-o", "out", "-timeprofiler", *subject("serve"), folder=folder)
+    assert recorder.stdout
+    try:
+        has_run = recorder.stdout.readline()
+        time.sleep(3)  # Over two commits.
+        live = Run(folder, "").under("work") if has_run else 0
+    finally:
+        recorder.kill()
+        errors = recorder.communicate()[1]
+    expect(live, f"the live bundle has no sample in work: {errors}")
+    expect(Run(folder, "").under("work") >= live, "the killed recorder's bundle has lost samples")
+
+
 _JUDGES = {
     "-timeprofiler": _time,
     "-allthreadstates": _waits,
@@ -199,4 +219,5 @@ CHECKS: dict[str, Callable[[Setting], None]] = {
     "10 kHz": _fast,
     **({"Python 3.10 child": _old_child} if OLD_PYTHON in os.environ else {}),
     "io_uring": _io_uring,
+    "9p folder": _on_9p,
 }

@@ -63,8 +63,8 @@ class Run:
         return sum(row.total for row in self.bundle.profile(metric).functions() if row.function == function)
 
 
-def new_folder() -> Path:
-    folder = Path(tempfile.mkdtemp())
+def new_folder(parent: Path | None = None) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=parent))
     folder.chmod(0o777)
     return folder
 
