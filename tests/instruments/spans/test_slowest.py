@@ -2,6 +2,8 @@
 
 import pytest
 
+from pyprof.instruments.catalog import open_bundle
+from pyprof.instruments.spans.slowest import slowest_of
 from pyprof.instruments.time.rows import Reason
 from support import reports
 from support.bundles import LIBC, building, native, py
@@ -32,3 +34,35 @@ def outlier(start, reason, frame):
 )
 def test_a_line_is_named_only_if_it_is_the_cause(wait, text):
     assert outlier(*wait) == f"The slowest request {text}"
+
+
+@pytest.mark.parametrize(("slow_route", "names"), [("GET /a", {"GET /a", "endpoint"}), ("GET /b", set())])
+def test_a_frameworks_stage_is_not_slow_for_being_in_a_slower_route(slow_route, names):
+    with building(("timeprofiler", "allthreadstates", "spans")) as made:
+        routes = [*((at, at + 10, "GET /a") for at in range(0, 300, 10)), (500, 900, slow_route)]
+        for number, (start, end, route) in enumerate(routes, 1):
+            for serial, parent, name, kind in (
+                (number, None, route, "request"),
+                (100 + number, number, "endpoint", "otel"),
+            ):
+                reports.put_span(made, start, end, name)
+                row = 0, serial, parent, 100, name, kind, start * 10**6, end * 10**6, 1, 1
+                made.writer.add("span_owners", [row])
+        reports.put_samples(made, 0, 1, py("main"))
+        reports.put_wait(made, 500, 890, Reason.LOCK, py("save"))
+    with open_bundle(made.path) as bundle:
+        assert {each.name for each in slowest_of(bundle)} == names
+        assert slowest_of(bundle, name="endpoint")[0].causes[0].cost.frame == py("save")
+
+
+def test_lacking_a_cpu_is_one_cause_whatever_was_running():
+    with building(("timeprofiler", "allthreadstates", "spans")) as made:
+        for at in range(200):
+            reports.put_span(made, at, at + 1, "request")
+        for start, function in (300, "load"), (600, "save"):
+            reports.put_span(made, start, start + 200, "request")
+            reports.put_wait(made, start, start + 190, Reason.RUNNABLE, py(function))
+        reports.put_samples(made, 0, 1, py("main"))
+    with open_bundle(made.path) as bundle:
+        [slowest] = slowest_of(bundle)
+    assert [(each.cost.reason, each.spans) for each in slowest.causes] == [(Reason.RUNNABLE, 2)]

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from pyprof.bundle.model import Function
+from pyprof.bundle.model import Frame, Function
 from pyprof.bundle.reader import Bundle, per_bundle
 from pyprof.instruments.spans.costs import QUEUEING, Cost, Costs, Occurrence, costs_of
 from pyprof.instruments.spans.tables import SpanTables
@@ -23,8 +23,8 @@ _LEAST_SHARE = 0.25
 """Of what a span took above the median: a smaller cost does not explain it."""
 _HOLDING_SHARE = 0.8
 
-_Key = tuple[str, Function]
-"""A reason, and a function."""
+_Key = tuple[str, Function | None]
+"""A reason, and a function if one can be its cause."""
 _Spent = Mapping[tuple[str, int], int]
 _Counted = TypeVar("_Counted")
 
@@ -69,9 +69,10 @@ def slowest_of(
 @per_bundle
 def _slowest_of(bundle: Bundle, chosen: tuple[int, ...], only: str | None) -> list[Slowest]:
     named = bundle.tables(SpanTables).named
+    stages = _stages(bundle) if only is None else set()
     lengths_ns: dict[str, list[int]] = defaultdict(list)
     for group in (group for process in chosen for group in named[process].values()):
-        if only in (None, group.name):
+        if group.name == only or (only is None and group.name not in stages):
             lengths_ns[group.name] += group.whole_ns
     spreads_ns = {}
     for name, lengths in lengths_ns.items():
@@ -89,6 +90,15 @@ def _slowest_of(bundle: Bundle, chosen: tuple[int, ...], only: str | None) -> li
             Slowest(name, len(lengths_ns[name]), figures[0], figures[1], figures[2], looked_at, causes)
         )
     return found
+
+
+def _stages(bundle: Bundle) -> set[str]:
+    """A framework's spans that are part of several routes. Their slowest are the slowest route's."""
+    requests = defaultdict(set)
+    for owner in (each for each in bundle.tables(SpanTables).owners if each.category == "otel"):
+        if request := next((each for each in owner.lineage() if each.category == "request"), None):
+            requests[owner.name].add(request.name)
+    return {name for name, around in requests.items() if len(around) > 1}
 
 
 def _least_ns(bundle: Bundle) -> int:
@@ -140,12 +150,16 @@ def _main_cost(times_ns: Counter[_Key], typical_ns: Counter[_Key], enough_ns: fl
     return min(holding, key=typical_ns.__getitem__, default=None)
 
 
+def _key(reason: str, frame: Frame) -> _Key:
+    return reason, None if reason == Reason.RUNNABLE else frame.function
+
+
 def _by_function(costs: Costs, spent: _Spent) -> Counter[_Key]:
     """With the callees. Callers come before their callees."""
     times_ns: Counter[_Key] = Counter()
     for (reason, stack), time_ns in spent.items():
-        for frame in costs.frames(stack):
-            times_ns[reason, frame.function] += time_ns
+        for key in dict.fromkeys(_key(reason, frame) for frame in costs.frames(stack)):
+            times_ns[key] += time_ns
     return times_ns
 
 
@@ -153,7 +167,7 @@ def _hottest_line(costs: Costs, key: _Key, spent: _Spent) -> Cost:
     lines: Counter[Cost] = Counter()
     for (reason, stack), time_ns in spent.items():
         for frame in costs.frames(stack):
-            if (reason, frame.function) == key:
+            if _key(reason, frame) == key:
                 lines[Cost(reason, frame)] += time_ns
     return lines.most_common(1)[0][0]
 
