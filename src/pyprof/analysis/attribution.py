@@ -51,6 +51,7 @@ _PYTHON_SIGNS = {
     Sign.SERVES.value: re.compile(
         r"socket\.py:accept|socketserver\.py:serve_forever|http/server\.py:handle_one_request"
         r"|asyncio/base_events\.py:(_run_once|serve_forever)|gevent/hub\.py:run"
+        r"|ipykernel/iostream\.py:_watch_pipe_fd"
     ),
     Sign.POLLS.value: re.compile(r"selectors\.py:select"),
     Sign.JOINS.value: re.compile(

@@ -11,7 +11,7 @@ from pyprof.analysis import code_names
 from pyprof.analysis.blame import blame_of
 from pyprof.analysis.findings import percent, source_of
 from pyprof.analysis.ownership import ownership_of
-from pyprof.bundle.model import Kind
+from pyprof.bundle.model import Function, Kind
 from pyprof.bundle.reader import Bundle
 from pyprof.cli.messages import shell_line
 from pyprof.formats.caveats import caveats
@@ -69,11 +69,16 @@ def _entry(bundle: Bundle, spans: Sequence[Owner]) -> list[str]:
     return [*lines, layout.clipped(f"{_UNDER_NAME}{cause}{f': {source}' if source else ''}")]
 
 
+def _is_no_test(function: Function) -> bool:
+    """xdist starts its workers from a string, which looks like the user's if a test runs `python -c`."""
+    return function.file == "<string>" or code_names.is_library_or_wrapper(function)
+
+
 def _costs(bundle: Bundle, spans: Sequence[Owner]) -> Counter[Cost]:
     times_ns: Counter[Cost] = Counter()
     for span in spans:
         for (reason, stack), time_ns in costs_of(bundle).by_stack(Occurrence.of(span)).items():
-            times_ns[Cost(reason, blame_of(bundle).frame(stack))] += time_ns
+            times_ns[Cost(reason, blame_of(bundle, _is_no_test).frame(stack))] += time_ns
     return times_ns
 
 

@@ -177,6 +177,13 @@ def test_an_installed_application_goes_by_package_until_it_is_named():
         (Reason.LOCK, (*NEW_THREAD, py("consume"), QUEUE_GET)),
         (Reason.SLEEP, (*NEW_THREAD, py("heartbeat"))),
         (Reason.NETWORK, (*NEW_THREAD, py("listen"), py("socket.accept", 1, f"{STANDARD}/socket.py"))),
+        (
+            Reason.PIPE,
+            (
+                *NEW_THREAD,
+                py("OutStream._watch_pipe_fd", 1, f"{STANDARD}/site-packages/ipykernel/iostream.py"),
+            ),
+        ),
         (Reason.LOCK, (NATIVE_THREAD, native("park", ENGINE))),
     ],
 )
