@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import signal
 import sys
 
@@ -71,6 +72,42 @@ def test_kernel_time_that_cannot_be_sampled_is_on_its_threads_row(nobody):
     assert document["processes"][0]["dropped_samples"] < 0.2 * stacks.total()
     in_thread = folded(BUNDLE, "--thread", json.loads(done.stdout)["tid"])
     assert seconds(in_thread, document, KERNEL) == pytest.approx(0.4, abs=0.05)
+
+
+IN_TURNS = """
+import json, random, time
+def brief(rounds):
+    for _ in range(rounds): pass
+def long(rounds):
+    for _ in range(3 * rounds): pass
+spent = {"brief": 0, "long": 0}
+while sum(spent.values()) < 0.8:
+    for function in brief, long:
+        began = time.thread_time()
+        function(random.randrange(50_000, 150_000))
+        spent[function.__name__] += time.thread_time() - began
+print(json.dumps(spent))
+"""
+
+
+@pytest.mark.timed
+def test_a_sample_stands_for_those_that_a_busy_cpu_made_late(nobody, start):
+    if access.setting("kernel.perf_event_paranoid") != 2:
+        pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
+    on_one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    for _ in range(3):
+        start(*on_one_cpu, "sh", "-c", "while :; do :; done")
+    program = [*on_one_cpu, nobody.python, "-S", "-c", IN_TURNS]
+    spent = json.loads(nobody.pyprof("-timeprofiler", *flags("perf"), "-o", "out", *program).stdout)
+    stacks, document = folded(BUNDLE), exported(BUNDLE)
+    [process] = document["processes"]
+    [made_up] = rows("SELECT count(*) - count(DISTINCT time_ns) AS samples FROM samples")
+    # Up to a fifth are late here, and only the rare long run of those is dropped.
+    assert process["dropped_samples"] <= made_up.samples + 0.1 * stacks.total()
+    assert seconds(stacks, document) == pytest.approx(process["cpu_seconds"], rel=0.03)
+    # Of 800 samples a share varies by 0.02.
+    counts = {name: count(stacks, name) for name in spent}
+    assert shares_of(counts) == pytest.approx(shares_of(spent), abs=0.12)
 
 
 def test_samples_lost_to_a_full_buffer_are_in_every_view(start):

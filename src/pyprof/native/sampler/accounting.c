@@ -85,7 +85,9 @@ void account_begin(struct event_loop *loop, struct thread *thread, const struct 
 
 void account_sample(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t stack, uint64_t weight) {
     struct process_account *account = &thread->process->account;
-    thread->account.tail.count = 0;
+    weight += thread->account.late;
+    thread->account.late = thread->account.tail.count = 0;
+    thread->account.sampled_ns = time_ns;
     for (uint64_t i = 0; i < weight; i++) {
         if (account->surplus && ++account->passed % THINNED_ONE_IN == 0) {
             account->surplus--;
@@ -110,6 +112,22 @@ void account_dropped(struct event_loop *loop, struct thread *thread, uint64_t ti
         dropped_add(loop, thread->process->pid, why, count);
         write_for_thread(loop, thread, drop_markers[why], count, just_before(loop, time_ns, count));
     }
+}
+
+/* What is held back stays within the slack that `check` allows a thread, so it is not marked as missing too. */
+void account_late(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t count) {
+    struct thread_account *account = &thread->account;
+    if (account->sampled_ns <= account->slept_ns || account->late + count > 1 + TICK_NS / interval_of(loop))
+        return account_dropped(loop, thread, time_ns, DROP_LATE, count);
+    account->late += count;
+    account->last_late_ns = time_ns;
+}
+
+void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
+    struct thread_account *account = &thread->account;
+    if (account->late) account_dropped(loop, thread, account->last_late_ns, DROP_LATE, account->late);
+    account->late = 0;
+    account->slept_ns = time_ns;
 }
 
 /* Why a process lacks samples, where that is the same for all its threads; else `otherwise`. */
@@ -271,6 +289,7 @@ void account_tick(struct event_loop *loop, uint64_t now) {
 
 void account_end_thread(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
     if (!loop->sampler->options.cpu_time) return;
+    account_end_stretch(loop, thread, time_ns);
     if (is_short(&thread->account, interval_of(loop))) short_thread_ended(loop, thread, time_ns);
     free(thread->account.tail.items);
     struct ended_thread *ended = &thread->process->account.last_ended;
@@ -281,6 +300,8 @@ void account_end_thread(struct event_loop *loop, struct thread *thread, uint64_t
 void account_close(struct event_loop *loop, struct process *process, uint64_t time_ns) {
     struct process_account *account = &process->account;
     struct period period = {account->from_ns, time_ns};
+    for (struct thread *thread = process->threads; thread; thread = thread->next)
+        account_end_stretch(loop, thread, time_ns);
     if (is_accounted(loop, process)) {
         uint64_t used_ns = MIN(usage_cpu_ns(process), account->on_rows_ns + MOST_ROWS_AT_THE_END * interval_of(loop));
         read_thread_clocks(loop, process);

@@ -30,6 +30,8 @@ struct thread_account {
     uint64_t before_ns, ran_ns; /* by its clock: when the recording began, and at the last reading */
     uint64_t switched_ns;       /* on a CPU, by its context switches, up to the last */
     pid_t creator;
+    uint64_t sampled_ns, slept_ns; /* its last sample with a stack, and when it last went to sleep */
+    uint64_t late, last_late_ns;   /* samples since that one that were read too late, and are on no row yet */
     VECTOR(struct tail_sample) tail;
 };
 
@@ -69,6 +71,12 @@ void account_begin(struct event_loop *loop, struct thread *thread, const struct 
 void account_sample(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t stack, uint64_t weight);
 /* Samples that were taken and lost. `thread` may be NULL. */
 void account_dropped(struct event_loop *loop, struct thread *thread, uint64_t time_ns, enum drop why, uint64_t count);
+/* A sample that was read too late. The scheduler decides that, whatever code runs, so between two samples of one
+ * stretch of work it only makes the interval longer: the second stands for it too. After a sleep lateness is not by
+ * chance, and before one no sample follows, so those are dropped. */
+void account_late(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t count);
+/* The thread sleeps or ends. */
+void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns);
 /* Takes EVENT_DROPPED, EVENT_UNSAMPLED and EVENT_CPU_CLOCK. */
 void account_take(struct event_loop *loop, const struct event *event);
 void accounts_free(struct event_loop *loop);

@@ -20,6 +20,7 @@ static void take_switch(struct event_loop *loop, const struct event *event) {
     if (!thread) return;
     if (event->switched.out && thread->in_ns > thread->out_ns)
         thread->account.switched_ns += event->time_ns - thread->in_ns;
+    if (event->switched.out && !event->switched.preempted) account_end_stretch(loop, thread, event->time_ns);
     *(event->switched.out ? &thread->out_ns : &thread->in_ns) = event->time_ns;
     if (event->switched.out && !event->switched.preempted) loop->stirred_ns = event->time_ns;
     waits_wake(loop, thread);

@@ -177,8 +177,9 @@ static void record_time(struct event_loop *loop, struct thread *thread, const st
     if (stack) sight_sample(loop, thread, sample->taken_ns, sample->span);
     if (explains) trace_explain(thread, sample->taken_ns, stack, sample->file);
     if (counts && stack) account_sample(loop, thread, sample->taken_ns, stack, sample->weight);
-    else if (counts && !(why == DROP_LATE && timers_make_up(loop, thread->process, sample)))
-        account_dropped(loop, thread, sample->taken_ns, why, sample->weight);
+    else if (counts && why != DROP_LATE) account_dropped(loop, thread, sample->taken_ns, why, sample->weight);
+    else if (counts && !timers_make_up(loop, thread->process, sample))
+        account_late(loop, thread, sample->taken_ns, sample->weight);
 }
 
 void sample_record(struct event_loop *loop, const struct event *event) {
