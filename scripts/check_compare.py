@@ -1,22 +1,30 @@
 #!/usr/bin/env python3
-"""Checks that `pyprof compare --fail-above 5` neither cries wolf nor misses a regression.
+"""Measures how often `pyprof compare --fail-above 5` cries wolf, and how often it misses a regression.
 
-The workload does a set amount of work, and the sides are recorded in turn. Of the pairs of equal sides, 19 in
-20 must pass. Each side in which `layout` makes the whole 10% longer must fail, and name it. A miss gives exit
-status 1.
+It records a pool of runs in turn, and judges many random draws from that pool. The workload does a set amount
+of work. Of the pairs of equal sides, 19 in 20 must pass. Of the sides in which `layout` makes the whole 10%
+longer, 9 in 10 must fail and name it, and of those in which everything is, 8 in 10 must fail. A miss gives
+exit status 1.
 """
 
 import argparse
 import contextlib
 import os
+import random
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pyprof.analysis.comparison import compare
+from pyprof.analysis.difference import Run
+from pyprof.analysis.selection import Selection
+from pyprof.instruments.catalog import open_bundle
+
 WORKLOAD = Path(__file__).with_name("workloads") / "set_work.py"
-PYPROF = [sys.executable, "-m", "pyprof"]
+PERCENTS = {"a": (50, 30, 20), "one": (50, 40, 20), "b": (50, 30, 20), "all": (55, 33, 22)}
+"""For each kind of run, the parts of the rounds that parse, layout and paint do."""
 
 
 @contextlib.contextmanager
@@ -30,48 +38,61 @@ def busy(processes: int) -> Iterator[None]:
             spinner.wait()
 
 
-def record(folder: str, name: str, python: str, rounds: int, extra: int) -> None:
-    work = [rounds * 5 // 10, rounds * 3 // 10 + extra, rounds * 2 // 10]
-    command = [*PYPROF, "-d", folder, "-o", name, python, str(WORKLOAD), *map(str, work)]
-    subprocess.run(command, check=True, capture_output=True)
+def record(folder: Path, options: argparse.Namespace) -> None:
+    with busy(options.busy):
+        for number in range(options.pool):
+            for kind, percents in PERCENTS.items():
+                work = [str(options.rounds * percent // 100) for percent in percents]
+                flags = ["-d", str(folder), "-o", f"{number}-{kind}"]
+                command = [sys.executable, "-m", "pyprof", *flags, options.python, str(WORKLOAD), *work]
+                subprocess.run(command, check=True, capture_output=True)
 
 
-def judge(folder: str, after: str) -> tuple[int, str]:
-    """The exit status, and the verdict."""
-    command = [*PYPROF, "compare", "before-*.dtps", f"{after}-*.dtps", "--fail-above", "5"]
-    done = subprocess.run(command, capture_output=True, text=True, cwd=folder)
-    return done.returncode, done.stdout.split("\n\n")[-1].strip() or done.stderr
+def culprit(before: Sequence[Run], after: Sequence[Run]) -> str | None:
+    """None if the gate passes."""
+    for total in compare(before, after, None).failures(5):
+        return total.culprit.function.name if total.culprit else ""
+    return None
+
+
+def judge(folder: Path, runs: int, draws: int) -> bool:
+    dice, passed, named, failed = random.Random(0), 0, 0, 0
+    with contextlib.ExitStack() as cleanup:
+        pool = {
+            kind: [
+                Run(cleanup.enter_context(open_bundle(path)), Selection())
+                for path in sorted(folder.glob(f"*-{kind}.dtps"))
+            ]
+            for kind in PERCENTS
+        }
+        for _ in range(draws):
+            equal = dice.sample(pool["a"] + pool["b"], 2 * runs)
+            before = equal[:runs]
+            passed += culprit(before, equal[runs:]) is None
+            named += culprit(before, dice.sample(pool["one"], runs)) == "layout"
+            failed += culprit(before, dice.sample(pool["all"], runs)) is not None
+    print(f"Of {draws} draws, {passed} equal pairs passed.")
+    print(f"Where layout is slower, {named} failed and named it. Where everything is, {failed} failed.")
+    return passed >= 0.95 * draws and named >= 0.9 * draws and failed >= 0.8 * draws
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--pairs", type=int, default=20, help="of equal sides")
-    parser.add_argument("--regressions", type=int, default=5)
+    parser.add_argument(
+        "--pool", type=int, default=20, help="runs of each regression; twice as many are equal"
+    )
+    parser.add_argument("--draws", type=int, default=200)
     parser.add_argument("--runs", type=int, default=5, help="a side")
-    parser.add_argument("--rounds", type=int, default=1000, help="of the workload; each takes about 1 ms")
+    parser.add_argument("--rounds", type=int, default=600, help="of the workload; each takes about 1 ms")
     parser.add_argument("--busy", type=int, default=len(os.sched_getaffinity(0)), help="processes that spin")
     parser.add_argument("--python", default=sys.executable)
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="of the pool; one that exists is reused")
     options = parser.parse_args()
-    passed = named = 0
-    with busy(options.busy):
-        for pair in range(options.pairs):
-            extras = {"before": 0, "same": 0}
-            if pair < options.regressions:
-                extras["slow"] = options.rounds // 10
-            with tempfile.TemporaryDirectory() as folder:
-                for run in range(options.runs):
-                    for side, extra in extras.items():
-                        record(folder, f"{side}-{run}", options.python, options.rounds, extra)
-                status, verdict = judge(folder, "same")
-                passed += status == 0
-                print(f"equal   {verdict}", flush=True)
-                if "slow" in extras:
-                    status, verdict = judge(folder, "slow")
-                    named += status == 1 and " is in layout " in verdict
-                    print(f"slower  {verdict}", flush=True)
-    regressions = min(options.regressions, options.pairs)
-    print(f"{passed} of {options.pairs} equal pairs passed; {named} of {regressions} regressions were named")
-    return int(20 * passed < 19 * options.pairs or named < regressions)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch, "pool")
+        if not folder.exists():
+            record(folder, options)
+        return int(not judge(folder, options.runs, options.draws))
 
 
 if __name__ == "__main__":

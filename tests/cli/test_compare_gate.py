@@ -1,11 +1,14 @@
 """--fail-above: what it refuses to judge, what is exact, and noise that several runs measure."""
 
+import random
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from pyprof.analysis.speed import Timed, at_equal_speed
+from pyprof.instruments.catalog import open_bundle
 from support.bundles import building, py
 from support.running import PROGRAMS, flat, pyprof
 
@@ -17,11 +20,12 @@ def gate(*words, status):
     return flat(done.stdout + done.stderr)
 
 
-def side(name, *runs):
+def side(name, *runs, probes_ns=()):
     """Each run has the milliseconds of parse, layout, paint, and a generator expression in layout."""
     for number, times_ms in enumerate(runs):
         with building(name=f"{name}{number}") as builder:
             builder.process(0, cpu_ns=sum(times_ms) * 10**6)
+            builder.writer.add("speeds", [("probe", each) for each in probes_ns[number : number + 1]])
             names = "parse", "layout", "paint", "layout.<locals>.<genexpr>"
             for function, count in zip(names, times_ms, strict=False):
                 builder.sample(count, py("main"), py(function))
@@ -129,6 +133,55 @@ def test_runs_whose_shares_agree_need_few_samples():
     after = side("after", (160, 377), (114, 259), (118, 258), (121, 278), (121, 273))
     assert "The largest growth is in layout" in gate(before, after, status=1)
     assert "Passed" in gate(before, same, status=0)
+
+
+def probed_side(name, times_ms, *factors):
+    """The program feels the machine's speed more than the probe does."""
+    probes_ns = [round(9000 * factor ** (2 / 3)) for factor in factors]
+    return side(name, *at_speeds(times_ms, *factors), probes_ns=probes_ns)
+
+
+def test_the_measured_speed_of_the_machine_is_taken_out():
+    before = probed_side("before", (500, 300, 200), 1, 1.7, 1.1, 1.6, 1)
+    said = gate(before, probed_side("all", (550, 330, 220), 1, 1, 1.2, 1.7, 1), status=1)
+    assert "FAILED: CPU time at equal speed went from" in said
+    assert "(+10.0%)" in said
+    said = gate(before, probed_side("one", (500, 400, 200), 1.7, 1, 1.1, 1.2, 1), status=1)
+    assert "(+10.0%), and the limit is 5%. The largest growth is in layout" in said
+    assert "could hide" not in gate(
+        before, probed_side("same", (500, 300, 200), 1.7, 1.7, 1.6, 1.7), status=0
+    )
+
+
+def test_a_side_that_had_only_a_slow_machine_passes():
+    before = probed_side("before", (500, 300, 200), 1, 1.01, 1, 0.99, 1)
+    assert "Passed" in gate(before, probed_side("after", (500, 300, 200), 1.7, 1.7, 1.71, 1.69), status=0)
+
+
+@pytest.mark.parametrize("slope", [0, 1.5])
+@pytest.mark.parametrize(("growth", "failures"), [(1, range(21)), (1.1, range(960, 1001))])
+def test_rates_of_false_alarms_and_misses(slope, growth, failures):
+    """Of 1,000 comparisons, where the probe's time varies by up to 45%, and the rest by 1.5%."""
+    dice = random.Random(1)
+
+    def runs(cpu_ns):
+        slowness = [dice.uniform(1, 1.45) for _ in range(5)]
+        return [
+            Timed(round(cpu_ns * each**slope * dice.gauss(1, 0.015)), round(9000 * each)) for each in slowness
+        ]
+
+    changes = [at_equal_speed(runs(1e9), runs(1e9 * growth), 0).change for _ in range(1000)]
+    assert sum(change.exceeds(5) for change in changes) in failures
+
+
+def test_a_launch_measures_the_speed_unless_it_must_not_pause():
+    work = "import time\nwhile time.process_time() < 0.4: sum(range(10_000))"
+    pyprof("-o", "plain", sys.executable, "-c", work)
+    pyprof("-o", "unpaused", "--nonblocking", "--sampler", "py-spy", sys.executable, "-c", work)
+    with open_bundle(Path("plain.dtps")) as plain, open_bundle(Path("unpaused.dtps")) as unpaused:
+        # Its 200 calls of snprintf take between 5 ns and 50 us each, on any machine or emulator.
+        assert 1_000 < plain.speed.probe_ns < 10_000_000
+        assert unpaused.speed is None
 
 
 def test_patterns_that_overlap_or_match_nothing_are_refused():

@@ -29,6 +29,7 @@ SHARED_TABLES = {
     *(
         "recording",
         "setups",
+        "speeds",
         "ranks",
         "warnings",
         "processes",

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from pyprof.analysis import usage
+from pyprof.analysis import speed, usage
 from pyprof.analysis.difference import Difference, Run, Side
 from pyprof.analysis.noise import DEVIATIONS, Amount, Change
 from pyprof.analysis.tree import ROOT
@@ -79,6 +79,8 @@ def compare(before: Side, after: Side, metric: str | None) -> Comparison:
             if metric in (None, total.name) and total.name not in totals:
                 totals[total.name] = total
     in_order = sorted(totals.values(), key=lambda total: total.name != "cpu")
+    if is_whole and "cpu" in differences:
+        in_order[:1] = _with_equal_speed(totals["cpu"], differences["cpu"], before, after)
     return Comparison((len(before), len(after)), in_order, differences, tables)
 
 
@@ -99,6 +101,27 @@ def _total(difference: Difference, is_whole: bool, before: Side, after: Side) ->
     if largest and (culprit is None or (change.is_real and largest.function == culprit.function)):
         culprit = Culprit(largest.function, largest.charged.growth)
     return Total(difference.metric, difference.title, difference.unit, change, True, culprit, inferred)
+
+
+def _with_equal_speed(total: Total, difference: Difference, before: Side, after: Side) -> list[Total]:
+    """Where every run has measured the machine's speed, the CPU time is judged without its changes."""
+    runs = [*before, *after]
+    speeds = [each for run in runs if not run.bundle.job and (each := run.bundle.speed)]
+    if len(speeds) < len(runs) or len({each.probe for each in speeds}) > 1:
+        return [total]
+    timed = [
+        speed.Timed((_cpu_time(run) or Amount(0)).value, each.probe_ns)
+        for run, each in zip(runs, speeds, strict=True)
+    ]
+    if not (equal := speed.at_equal_speed(timed[: len(before)], timed[len(before) :], _least_cpu_ns(runs))):
+        return [total]
+    culprit = total.culprit
+    if equal.change.is_real and (grown := speed.largest_growth(difference.charged_by_run, equal)):
+        culprit = Culprit(difference.functions[grown[0]], grown[1])
+    # A change of speed within a run also shifts the shares, so the total must bear the inference out.
+    inferred = total.inferred if total.inferred and 2 * equal.change.growth > total.inferred.growth else None
+    adjusted = Total("cpu", "CPU time at equal speed", total.unit, equal.change, True, culprit, inferred)
+    return [replace(total, judged=False), adjusted]
 
 
 def _from_instruments(before: Side, after: Side, metric: str | None) -> Iterator[Total | Table]:
@@ -124,9 +147,11 @@ def _cpu_change(before: Side, after: Side) -> Change | None:
     old, new = (list(filter(None, map(_cpu_time, side))) for side in (before, after))
     if (len(old), len(new)) != (len(before), len(after)):
         return None
-    return Change.of(
-        old, new, DEVIATIONS * max(run.bundle.recording.interval_ns for run in (*before, *after))
-    )
+    return Change.of(old, new, _least_cpu_ns([*before, *after]))
+
+
+def _least_cpu_ns(runs: Side) -> int:
+    return DEVIATIONS * max(run.bundle.recording.interval_ns for run in runs)
 
 
 def _cpu_time(run: Run) -> Amount | None:

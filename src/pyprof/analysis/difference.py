@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from pyprof.analysis.blame import Blame
 from pyprof.analysis.code_names import is_library_or_wrapper
@@ -157,11 +158,15 @@ class Difference:
     def shift(self) -> Shift | None:
         if self.metric != "cpu":
             return None
-        holders = self._holders()
-        old, new = ([self._charged_to(holders, run) for run in side] for side in self._sides)
-        shift = largest_shift(old, new)
+        shift = largest_shift(*self.charged_by_run)
         is_clear = shift and shift.growth * self.change_at(ROOT).before > -self._unknown_growth
         return shift if is_clear else None
+
+    @cached_property
+    def charged_by_run(self) -> Sequence[Sequence[Mapping[int, Amount]]]:
+        """For each side and run, what is charged to each function."""
+        holders = self._holders()
+        return [[self._charged_to(holders, run) for run in side] for side in self._sides]
 
     def _holders(self) -> Mapping[int, int]:
         """For each lambda and comprehension, the function that it is written in. They grow together."""

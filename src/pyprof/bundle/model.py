@@ -86,6 +86,14 @@ class Manifest(NamedTuple):
     """Set where each rank of an MPI job has a recorder: how they know their bundle."""
 
 
+class Speed(NamedTuple):
+    """How long a fixed piece of work took on the program's CPUs."""
+
+    probe: str
+    """Only the times of one probe compare."""
+    probe_ns: int
+
+
 class Setup(NamedTuple):
     """What one recorder was asked for."""
 

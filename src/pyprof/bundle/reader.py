@@ -62,6 +62,7 @@ class Bundle:
     """The text of the hot lines, by file and line."""
     addresses = _from_file(RecorderFile.addresses)
     """By location, its address in the ELF file or its bytecode offset."""
+    speed = _from_file(RecorderFile.speed)
     machine_code = _from_file(RecorderFile.machine_code)
     bytecode = _from_file(RecorderFile.bytecode)
     """By location, for those that were the innermost Python frame of a stack."""

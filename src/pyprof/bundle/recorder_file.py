@@ -20,6 +20,7 @@ from pyprof.bundle.model import (
     Rank,
     Role,
     Setup,
+    Speed,
     Thread,
 )
 from pyprof.bundle.snapshot import DamageError, check_rows, check_table, check_values, usual_tables
@@ -56,6 +57,10 @@ class RecorderFile:
     def setup(self) -> Setup | None:
         row = self.select("setups", "instruments, options").fetchone() if self.has("setups") else None
         return Setup(*(tuple(names.split()) for names in row)) if row else None
+
+    def speed(self) -> Speed | None:
+        row = self.select("speeds", "probe, probe_ns").fetchone() if self.has("speeds") else None
+        return Speed(*row) if row else None
 
     def ranks(self) -> tuple[Rank, ...]:
         rows = self.whole("ranks", Rank._fields) if self.has("ranks") else ()

@@ -28,6 +28,12 @@ CREATE TABLE setups (
     options      TEXT NOT NULL
 );
 
+-- At most one row: how fast the program's CPUs were while it ran.
+CREATE TABLE speeds (
+    probe     TEXT    NOT NULL,        -- names a fixed piece of work
+    probe_ns  INTEGER NOT NULL         -- how long that took on them
+);
+
 -- The processes that are ranks of an MPI job. A reader gives them their rank as their id.
 CREATE TABLE ranks (
     process    INTEGER NOT NULL UNIQUE,

@@ -52,6 +52,7 @@ def library() -> ctypes.CDLL:
     for number in seccomp.fatal_calls().values():
         loaded.pyprof_forbid_call(number)
     loaded.pyprof_new.restype = c_void_p
+    loaded.pyprof_probe_ns.restype = c_uint64
     return loaded
 
 
@@ -129,6 +130,9 @@ class Sampler:
         """With None, to every process."""
         _check(self._library.pyprof_attach(self._sampler, pid or 0))
 
+    def measure_speed(self) -> None:
+        self._library.pyprof_measure_speed(self._sampler)
+
     def start(self) -> None:
         _check(self._library.pyprof_start(self._sampler))
 
@@ -174,6 +178,10 @@ class Sampler:
 
     def stop(self) -> None:
         self._library.pyprof_stop(self._sampler)
+
+    def probe_ns(self) -> int:
+        """Once it has stopped: how long a fixed piece of work took on the target's CPUs, or 0."""
+        return int(self._library.pyprof_probe_ns(self._sampler))
 
     def close(self) -> None:
         if self._sampler:

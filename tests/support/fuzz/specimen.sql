@@ -1,5 +1,6 @@
 -- A two-second recording of two processes, with a few sound rows in every table. 1e6 ns is a millisecond.
 INSERT INTO recording VALUES ('host', 'x86_64', 5e9, 1.7e18, 0, 2e9, 1e6, 1);
+INSERT INTO speeds VALUES ('probe', 9000);
 INSERT INTO warnings VALUES ('code', NULL, 'About all.'), ('other', 1, 'About one.');
 INSERT INTO processes VALUES
     (0, 100, NULL, 'app', '["app", "a b"]', 0, 2e9, 0, 'native', '3.11.2', 9e8, 5e7),

@@ -3,6 +3,7 @@
 #include "sampler/event_loop.h"
 #include "sampler/perf/perf.h"
 #include "sampler/poller/poller.h"
+#include "sampler/speed.h"
 
 #define CHECK_NS (100 * MS)
 /* The longest tick of the scheduler. A running thread's clock can be that far behind, and so can a trigger. */
@@ -88,6 +89,8 @@ void account_sample(struct event_loop *loop, struct thread *thread, uint64_t tim
     weight += thread->account.late;
     thread->account.late = thread->account.tail.count = 0;
     thread->account.sampled_ns = time_ns;
+    if (loop->sampler->speed)
+        speed_note(loop->sampler->speed, thread->process->pid, thread->tid, weight * interval_of(loop));
     for (uint64_t i = 0; i < weight; i++) {
         if (account->surplus && ++account->passed % THINNED_ONE_IN == 0) {
             account->surplus--;

@@ -6,6 +6,7 @@
 #include "sampler/event_loop.h"
 #include "sampler/perf/perf.h"
 #include "sampler/poller/poller.h"
+#include "sampler/speed.h"
 #include "sampler/syscalls/ptrace_syscalls.h"
 #include "sampler/timer/timer.h"
 
@@ -48,6 +49,8 @@ int pyprof_attach(struct sampler *sampler, pid_t pid) {
     return error ? error : attach_tree(sampler, pid);
 }
 
+void pyprof_measure_speed(struct sampler *sampler) { sampler->speed = speed_start(); }
+
 int pyprof_start(struct sampler *sampler) {
     int error = event_loop_start(sampler);
     if (!error && sampler->tracer) error = tracer_start(sampler->tracer);
@@ -76,7 +79,11 @@ void pyprof_stop(struct sampler *sampler) {
     if (sampler->trigger) sampler->trigger->stop(sampler);
     sampler->stopping = true;
     if (sampler->loop) event_loop_join(sampler->loop);
+    if (sampler->speed) sampler->probe_ns = speed_end(sampler->speed);
+    sampler->speed = NULL;
 }
+
+uint64_t pyprof_probe_ns(const struct sampler *sampler) { return sampler->probe_ns; }
 
 void pyprof_free(struct sampler *sampler) {
     event_vector unread = {0};

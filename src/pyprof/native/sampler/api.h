@@ -198,6 +198,8 @@ EXPORTED void pyprof_trace_by_ptrace(struct sampler *sampler);
 EXPORTED int pyprof_await_exec(struct sampler *sampler, pid_t pid);
 /* Follows a running process and its descendants; with 0, every process but pyprof. */
 EXPORTED int pyprof_attach(struct sampler *sampler, pid_t pid);
+/* Has the speed of the target's CPUs measured, as speed.h says. Before pyprof_start. */
+EXPORTED void pyprof_measure_speed(struct sampler *sampler);
 EXPORTED int pyprof_start(struct sampler *sampler);
 EXPORTED void pyprof_drain(struct sampler *sampler, struct drained *drained);
 /* Frees what the last drain gave, once it is copied. */
@@ -216,6 +218,8 @@ EXPORTED void pyprof_forget(struct sampler *sampler);
 EXPORTED void pyprof_pause(struct sampler *sampler, int paused);
 /* Lets go of every process. One more drain gives the rest. */
 EXPORTED void pyprof_stop(struct sampler *sampler);
+/* After pyprof_stop: how long speed.c's work took, or 0 if that was not measured. */
+EXPORTED uint64_t pyprof_probe_ns(const struct sampler *sampler);
 EXPORTED void pyprof_free(struct sampler *sampler);
 
 struct scan_outcome;

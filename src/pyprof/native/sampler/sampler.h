@@ -45,6 +45,8 @@ struct sampler {
     struct timers *timers; /* beside one of those two, or NULL */
     struct tracer *tracer;
     struct event_loop *loop;
+    struct speed *speed; /* NULL unless it is being measured */
+    uint64_t probe_ns;   /* its result */
     enum tracing tracing;
     bool behind; /* the event loop's: the trigger has more for it at once */
     bool follows_all; /* every process, not one tree */

@@ -4,6 +4,7 @@ from collections import Counter
 
 from pyprof.c_types import SamplerEvent
 from pyprof.instruments.hangs.record.watch import HangWatch
+from pyprof.instruments.time.record import speed
 from pyprof.instruments.time.record.pyspy_pool import PySpyPool
 from pyprof.instruments.time.record.shortfall import Shortfall
 from pyprof.instruments.time.record.tasks import TASK_EVENTS, Tasks
@@ -39,6 +40,7 @@ class TimeProfiler(Instrument):
         self._hangs = HangWatch(context, stacks)
         self._pyspy = PySpyPool(context, self._stacks.python_code, self._shortfall)
         self._is_forgetting = False
+        speed.start(context)
 
     @property
     def lag_ns(self) -> int:
@@ -84,6 +86,7 @@ class TimeProfiler(Instrument):
     def finish(self) -> None:
         self._pyspy.finish()
         self._shortfall.finish()
+        speed.finish(self._context)
 
     def close(self) -> None:
         self._pyspy.stop()
