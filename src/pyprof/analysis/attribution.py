@@ -117,6 +117,7 @@ _NO_FRAME = -1
 _REMEMBERED, _REMEMBERED_STEPS = 16_384, 80_000
 _NO_IMAGES = frozenset[str]()
 _SYSTEM_RANK, _STANDARD_RANK, _INSTALLED_RANK = range(3)
+_IMPORTS = Sign.IMPORTS.value
 _STARTS, _SPINS, _IS_TARGET = Sign.STARTS.value, Sign.SPINS.value, Sign.IS_TARGET.value
 
 
@@ -125,8 +126,8 @@ class Attributions:
 
     def __init__(self, bundle: Bundle) -> None:
         self._calls, self._owners = call_tree_of(bundle), ownership_of(bundle)
-        self._lambda_lines: list[Frame] = []
-        """As lines of their functions. Their numbers come after the call tree's labels."""
+        self._lambda_lines: list[tuple[int, int | None]] = []
+        """Each has the number of the function that it counts for. They come after the call tree's labels."""
         self._states: list[_State] = [(_NO_FRAME, _NO_FRAME, False, _NO_IMAGES, 0)]
         self._numbers = {self._states[0]: 0}
         self._of_node = integers(len(self._calls.tree), ABSENT)
@@ -150,6 +151,14 @@ class Attributions:
                 called = None if code.rank == _SYSTEM_RANK else Frame(frame.function) if own else frame
             found = self._found[number] = Attribution(own, library, called, has_python, images, _sign(signs))
         return found
+
+    def own_function(self, number: int) -> int | None:
+        """The number in the call tree of its line's function. It and `imports` make no Attribution."""
+        line = self._states[number][0]
+        return None if line == _NO_FRAME else self._function_at(line)
+
+    def imports(self, number: int) -> bool:
+        return bool(self._states[number][4] & _IMPORTS)
 
     def is_native_only(self, number: int) -> bool:
         """Whether it has images and no Python, as the stacks of a library's own threads do."""
@@ -218,12 +227,21 @@ class Attributions:
             return label
         if (above, label) not in self._lambdas:
             self._lambdas[above, label] = len(self._calls.frames) + len(self._lambda_lines)
-            self._lambda_lines.append(Frame(holder, line))
+            self._lambda_lines.append((self._function_at(above), line))
         return self._lambdas[above, label]
 
     def _frame(self, number: int) -> Frame:
-        frames = self._calls.frames
-        return frames.item(number) if number < len(frames) else self._lambda_lines[number - len(frames)]
+        if (beyond := number - len(self._calls.function_of)) < 0:
+            return self._calls.frames.item(number)
+        function, line = self._lambda_lines[beyond]
+        return Frame(self.function(function), line)
+
+    def _function_at(self, number: int) -> int:
+        beyond = number - len(self._calls.function_of)
+        return self._calls.function_of[number] if beyond < 0 else self._lambda_lines[beyond][0]
+
+    def function(self, number: int) -> Function:
+        return self._calls.functions.item(number)
 
     def _code(self, label: int) -> _Code:
         return self._of_function.get(number := self._calls.function_of[label]) or self._learn(number)

@@ -312,3 +312,23 @@ def test_a_native_programs_thread_idles_at_a_condition_but_not_at_a_mutex(call, 
         program.waits("jobs", 0, 1000, Reason.LOCK, native("run_jobs"), native(call, LIBC))
 
     assert any("run_jobs" in text for text in texts(recorded(fill))) == is_finding
+
+
+def thousands_of_functions(program):
+    importing = py("_find_and_load", 1, "<frozen importlib._bootstrap>")
+    for number in range(2100):
+        program.runs("main", 2 * number, 2 * number + 2, MODULE, py(f"made_{number}"))
+    program.runs("main", 4200, 4201, MODULE, py("imports_late"), importing)
+    program.runs("main", 4201, 4202, MODULE, py("naps"))
+    program.waits("main", 4202, 4300, Reason.SLEEP, MODULE, py("naps"))
+    for line in range(1, 101):
+        program.runs("main", 4300 + line, 4301 + line, MODULE, py("spread", line))
+
+
+def test_the_slightest_of_thousands_of_functions_count_only_in_the_totals():
+    path = recorded(thousands_of_functions)
+    times = cpu_ms(path)
+    assert (times["spread"], times["naps"], "imports_late" in times) == (100, 1, False)
+    with open_bundle(path) as bundle:
+        account = account_of(bundle, WHOLE)
+        assert (account.cpu_ns, account.own_cpu_ns, account.imports_ns) == (4302 * MS, 4302 * MS, MS)

@@ -1,7 +1,8 @@
 """CPU time and waiting, charged to the program's own lines or, where a stack has none, to a package."""
 
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -24,6 +25,8 @@ from pyprof.instruments.time.wait_roles import PlacedWait, Role, placed, with_ke
 
 IMPORTS = "imports"
 _LEAST_BACKGROUND_SHARE = 0.1
+_MOST_FUNCTIONS = 2000
+"""Of the program's own. Any other has under 0.05% of its CPU time, which no table or finding shows."""
 
 Place = Frame | str
 """One of the program's own lines, or else the name of a package."""
@@ -134,11 +137,16 @@ class Account:
 
     @cached_property
     def imports_ns(self) -> int:
-        return sum(each.cpu_ns for each in self._charges if Sign.IMPORTS in each.found.signs)
+        return sum(time_ns for number, time_ns in self._cpu_parts() if self.attributions.imports(number))
+
+    @cached_property
+    def own_cpu_ns(self) -> int:
+        own_function = self.attributions.own_function
+        return sum(time_ns for number, time_ns in self._cpu_parts() if own_function(number) is not None)
 
     @cached_property
     def functions(self) -> dict[Function | str, Cost]:
-        """The program's own functions, and the packages, by falling total."""
+        """Own functions, but for the slightest of thousands, and the packages, by falling total."""
         costs: dict[Function | str, Cost] = defaultdict(Cost)
         for charge in self._charges:
             line = charge.found.line
@@ -160,13 +168,35 @@ class Account:
     def waiting(self, *roles: Role) -> list[PlacedWait]:
         return [each for each in self.waits if each.role in roles]
 
+    def _cpu_parts(self) -> Iterable[tuple[int, int]]:
+        return itertools.chain(self.running_ns.items(), self.inferred_ns.items())
+
     @cached_property
     def _charges(self) -> list[_Charge]:
-        numbered = self.attributions.numbered
-        charges = [_Charge(numbered(number), time_ns) for number, time_ns in self.running_ns.items()]
-        charges += [
-            _Charge(numbered(number), time_ns, time_ns) for number, time_ns in self.inferred_ns.items()
+        waits, numbered = self._wait_charges(), self.attributions.numbered
+        running, inferred = self.running_ns.items(), self.inferred_ns.items()
+        is_kept = self._without_slight({each.found.line.function for each in waits if each.found.line})
+        return [
+            *(_Charge(numbered(number), time_ns) for number, time_ns in running if is_kept(number)),
+            *(_Charge(numbered(number), time_ns, time_ns) for number, time_ns in inferred if is_kept(number)),
+            *waits,
         ]
+
+    def _without_slight(self, waiting: set[Function]) -> Callable[[int], bool]:
+        """A test of an attribution's number. Of own functions, the costliest pass, and any that waits."""
+        if len(self.running_ns) + len(self.inferred_ns) <= _MOST_FUNCTIONS:
+            return lambda _: True
+        own_function, function = self.attributions.own_function, self.attributions.function
+        totals_ns: Counter[int] = Counter()
+        for number, time_ns in self._cpu_parts():
+            if (own := own_function(number)) is not None:
+                totals_ns[own] += time_ns
+        kept: set[int | None] = {None, *(own for own, _ in totals_ns.most_common(_MOST_FUNCTIONS))}
+        kept.update(own for own in totals_ns if waiting and function(own) in waiting)
+        return lambda number: own_function(number) in kept
+
+    def _wait_charges(self) -> list[_Charge]:
+        charges = []
         for each in self.waiting(Role.BLOCKED, Role.JOINING, Role.IN_LIBRARY, Role.GIL):
             charges.append(_Charge(each.found, 0, 0, each.waited.time_ns, (each.role, each.waited.reason)))
         for line, time_ns in self.suspended_ns.items():

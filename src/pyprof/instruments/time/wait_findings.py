@@ -141,7 +141,7 @@ def _named_work_ns(account: Account) -> int:
     if not account.has_own_code:
         return account.work_ns
     held_ns = sum(time_ns for (place, _), time_ns in account.holding_up_ns.items() if place in account.lines)
-    return held_ns + account.awaited_ns.total() + sum(cost.cpu_ns for cost in account.lines.values())
+    return held_ns + account.awaited_ns.total() + account.own_cpu_ns
 
 
 def _waiting(
