@@ -51,7 +51,7 @@ struct process {
     clockid_t clock;
     uint64_t cpu_before_ns, cpu_ns, exited_threads_ns;
     uint64_t peak_before_bytes, peak_bytes;
-    bool growing;
+    bool growing, is_cpu_final;
     int statm_file;
     uint64_t statm_hash, steady_rounds;
 };

@@ -31,7 +31,10 @@ void usage_begin(struct process *process, bool was_running) {
 bool usage_read(struct process *process) {
     uint64_t resident_bytes, peak_bytes, cpu_ns = process->clock ? clock_ns(process->clock) : 0;
     process->cpu_ns = MAX(process->cpu_ns, cpu_ns);
-    if (!read_memory(process, &resident_bytes, &peak_bytes)) return false;
+    if (!read_memory(process, &resident_bytes, &peak_bytes)) {
+        process->is_cpu_final = cpu_ns && !process->threads;
+        return false;
+    }
     /* The kernel's mark is for the process's whole life. It tells of the recording only once it has moved. */
     process->peak_bytes =
         MAX(process->peak_bytes, peak_bytes > process->peak_before_bytes ? peak_bytes : resident_bytes);
@@ -75,9 +78,10 @@ bool usage_poll(struct event_loop *loop) {
     return growing;
 }
 
-/* The threads' own records are exact, but there are none for those that were running at the start. */
+/* The clock lacks what came after its last reading, unless that was of a zombie. The threads' own records lack those
+ * that were running at the start, and count some time at each context switch that the clock does not. */
 uint64_t usage_cpu_ns(const struct process *process) {
-    return MAX(process->cpu_ns - process->cpu_before_ns, process->exited_threads_ns);
+    return MAX(process->cpu_ns - process->cpu_before_ns, process->is_cpu_final ? 0 : process->exited_threads_ns);
 }
 
 void usage_report(struct event_loop *loop, const struct process *process, uint64_t time_ns, bool ended) {
