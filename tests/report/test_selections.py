@@ -319,6 +319,18 @@ def test_a_span_has_its_own_allocations(show):
         assert flame_box(visit(page, "Flame graph")) == ("all", size)
 
 
+def test_no_line_is_the_cause_of_a_wait_for_a_cpu(show):
+    with building(TRACED) as made:
+        for at in range(0, 300, 10):
+            reports.put_span(made, at, at + 10, "request")
+        reports.put_span(made, 500, 900, "request")
+        reports.put_samples(made, 0, 1, py("main"))
+        reports.put_wait(made, 500, 890, Reason.RUNNABLE, py("save"))
+    text = show(report_of(made.path), "view=spans").inner_text("[data-table=causes]")
+    assert "waiting for a free CPU" in text
+    assert "save" not in text
+
+
 def test_the_slowest_spans_have_their_cause_and_a_link_to_the_worst(show):
     with building(("timeprofiler", "spans")) as made:
         for start in range(0, 900, 10):

@@ -13,6 +13,7 @@ from pyprof.instruments.spans.costs import CPU, SUSPENDED
 from pyprof.instruments.spans.owners import Owner
 from pyprof.instruments.spans.slowest import Cause, Slowest, slowest_of
 from pyprof.instruments.spans.tables import SpanGroup, SpanTables
+from pyprof.instruments.time.rows import Reason
 from pyprof.report.bars import Bar, add_bars, add_to_bars
 from pyprof.report.charts import Point, add_level, points_each, thinned
 from pyprof.report.draft import Draft
@@ -181,7 +182,7 @@ def _cause(draft: Draft, slowest: Slowest, cause: Cause, worst: int | None) -> J
         "spans": cause.spans,
         "doing": cause.cost.doing,
         "metric": {CPU: "cpu", SUSPENDED: "tasks"}.get(cause.cost.reason, "wall"),
-        "frame": draft.code.frame(cause.cost.frame),
+        "frame": None if cause.cost.reason == Reason.RUNNABLE else draft.code.frame(cause.cost.frame),
         "time": cause.time_ns,
         "typical": cause.typical_ns,
         "worst": worst,

@@ -77,7 +77,7 @@ function causesCard(chosen) {
     columns: [
       textColumn("span", "Span", (row) => row.name, (row) => spanLabel(row.name)),
       textColumn("doing", "Time goes to", (row) => row.doing, (row) => row.doing),
-      frameColumn("name", "Where", (row) => row.frame, (row) => row.metric, true),
+      optionalFrameColumn("name", "Where", (row) => row.frame, (row) => row.metric, true),
       { ...numberColumn("spans", "Explains", count), cell: (row) => `${count(row.spans)} of ${count(row.slowest)} slowest` },
       numberColumn("time", "In those", duration, undefined, "The median of the spans that it explains"),
       numberColumn("typical", "In a typical one", duration),
