@@ -141,7 +141,7 @@ void event_loop_join(struct event_loop *loop) {
 void event_loop_free(struct event_loop *loop) {
     accounts_free(loop);
     free(loop->retired.items);
-    FOR_EACH(struct process, process, &loop->processes) usage_end(process), space_clear(&process->space);
+    FOR_EACH(struct process, process, &loop->processes) space_clear(&process->space);
     FOR_EACH(struct thread, thread, &loop->threads) table_clear(&thread->sources, NULL), free(thread->python_name);
     table_clear(&loop->processes, free);
     table_clear(&loop->threads, free);

@@ -52,8 +52,6 @@ struct process {
     uint64_t cpu_before_ns, cpu_ns, exited_threads_ns;
     uint64_t peak_before_bytes, peak_bytes;
     bool growing, is_cpu_final;
-    int statm_file;
-    uint64_t statm_hash, steady_rounds;
 };
 
 /* What waits/waits.c keeps of a thread. */
@@ -172,7 +170,6 @@ void usage_begin(struct process *process, bool was_running);
 bool usage_poll(struct event_loop *loop);
 /* False if the process has no memory any more. */
 bool usage_read(struct process *process);
-void usage_end(struct process *process);
 uint64_t usage_cpu_ns(const struct process *process);
 void usage_report(struct event_loop *loop, const struct process *process, uint64_t time_ns, bool ended);
 

@@ -121,7 +121,6 @@ static void end_process(struct event_loop *loop, struct process *process) {
     usage_report(loop, process, process->emptied_ns, true);
     process_table_remove(&loop->sampler->process_table, process->pid, process->emptied_ns);
     table_remove(&loop->processes, process->pid, 0);
-    usage_end(process);
     space_clear(&process->space);
     free(process);
 }

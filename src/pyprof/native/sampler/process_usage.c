@@ -2,11 +2,9 @@
  * So the event loop reads them while the process lives, far more often than the activity monitor polls. */
 #include "base/proc.h"
 #include "sampler/event_loop.h"
-#include "sampler/poller/proc_files.h"
 
 #define CLOCKS_PER_ROUND 512
 #define STATUSES_PER_ROUND 24
-#define STEADY_ROUNDS 10
 
 static bool read_memory(const struct process *process, uint64_t *resident_bytes, uint64_t *peak_bytes) {
     char status[STATUS_BYTES];
@@ -41,20 +39,6 @@ bool usage_read(struct process *process) {
     return true;
 }
 
-/* statm costs a fraction of the status file, but has no mark for a peak that has come and gone. So it stands in only
- * for some rounds, and only while it stays the same. */
-static bool is_steady(struct process *process) {
-    char text[128] = {0};
-    int file = polled_open(&process->statm_file, process->pid, process->pid, "statm");
-    bool is_read = file >= 0 && pread(file, text, sizeof text - 1, 0) > 0;
-    polled_done(process->statm_file, file);
-    uint64_t before = process->statm_hash;
-    process->statm_hash = hash_bytes(0, text, sizeof text);
-    return is_read && text[0] != '0' && before == process->statm_hash && ++process->steady_rounds % STEADY_ROUNDS;
-}
-
-void usage_end(struct process *process) { polled_close(&process->statm_file); }
-
 bool usage_poll(struct event_loop *loop) {
     const struct table *table = &loop->processes;
     bool growing = false;
@@ -63,13 +47,8 @@ bool usage_poll(struct event_loop *loop) {
         struct process *process = (void *)table->slots[loop->next_usage++ & (table->capacity - 1)].value;
         if (!process || !process->threads || !process->clock) continue;
         clocks++;
-        if (!process->growing && process->peak_bytes) {
-            /* The clock of a running process moves only at the scheduler's ticks. */
-            uint64_t cpu_ns = clock_ns(process->clock);
-            if (cpu_ns == process->cpu_ns) continue;
-            process->cpu_ns = MAX(process->cpu_ns, cpu_ns);
-            if (is_steady(process)) continue;
-        }
+        /* The clock of a running process moves only at the scheduler's ticks. */
+        if (!process->growing && process->peak_bytes && clock_ns(process->clock) == process->cpu_ns) continue;
         statuses++;
         uint64_t before_bytes = process->peak_bytes;
         usage_read(process);
