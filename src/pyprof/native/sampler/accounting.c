@@ -86,8 +86,7 @@ void account_begin(struct event_loop *loop, struct thread *thread, const struct 
 
 void account_sample(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t stack, uint64_t weight) {
     struct process_account *account = &thread->process->account;
-    weight += thread->account.late;
-    thread->account.late = thread->account.tail.count = 0;
+    thread->account.tail.count = 0;
     thread->account.sampled_ns = time_ns;
     if (loop->sampler->speed)
         speed_note(loop->sampler->speed, thread->process->pid, thread->tid, weight * interval_of(loop));
@@ -124,6 +123,12 @@ void account_late(struct event_loop *loop, struct thread *thread, uint64_t time_
         return account_dropped(loop, thread, time_ns, DROP_LATE, count);
     account->late += count;
     account->last_late_ns = time_ns;
+}
+
+uint64_t account_take_late(struct thread *thread) {
+    uint64_t count = thread->account.late;
+    thread->account.late = 0;
+    return count;
 }
 
 void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {

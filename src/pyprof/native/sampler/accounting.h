@@ -75,6 +75,8 @@ void account_dropped(struct event_loop *loop, struct thread *thread, uint64_t ti
  * stretch of work it only makes the interval longer: the second stands for it too. After a sleep lateness is not by
  * chance, and before one no sample follows, so those are dropped. */
 void account_late(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t count);
+/* Those that the next sample is to stand for. */
+uint64_t account_take_late(struct thread *thread);
 /* The thread sleeps or ends. */
 void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns);
 /* Takes EVENT_DROPPED, EVENT_UNSAMPLED and EVENT_CPU_CLOCK. */

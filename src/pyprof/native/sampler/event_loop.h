@@ -44,6 +44,7 @@ struct process {
         uint64_t until_ns; /* 0 unless it is watched */
         uint64_t next_ns, gap_ns;
         uint64_t tried_place, tries;   /* the wait that was last ended, and how often since the flag was down */
+        uint64_t ended_waits;          /* the sampler's count before that */
         uint64_t calm_place, noted_ns; /* the last that was seen with the flag down */
     } strays;
 

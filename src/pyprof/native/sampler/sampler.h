@@ -53,6 +53,7 @@ struct sampler {
     atomic_bool stopping, should_forget;
     atomic_bool has_missed_signal; /* the event loop sets it, and the tracer clears it */
     struct missed_signal missed_signal;
+    _Atomic uint64_t ended_waits; /* how many of those the tracer could act on */
 };
 
 /* Posts an event about a process or a mapping, which the process table sees at once. */

@@ -176,10 +176,13 @@ static void record_time(struct event_loop *loop, struct thread *thread, const st
     uint64_t stack = wanted ? sample_stack(loop, thread, sample, &why) : 0;
     if (stack) sight_sample(loop, thread, sample->taken_ns, sample->span);
     if (explains) trace_explain(thread, sample->taken_ns, stack, sample->file);
-    if (counts && stack) account_sample(loop, thread, sample->taken_ns, stack, sample->weight);
-    else if (counts && why != DROP_LATE) account_dropped(loop, thread, sample->taken_ns, why, sample->weight);
-    else if (counts && !timers_make_up(loop, thread->process, sample))
-        account_late(loop, thread, sample->taken_ns, sample->weight);
+    if (!counts || (!stack && why == DROP_LATE && timers_make_up(loop, thread->process, sample))) return;
+    /* Lateness is by chance only among samples of Python code in user mode that a collector reads. */
+    bool is_usual = !sample->in_kernel, could_be_late = sample->reading == READ_PREEMPTED && sample->python.count;
+    uint64_t late = stack && is_usual && could_be_late ? account_take_late(thread) : 0;
+    if (stack) account_sample(loop, thread, sample->taken_ns, stack, sample->weight + late);
+    else if (why == DROP_LATE && is_usual) account_late(loop, thread, sample->taken_ns, sample->weight);
+    else account_dropped(loop, thread, sample->taken_ns, why, sample->weight);
 }
 
 void sample_record(struct event_loop *loop, const struct event *event) {

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/proc.h"
@@ -19,6 +20,7 @@
 
 struct speed {
     pthread_t thread;
+    _Atomic pid_t tid;
     sem_t asked;
     atomic_bool is_over;
     _Atomic uint64_t sampled;     /* a pid and, in the low half, a tid */
@@ -46,6 +48,7 @@ static uint64_t probe_ns(void) {
     return MAX(lower, capped);
 }
 
+/* -1 for a real-time thread too, which would leave the probe no time there. */
 static int last_cpu_of(pid_t pid, pid_t tid) {
     char text[1024];
     int file = thread_open(pid, tid, "stat");
@@ -56,7 +59,8 @@ static int last_cpu_of(pid_t pid, pid_t tid) {
     const char *at = strrchr(text, ')'); /* the end of the second field */
     for (int field = 2; at && field < CPU_FIELD; field++)
         at = strchr(at + 1, ' ');
-    return at ? atoi(at) : -1;
+    int cpu, real_time_priority;
+    return at && sscanf(at, "%d %d", &cpu, &real_time_priority) == 2 && !real_time_priority ? cpu : -1;
 }
 
 static bool go_to(int cpu) {
@@ -68,6 +72,7 @@ static bool go_to(int cpu) {
 
 static void *run(void *context) {
     struct speed *speed = context;
+    speed->tid = (pid_t)syscall(SYS_gettid);
     while (!speed->is_over) {
         if (sem_wait(&speed->asked) || speed->is_over) continue;
         while (!sem_trywait(&speed->asked)) {
@@ -78,6 +83,7 @@ static void *run(void *context) {
         speed->probed_ns += cpu_ns;
         speed->pieces += (double)cpu_ns / took_ns;
     }
+    speed->tid = 0;
     return NULL;
 }
 
@@ -101,7 +107,13 @@ void speed_note(struct speed *speed, pid_t pid, pid_t tid, uint64_t cpu_ns) {
 uint64_t speed_end(struct speed *speed) {
     speed->is_over = true;
     sem_post(&speed->asked);
-    pthread_join(speed->thread, NULL);
+    /* It may be waiting on a CPU that real-time work has taken since. */
+    cpu_set_t allowed[MAX_CPUS / CPU_SETSIZE];
+    bool is_known = !sched_getaffinity(0, sizeof allowed, allowed);
+    while (pthread_tryjoin_np(speed->thread, NULL)) {
+        if (is_known && speed->tid) sched_setaffinity(speed->tid, sizeof allowed, allowed);
+        sleep_until(now_ns() + 200 * US);
+    }
     uint64_t mean_ns = speed->pieces ? (uint64_t)(speed->probed_ns / speed->pieces + 0.5) : 0;
     sem_destroy(&speed->asked);
     free(speed);

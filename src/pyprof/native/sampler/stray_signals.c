@@ -137,8 +137,11 @@ static void look_at(struct event_loop *loop, struct process *process, uint64_t n
     uint64_t place = find_wait(loop, first, &missed);
     if (!place) return;
     if (place != watch->tried_place) watch->tried_place = place, watch->tries = 0;
+    else if (watch->tries && watch->ended_waits == loop->sampler->ended_waits)
+        watch->tries--; /* the last came to nothing */
     if (watch->tries == MOST_TRIES) return;
     watch->tries++;
+    watch->ended_waits = loop->sampler->ended_waits;
     loop->sampler->missed_signal = missed;
     loop->sampler->has_missed_signal = true;
 }

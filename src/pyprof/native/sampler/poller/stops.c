@@ -90,6 +90,7 @@ void ptrace_end_missed_wait(struct poller *poller) {
     struct polled_thread *thread = table_find(&poller->threads, missed.tid, 0);
     if (!thread || tracee_find(missed.tid) || !signal_is_missed(&missed) || tracee_seize(missed.tid, NULL, false)) return;
     tracee_find(missed.tid)->missed = missed;
+    poller->sampler->ended_waits++;
     thread->seized = thread->maybe_just_woken = true;
     PUSH(&poller->seized, thread->tid);
 }

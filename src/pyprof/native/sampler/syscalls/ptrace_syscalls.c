@@ -123,6 +123,7 @@ static void end_missed_wait(struct tracer *tracer) {
     struct tracee *tracee = strays_take(tracer->sampler, &missed) ? tracee_find(missed.tid) : NULL;
     if (!tracee || !tracee->in_call || !signal_is_missed(&missed)) return;
     tracee->missed = missed;
+    tracer->sampler->ended_waits++;
     tracee_interrupt(tracee);
 }
 
