@@ -43,7 +43,7 @@ def run_trial(subject: ModuleType, prepared: object, seed: int) -> str | None:
         if not (child := os.fork()):
             try:
                 os.chdir(folder)
-                confine(log.fileno())
+                confine(log.fileno(), getattr(subject, "CPU_SECONDS", CPU_SECONDS))
                 subject.trial(random.Random(seed), prepared)
                 os._exit(0)
             except BaseException:
@@ -56,13 +56,13 @@ def run_trial(subject: ModuleType, prepared: object, seed: int) -> str | None:
         return log.read().decode(errors="replace") + ending if status else None
 
 
-def confine(log: int) -> None:
+def confine(log: int, cpu_seconds: int) -> None:
     os.dup2(log, 1)
     os.dup2(log, 2)
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     used_bytes = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used_bytes + GROWTH_BYTES, resource.RLIM_INFINITY))
-    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS + 1))
+    resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds, cpu_seconds + 1))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable(os.dup(log))
     for ending in signal.SIGXCPU, signal.SIGALRM:

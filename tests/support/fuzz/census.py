@@ -17,6 +17,8 @@ from support.running import PROGRAMS
 
 ROUNDS = 4
 PAGE_WORDS = 512
+CPU_SECONDS = 15 * ROUNDS
+"""The input is a whole interpreter, and false containers may be read up to four times its size."""
 
 
 def prepare(folder):

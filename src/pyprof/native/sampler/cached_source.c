@@ -52,7 +52,8 @@ static bool read_module_file(struct heap *heap, uint64_t modules, const char *mo
 static struct heap *heap_without_pages(void) {
     struct heap *heap = must(malloc(sizeof *heap));
     memset(heap, 0, offsetof(struct heap, pages));
-    for (size_t i = 0; i < HEAP_PAGES; i++) heap->pages[i].address = heap->pages[i].epoch = 0;
+    for (size_t i = 0; i < HEAP_PAGES; i++)
+        heap->pages[i].address = heap->pages[i].epoch = 0;
     return heap;
 }
 

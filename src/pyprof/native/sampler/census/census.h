@@ -134,6 +134,7 @@ struct census {
     id_vector first_edge, edges; /* a node's last has LAST_EDGE set; 0 for a node with none */
     uint32_t *ids;               /* a hash table of the nodes by address, during the walk */
     size_t id_mask;
+    uint64_t round_epoch;   /* the heap's, as the round began */
     uint32_t current;       /* the node that is being read */
     uint64_t current_bytes; /* its size so far */
 

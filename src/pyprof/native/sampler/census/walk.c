@@ -22,7 +22,8 @@ static bool is_pointer(struct census *census, uint64_t count) {
 static uint32_t read_object(struct census *census, struct node *node) {
     uint64_t references;
     uint32_t id = live_type(census, node->address, &references);
-    if (!id && node->is_certain) { /* it may be newer than the copy of its page */
+    /* It may be newer than the copy of its page, unless that was made in this round: it was found in the last. */
+    if (!id && node->is_certain && census->heap.epoch == census->round_epoch) {
         heap_refresh(&census->heap);
         id = live_type(census, node->address, &references);
     }
@@ -69,6 +70,7 @@ static uint32_t *by_address(const struct census *census, uint32_t first, uint32_
 }
 
 static void read_round(struct census *census, uint32_t first, uint32_t end, uint64_t *refresh_due_ns) {
+    census->round_epoch = census->heap.epoch;
     uint32_t *sorted = end - first >= SORTED_FROM ? by_address(census, first, end) : NULL;
     for (uint32_t at = first; at < end && !census->outcome.is_too_large; at++) {
         read_node(census, sorted ? sorted[at - first] : at);
