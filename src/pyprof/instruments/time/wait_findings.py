@@ -99,7 +99,7 @@ def awaiting(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
                 "Waiting",
                 idle_ns / account.work_ns,
                 (f"Tasks spent {duration(time_ns)} suspended in ", *at(line)),
-                "That is a sum over tasks, and their event loop had time to spare.",
+                "That is a sum over tasks, and their event loop was idle at times.",
                 evidence_at(bundle, line, "tasks"),
             )
 
