@@ -6,12 +6,14 @@ workloads' patterns or 0.1% in a long run. So 10% is at least four deviations.
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
 from support.heap import MB, WORKLOAD, recorded
 from support.interpreters import WALKED, python
-from support.running import count, folded, names
+from support.running import PROGRAMS, count, folded, names
 
 EVERY = ("-allocations", "-everyallocation")
 ALLOCATED = {
@@ -139,3 +141,21 @@ def test_the_time_profiler_beside_it_charges_the_allocator_to_its_caller(build):
     assert not {"on_calloc", "calloc_slowly", "call", "release"} & {name for stack in below for name in stack}
     assert {names(stack)[-1] for stack in stacks if "[pyprof]" in stack} == {"[pyprof]"}
     assert not count(stacks, "main", "[pyprof]")
+
+
+ENDS_WHEN_TOLD = """
+import os, time
+def keep(length=200):
+    return b"x" * length
+kept = [keep() for _ in range(1000)]
+open("ready", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.01)
+    bytes(1000)
+"""
+
+
+def test_what_python_frees_as_it_ends_is_held_even_if_that_is_during_a_reading():
+    recorder = [sys.executable, PROGRAMS / "reads_heap_late.py", *EVERY, "-o", "heap"]
+    subprocess.run([*recorder, sys.executable, "-S", "-c", ENDS_WHEN_TOLD], check=True)
+    assert count(folded("heap.dtps", "--metric", "held"), "keep") == 1000 * sys.getsizeof(b"x" * 200)

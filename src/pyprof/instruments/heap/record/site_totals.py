@@ -75,6 +75,8 @@ class SiteTotals:
         self._seen: dict[int, bytes] = {}
         self._noted: dict[int, bytes] = {}
         """The sites that have changed since the peak. A new peak changes what their entries mean."""
+        self._before_end: dict[int, bytes] = {}
+        """Those that were read last. Python may have begun to end since the totals that they went by."""
         self._peaks = self._answered = 0
 
     @classmethod
@@ -120,8 +122,10 @@ class SiteTotals:
     def changed_sites(self) -> Iterator[tuple[int, Site]]:
         """By number, the sites whose figures may differ from those of the last call."""
         totals = self.totals
-        changed = dict(self._noted) if totals.peaks != self._peaks else {}
+        changed = self._before_end if totals.end_ns else {}
+        changed.update(self._noted if totals.peaks != self._peaks else ())
         changed.update(self._changed_entries())
+        self._before_end = {} if totals.end_ns else changed
         self._peaks = totals.peaks
         for number, entry in changed.items():
             stack, allocator, is_sampled, peaks, *words = _SITE.unpack(entry)
