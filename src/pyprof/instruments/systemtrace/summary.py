@@ -44,10 +44,15 @@ class SystemTrace(Section):
             where = code_names.named(self._user_frame(call.stack)) if call.stack else ("-", "")
             rows.setdefault((call.name, *where, call.file or ""), call)
         table = [
-            (duration(call.duration_ns), *row, "unfinished" if call.result is None else call.error or "")
+            (duration(call.duration_ns), *row[:-1], _outcome_and_file(call))
             for row, call in list(rows.items())[:_SLOWEST]
         ]
-        return layout.table("><<<<<", table) if table else []
+        return layout.table("><<<<", table) if table else []
+
+
+def _outcome_and_file(call: Call) -> str:
+    """They share a column, so that one row's error takes no room from another's address."""
+    return "  ".join(filter(None, ("unfinished" if call.result is None else call.error, call.file)))
 
 
 def _call_table(calls: list[Total]) -> list[str]:
