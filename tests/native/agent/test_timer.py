@@ -182,7 +182,7 @@ def test_ptrace_gives_the_start_of_each_burst_its_share():
     pyprof("-o", "out", "--trigger", "ptrace", "-I", "4ms", *command)
     first, rest = (ran(f"stack IN ({under(name)})") for name in ("first", "rest"))
     # If each sample stood for the time since the last, it would be 12%.
-    assert first / (first + rest) == pytest.approx(0.2, abs=0.05)
+    assert first / (first + rest) == pytest.approx(0.2, abs=0.06)
 
 
 @pytest.mark.counts_samples

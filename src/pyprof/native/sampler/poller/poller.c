@@ -48,7 +48,7 @@ static bool is_contended(const struct poller *poller) { return poller->woke_ns <
 /* A thread that waits for a CPU stands where the scheduler took that away, which is at some system calls far more
  * often than their time deserves. Its place is a fair sample only if the poller's own timer took the CPU. */
 static bool was_preempted_by_timer(struct poller *poller, const struct polled_thread *thread) {
-    if (poller->queued_ns > 2 * poller->least_queued_ns + QUEUED_SLACK_NS) return false;
+    if (is_contended(poller) && poller->queued_ns > 2 * poller->least_queued_ns + QUEUED_SLACK_NS) return false;
     if (!poller->woke_on_cpu_ns) {
         uint64_t present_ns = own_cpu_clock_ns();
         if (!present_ns) return true; /* there is no telling */
@@ -133,7 +133,8 @@ static void note_own_load(struct poller *poller) {
 static void note_lateness(struct poller *poller) {
     uint64_t late_ns = poller->woke_ns - poller->due_ns;
     poller->least_late_ns = MIN(poller->least_late_ns, late_ns);
-    poller->late_share += ((late_ns > KEPT_WAITING_NS) - poller->late_share) / LATENESS_WAKINGS;
+    /* A host that is slow to wake an idle CPU makes it late too, but at no particular point of the target's work. */
+    poller->late_share += ((poller->queued_ns > KEPT_WAITING_NS) - poller->late_share) / LATENESS_WAKINGS;
     if (poller->late_share > CONTENDED_SHARE) poller->contended_until_ns = poller->woke_ns + CONTENDED_FOR_NS;
 }
 
@@ -144,12 +145,11 @@ static uint64_t own_delay_ns(const struct poller *poller) {
 }
 
 static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
-    bool is_watched = poller->stop_threads && is_contended(poller);
-    uint64_t before_ns = is_watched ? own_delay_ns(poller) : 0;
+    uint64_t before_ns = poller->stop_threads ? own_delay_ns(poller) : 0;
     sleep_until(poller->due_ns = due_ns);
     poller->woke_ns = now_ns();
-    poller->queued_ns = is_watched ? own_delay_ns(poller) - before_ns : 0;
-    if (is_watched) poller->least_queued_ns = MIN(poller->least_queued_ns, poller->queued_ns);
+    poller->queued_ns = poller->stop_threads ? own_delay_ns(poller) - before_ns : 0;
+    if (is_contended(poller)) poller->least_queued_ns = MIN(poller->least_queued_ns, poller->queued_ns);
 }
 
 static void run(void *context) {

@@ -63,7 +63,7 @@ struct poller {
     uint64_t due_ns, woke_ns; /* of this tick */
     uint64_t least_late_ns, used_ns, load_noted_ns;
     int own_schedule_file;
-    uint64_t queued_ns; /* how long it waited for a CPU at this waking; measured only on a busy machine */
+    uint64_t queued_ns; /* how long it waited for a CPU at this waking */
     uint64_t least_queued_ns;
     double late_share;
     uint64_t contended_until_ns;
