@@ -15,6 +15,12 @@
 
 #include "ptrace/calls.h"
 
+/* For a path, or a line of /proc/PID/maps. */
+static inline bool names_c_library(const char *text) {
+    return strstr(text, "/libc.so") || strstr(text, "/libc-2.") || strstr(text, "/libpthread") ||
+           strstr(text, "/ld-musl-");
+}
+
 /* task.c */
 struct tracer_task;
 /* NULL, with errno set, if it cannot start. Once `run` has returned, the task lets go of all its tracees. */

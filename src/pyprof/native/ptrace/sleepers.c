@@ -74,7 +74,7 @@ static bool is_in_c_library(pid_t tid, uint64_t address) {
     while (maps && !found && fgets(line, sizeof line, maps))
         found = sscanf(line, "%lx-%lx", &start, &end) == 2 && address >= start && address < end;
     if (maps) fclose(maps);
-    return found && (strstr(line, "/libc.so") || strstr(line, "/libc-2.") || strstr(line, "/ld-musl-"));
+    return found && names_c_library(line);
 }
 
 static int judge(struct sleeper *sleeper, pid_t tid) {

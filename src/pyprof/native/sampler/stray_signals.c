@@ -35,13 +35,6 @@ static bool is_plain_wait(const struct blocked_call *blocked) {
     return false;
 }
 
-static bool is_c_library(const struct image *image) {
-    static const char *const names[] = {"libc.so", "libc-2.", "libpthread", "ld-musl-"};
-    for (size_t i = 0; i < COUNT_OF(names); i++)
-        if (!strncmp(basename(image->path), names[i], strlen(names[i]))) return true;
-    return false;
-}
-
 static bool is_called_by_python(struct event_loop *loop, const struct process *process, const struct sample *sample) {
     struct window stack = {sample->registers.value[REGISTER_SP], sample->stack.count, sample->stack.items};
     loop->unwinder.generated = (struct generated_code){0};
@@ -49,7 +42,7 @@ static bool is_called_by_python(struct event_loop *loop, const struct process *p
     for (size_t i = 0; i < loop->unwinder.frames.count; i++) {
         const struct image *image = loop->unwinder.frames.items[i].image;
         if (!image) return false;
-        if (!is_c_library(image) && !image->agent.is_it)
+        if (!names_c_library(image->path) && !image->agent.is_it)
             return image->is_interpreter || strstr(image->path, "/lib-dynload/");
     }
     return false;
