@@ -191,7 +191,11 @@ def stopping_threads() -> Refusal | None:
 
 
 def scheduler_statistics() -> Refusal | None:
-    if os.path.exists("/proc/self/schedstat"):
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/schedstat") as file:
+        if file.read().split() == ["0", "0", "0"]:
+            return Refusal(
+                "the kernel keeps no figures in /proc/PID/schedstat", "Boot it without nodelayacct"
+            )
         return None
     if in_gvisor():
         return _gvisor("does not tell when a thread runs or waits")
