@@ -95,6 +95,8 @@ int tracee_seize(pid_t tid, const struct sleeper *sleeper, bool stays);
 struct tracee *tracee_find(pid_t tid);
 size_t tracees_count(void);
 void tracee_interrupt(struct tracee *tracee);
+/* For a thread that is traced through its call. False if it is not, or has acted on the signal. */
+bool tracee_end_wait(const struct missed_signal *missed);
 /* The next stop of one thread, or of any for 0; or NULL. Answer it with one of the next two. */
 struct tracee *tracee_next(pid_t tid, bool wait);
 /* On to its next stop for a call. */

@@ -93,6 +93,14 @@ void tracee_interrupt(struct tracee *tracee) {
     ptrace(PTRACE_INTERRUPT, tracee->tid, 0, 0);
 }
 
+bool tracee_end_wait(const struct missed_signal *missed) {
+    struct tracee *tracee = tracee_find(missed->tid);
+    if (!tracee || !tracee->in_call || !signal_is_missed(missed)) return false;
+    tracee->missed = *missed;
+    tracee_interrupt(tracee);
+    return true;
+}
+
 int tracee_seize(pid_t tid, const struct sleeper *sleeper, bool stays) {
     task_enter();
     own.stays = stays;

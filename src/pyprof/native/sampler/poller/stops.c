@@ -88,7 +88,13 @@ void ptrace_end_missed_wait(struct poller *poller) {
     struct missed_signal missed;
     if (!poller->is_tracer || !strays_take(poller->sampler, &missed) || poller->paused) return;
     struct polled_thread *thread = table_find(&poller->threads, missed.tid, 0);
-    if (!thread || tracee_find(missed.tid) || !signal_is_missed(&missed) || tracee_seize(missed.tid, NULL, false)) return;
+    if (!thread || !signal_is_missed(&missed)) return;
+    /* A second stop, before the thread had left its failed call, took the EINTR for its own and made the call again. */
+    if (tracee_find(missed.tid)) {
+        poller->sampler->ended_waits += tracee_end_wait(&missed);
+        return;
+    }
+    if (tracee_seize(missed.tid, NULL, false)) return;
     tracee_find(missed.tid)->missed = missed;
     poller->sampler->ended_waits++;
     thread->seized = thread->maybe_just_woken = true;

@@ -120,11 +120,7 @@ static void take_requests(struct tracer *tracer) {
 
 static void end_missed_wait(struct tracer *tracer) {
     struct missed_signal missed;
-    struct tracee *tracee = strays_take(tracer->sampler, &missed) ? tracee_find(missed.tid) : NULL;
-    if (!tracee || !tracee->in_call || !signal_is_missed(&missed)) return;
-    tracee->missed = missed;
-    tracer->sampler->ended_waits++;
-    tracee_interrupt(tracee);
+    if (strays_take(tracer->sampler, &missed)) tracer->sampler->ended_waits += tracee_end_wait(&missed);
 }
 
 /* Threads are let go as they exit, but for those that SIGKILL or another's exec takes. */
