@@ -134,8 +134,7 @@ static void note_lateness(struct poller *poller) {
     uint64_t late_ns = poller->woke_ns - poller->due_ns;
     poller->least_late_ns = MIN(poller->least_late_ns, late_ns);
     /* A host that is slow to wake an idle CPU makes it late too, but at no particular point of the target's work. */
-    bool was_kept_waiting = MIN(late_ns, poller->round_queued_ns) > KEPT_WAITING_NS;
-    poller->late_share += (was_kept_waiting - poller->late_share) / LATENESS_WAKINGS;
+    poller->late_share += ((poller->queued_ns > KEPT_WAITING_NS) - poller->late_share) / LATENESS_WAKINGS;
     if (poller->late_share > CONTENDED_SHARE) poller->contended_until_ns = poller->woke_ns + CONTENDED_FOR_NS;
 }
 
@@ -149,10 +148,7 @@ static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
     uint64_t before_ns = poller->stop_threads ? own_delay_ns(poller) : 0;
     sleep_until(poller->due_ns = due_ns);
     poller->woke_ns = now_ns();
-    uint64_t after_ns = poller->stop_threads ? own_delay_ns(poller) : 0;
-    poller->queued_ns = after_ns - before_ns;
-    poller->round_queued_ns = after_ns - poller->all_queued_ns;
-    poller->all_queued_ns = after_ns;
+    poller->queued_ns = poller->stop_threads ? own_delay_ns(poller) - before_ns : 0;
     if (is_contended(poller)) poller->least_queued_ns = MIN(poller->least_queued_ns, poller->queued_ns);
 }
 

@@ -65,7 +65,6 @@ struct poller {
     int own_schedule_file;
     uint64_t queued_ns; /* how long it waited for a CPU at this waking */
     uint64_t least_queued_ns;
-    uint64_t round_queued_ns, all_queued_ns; /* the same since its last waking, and since its start */
     double late_share;
     uint64_t contended_until_ns;
     bool is_saturated;        /* its own work fills the interval, so it has no timer to go by */
