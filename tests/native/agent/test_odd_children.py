@@ -26,8 +26,10 @@ def test_an_exec_through_syscall_hands_the_agent_on(program):
 
 
 @pytest.mark.parametrize("trigger", TRIGGERS)
-def test_the_two_shells_of_system_are_not_taken_for_a_missed_program(trigger):
-    heap = recorded("-allocations", *flags(trigger), sys.executable, "-S", "-c", "import os; os.system(':')")
+@pytest.mark.parametrize("start", ["os.system(':')", "subprocess.run(['bash', '-c', '(sleep .01; :); :'])"])
+def test_two_shells_in_a_row_and_a_quick_fork_are_not_taken_for_missed_programs(trigger, start):
+    script = f"import os, subprocess\nfor _ in range(60): {start}"
+    heap = recorded("-allocations", *flags(trigger), sys.executable, "-S", "-c", script)
     assert "agent-not-heard" not in heap.warnings
 
 
@@ -48,4 +50,10 @@ def test_an_older_version_of_a_function_keeps_its_behaviour(program):
 @pytest.mark.parametrize("how", [pytest.param("inline", marks=ON_X86), "clone"])
 def test_a_child_that_no_hook_saw_is_named(program, how):
     heap = recorded("-allocations", program, how, program)
+    assert "agent-not-heard" in heap.warnings
+
+
+@ON_X86
+def test_a_program_that_no_hook_saw_is_named_without_perf_events_too(program):
+    heap = recorded("-allocations", *flags("ptrace"), program, "inline", shutil.which("sleep"), "3")
     assert "agent-not-heard" in heap.warnings

@@ -51,7 +51,7 @@ class Agents(Service):
         self._waiting: list[_Waiting] = []
         self._beats = itertools.count(1)
         self._end_ns: int | None = None
-        self._missed = MissedProcesses()
+        self._missed = MissedProcesses(is_polled=not context.trigger.perf)
         self._unfit: dict[str, int] = {}
         self._kept_gil: set[SharedMemory] = set()
         self._is_retired = False
@@ -107,7 +107,7 @@ class Agents(Service):
             if session.ended:
                 session.memory.end()
                 session.memory.close()
-                self._missed.forget_ended(session.tracked)
+                self._missed.take_end(session, self._writer.now_ns())
         self.sessions = [session for session in self.sessions if not session.ended]
 
     def retire(self) -> None:

@@ -18,21 +18,28 @@ class _Process:
     exec_ns: int | None = None
     heard_ns: int | None = None
     """When its latest agent began."""
+    silent_ns: int | None = None
+    """When that one was found to have gone."""
     unheard_execs: int = 0
 
-    def is_missing(self, end_ns: int) -> bool:
+    def is_missing(self, end_ns: int, is_polled: bool) -> bool:
         row = self.tracked.row
         if self.heard_ns is None:
             return self.exec_ns is not None or (row.end_ns or end_ns) - row.start_ns > _GRACE_NS
         if self.exec_ns is None or (row.end_ns is None and end_ns - self.exec_ns < _GRACE_NS):
             return False
-        # Neither test is enough: system() takes two execs to load one agent, and without perf events an exec
-        # is seen late.
-        return self.unheard_execs > 0 and self.heard_ns < self.exec_ns
+        if self.unheard_execs <= 0 or self.heard_ns >= self.exec_ns:
+            return False
+        if not is_polled or self.exec_ns - self.heard_ns > _GRACE_NS:
+            return True
+        # A poll sees an exec late, so the agent may be this program's. The count cannot tell: system() takes
+        # two execs to load one agent, and a child can show an exec that its parent made before the fork.
+        return self.silent_ns is not None and (row.end_ns or end_ns) - self.silent_ns > _GRACE_NS
 
 
 class MissedProcesses:
-    def __init__(self) -> None:
+    def __init__(self, is_polled: bool) -> None:
+        self._is_polled = is_polled
         self.since_ns = 0
         """What began earlier is the attach's to report."""
         self._processes: dict[int, _Process] = {}
@@ -51,19 +58,24 @@ class MissedProcesses:
 
     def hear(self, session: AgentSession) -> None:
         process = self._of(session.tracked)
-        process.heard_ns = max(process.heard_ns or 0, session.start_ns)
+        if session.start_ns >= (process.heard_ns or 0):
+            process.heard_ns, process.silent_ns = session.start_ns, None
         process.unheard_execs -= session.beginning is Beginning.AT_LAUNCH
 
-    def forget_ended(self, tracked: TrackedProcess) -> None:
-        """So that a long recording of many processes keeps only those that it will name."""
-        process, end_ns = self._processes.get(tracked.row.id), tracked.row.end_ns
-        if process and end_ns is not None and not process.is_missing(end_ns):
-            del self._processes[tracked.row.id]
+    def take_end(self, session: AgentSession, now_ns: int) -> None:
+        """A long recording of many processes keeps only those that it will name."""
+        row = session.tracked.row
+        if not (process := self._processes.get(row.id)):
+            return
+        if session.start_ns == process.heard_ns:
+            process.silent_ns = now_ns
+        if row.end_ns is not None and not process.is_missing(row.end_ns, self._is_polled):
+            del self._processes[row.id]
 
     def missing(self, end_ns: int) -> list[str]:
         """Their names."""
         expected = (process for process in self._processes.values() if process.is_expected)
-        return [process.tracked.row.name for process in expected if process.is_missing(end_ns)]
+        return [each.tracked.row.name for each in expected if each.is_missing(end_ns, self._is_polled)]
 
     def _of(self, tracked: TrackedProcess) -> _Process:
         return self._processes.setdefault(tracked.row.id, _Process(tracked))
