@@ -10,6 +10,7 @@
 /* A running thread stops sooner than this one could sleep and wake. */
 #define SPIN_NS (150 * US)
 #define NAP_NS (50 * US)
+#define LEAVING_CALL_NS MS
 #define FIRST_STACK_BYTES (32u << 10)
 #define MOST_CARRIED_INTERVALS 4
 #define CARRIED_PART 32
@@ -89,8 +90,10 @@ void ptrace_end_missed_wait(struct poller *poller) {
     if (!poller->is_tracer || !strays_take(poller->sampler, &missed) || poller->paused) return;
     struct polled_thread *thread = table_find(&poller->threads, missed.tid, 0);
     if (!thread || !signal_is_missed(&missed)) return;
-    /* A second stop, before the thread had left its failed call, took the EINTR for its own and made the call again. */
-    if (tracee_find(missed.tid)) {
+    /* A second stop, before the thread has left its failed call, would take the EINTR for its own and make the call
+     * again. The thread may wait long for a CPU, so it is spared by its own clock. */
+    if (schedule_refresh(thread)) thread->spared_until_ns = thread->schedule.ran_ns + LEAVING_CALL_NS;
+    if (tracee_find(missed.tid)) { /* its wait is being followed */
         poller->sampler->ended_waits += tracee_end_wait(&missed);
         return;
     }
@@ -104,7 +107,7 @@ void ptrace_end_missed_wait(struct poller *poller) {
 /* Whether it was waiting or starting a program, rather than working. */
 static bool shows_no_work(const struct polled_thread *thread, const struct tracee *tracee) {
     const struct system_call *call = &tracee->call;
-    if (tracee->has_just_execed) return true;
+    if (tracee->has_just_execed || (tracee->was_followed && call->result == -EINTR)) return true;
     if (!tracee_is_at_call(tracee) || tracee->was_followed || (tracee->is_unfinished && call->result > 0)) return false;
     return call->result == -EINTR || is_restart_result(call->result) || thread->maybe_just_woken;
 }
