@@ -17,8 +17,9 @@
 
 /* For a path, or a line of /proc/PID/maps. */
 static inline bool names_c_library(const char *text) {
-    return strstr(text, "/libc.so") || strstr(text, "/libc-2.") || strstr(text, "/libpthread") ||
-           strstr(text, "/ld-musl-");
+    const char *name = strrchr(text, '/');
+    return name && (strstr(name, "/libc.so") || strstr(name, "/libc-2.") || strstr(name, "/libpthread") ||
+                    strstr(name, "/ld-musl-"));
 }
 
 /* task.c */
