@@ -1,7 +1,10 @@
 """Finding the process that -a names, and recording all processes."""
 
+import contextlib
+import fcntl
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import uuid
@@ -9,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support.puppets import PUPPET, TRIGGERS, Puppet, flags, needs, processes, puppet_command
+from support.puppets import PUPPET, TRIGGERS, Puppet, flags, needs, processes, puppet_command, rows
 from support.running import PYPROF, pyprof, wait_until
 
 BRIEFLY = ("-T", "50ms", "-activitymonitor")
@@ -35,6 +38,19 @@ def test_a_pid_names_the_bundle(start):
     puppet = Puppet(start(*puppet_command()))
     pyprof(*BRIEFLY, "-a", puppet.pid)
     assert list(processes(f"{puppet.pid}.dtps")) == [puppet.pid]
+
+
+def test_the_recording_has_begun_before_it_is_announced(start):
+    def has_begun():
+        with contextlib.suppress(sqlite3.OperationalError):  # Its tables may not be there yet.
+            return rows("SELECT 1 FROM recording WHERE start_ns > 0")
+
+    target = start(sys.executable, "-c", "print(flush=True)\nwhile True: pass", ready=True)
+    reading, writing = os.pipe()
+    with open(reading, "rb"), open(writing, "wb", buffering=0) as full:
+        full.write(bytes(fcntl.fcntl(full, fcntl.F_GETPIPE_SZ)))
+        start(PYPROF, "-o", "out", "-timeprofiler", "-a", target.pid, stderr=full)
+        wait_until(has_begun)
 
 
 def test_a_thread_id_stands_for_its_process(start):

@@ -75,6 +75,9 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
                 recorder.flight = FlightRecorder(context, plan.window_ns, basename, manifest)
             cleanup.callback(runner.close)
             runner.start(context)
+            # The first line precedes a launched program's own. Whatever follows it is recorded.
+            if target.mode != "launch":
+                recorder.start()
             observer.started(
                 Started(
                     target.name,
@@ -86,7 +89,8 @@ def record(plan: Plan, kinds: Sequence[type[Instrument]], observer: Observer) ->
                     file=writer.path,
                 )
             )
-            recorder.start()
+            if target.mode == "launch":
+                recorder.start()
         except (PyprofError, sqlite3.Error, OSError) as error:
             output_bundle.discard(plan, bundle)
             if isinstance(error, PyprofError):
