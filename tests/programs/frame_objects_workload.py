@@ -62,10 +62,10 @@ class Shop(object):
 def lines(base=7):
     first = base**3000  # first line
     # Line tables take a step of over 127 lines in several.
-    exec(FAR, {"first": first})
+    exec(FAR, {"first": first, "base": base})
 
 
-FAR = compile("\n" * 300 + "first * first * first", "<far>", "exec")
+FAR = compile("\n" * 300 + "first + base**3000", "<far>", "exec")
 
 
 def mixture(library):
@@ -82,7 +82,7 @@ def mixture(library):
     repeat(0.3, both)
     relay(callback(middle))
     repeat(0.1, lambda: Shop.serve(items))
-    repeat(0.1, lines)
+    repeat(0.2, lines)
 
 
 def by_sort(left):
