@@ -20,6 +20,12 @@ def _first_of_each_file(items):
     return list(chosen.values())
 
 
+def _runs_alone(item, is_real_time):
+    """At real-time priority pyprof samples on time, whatever else runs. ptrace still takes fewer stacks."""
+    keeps_up = is_real_time and "ptrace" not in item.name
+    return item.get_closest_marker("timed") or (item.get_closest_marker("counts_samples") and not keeps_up)
+
+
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     if config.getoption("quick"):
@@ -27,9 +33,8 @@ def pytest_collection_modifyitems(config, items):
     if file := config.getoption("only"):
         wanted = set(Path(file).read_text().splitlines())
         items[:] = [item for item in items if item.nodeid in wanted]
-    # At real-time priority pyprof samples on time, whatever else runs.
-    marks = {"timed", "counts_samples"} if access.real_time_priority() else {"timed"}
-    alone = {item for item in items if marks & {mark.name for mark in item.iter_markers()}}
+    is_real_time = not access.real_time_priority()
+    alone = {item for item in items if _runs_alone(item, is_real_time)}
     if hasattr(config, "workerinput"):
         items[:] = [item for item in items if item not in alone]
         items.sort(key=lambda item: not item.get_closest_marker("slow"))  # Last, they would leave CPUs idle.
