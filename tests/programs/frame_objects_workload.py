@@ -20,10 +20,13 @@ def clock():
 
 
 def repeat(seconds, work):
+    """Seldom reads the CPU clock: that can end a time slice before the tick at which the timer samples."""
     end = clock() + float(seconds)
     while clock() < end:
-        for _ in range(200):
-            work()
+        next_reading = time.time() + 0.02
+        while time.time() < next_reading:
+            for _ in range(200):
+                work()
 
 
 def spin():

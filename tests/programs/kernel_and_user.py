@@ -8,13 +8,21 @@ seconds = {"in_python": 0, "in_kernel": 0}
 noise = os.open("/dev/urandom", os.O_RDONLY)
 
 
-def in_python(end):
+def until(end):
+    """Seldom reads the CPU clock: that can end a time slice before the tick at which the timer samples."""
     while time.thread_time() < end:
+        next_reading = time.monotonic() + 0.05
+        while time.monotonic() < next_reading:
+            yield
+
+
+def in_python(end):
+    for _ in until(end):
         sum(range(20_000))
 
 
 def in_kernel(end):
-    while time.thread_time() < end:
+    for _ in until(end):
         assert len(os.read(noise, 300_000)) == 300_000
 
 

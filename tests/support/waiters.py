@@ -3,7 +3,7 @@
 import json
 import sys
 
-from support.puppets import rows
+from support.puppets import BUNDLE, rows
 from support.running import PROGRAMS, pyprof
 
 WAITER = PROGRAMS / "waiter.py"
@@ -35,5 +35,5 @@ def ran(condition):
     return row.ns / 1e9
 
 
-def warnings():
-    return {row.code: row.message for row in rows("SELECT * FROM warnings")}
+def warnings(bundle=BUNDLE):
+    return {row.code: row.message for row in rows("SELECT * FROM warnings", bundle)}

@@ -193,11 +193,7 @@ def test_two_call_chains_never_meet(version):
         chain = [name for name in stack if name[:-1] in ("east", "west")]
         assert chain in [[f"{side}{n + 1}" for n in range(len(chain))] for side in ("east", "west")], stack
     recorded.assert_whole("<module>", "chains", "east1", "east2", "east3", at_least=3)
-    assert "no-timer" not in warnings_of(recorded)
-
-
-def warnings_of(recorded):
-    return {warning["code"] for warning in recorded.document["warnings"]}
+    assert "no-timer" not in warnings("stacks.dtps")
 
 
 @pytest.mark.counts_samples
@@ -207,7 +203,7 @@ def test_older_pythons_through_fork_threads_and_exec(version):
     recorded.assert_whole("<module>", "family", "family.<locals>.in_child", at_least=5)
     recorded.assert_whole("Thread.run", "family.<locals>.in_new_thread", at_least=5)
     recorded.assert_whole("<module>", "after_exec", at_least=5)
-    assert "no-timer" not in warnings_of(recorded)
+    assert "no-timer" not in warnings("stacks.dtps")
 
 
 @pytest.mark.counts_samples
