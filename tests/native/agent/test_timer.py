@@ -168,6 +168,17 @@ def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_tim
 
 
 @pytest.mark.timed
+def test_work_between_the_ticks_is_sampled_where_perf_events_see_user_time(nobody):
+    if access.setting("kernel.perf_event_paranoid") != 2:
+        pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
+    told = float(
+        nobody.pyprof("-o", "out", nobody.python, "-S", nobody.home / "programs" / "between_ticks.py").stdout
+    )
+    assert "no-timer" not in warnings()
+    assert ran(f"stack IN ({under('work')})") > 0.85 * told
+
+
+@pytest.mark.timed
 def test_ptrace_takes_over_work_in_step_with_the_tick_where_perf_events_are_denied(nobody):
     command = [nobody.python, "-S", nobody.home / "programs" / "in_step_with_tick.py", access.tick_ns()]
     told = float(nobody.pyprof("-o", "out", *command, deny="perf_event_open").stdout)

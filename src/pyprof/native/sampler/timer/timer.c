@@ -156,7 +156,7 @@ void timers_before(struct event_loop *loop, const struct event *event) {
     }
 }
 
-static uint64_t user_time_ns(pid_t pid) {
+uint64_t user_time_ns(pid_t pid) {
     char text[1024];
     unsigned long long ticks = 0;
     proc_read(pid, "stat", text, sizeof text);

@@ -9,7 +9,9 @@
 /* What sharing.c keeps of a process. */
 struct sharing {
     uint64_t from_ns, until_ns;  /* in which perf events sample its user time, last or now */
-    uint64_t cpu_ns, sampled_ns; /* since then: its clock at the start, and the samples of both */
+    uint64_t cpu_ns, sampled_ns; /* since the count began: its clock then, and the samples of both */
+    uint64_t user_ns;            /* its user time when the timers were left alone */
+    uint64_t doubted_until_ns;   /* they missed much of that, and are given no more to do before this */
 };
 
 /* The timers of one program in one process. An exec or a fork makes new ones. */
@@ -80,6 +82,7 @@ void timers_before(struct event_loop *loop, const struct event *event);
 void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
 /* Whether a sample of the other trigger's is left out, since the timers cover that moment. */
 bool timers_replace(struct event_loop *loop, struct process *process, const struct sample *sample);
+uint64_t user_time_ns(pid_t pid);
 /* For a sample of perf's that was late: whether the timers will take one in its place. */
 bool timers_make_up(struct event_loop *loop, const struct process *process, const struct sample *sample);
 
