@@ -88,12 +88,18 @@ static void buffers_read(struct census *census, uint64_t object, const struct ty
     }
 }
 
-/* The list of its weak references keeps none of them alive. */
+/* The list of its weak references keeps none of them alive. An object has no holes, so a size that reaches into one is
+ * false, and each further word would cost a system call. */
 static void guess_fields(struct census *census, uint64_t object, const struct type *type, uint64_t end) {
     uint64_t first = (type->fields_from + 7) & ~7ull;
     if (first >= end || !spend_slots(census, (end - first) / 8)) return;
-    for (uint64_t at = first; at + 8 <= end; at += 8)
-        if ((int64_t)at != type->weak_list) edge_to(census, word_at(census, object + at), GUESSED);
+    for (uint64_t at = first, word; at + 8 <= end; at += 8) {
+        if (!heap_read(&census->heap, object + at, &word, sizeof word)) {
+            census->limits.slots += (end - at) / 8 - 1;
+            return;
+        }
+        if ((int64_t)at != type->weak_list) edge_to(census, word, GUESSED);
+    }
 }
 
 /* Until its __dict__ is asked for, an instance has only values. Returns the size of those that are part of it. */
