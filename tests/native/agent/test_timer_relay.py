@@ -33,6 +33,7 @@ def test_handlers_read_back_as_they_were_installed():
     assert output_of("sees_its_handlers.py") == "unharmed\n"
 
 
+@pytest.mark.timed  # A thread that loses its CPU with a tick pending is passed over for a signal.
 @pytest.mark.parametrize(
     "custom", ["handles_in_its_first_thread", "handles_by_the_older_call", "aims_a_timer_at_a_thread"]
 )
