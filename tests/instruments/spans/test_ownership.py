@@ -63,6 +63,7 @@ def test_tasks_threads_and_waits_go_to_the_span_that_started_them(trigger, varia
     assert count(suspended, "by_name") == suspended.total() > 0
 
 
+@pytest.mark.timed
 def test_greenlets_keep_their_own_work_even_where_their_spans_happen_to_nest():
     source = """
         import gevent
@@ -73,7 +74,7 @@ def test_greenlets_keep_their_own_work_even_where_their_spans_happen_to_nest():
                 for _ in range(naps):
                     function()
                     gevent.sleep(0.001)
-        gevent.joinall([gevent.spawn(run, mine, 20), gevent.spawn(run, named, 10)])
+        gevent.joinall([gevent.spawn(run, mine, 60), gevent.spawn(run, named, 40)])
     """
     pyprof("-o", "run", *script(source))
     assert owned("mine", ("mine", "named")) == {"mine"}

@@ -64,6 +64,7 @@ def test_stalls_back_to_back_and_of_the_least_length(options):
     assert_as_timed(record("asyncio", "adjoining", "least", options=options)[0])
 
 
+@pytest.mark.timed
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_loop_that_is_idle_or_busy_with_short_callbacks_is_not_blocked(loop):
     record(loop, "idle", "short", options=("-I", "4ms"))
