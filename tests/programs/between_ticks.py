@@ -18,7 +18,7 @@ for _ in range(2):
     while not rivals[-1]:
         pass
 began = time.process_time()
-work(began + 4)
+work(began + 2)
 print(time.process_time() - began)
 for rival in rivals:
     os.kill(rival, signal.SIGKILL)

@@ -3,12 +3,14 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -102,6 +104,30 @@ static void handles_by_the_older_call(void) {
     CHECK(signal(SIGUSR1, note) == SIG_DFL && signal(SIGUSR1, note) == note);
     start_waiter();
     expect_signals_here(SIGUSR1);
+}
+
+/* It shares its CPU with a loop, and with senders whose wakings take that away at any instruction. Each signal is sent
+ * once the last has been handled. The waiter may be woken in vain, as epoll_wait's callers must expect. */
+static void is_signalled_as_it_loses_its_cpu(void) {
+    cpu_set_t one = {0};
+    CPU_SET(sched_getcpu(), &one);
+    _Atomic int *may_send = mmap(NULL, sizeof *may_send, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    handle(SIGUSR1, note, SA_NODEFER);
+    CHECK(!sched_setaffinity(0, sizeof one, &one));
+    pid_t parent = getpid();
+    for (int child = 0; child < 4; child++) {
+        if (fork()) continue;
+        prctl(PR_SET_TIMERSLACK, 1);
+        while (getppid() == parent)
+            if (child && !usleep(20 + 13 * child) && atomic_exchange(may_send, 0)) kill(parent, SIGUSR1);
+        _exit(0);
+    }
+    start_waiter();
+    int seen = -1;
+    FOR_MS(5 * BURN_MS)
+    for (int turn = 0; turn < 1000000; turn++)
+        if (seen != handled) seen = handled, *may_send = 1;
+    CHECK(handled && !strays);
 }
 
 static void *burn_under_own_timer(void *unused) {
@@ -233,6 +259,7 @@ int main(int count, char **words) {
     program = words[0];
     CUSTOM(handles_in_its_first_thread);
     CUSTOM(handles_by_the_older_call);
+    CUSTOM(is_signalled_as_it_loses_its_cpu);
     CUSTOM(aims_a_timer_at_a_thread);
     CUSTOM(profiles_itself_beside_a_thread);
     CUSTOM(keeps_signals_from_its_threads);

@@ -99,6 +99,11 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
+def test_a_stop_ends_no_wait(build):
+    assert pyprof("-o", "out", *TIMER, build("stopped_waits.c")).stdout == "unharmed\n"
+    assert "no-timer" not in warnings()
+
+
 def test_a_library_may_put_back_a_handler_of_pythons():
     """gevent's loop does so for SIGCHLD, in each of gunicorn's workers."""
     optional(importlib.util.find_spec("gevent"), "gevent")
@@ -168,14 +173,13 @@ def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_tim
 
 
 @pytest.mark.timed
-def test_work_between_the_ticks_is_sampled_where_perf_events_see_user_time(nobody):
-    if access.setting("kernel.perf_event_paranoid") != 2:
-        pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
-    told = float(
-        nobody.pyprof("-o", "out", nobody.python, "-S", nobody.home / "programs" / "between_ticks.py").stdout
-    )
+@pytest.mark.parametrize("deny", [None, "perf_event_open"])
+def test_work_between_the_ticks_of_a_busy_cpu_is_sampled(nobody, deny):
+    program = nobody.home / "programs" / "between_ticks.py"
+    told = float(nobody.pyprof("-o", "out", nobody.python, "-S", program, deny=deny).stdout)
     assert "no-timer" not in warnings()
-    assert ran(f"stack IN ({under('work')})") > 0.85 * told
+    # If its turns all began at a tick, it would be about 65%.
+    assert ran(f"stack IN ({under('work')})") > 0.9 * told
 
 
 @pytest.mark.timed

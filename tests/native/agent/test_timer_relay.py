@@ -33,9 +33,15 @@ def test_handlers_read_back_as_they_were_installed():
     assert output_of("sees_its_handlers.py") == "unharmed\n"
 
 
-@pytest.mark.timed  # A thread that loses its CPU with a tick pending is passed over for a signal.
 @pytest.mark.parametrize(
-    "custom", ["handles_in_its_first_thread", "handles_by_the_older_call", "aims_a_timer_at_a_thread"]
+    "custom",
+    [
+        # A timer's signal is not sent on, so these two need a first thread that keeps its CPU.
+        pytest.param("handles_in_its_first_thread", marks=pytest.mark.timed),
+        pytest.param("handles_by_the_older_call", marks=pytest.mark.timed),
+        "aims_a_timer_at_a_thread",
+        "is_signalled_as_it_loses_its_cpu",
+    ],
 )
 def test_native_handlers_in_a_python_process_keep_their_thread_and_the_timer(build, custom):
     library = build("signal_customs.c", "-shared", "-fPIC")

@@ -1,5 +1,6 @@
 /* Holds each process's rows against its CPU clock, ten times a second and at its end, and writes what they lack as
  * marker rows. accounting.h has the rules. */
+#include "agent/timer/shared.h"
 #include "sampler/event_loop.h"
 #include "sampler/perf/perf.h"
 #include "sampler/poller/poller.h"
@@ -207,6 +208,14 @@ static void note_surplus(struct event_loop *loop, struct process *process, uint6
     process->account.surplus = MAX(surplus_ns, 0) / interval_of(loop);
 }
 
+/* What a thread's next sample may yet stand for. ptrace's pays for all the time since the last, or says that it cannot. */
+static int64_t slack_of(const struct event_loop *loop, const struct process *process) {
+    if (is_by_ptrace(loop, process)) return INT64_MAX;
+    bool is_timers_alone = process->by_timer && !process->is_shared;
+    uint64_t intervals = is_timers_alone ? TIMER_CHANCE_INTERVALS + TIMER_MOST_MISSED_INTERVALS : 2;
+    return (int64_t)(intervals * interval_of(loop) + TICK_NS);
+}
+
 /* Only what was missing at the last check too is marked, so a sample that is on its way is not counted twice. */
 static void check(struct event_loop *loop, struct process *process, uint64_t time_ns, uint64_t used_ns) {
     struct process_account *account = &process->account;
@@ -219,9 +228,7 @@ static void check(struct event_loop *loop, struct process *process, uint64_t tim
     if (account->has_read_threads) {
         uint64_t before_ns = account->on_rows_ns;
         int64_t most_ns = MIN(MIN(account->missing_ns, limit_ns), missing_of(process, used_ns));
-        /* ptrace's next sample pays for all of a thread's time since the last, or says that it cannot. */
-        int64_t slack_ns = is_by_ptrace(loop, process) ? INT64_MAX : (int64_t)(2 * interval_of(loop) + TICK_NS);
-        int64_t live_ns = mark_live_threads(loop, process, period, most_ns, slack_ns);
+        int64_t live_ns = mark_live_threads(loop, process, period, most_ns, slack_of(loop, process));
         int64_t ended_ns =
             MIN(most_ns - (int64_t)(account->on_rows_ns - before_ns), missing_of(process, used_ns) - live_ns);
         if (account->last_ended.time_ns > period.from_ns)

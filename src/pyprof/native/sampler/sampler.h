@@ -70,6 +70,13 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 /* Asks that the calling thread run as soon as it wakes. `real_time` uses SCHED_FIFO where that is allowed,
  * and the result says whether it was. */
 bool thread_hurry(bool real_time);
+/* The CPU that a thread of the target last ran on. -1 for a real-time thread too, which would leave ours no time there. */
+int cpu_to_visit(pid_t pid, pid_t tid);
+bool thread_pin(int cpu);
+/* It unpins the thread, which may be waiting on a CPU that real-time work has taken since. */
+void thread_join_pinned(pthread_t thread);
+/* A random time, well under a tick. */
+uint64_t dither_nap_ns(void);
 void sleep_until(uint64_t deadline_ns);
 
 /* attach.c */

@@ -1,13 +1,8 @@
 /* Times a fixed piece of work on the target's CPUs. speed.h says why. */
 #include "sampler/speed.h"
 
-#include <sched.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include "base/proc.h"
 
 /* The CPU time between two probes is this, or else this part of all so far. */
 #define LEAST_GAP_NS (10 * MS)
@@ -15,12 +10,9 @@
 /* Probes compare only if these and `work` are the same: a change needs a new name in record/speed.py. */
 #define ROUNDS 200
 #define WARMING_ROUNDS 50
-#define CPU_FIELD 39 /* of /proc/PID/stat */
-#define MAX_CPUS 8192
 
 struct speed {
     pthread_t thread;
-    _Atomic pid_t tid;
     sem_t asked;
     atomic_bool is_over;
     _Atomic uint64_t sampled;     /* a pid and, in the low half, a tid */
@@ -48,42 +40,18 @@ static uint64_t probe_ns(void) {
     return MAX(lower, capped);
 }
 
-/* -1 for a real-time thread too, which would leave the probe no time there. */
-static int last_cpu_of(pid_t pid, pid_t tid) {
-    char text[1024];
-    int file = thread_open(pid, tid, "stat");
-    if (file < 0) return -1;
-    ssize_t size = read(file, text, sizeof text - 1);
-    close(file);
-    text[MAX(size, 0)] = 0;
-    const char *at = strrchr(text, ')'); /* the end of the second field */
-    for (int field = 2; at && field < CPU_FIELD; field++)
-        at = strchr(at + 1, ' ');
-    int cpu, real_time_priority;
-    return at && sscanf(at, "%d %d", &cpu, &real_time_priority) == 2 && !real_time_priority ? cpu : -1;
-}
-
-static bool go_to(int cpu) {
-    cpu_set_t sets[MAX_CPUS / CPU_SETSIZE] = {0};
-    if (cpu < 0 || cpu >= MAX_CPUS) return false;
-    CPU_SET_S(cpu, sizeof sets, sets);
-    return !sched_setaffinity(0, sizeof sets, sets);
-}
-
 static void *run(void *context) {
     struct speed *speed = context;
-    speed->tid = (pid_t)syscall(SYS_gettid);
     while (!speed->is_over) {
         if (sem_wait(&speed->asked) || speed->is_over) continue;
         while (!sem_trywait(&speed->asked)) {
         }
         uint64_t sampled = speed->sampled, cpu_ns = atomic_exchange(&speed->unprobed_ns, 0);
-        uint64_t took_ns = cpu_ns && go_to(last_cpu_of(sampled >> 32, (uint32_t)sampled)) ? probe_ns() : 0;
+        uint64_t took_ns = cpu_ns && thread_pin(cpu_to_visit(sampled >> 32, (uint32_t)sampled)) ? probe_ns() : 0;
         if (!took_ns) continue;
         speed->probed_ns += cpu_ns;
         speed->pieces += (double)cpu_ns / took_ns;
     }
-    speed->tid = 0;
     return NULL;
 }
 
@@ -107,13 +75,7 @@ void speed_note(struct speed *speed, pid_t pid, pid_t tid, uint64_t cpu_ns) {
 uint64_t speed_end(struct speed *speed) {
     speed->is_over = true;
     sem_post(&speed->asked);
-    /* It may be waiting on a CPU that real-time work has taken since. */
-    cpu_set_t allowed[MAX_CPUS / CPU_SETSIZE];
-    bool is_known = !sched_getaffinity(0, sizeof allowed, allowed);
-    while (pthread_tryjoin_np(speed->thread, NULL)) {
-        if (is_known && speed->tid) sched_setaffinity(speed->tid, sizeof allowed, allowed);
-        sleep_until(now_ns() + 200 * US);
-    }
+    thread_join_pinned(speed->thread);
     uint64_t mean_ns = speed->pieces ? (uint64_t)(speed->probed_ns / speed->pieces + 0.5) : 0;
     sem_destroy(&speed->asked);
     free(speed);

@@ -1,13 +1,20 @@
 /* Starting the sampler's own threads, and how they are scheduled. */
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/proc.h"
 #include "sampler/sampler.h"
 
 #define STACK_BYTES (1u << 20)
+#define CPU_FIELD 39 /* of /proc/PID/stat */
+#define MAX_CPUS 8192
+#define LEAST_NAP_NS (100 * US)
+#define NAPS_VARY_NS (700 * US)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context) {
     sigset_t all, before;
@@ -41,6 +48,38 @@ bool thread_hurry(bool real_time) {
     syscall(SYS_sched_setattr, 0, &attributes, 0);
     return false;
 }
+
+int cpu_to_visit(pid_t pid, pid_t tid) {
+    char text[1024];
+    int file = thread_open(pid, tid, "stat");
+    if (file < 0) return -1;
+    ssize_t size = read(file, text, sizeof text - 1);
+    close(file);
+    text[MAX(size, 0)] = 0;
+    const char *at = strrchr(text, ')'); /* the end of the second field */
+    for (int field = 2; at && field < CPU_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    int cpu, real_time_priority;
+    return at && sscanf(at, "%d %d", &cpu, &real_time_priority) == 2 && !real_time_priority ? cpu : -1;
+}
+
+bool thread_pin(int cpu) {
+    cpu_set_t sets[MAX_CPUS / CPU_SETSIZE] = {0};
+    if (cpu < 0 || cpu >= MAX_CPUS) return false;
+    CPU_SET_S(cpu, sizeof sets, sets);
+    return !sched_setaffinity(0, sizeof sets, sets);
+}
+
+void thread_join_pinned(pthread_t thread) {
+    cpu_set_t allowed[MAX_CPUS / CPU_SETSIZE];
+    bool is_known = !sched_getaffinity(0, sizeof allowed, allowed);
+    while (pthread_tryjoin_np(thread, NULL)) {
+        if (is_known) pthread_setaffinity_np(thread, sizeof allowed, allowed);
+        sleep_until(now_ns() + 200 * US);
+    }
+}
+
+uint64_t dither_nap_ns(void) { return LEAST_NAP_NS + hash_mix(now_ns()) % NAPS_VARY_NS; }
 
 void sleep_until(uint64_t deadline_ns) {
     struct timespec deadline = to_timespec(deadline_ns);

@@ -15,8 +15,6 @@
 #define SELF_INFLICTED                                                                                          \
     (SIGNAL_BIT(SIGSEGV) | SIGNAL_BIT(SIGBUS) | SIGNAL_BIT(SIGILL) | SIGNAL_BIT(SIGFPE) | SIGNAL_BIT(SIGTRAP) | \
      SIGNAL_BIT(SIGSYS) | SIGNAL_BIT(SIGABRT) | SIGNAL_BIT(SIGPIPE) | SIGNAL_BIT(SIGXFSZ))
-/* These may be meant for any thread, and the others are meant for the first. */
-#define FOR_ANY_THREAD (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGXCPU))
 /* These come with the kernel's tick, to the thread that runs, so the relay would take them for strays. */
 #define WITH_TICK (SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM))
 
@@ -38,6 +36,16 @@ uint64_t actions_left_unblocked(void) { return (ignored | relayed) & ~handled & 
 bool actions_may_stray(uint64_t blocked) { return placed & open_in_threads & ~blocked; }
 
 uint64_t actions_relayed(void) { return relayed; }
+
+/* The kernel knows those that no hook has seen, and the hooks those that are gone again. */
+bool actions_may_run_unseen(void) {
+    uint64_t unseen = handled;
+    for (int number = 1; number <= 64; number++) {
+        sighandler_t handler = signal_handler(number);
+        if (handler && relay_hide(number, handler) == handler) unseen |= SIGNAL_BIT(number);
+    }
+    return unseen & ~SELF_INFLICTED & ~LIBCS_SIGNALS;
+}
 
 static enum timer_end objection(void) {
     /* Such a handler would run on the stack that we give each thread, and may need more. */

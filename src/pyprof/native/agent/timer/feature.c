@@ -16,6 +16,8 @@ static _Atomic bool is_running;
 static _Atomic int threads_at_work;
 static bool has_ended; /* unlike the timers, this outlasts a fork */
 
+bool timer_is_running(void) { return is_running; }
+
 bool timer_enter_handler(void) {
     threads_at_work++;
     if (is_running) return true;
@@ -134,6 +136,7 @@ static void start(void) {
     if (!thread || !ring_share()) return;
     timer_hooks_bind();
     actions_bind();
+    waits_bind();
     has_ended = false;
     is_running = true;
     uint64_t stack_top = is_forked ? thread->stack_top : (uint64_t)__libc_stack_end;

@@ -9,8 +9,9 @@
 #include "scan/scan.h"
 
 #define PAID_PART 16
-#define CHANCE_INTERVALS 3
-#define MOST_MISSED_INTERVALS 12
+/* On a busy CPU a thread that only computes is short by a fiftieth, and one that sleeps or reads its clock by a third. */
+#define FORGIVEN_PART 8
+#define MOST_SHORT_INTERVALS 6
 
 /* The action that the signal would have without the timers. */
 static struct kernel_action displaced;
@@ -34,27 +35,44 @@ uint64_t signals_pending(void) {
     return pending & ~SIGNAL_BIT(TIMER_SIGNAL);
 }
 
+sighandler_t signal_handler(int number) {
+    struct kernel_action action;
+    return change_action(number, NULL, &action) && is_handled(&action) ? (void *)action.handler : NULL;
+}
+
 static bool take_one(_Atomic int32_t *count) {
     int32_t left = *count;
     return left > 0 && atomic_compare_exchange_strong(count, &left, left - 1);
 }
 
-/* Counting the ticks that find a thread running is fair to all of its code, where giving each sample the time since
- * the last would favour long stretches. But on a busy machine a thread's turns can fall between ticks, and the count
- * drifts from the exact clock. What chance explains of the difference is made up slowly, and the rest at once. Time
- * that is too much for one sample to stand for gets none. */
-static uint32_t weigh(struct timed_thread *thread, uint32_t intervals) {
+/* The thread's CPU time since its last signal, less what these intervals stand for. Where that keeps adding up, its
+ * turns on a CPU may be falling between ticks, and the sampler is told. */
+static int64_t measure_missed(struct timed_thread *thread, uint32_t intervals) {
     uint64_t cpu_ns = thread_clock_ns(CLOCK_THREAD_CPUTIME_ID);
-    if (!cpu_ns) return intervals;
-    int64_t interval_ns = (int64_t)timer.interval_ns, chance_ns = CHANCE_INTERVALS * interval_ns;
-    int64_t missed_ns = thread->cpu_ns == NOT_READ ? 0 : (int64_t)(cpu_ns - thread->cpu_ns) - intervals * interval_ns;
+    if (!cpu_ns) return 0;
+    int64_t interval_ns = (int64_t)timer.interval_ns, used_ns = (int64_t)(cpu_ns - thread->cpu_ns);
+    int64_t missed_ns = used_ns - intervals * interval_ns;
     /* A thread that is shorter than a tick stands for those that no tick found, and so owes nothing. */
     if (!thread->has_ticked) missed_ns = MAX(missed_ns, 0);
     thread->has_ticked = true;
     thread->cpu_ns = cpu_ns;
+    thread->shortfall_ns = MAX(thread->shortfall_ns + missed_ns - used_ns / FORGIVEN_PART, 0);
+    if (thread->shortfall_ns > MOST_SHORT_INTERVALS * interval_ns) {
+        thread->shortfall_ns = 0;
+        timer.header->short_of_ticks[thread->tid % TIMER_MAX_ASKERS] = thread->tid;
+    }
+    return missed_ns;
+}
+
+/* Counting the ticks that find a thread running is fair to all of its code, where giving each sample the time since
+ * the last would favour long stretches. But the count drifts from the exact clock. What chance explains of the
+ * difference is made up slowly, and the rest at once. Time that is too much for one sample to stand for gets none. */
+static uint32_t weigh(struct timed_thread *thread, uint32_t intervals) {
+    int64_t interval_ns = (int64_t)timer.interval_ns, chance_ns = TIMER_CHANCE_INTERVALS * interval_ns;
+    int64_t missed_ns = measure_missed(thread, intervals);
     thread->user_ns = NOT_READ;
 
-    int64_t owed_ns = thread->owed_ns + MIN(missed_ns, MOST_MISSED_INTERVALS * interval_ns);
+    int64_t owed_ns = thread->owed_ns + MIN(missed_ns, TIMER_MOST_MISSED_INTERVALS * interval_ns);
     thread->owed_ns = MAX(MIN(owed_ns - owed_ns / PAID_PART, chance_ns), -chance_ns);
     thread->paying_ns += owed_ns - thread->owed_ns;
     int64_t paid = MAX(thread->paying_ns / interval_ns, -(int64_t)intervals);
@@ -66,7 +84,7 @@ static uint32_t weigh(struct timed_thread *thread, uint32_t intervals) {
 static uint32_t weigh_kernel(struct timed_thread *thread, uint32_t intervals) {
     uint64_t before_ns = thread->user_ns;
     thread->user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
-    thread->cpu_ns = NOT_READ;
+    measure_missed(thread, intervals);
     if (before_ns == NOT_READ) return 0;
     if (thread->user_ns - before_ns < timer.interval_ns / 2)
         return intervals + take_one(&timer.header->missed_in_kernel);
@@ -114,8 +132,10 @@ static bool would_interrupt(uint64_t due) {
  *
  * A thread that a tick finds about to make a call has the same registers as one whose call was wound back, but that
  * tick was in user mode. After ticks of both kinds, only a thread that has slept counts. */
-static void give_back_interruption(const struct timed_thread *thread, ucontext_t *context) {
+static void give_back_interruption(struct timed_thread *thread, ucontext_t *context) {
     long second, number = context_restarted_call(context, &second);
+    /* Any handler makes the kernel forget the call that it was about to resume. */
+    thread->was_cut |= number == SYS_restart_syscall;
     if (!depends_on_restart_flag(number, second)) return;
     struct tally now = tally_now(), before = thread->tally;
     bool has_slept = now.sleeps != before.sleeps, was_in_user_mode = now.user_ns != before.user_ns;
@@ -171,6 +191,7 @@ static void on_signal(int number, siginfo_t *about, void *context) {
         timer.header->end = TIMER_END_SECCOMP;
         return timer_leave();
     }
+    if (tick.thread->tid == timer.pid) timer.first_ticked_ns = now_ns();
     if ((uintptr_t)&tick - (uintptr_t)tick.thread->signal_stack < SIGNAL_STACK_BYTES) take_tick(&tick);
     else if (tick.thread->is_on_programs_stack) leave_programs_stack(&tick);
     else timer_end(TIMER_END_SIGNAL_STACK); /* it was changed by a call that no hook saw */

@@ -1,12 +1,9 @@
 /* Gives new threads their timers, hides the signal stacks, and ends the timers before a call under which they might be
  * felt. Any thread, also in a signal handler and in the child of a fork or a vfork. timer.h has the rules. */
-#include <poll.h>
 #include <pthread.h>
 #include <sys/auxv.h>
-#include <sys/epoll.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
-#include <sys/select.h>
 #include <sys/syscall.h>
 
 #include "agent/timer/timer.h"
@@ -17,19 +14,11 @@
 #define HANDLERS_BYTES 6144
 #define SET_SYSCALL_USER_DISPATCH 59 /* an option of prctl that older headers lack */
 
-typedef const struct timespec *timeout;
-
 static struct {
     int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
     int (*thrd_create)(pthread_t *, void *(*)(void *), void *); /* its threads give an int, in the same register */
     long (*ptrace)(int, pid_t, void *, void *);
     int (*sigaltstack)(const stack_t *, stack_t *);
-    int (*sigsuspend)(const sigset_t *);
-    int (*ppoll)(struct pollfd *, nfds_t, timeout, const sigset_t *);
-    int (*__ppoll_chk)(struct pollfd *, nfds_t, timeout, const sigset_t *, size_t);
-    int (*pselect)(int, fd_set *, fd_set *, fd_set *, timeout, const sigset_t *);
-    int (*epoll_pwait)(int, struct epoll_event *, int, int, const sigset_t *);
-    int (*epoll_pwait2)(int, struct epoll_event *, int, timeout, const sigset_t *);
 } real;
 
 static __attribute__((noinline)) void begin_timing(struct timed_thread *thread) {
@@ -120,51 +109,16 @@ PASSES_ON static int hooked_sigaltstack(const stack_t *stack, stack_t *before) {
     return change_signal_stack(timed_thread, stack, before, CALLER);
 }
 
-/* If our signal comes just as one of these calls is interrupted, the kernel puts back the thread's usual mask when our
- * handler returns. The signal that the call let in would stay pending, so the call is made again to take it. */
-static bool has_missed_signal(int result, const sigset_t *mask) {
-    if (!timed_thread || !timed_thread->was_cut) return false;
-    timed_thread->was_cut = false;
-    KEEP_ERRNO;
-    if (result != -1 || errno != EINTR || !mask || !timer_enter()) return false;
-    bool has_missed = signals_pending() & ~load64(mask);
-    timer_leave();
-    return has_missed;
-}
-
-#define WITH_MASK(name, parameters, ...)            \
-    PASSES_ON static int hooked_##name parameters { \
-        int result;                                 \
-        do                                          \
-            result = real.name(__VA_ARGS__);        \
-        while (has_missed_signal(result, mask));    \
-        return result;                              \
-    }
-
-// clang-format off
-WITH_MASK(sigsuspend, (const sigset_t *mask), mask)
-WITH_MASK(ppoll, (struct pollfd *files, nfds_t count, timeout time, const sigset_t *mask), files, count, time, mask)
-WITH_MASK(__ppoll_chk, (struct pollfd *files, nfds_t count, timeout time, const sigset_t *mask, size_t size),
-          files, count, time, mask, size)
-WITH_MASK(pselect, (int count, fd_set *in, fd_set *out, fd_set *odd, timeout time, const sigset_t *mask),
-          count, in, out, odd, time, mask)
-WITH_MASK(epoll_pwait, (int file, struct epoll_event *events, int most, int time, const sigset_t *mask),
-          file, events, most, time, mask)
-WITH_MASK(epoll_pwait2, (int file, struct epoll_event *events, int most, timeout time, const sigset_t *mask),
-          file, events, most, time, mask)
-// clang-format on
-
 void timer_hooks_bind(void) {
 #define HOOK(name, flags)                                \
     {                                                    \
         #name, hooked_##name, (void **)&real.name, flags \
     }
     static const struct hook hooks[] = {
-        HOOK(pthread_create, 0), HOOK(sigaltstack, HOOK_PUBLISH),
-        HOOK(sigsuspend, 0),     HOOK(ppoll, 0),
-        HOOK(__ppoll_chk, 0),    HOOK(pselect, 0),
-        HOOK(epoll_pwait, 0),    HOOK(epoll_pwait2, 0),
-        HOOK(thrd_create, 0),    HOOK(ptrace, HOOK_PUBLISH),
+        HOOK(pthread_create, 0),
+        HOOK(thrd_create, 0),
+        HOOK(sigaltstack, HOOK_PUBLISH),
+        HOOK(ptrace, HOOK_PUBLISH),
     };
     hooks_bind(hooks, COUNT_OF(hooks));
 }

@@ -2,17 +2,17 @@
  * Any thread, in a signal handler: it takes no lock and allocates nothing. timer.h has the rules.
  *
  * Python acts on a signal only in the first thread, and only once that thread's call has been interrupted. A tick could
- * prevent that in two ways. If it blocked the signal there, the kernel would wake another thread for it. So it does
- * not, and a signal that comes during a tick is put off here. And a thread that has a tick takes whichever signals the
- * first has not yet woken up for. Those are sent on to the first. */
+ * prevent that in three ways. If it blocked the signal there, the kernel would wake another thread for it. So it does
+ * not, and a signal that comes during a tick is put off here. A thread that has a tick takes whichever signals the
+ * first has not yet woken up for. And the kernel passes over a first thread that has lost its CPU with a tick pending.
+ * In those two cases the signal is sent on to the first. */
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "agent/timer/timer.h"
+#include "scan/scan.h"
 
-/* libc lets no program block these, so a mask that has both is that of a tick. */
-#define LIBCS_SIGNALS (SIGNAL_BIT(32) | SIGNAL_BIT(TIMER_SIGNAL))
 #define NEAR_BYTES 4096
 #define PATIENCE_NS SECOND
 #define STATE_TO_BLOCKED_FIELDS 29 /* in /proc/PID/stat */
@@ -28,7 +28,8 @@ static bool are_kernels(const siginfo_t *about, const ucontext_t *context) {
     return (uintptr_t)about - here < NEAR_BYTES && (uintptr_t)context - here < NEAR_BYTES;
 }
 
-static bool first_thread_takes(int number) {
+/* Without `is_for_it`, only if it can have had a tick pending when the signal was sent. */
+static bool first_thread_takes(int number, bool is_for_it) {
     char text[768];
     long file = syscall(SYS_openat, AT_FDCWD, "/proc/self/stat", O_RDONLY | O_CLOEXEC);
     if (file < 0) return false;
@@ -37,6 +38,7 @@ static bool first_thread_takes(int number) {
     text[MAX(size, 0)] = 0;
     const char *field = strrchr(text, ')');
     if (!field || !(field = strchr(field, ' ')) || field[1] == 'Z') return false;
+    if (!is_for_it && field[1] != 'R' && now_ns() - timer.first_ticked_ns > PATIENCE_NS) return false;
     for (int i = 0; field && i < STATE_TO_BLOCKED_FIELDS; i++)
         field = strchr(field + 1, ' ');
     return field && !(strtoull(field, NULL, 10) & SIGNAL_BIT(number));
@@ -49,12 +51,15 @@ static bool put_off(int number, pid_t tid, ucontext_t *context) {
     return !syscall(SYS_tgkill, timer.pid, tid, number) && !sigaddset(&context->uc_sigmask, number);
 }
 
-static bool send_on(const struct timed_thread *thread, int number, const siginfo_t *about, ucontext_t *context) {
+static bool send_on(struct timed_thread *thread, int number, const siginfo_t *about, ucontext_t *context) {
     bool is_in_tick = (load64(&context->uc_sigmask) & LIBCS_SIGNALS) == LIBCS_SIGNALS;
     bool came_with_tick = is_in_tick || context_position(context) == thread->ticked_at;
     bool may_be_aimed = about->si_code < SI_USER; /* at this thread: by pthread_kill, pthread_sigqueue or a timer */
-    if (came_with_tick && thread->tid != timer.pid && !may_be_aimed && first_thread_takes(number))
+    bool may_have_strayed = !may_be_aimed && (came_with_tick || !(SIGNAL_BIT(number) & FOR_ANY_THREAD));
+    if (thread->tid != timer.pid && may_have_strayed && first_thread_takes(number, came_with_tick)) {
+        thread->was_cut |= signal_cut_call(context);
         return !syscall(SYS_tgkill, timer.pid, timer.pid, number);
+    }
     return is_in_tick && put_off(number, thread->tid, context);
 }
 
@@ -71,7 +76,9 @@ static __attribute__((noinline)) bool is_sent_on(int number, const siginfo_t *ab
 PASSES_ON static void relay(int number, siginfo_t *about, void *context) {
     /* Some handlers use all three arguments without asking for them. */
     void (*handler)(int, siginfo_t *, void *) = (void *)handlers[number];
-    if (!is_sent_on(number, about, context)) handler(number, about, context);
+    if (is_sent_on(number, about, context)) return;
+    if (timed_thread) timed_thread->handled++;
+    handler(number, about, context);
 }
 
 /* A signal that is sent again has lost what it came with, and real-time signals their order. */

@@ -11,6 +11,9 @@
 #define TIMER_MAX_RING_BYTES (64u << 20)
 #define TIMER_MAX_WALKERS 256
 #define TIMER_MAX_CODES 4096 /* that one walker has sent, before it begins afresh */
+#define TIMER_MAX_ASKERS 64
+#define TIMER_CHANCE_INTERVALS 3       /* by which a thread's samples may be behind its clock */
+#define TIMER_MOST_MISSED_INTERVALS 12 /* that one sample makes up for */
 #define TIMER_FIRST_STACK_BYTES (128u << 10)
 #define TIMER_MAX_STACK_BYTES (1u << 20)
 
@@ -41,6 +44,8 @@ struct timer_header {
     _Atomic uint32_t is_kernel_only;
     _Atomic int32_t wanted_samples;
     _Atomic int32_t missed_in_kernel; /* intervals, which the next ticks there stand for too, one each */
+    _Atomic int32_t
+        short_of_ticks[TIMER_MAX_ASKERS]; /* ids of threads, for sampler/timer/dither.c, which clears them */
     /* Where the records begin, in the lower half, and end. They are one word so that a writer can move an empty
      * ring back to its start, and only the first pages are ever touched. The reader zeroes what it has taken. */
     _Alignas(64) _Atomic uint64_t span;

@@ -72,7 +72,7 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top) {
     thread->has_ticked = false;
     thread->tally = (struct tally){0};
     thread->user_ns = thread->tid == timer.pid ? NOT_READ : 0;
-    thread->owed_ns = thread->paying_ns = 0;
+    thread->shortfall_ns = thread->owed_ns = thread->paying_ns = 0;
     thread->cpu_ns =
         thread->tid == timer.pid ? thread_clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0; /* an exec keeps the clock */
     timed_thread = thread;

@@ -25,6 +25,10 @@
 #define OWN_TICK_CLOCK ((clockid_t)(~0u << 3 | 4))
 #define OWN_USER_TICK_CLOCK ((clockid_t)(~0u << 3 | 5))
 #define SIGNAL_BIT(number) (1ull << ((number) - 1))
+/* libc lets no program block these, so a mask that has both is that of a tick. */
+#define LIBCS_SIGNALS (SIGNAL_BIT(32) | SIGNAL_BIT(TIMER_SIGNAL))
+/* These may be meant for any thread, and the others are meant for the first. */
+#define FOR_ANY_THREAD (SIGNAL_BIT(SIGCHLD) | SIGNAL_BIT(SIGPROF) | SIGNAL_BIT(SIGVTALRM) | SIGNAL_BIT(SIGXCPU))
 #define SIGNAL_STACK_BYTES (256u << 10) /* Python's handlers ask for a signal stack, and so run on it too */
 #define CALLER __builtin_return_address(0)
 
@@ -37,13 +41,15 @@ struct tally {
 struct timed_thread {
     atomic_bool is_taken;
     bool is_on_programs_stack; /* the program has given the thread a signal stack of its own */
-    volatile bool was_cut;     /* the signal came as a system call was failing with EINTR */
+    volatile bool was_cut;     /* a system call was failing with EINTR as our signal came, or one that was sent on */
+    volatile uint32_t handled; /* how often the relay has called one of the program's handlers */
     _Atomic int timer;         /* one more than the kernel's id; 0 for none */
     pid_t tid;
     uint8_t *signal_stack; /* it is kept for the next thread */
     uint64_t stack_top;
     bool has_ticked;
-    uint64_t cpu_ns, user_ns;   /* at its last signal. Only one is kept up, and the other is NOT_READ */
+    uint64_t cpu_ns, user_ns;   /* at its last signal. The second is NOT_READ unless only the kernel is sampled */
+    int64_t shortfall_ns;       /* see `measure_missed` */
     int64_t owed_ns, paying_ns; /* see `weigh` */
     struct tally tally;         /* at the end of its last signal */
     uint64_t ticked_at;         /* the context_position that its last signal returned to */
@@ -58,10 +64,12 @@ extern struct timer_state {
     uint32_t ring_bytes;
     uint64_t interval_ns;
     pid_t pid;
-    bool has_perf; /* to take over if the timers end */
+    _Atomic uint64_t first_ticked_ns; /* the first thread's last tick */
+    bool has_perf;                    /* to take over if the timers end */
     struct python_process python;
 } timer __attribute__((visibility("hidden")));
 
+bool timer_is_running(void);
 /* False once the timers have ended, and in a child that has none. After true, timer_leave must follow. */
 bool timer_enter(void);
 /* The same with no system call, for the handler: a child never gets the signal of its parent's timer. */
@@ -89,6 +97,8 @@ void threads_forget_others(void);
 bool handler_install(void);
 void handler_remove(void);
 uint64_t signals_pending(void);
+/* The function that the kernel would call for a signal, or NULL. */
+sighandler_t signal_handler(int number);
 
 /* capture.c */
 void capture_sample(const struct timed_thread *thread, const ucontext_t *context, uint32_t weight);
@@ -104,6 +114,9 @@ bool ring_is_abandoned(void);
 /* hooks.c */
 void timer_hooks_bind(void);
 
+/* waits.c */
+void waits_bind(void);
+
 /* actions.c. Call the two that may end the timers, `before`, outside timer_enter. */
 void actions_bind(void);
 void actions_begin(uint64_t are_ignored, uint64_t are_handled);
@@ -114,6 +127,8 @@ uint64_t actions_left_unblocked(void);
 bool actions_may_stray(uint64_t blocked);
 /* The signals that have had the relay for their handler. */
 uint64_t actions_relayed(void);
+/* Whether a handler of the program's may have run without the relay. Call it inside timer_enter. */
+bool actions_may_run_unseen(void);
 
 /* relay.c */
 typedef int sigaction_function(int, const struct sigaction *, struct sigaction *);

@@ -6,7 +6,6 @@
  * timers give way. Native code counts as one function, so it is found only if it also sleeps in step. */
 #include <unistd.h>
 
-#include "sampler/poller/proc_files.h"
 #include "sampler/timer/timer.h"
 
 #define LATELY_NS (200 * MS)
@@ -59,14 +58,6 @@ static const void *innermost_code(struct event_loop *loop, pid_t pid, pid_t tid)
     if (!info.python.count || python_walk(walker, &info.python, tid, &(struct window){0}, NULL) == WALK_FAILED)
         return NULL;
     return walker->frames.count ? walker->frames.items[0].code : NULL;
-}
-
-static struct schedule schedule_of(pid_t pid, pid_t tid) {
-    struct schedule schedule = {0};
-    int file = 0;
-    polled_schedule(&file, pid, tid, &schedule);
-    polled_close(&file);
-    return schedule;
 }
 
 static bool has_queued(const struct lockstep *lockstep) {

@@ -9,32 +9,10 @@
 #define LEAST_MISSING_INTERVALS 8
 #define JUDGED_INTERVALS 256
 #define TRIED_AGAIN_NS (5 * SECOND)
-#define DOUBTED_NS (30 * SECOND)
-#define MOST_KERNEL_PART 8
 
 static bool falls_short(const struct sharing *sharing, uint64_t used_ns, uint64_t interval_ns) {
     uint64_t missing_ns = used_ns - MIN(sharing->sampled_ns, used_ns);
     return missing_ns > LEAST_MISSING_INTERVALS * interval_ns + used_ns / MISSING_PART;
-}
-
-/* Of time in the kernel, the timers miss less when they are alone. */
-static bool seldom_is_in_kernel(const struct process *process, uint64_t user_ns) {
-    return user_ns >= process->cpu_ns - process->cpu_ns / MOST_KERNEL_PART;
-}
-
-/* On a busy machine a thread's turns can all end before the tick, as they do if it often reads its CPU clock.
- * Only user time counts, since a long system call has its sample at its end. */
-static bool misses_ticks(const struct sharing *sharing, const struct process *process, uint64_t interval_ns) {
-    if (process->account.has_short_threads || !falls_short(sharing, process->cpu_ns - sharing->cpu_ns, interval_ns))
-        return false;
-    uint64_t user_ns = user_time_ns(process->pid);
-    return seldom_is_in_kernel(process, user_ns) &&
-           falls_short(sharing, user_ns - MIN(sharing->user_ns, user_ns), interval_ns);
-}
-
-static void count_afresh(struct sharing *sharing, const struct process *process) {
-    sharing->cpu_ns = process->cpu_ns;
-    sharing->sampled_ns = 0;
 }
 
 void sharing_decide(struct timer_source *source, const struct process *process, uint64_t interval_ns) {
@@ -44,16 +22,11 @@ void sharing_decide(struct timer_source *source, const struct process *process, 
         bool is_due = sharing->until_ns ? now > sharing->until_ns + TRIED_AGAIN_NS
                                         : sharing->sampled_ns >= FIRST_INTERVALS * interval_ns;
         if (is_due) *sharing = (struct sharing){now, UINT64_MAX, .cpu_ns = process->cpu_ns};
-        else if (sharing->until_ns && misses_ticks(sharing, process, interval_ns))
-            *sharing = (struct sharing){now, UINT64_MAX, process->cpu_ns, .doubted_until_ns = now + DOUBTED_NS};
     } else if (process->account.has_short_threads || used_ns > JUDGED_INTERVALS * interval_ns) {
-        count_afresh(sharing, process); /* it lacks the time of short threads, which short_threads.c sees to */
+        /* The count begins afresh. It lacks the time of short threads, which short_threads.c sees to. */
+        *sharing = (struct sharing){sharing->from_ns, UINT64_MAX, .cpu_ns = process->cpu_ns};
     } else if (falls_short(sharing, used_ns, interval_ns)) {
-        sharing->user_ns = user_time_ns(process->pid);
-        if (now > sharing->doubted_until_ns || !seldom_is_in_kernel(process, sharing->user_ns)) {
-            sharing->until_ns = now;
-            count_afresh(sharing, process);
-        }
+        sharing->until_ns = now;
     }
     /* What the clock has beyond perf's samples is time in the kernel, whether or not ticks have found it. */
     int64_t missing = (int64_t)(process->cpu_ns - sharing->cpu_ns - sharing->sampled_ns) / (int64_t)interval_ns;
@@ -65,7 +38,6 @@ bool timers_make_up(struct event_loop *loop, const struct process *process, cons
     struct timers *timers = loop->sampler->timers;
     struct timer_source *source = timers ? table_find(&timers->sources, process->pid, 0) : NULL;
     if (!source || source->end || !is_shared_at(&source->sharing, sample->taken_ns)) return false;
-    if (sample->taken_ns < source->sharing.doubted_until_ns) return false;
     source->sharing.sampled_ns -= MIN(loop->sampler->options.interval_ns, source->sharing.sampled_ns);
     source->header->wanted_samples++;
     return true;

@@ -8,6 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "sampler/poller/proc_files.h"
+
 #define BACKLOG 4096
 #define MOST_AT_ONCE 512
 #define STRANGER_NS SECOND /* by then the poller has found a process, if it is one of the program's */
@@ -45,6 +47,7 @@ static void close_all(struct timers *timers) {
     while (timers->callers.count)
         close(timers->callers.items[--timers->callers.count].file);
     table_clear(&timers->sources, free_sources);
+    dither_end(&timers->dither);
 }
 
 void timers_free(struct sampler *sampler) {
@@ -156,13 +159,21 @@ void timers_before(struct event_loop *loop, const struct event *event) {
     }
 }
 
-uint64_t user_time_ns(pid_t pid) {
+static uint64_t user_time_ns(pid_t pid) {
     char text[1024];
     unsigned long long ticks = 0;
     proc_read(pid, "stat", text, sizeof text);
     const char *rest = strrchr(text, ')');
     if (rest) sscanf(rest, ") %*c %*d %*d %*d %*d %*d %*u %*u %*u %*u %*u %llu", &ticks);
     return ticks * SECOND / sysconf(_SC_CLK_TCK);
+}
+
+struct schedule schedule_of(pid_t pid, pid_t tid) {
+    struct schedule schedule = {0};
+    int file = 0;
+    polled_schedule(&file, pid, tid, &schedule);
+    polled_close(&file);
+    return schedule;
 }
 
 /* Threads that libc starts for itself have no timer, and a thread that always sleeps at the tick gets no signal.
@@ -187,6 +198,7 @@ static void tend(struct event_loop *loop, struct timer_source *source, struct pr
     struct process_table *table = &loop->sampler->process_table;
     if (source->is_settled && is_for_py_spy(loop, process)) source_end(source, TIMER_END_UNWANTED);
     if (source->is_settled && !source->end) check_silence(source, process, loop->sampler->options.interval_ns);
+    if (!source->end) dither_listen(loop, source);
     struct process_info info = process_table_get(table, source->pid);
     if (loop->sampler->timers->may_share) sharing_decide(source, process, loop->sampler->options.interval_ns);
     bool is_alone = !source->end && !is_shared_at(&source->sharing, now_ns());
@@ -217,6 +229,7 @@ void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last) {
         if (process->threads) tend(loop, newest, process);
     }
     if (last) close_all(timers);
+    else dither_tend(&timers->dither);
 }
 
 bool timers_replace(struct event_loop *loop, struct process *process, const struct sample *sample) {

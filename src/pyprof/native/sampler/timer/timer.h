@@ -10,8 +10,6 @@
 struct sharing {
     uint64_t from_ns, until_ns;  /* in which perf events sample its user time, last or now */
     uint64_t cpu_ns, sampled_ns; /* since the count began: its clock then, and the samples of both */
-    uint64_t user_ns;            /* its user time when the timers were left alone */
-    uint64_t doubted_until_ns;   /* they missed much of that, and are given no more to do before this */
 };
 
 /* The timers of one program in one process. An exec or a fork makes new ones. */
@@ -55,12 +53,26 @@ struct lockstep {
     bool is_suspect;
 };
 
+#define MAX_DITHERED_CPUS 64
+
+/* What dither.c keeps. */
+struct dither {
+    struct table threads; /* of struct missed_thread, by tid */
+    uint64_t due_ns;
+    struct waker {
+        pthread_t thread;
+        int cpu;
+        _Atomic uint64_t until_ns;
+    } wakers[MAX_DITHERED_CPUS];
+};
+
 struct timers {
     int listener;
     bool may_share;    /* with perf events that see user time */
     bool may_give_way; /* to ptrace, for work that keeps step with the tick */
     uint64_t tick_ns;
     struct lockstep lockstep;
+    struct dither dither;
     VECTOR(struct caller {
         int file;
         uint64_t since_ns;
@@ -82,7 +94,8 @@ void timers_before(struct event_loop *loop, const struct event *event);
 void timers_settle(struct event_loop *loop, uint64_t horizon_ns, bool last);
 /* Whether a sample of the other trigger's is left out, since the timers cover that moment. */
 bool timers_replace(struct event_loop *loop, struct process *process, const struct sample *sample);
-uint64_t user_time_ns(pid_t pid);
+/* Zeros for a thread that is gone. */
+struct schedule schedule_of(pid_t pid, pid_t tid);
 /* For a sample of perf's that was late: whether the timers will take one in its place. */
 bool timers_make_up(struct event_loop *loop, const struct process *process, const struct sample *sample);
 
@@ -100,6 +113,13 @@ void lockstep_note(struct timers *timers, const struct event *sample);
 void lockstep_look(struct event_loop *loop);
 /* Varies the length of the rounds, so that the looks fall at every phase. */
 uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns);
+
+/* dither.c */
+/* Takes note of the threads that say that they are short of ticks. */
+void dither_listen(struct event_loop *loop, struct timer_source *source);
+/* Once in each round. */
+void dither_tend(struct dither *dither);
+void dither_end(struct dither *dither);
 
 /* source.c */
 /* Accepts those who have called. Returns the next one's ring, or NULL. */
