@@ -10,12 +10,16 @@ from support.optional import optional
 
 LEGACY = ["2.7", "3.6", "3.7", "3.8", "3.9", "3.10"]
 WALKED = ["3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"]
+"""With 3.15t too, where PYPROF_TEST_PYTHONS has one. CI has none."""
 
 _IDENTIFY = (
     "import sys, sysconfig; "
     "print('%d.%d' % sys.version_info[:2] + 't' * bool(sysconfig.get_config_var('Py_GIL_DISABLED')))"
 )
 _OWN = os.path.realpath(sys.executable)
+_GIVEN = [Path(folder) for folder in os.environ.get("PYPROF_TEST_PYTHONS", "").split(os.pathsep) if folder]
+if any(any(folder.glob("*/lib/python3.15t")) for folder in _GIVEN):
+    WALKED.append("3.15t")
 
 
 @functools.cache
@@ -27,7 +31,7 @@ def _identify(executable):
 def installed():
     """Version to executable: the tests' own, pyenv's, and those in PYPROF_TEST_PYTHONS, which win."""
     folders = [Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"]
-    folders += map(Path, filter(None, os.environ.get("PYPROF_TEST_PYTHONS", "").split(os.pathsep)))
+    folders += _GIVEN
     found = {_identify(_OWN): _OWN}
     for folder in folders:
         for executable in sorted(folder.glob("*/bin/python")):
@@ -42,6 +46,12 @@ def python(version):
     if version == _identify(_OWN):
         return installed()[version]
     return optional(installed().get(version), f"Python {version}")
+
+
+def python_with(version, package):
+    """The same, where it can import a package."""
+    has_it = not subprocess.run([python(version), "-c", f"import {package}"], capture_output=True).returncode
+    return optional(has_it and python(version), f"{package} for Python {version}")
 
 
 def setting(executable, *names):

@@ -15,6 +15,8 @@ from support.running import PROGRAMS
 
 NATIVE = PROGRAMS.parent.parent / "src/pyprof/native"
 WRAPPED = "-Wl,--wrap=process_vm_readv,--wrap=memory_at,--wrap=memory_in_heap,--wrap=mempcpy,--wrap=elf_read"
+# Without -no-pie, older sanitizers crash at random where the kernel spreads addresses widely.
+SANITIZED = ["-g", "-no-pie", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 
 
 def _build(folder):
@@ -23,9 +25,7 @@ def _build(folder):
         *NATIVE.glob("walk/*.c"),
         NATIVE / f"walk/arch/{platform.machine()}.c",
     ]
-    # Without -no-pie, older sanitizers crash at random where the kernel spreads addresses widely.
-    flags = ["-g", "-no-pie", "-D_GNU_SOURCE", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    gcc = ["gcc", *flags, "-fno-builtin-mempcpy", f"-I{NATIVE}"]
+    gcc = ["gcc", *SANITIZED, "-fno-builtin-mempcpy", f"-I{NATIVE}"]
     subprocess.run([*gcc, "-c", *sources], check=True, cwd=folder)
     for name, more in ("walk_harness", []), ("walk_memory_harness", [WRAPPED]):
         command = [*gcc, *more, *sorted(folder.glob("*.o")), PROGRAMS / f"{name}.c", "-o", folder / name]
