@@ -9,15 +9,15 @@ import pytest
 
 from support.dumps import started
 from support.heaps import heaps_of, holders_of
-from support.interpreters import WALKED, python
+from support.interpreters import WALKED, python, python_with
 from support.running import PROGRAMS
 
 MIB = 1 << 20
 WAIT = "\nimport os; print('ready', globals().get('said', ''), flush=True); os.read(0, 1)"
 
 
-def census_of(script):
-    with started(sys.executable, "-c", script + WAIT) as child:
+def census_of(script, executable=sys.executable):
+    with started(executable, "-c", script + WAIT) as child:
         [process] = heaps_of(child.pid)
     return process, child.said
 
@@ -65,8 +65,9 @@ UNTOUCHED = numpy.zeros(1 << 25)
     assert 28 * MIB < process["rss"]["objects_bytes"] < 45 * MIB
 
 
-def test_the_locals_of_a_suspended_greenlet():
-    process, _ = census_of("""
+@pytest.mark.parametrize("which", ["own", "free-threaded"])
+def test_the_locals_of_a_suspended_greenlet(which):
+    script = """
 import greenlet
 def handle():
     body = b"x" * (8 << 20)
@@ -74,7 +75,8 @@ def handle():
 def pause():
     greenlet.getcurrent().parent.switch()
 (worker := greenlet.greenlet(handle)).switch()
-""")
+"""
+    process, _ = census_of(script, sys.executable if which == "own" else python_with("3.14t", "greenlet"))
     assert process["holders"][0]["path"] == "__main__.handle.<locals>.body"
 
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from support.dumps import started
+from support.interpreters import python_with
 from support.optional import optional
 from support.running import PROGRAMS, PYPROF, count, folded, pyprof, select, wait_until
 
@@ -46,9 +47,14 @@ def suspended():
         return Counter(path for (path,) in select(OPEN_WAITS, "out.dtps"))
 
 
+def interpreter(which):
+    return python_with("3.14t", "greenlet") if which == "free-threaded" else sys.executable
+
+
+@pytest.mark.parametrize("which", ["own", "free-threaded"])
 @pytest.mark.parametrize(("how", "ballast"), [("launch", 0), ("attach", 250_000)])
-def test_each_greenlet_is_where_it_waits(how, ballast):
-    command = [sys.executable, str(PROGRAMS / "suspended_greenlets.py"), str(ballast)]
+def test_each_greenlet_is_where_it_waits(how, ballast, which):
+    command = [interpreter(which), str(PROGRAMS / "suspended_greenlets.py"), str(ballast)]
     record = [PYPROF, "-allthreadstates", "-T", "0", "-o", "out"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
     with contextlib.ExitStack() as cleanup:
@@ -79,22 +85,48 @@ def test_gevents_greenlets_have_the_time_that_they_slept():
     assert "Greenlets were suspended for" in pyprof("--summary=0", "out.dtps").stdout
 
 
+IN_THREADS = """
+import os, threading, greenlet
+class Worker(greenlet.greenlet): pass
+def parked(number): greenlet.getcurrent().parent.switch()
+def serve():
+    kept = [kind(parked) for kind in (greenlet.greenlet, Worker) * 5]
+    for number, each in enumerate(kept): each.switch(number)
+    all_parked.wait()
+    threading.Event().wait()
+ballast = [[n] for n in range(700_000)]
+all_parked = threading.Barrier(4)
+for _ in range(3): threading.Thread(target=serve).start()
+all_parked.wait()
+print("ready", flush=True)
+os.read(0, 1)
+"""
+
+
+@pytest.mark.parametrize("options", [[], ["-X", "dev"]], ids=["plain", "dev"])
+def test_without_a_gil_each_thread_has_its_greenlets_in_pages_of_its_own(options):
+    with started(interpreter("free-threaded"), *options, "-c", IN_THREADS) as child:
+        assert "30 tasks or greenlets are suspended" in pyprof("dump", child.pid).stdout
+
+
 FORKED_WORKER = """
-import gc, os, sys, gevent
+import gc, os, sys, greenlet
 gc.disable()
 preloaded = [[n, "x" * 400 + str(n)] for n in range(30_000)], [(n,) * 50 for n in range(60_000)]
 if child := os.fork():
     os.wait()
 else:
-    gevent.spawn(gevent.sleep, 1000)
-    gevent.sleep(0)
+    class Hub(greenlet.greenlet):
+        def run(self): self.parent.switch()
+    (hub := Hub()).switch()
     print("ready", os.getpid(), flush=True)
     sys.stdin.read()
 """
 
 
-def test_the_search_leaves_a_fork_the_pages_that_it_shares():
-    with started(sys.executable, "-c", FORKED_WORKER) as parent:
+@pytest.mark.parametrize("which", ["own", "free-threaded"])
+def test_the_search_leaves_a_fork_the_pages_that_it_shares(which):
+    with started(interpreter(which), "-c", FORKED_WORKER) as parent:
         worker = psutil.Process(int(parent.said))
         before = worker.memory_full_info().uss
         assert "greenlet Hub is suspended" in pyprof("dump", worker.pid).stdout

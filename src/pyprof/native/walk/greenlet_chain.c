@@ -8,7 +8,7 @@
 #include "walk/greenlet_objects.h"
 
 #define MAIN_STACK_STOP UINT64_MAX
-#define SIZE_FROM_2_0 40 /* of the object, which then only points to a C++ one */
+#define SIZE_FROM_2_0 24 /* of the object without its header. It then only points to a C++ one */
 #define PREFIX "greenlet"
 
 enum { FIELD_DICT = 1, FIELD_IMPLEMENTATION = 2, FIELD_TOP_FRAME_1_0 = 7 };
@@ -20,7 +20,7 @@ struct greenlet_fields {
 
 static bool read_fields(struct heap *heap, uint64_t greenlet, struct greenlet_fields *fields) {
     uint64_t stack = fields_of(heap, greenlet), top_frame = FIELD_TOP_FRAME_1_0, dict = 0, context_field = 0;
-    if (base_size(heap, greenlet, "greenlet.greenlet") == SIZE_FROM_2_0) {
+    if (base_size(heap, greenlet, "greenlet.greenlet") == heap->layout->object_length + SIZE_FROM_2_0) {
         uint64_t inner = heap_word(heap, stack + 8 * FIELD_IMPLEMENTATION);
         if (!inner) return false; /* it is being made, or freed */
         /* The table of methods, from 3.1 a pointer back, the exception being handled, and the switch's arguments. */

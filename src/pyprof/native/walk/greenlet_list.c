@@ -121,7 +121,7 @@ static bool search_lists(struct heap *heap, struct gc_watch *watch, address_vect
 
 bool greenlets_list(struct heap *heap, uint64_t runtime, gc_watch_vector *watches, address_vector *greenlets) {
     const struct python_layout *layout = heap->layout;
-    if (layout->minor < 8 || layout->object_length > 16) return true;
+    if (layout->minor < 8) return true;
     uint64_t interpreter = heap_word(heap, runtime + layout->runtime_interpreters);
     bool whole = true;
     for (size_t i = 0; interpreter && i < MAX_INTERPRETERS; i++) {

@@ -25,7 +25,7 @@ struct gc_watch {
 typedef VECTOR(struct gc_watch) gc_watch_vector;
 
 /* greenlet_list.c: adds the greenlets that are new since the last call with these `watches`, and perhaps others.
- * False if some may be missing yet: a large heap takes several calls. It finds none before 3.8, or without a GIL. */
+ * False if some may be missing yet: a large heap takes several calls. For a build with a GIL; none before 3.8. */
 bool greenlets_list(struct heap *heap, uint64_t runtime, gc_watch_vector *watches, address_vector *greenlets);
 
 /* greenlet_chain.c: the part of chain_read that is for a greenlet. */

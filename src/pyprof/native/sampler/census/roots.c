@@ -6,13 +6,9 @@
 #define MOST_THREADS 100000
 #define HEADS_WITHIN_BYTES 256 /* of the collector's flag, before it */
 #define THREAD_READINGS 8
-/* Under -X dev a block starts with its size, a letter for its allocator, and guard bytes. */
-#define DEBUG_GUARD (0xfdfdfdfdfdfdfd00 | 'o')
-#define DEBUG_HEADER_BYTES 16
 #define VAST_BYTES (1ull << 40)
 
 enum { GC_NEXT = 0, GC_PREVIOUS = 8, GC_HEAD_BYTES = 16, GC_FLAGS = 3 };
-enum { HEADER_GC_BITS = 11, GC_TRACKED = 1, MANAGED_BYTES = 16 };
 
 static uint64_t link_of(struct census *census, uint64_t head, uint64_t which) {
     return word_at(census, head + which) & ~(uint64_t)GC_FLAGS;
@@ -27,7 +23,7 @@ static void add_neighbours(struct census *census, uint64_t head) {
 
 /* Every object that is found leads both ways along its list, so a link that breaks meanwhile loses next to nothing. */
 bool follow_collector(struct census *census, uint64_t object) {
-    if (census->is_free_threaded) return word_at(census, object + HEADER_GC_BITS) & GC_TRACKED;
+    if (census->is_free_threaded) return is_tracked_without_gil(&census->heap, object);
     if (!link_of(census, object - GC_HEAD_BYTES, GC_NEXT)) return false;
     add_neighbours(census, object - GC_HEAD_BYTES);
     return true;
@@ -46,13 +42,10 @@ static void add_generations(struct census *census, uint64_t interpreter) {
 /* A free-threaded build has no lists. Its containers have pages to themselves. */
 static void add_containers(void *context, const struct mimalloc_page *page) {
     struct census *census = context;
-    bool has_prefix = page->heap == HEAP_OF_CONTAINERS_WITH_PREFIX;
-    if ((page->heap != HEAP_OF_CONTAINERS && !has_prefix) || !page->used_blocks || !spend_slots(census, page->blocks))
-        return;
+    if (!mimalloc_has_containers(page) || !spend_slots(census, page->blocks)) return;
     for (uint64_t i = 0; i < page->blocks; i++) {
-        uint64_t block = page->first_block + i * page->block_bytes, object = block + has_prefix * MANAGED_BYTES;
-        if (word_at(census, block + 8) == DEBUG_GUARD) object += DEBUG_HEADER_BYTES;
-        if (object % 8 == 0 && follow_collector(census, object)) node_of(census, object, GUESSED);
+        uint64_t object = mimalloc_container(&census->heap, page, i);
+        if (object) node_of(census, object, GUESSED);
     }
 }
 

@@ -3,6 +3,10 @@
 #include "sampler/resident/resident.h"
 
 #define SLICE_BYTES (64ull << 10)
+/* Under -X dev a block starts with its size, a letter for its allocator, and guard bytes. */
+#define DEBUG_GUARD (0xfdfdfdfdfdfdfd00 | 'o')
+#define DEBUG_HEADER_BYTES 16
+#define MANAGED_BYTES 16
 
 enum { SEGMENT_SIZE = 32, SEGMENT_COOKIE = 216, SEGMENT_SLICES = 224, SEGMENT_KIND = 240, SEGMENT_ENTRIES = 248 };
 enum { SEGMENT_DESCRIPTORS = 264, DESCRIPTOR_BYTES = 96, KIND_HUGE = 1 };
@@ -21,6 +25,7 @@ static void read_blocks(const uint8_t *descriptor, bool is_huge, struct mimalloc
     page->blocks = MIN(load32(descriptor + PAGE_CAPACITY) & 0xffff, (page->end - page->first_block) / block_bytes);
     page->used_blocks = MIN(load32(descriptor + PAGE_USED), page->blocks);
     page->heap = descriptor[PAGE_FLAGS] >> TAG_SHIFT & 15;
+    page->fingerprint = hash_bytes(0, descriptor, DESCRIPTOR_BYTES) | 1;
 }
 
 uint64_t mimalloc_segment(struct heap *heap, uint64_t address, uint64_t limit,
@@ -44,4 +49,11 @@ uint64_t mimalloc_segment(struct heap *heap, uint64_t address, uint64_t limit,
         visit(context, &page);
     }
     return address + size;
+}
+
+uint64_t mimalloc_container(struct heap *heap, const struct mimalloc_page *page, uint64_t block) {
+    uint64_t start = page->first_block + block * page->block_bytes;
+    uint64_t object = start + (page->heap == HEAP_OF_CONTAINERS_WITH_PREFIX ? MANAGED_BYTES : 0);
+    if (heap_word(heap, start + 8) == DEBUG_GUARD) object += DEBUG_HEADER_BYTES;
+    return object % 8 == 0 && is_tracked_without_gil(heap, object) ? object : 0;
 }

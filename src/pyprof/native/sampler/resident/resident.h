@@ -73,8 +73,20 @@ struct mimalloc_page {
     uint64_t start, end;
     uint64_t first_block, block_bytes, blocks, used_blocks; /* all zero for a span that is free */
     enum mimalloc_heap heap;
+    uint64_t fingerprint; /* of its descriptor, which has its lists of free blocks; not zero if it has blocks */
 };
 
 /* Calls `visit` for each page of the segment at an address, in order. Returns its end, or 0 if none is there. */
 uint64_t mimalloc_segment(struct heap *heap, uint64_t address, uint64_t limit,
                           void (*visit)(void *context, const struct mimalloc_page *), void *context);
+/* The object in a block of a page that has containers, if the garbage collector tracks it; else 0. */
+uint64_t mimalloc_container(struct heap *heap, const struct mimalloc_page *page, uint64_t block);
+
+static inline bool mimalloc_has_containers(const struct mimalloc_page *page) {
+    return page->used_blocks && (page->heap == HEAP_OF_CONTAINERS || page->heap == HEAP_OF_CONTAINERS_WITH_PREFIX);
+}
+
+/* By the collector's bits in the object's header. */
+static inline bool is_tracked_without_gil(struct heap *heap, uint64_t object) {
+    return heap_word(heap, object + 11) & 1;
+}

@@ -127,10 +127,13 @@ static bool list_greenlets(struct task_reader *reader, struct task_watch *watch,
     clockid_t clock;
     if (!watch->host.has_greenlets) return true;
     uint64_t cpu_ns = clock_getcpuclockid(watch->host.pid, &clock) ? 0 : clock_ns(clock);
-    if (cpu_ns && cpu_ns == watch->listed_cpu_ns) return true;
+    bool has_run = !cpu_ns || cpu_ns != watch->listed_cpu_ns;
+    if (!has_run && !greenlet_pages_pending(&watch->pages)) return true;
     uint64_t runtime = watch->host.python.runtimes[index].address;
     heap_try_to_open(&reader->heap);
-    bool whole = greenlets_list(&reader->heap, runtime, &watch->collectors[index], &reader->addresses);
+    bool whole = reader->heap.layout->object_length > 16
+                     ? greenlet_pages_search(&reader->heap, &watch->pages, has_run, &reader->addresses)
+                     : greenlets_list(&reader->heap, runtime, &watch->collectors[index], &reader->addresses);
     heap_close(&reader->heap);
     watch->listed_cpu_ns = whole && watch->host.python.count == 1 ? cpu_ns : 0;
     heap_refresh(&reader->heap);

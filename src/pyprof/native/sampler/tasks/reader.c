@@ -8,6 +8,7 @@
 #define CHANGE_COST_NS (10 * US)
 #define SHORTEST_GAP_NS (1 * MS)
 #define IDLE_GAP_NS (10 * MS)
+#define FIRST_GREENLET_GAP_NS (50 * MS)
 #define COUNTS_EVERY_NS (500 * MS)
 #define MAX_WAITING_CHANGE 65536
 
@@ -26,6 +27,7 @@ void tasks_drop_watch(struct task_reader *reader, struct task_watch *watch, uint
     table_remove(&reader->watches, watch->host.pid, 0);
     table_clear(&watch->inherited_loops, NULL);
     for (size_t i = 0; i < MAX_RUNTIMES; i++) free(watch->asyncio[i].registries.items), free(watch->collectors[i].items);
+    greenlet_pages_free(&watch->pages);
     free(watch);
 }
 
@@ -60,8 +62,12 @@ static void take_hosts(struct task_reader *reader, const host_vector *hosts) {
 /* One costly pass does not slow the next. The gap varies, so as not to keep step with periodic work. */
 static void schedule(const struct tasks *tasks, struct task_watch *watch, uint64_t cost_ns, size_t busy_count) {
     uint64_t usual_ns = MIN(cost_ns, watch->last_cost_ns);
-    uint64_t gap_ns = watch->tasks.count ? MAX(usual_ns * THRIFT * MAX(busy_count, 1), SHORTEST_GAP_NS)
-                                         : MAX(usual_ns * IDLE_THRIFT * tasks->reader.watches.count, IDLE_GAP_NS);
+    size_t count = tasks->reader.watches.count;
+    uint64_t gap_ns = MAX(usual_ns * THRIFT * MAX(busy_count, 1), SHORTEST_GAP_NS);
+    uint64_t idle_gap_ns = MAX(usual_ns * IDLE_THRIFT * count, IDLE_GAP_NS);
+    /* The search for greenlets costs most while a program starts, which is just before it makes its first. */
+    if (watch->host.has_greenlets) idle_gap_ns = MIN(idle_gap_ns, MAX(gap_ns, FIRST_GREENLET_GAP_NS * count));
+    if (!watch->tasks.count) gap_ns = idle_gap_ns;
     gap_ns = MAX(gap_ns, tasks->interval_ns);
     watch->due_ns = watch->passed_ns + gap_ns + hash_mix(watch->passed_ns) % (gap_ns / 2);
     watch->last_cost_ns = cost_ns;

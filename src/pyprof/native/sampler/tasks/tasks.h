@@ -4,6 +4,7 @@
 #pragma once
 
 #include "sampler/sampler.h"
+#include "sampler/tasks/greenlet_pages.h"
 #include "walk/greenlet_objects.h"
 
 /* A process that runs Python. */
@@ -43,6 +44,7 @@ struct task_watch {
     struct task_host host;
     struct asyncio asyncio[MAX_RUNTIMES];
     gc_watch_vector collectors[MAX_RUNTIMES];
+    struct page_watch pages;      /* in their place, without a GIL */
     uint64_t listed_cpu_ns;       /* the process's CPU time when its greenlets were last all listed */
     struct table tasks;           /* by address, to struct known_task */
     struct table inherited_loops; /* by address */
