@@ -75,6 +75,17 @@ def test_a_short_callback_that_was_held_for_a_sample_is_no_stall():
     assert unjudged(made.path) == [0.04]
 
 
+@pytest.mark.parametrize(
+    ("length_us", "said"),
+    [(17_000, "no stall of 20 ms"), (17_700, "1 stall of 17 ms"), (25_000, "1 stall of 20 ms")],
+)
+def test_no_stall_is_shorter_than_its_heading_says(length_us, said):
+    with building(("timeprofiler", "allthreadstates")) as made:
+        made.writer.add("turns", [(0, length_us * 1000, 1, 0, 0)])
+        reports.put_samples(made, 0, length_us // 1000, *CALLBACK, py("handle"))
+    assert f"{said} or more" in flat(pyprof("summary", made.path).stdout)
+
+
 def unjudged(path):
     return [each["seconds"] for each in exported(path)["processes"][0]["event_loop"]["unjudged"]]
 

@@ -26,7 +26,9 @@ class EventLoop(Section):
         loops = {
             known[thread.id] for thread in selected_threads(self._bundle, selection) if thread.id in known
         }
-        title, least = f"EVENT LOOP  {in_words(sorted(loops))}", f"of {STALL_NS // 10**6} ms or more"
+        # One that measures a little short of the limit counts too, as it may have reached it.
+        least_ns = min([STALL_NS, *(stall.length_ns for stall in stalls)])
+        title, least = f"EVENT LOOP  {in_words(sorted(loops))}", f"of {least_ns // 10**6} ms or more"
         if not stalls:
             return (
                 [f"{title}: no stall {least}{' was seen' * bool(doubts)}", *layout.wrapped(doubts)]
