@@ -71,6 +71,17 @@ def test_gevents_stand_ins_do_not_name_the_thread_that_runs_them():
     assert assert_named(sys.executable, PROGRAMS / "named_threads.py", "gevent") == {"conductor"}
 
 
+@pytest.mark.parametrize("version", [*LEGACY, *WALKED])
+def test_threads_of_a_second_copy_of_threading(version):
+    assert assert_named(python(version), PROGRAMS / "pooled_threads.py", "copy") == {"conductor", "copied"}
+
+
+@pytest.mark.parametrize(("pool", "name"), [("eventlet", "tpool_thread_0"), ("gevent", "gevent.threadpool")])
+def test_the_real_threads_of_a_library_of_greenlets(pool, name):
+    optional(importlib.util.find_spec(pool), pool)
+    assert assert_named(sys.executable, PROGRAMS / "pooled_threads.py", pool) == {"conductor", name}
+
+
 def test_the_main_thread_has_its_name_without_threading():
     pyprof("-timeprofiler", "-o", "out", sys.executable, "-S", "-c", "sum(range(5_000_000))")
     assert count(folded("out.dtps", "--thread", "MainThread"), "<module>")
