@@ -22,7 +22,7 @@ pytest_plugins = ["support.optional", "support.scheduling", "support.skips"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-SELF_CONTAINED = re.compile(r"-(shared|static|pie|no-pie|fPI[CE]|s|O\d|D[\w=]+|l(dl|m))")
+SELF_CONTAINED = re.compile(r"-(shared|static|pie|no-pie|fPI[CE]|s|O\d|D[\w=]+|l(dl|m)|foptimize-[a-z-]+)")
 """Compiler flags that read and write no file of the test's own, so that one build serves the whole run."""
 
 

@@ -1,6 +1,6 @@
 /* A library with an allocator inside. It maps a large region at the first request, and serves all from that.
  * With -DPLAIN it is no allocator: it maps each buffer by itself. With -DGROWS=malloc or -DGROWS=map it asks for the
- * region as for any buffer, and only a function's name tells. */
+ * region as for any buffer, from a function with a telling name. */
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>

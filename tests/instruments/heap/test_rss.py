@@ -115,7 +115,7 @@ def test_a_block_that_enlarges_a_pool_is_no_lines(build, source):
     library = build("heap_pool.c", "-shared", "-fPIC", f"-DGROWS={source}", output="libpool.so")
     heap = recorded("-allocations", sys.executable, PROGRAM, "pool", library)
     assert max(heap.each("peak", ["small", "large"]).values()) < MB / 2
-    assert heap.each("peak", ["[pool of libpool.so]"]) == {"[pool of libpool.so]": about(1024)}
+    assert heap.bytes("peak", "[inferred pool of libpool.so]") == about(1024)
 
 
 def test_only_functions_that_enlarge_a_pool_are_taken_for_them():

@@ -100,6 +100,9 @@ class AgentLocations:
             self.catch_up()
         return self._libraries.get(number)
 
+    def library_of_image(self, image: int) -> Library | None:
+        return next((each for each in self._libraries.values() if each.image.id == image), None)
+
     def location(self, place: int) -> int:
         self._forget_if_swept()
         if place not in self._locations:

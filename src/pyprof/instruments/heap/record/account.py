@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pyprof.bundle.writer import Writer
 from pyprof.instruments.heap.record.layout import Result
 from pyprof.instruments.heap.record.leak_scan import Lost, Scan
-from pyprof.instruments.heap.record.pool_growth import stack_to_charge
+from pyprof.instruments.heap.record.pool_growth import PoolGrowth
 from pyprof.instruments.heap.record.rss import Pace, RssAccount
 from pyprof.instruments.heap.record.site_totals import Site, SiteTotals
 from pyprof.recording.agent.session import AgentSession, Beginning
@@ -19,6 +19,7 @@ _REST_PER_SITE_NS, _REST_PER_REWRITE_NS = 500, 100_000
 _SIGTERM_PATIENCE_NS = 10 * 10**9
 """A process that has not ended by then did not get the signal."""
 _NOTHING = (0, 0)
+_MOVE_CHANGES = "UPDATE heap_changes SET stack = ? WHERE process = ? AND stack = ? AND step_bytes = ?"
 _BEGINNINGS = {Beginning.AT_LAUNCH: "launch", Beginning.ATTACH: "attach", Beginning.FORK: "fork"}
 
 
@@ -40,8 +41,11 @@ class Account:
         session: AgentSession,
         site_totals: SiteTotals,
         pace: Pace,
+        pool_growth: PoolGrowth,
     ) -> None:
-        self._writer, self._window_ns = writer, window_ns
+        self._writer, self._window_ns, self._pool_growth = writer, window_ns, pool_growth
+        self.inferred_pools: set[str] = set()
+        """The names of their libraries."""
         self.tracked = session.tracked
         self.rss = RssAccount(writer, pace)
         self.beginning, self.start_ns = session.beginning, session.start_ns
@@ -63,6 +67,8 @@ class Account:
         self._unnamed: dict[int, list[tuple[int, int, int]]] = {}
         """By site, the times and sizes of its changes. Naming the stacks of a large import takes seconds, in
         which readings must go on, so it is spread over many polls."""
+        self._in_pools: set[int] = set()
+        """The sites that are charged to a pool."""
         self._has_peak = not self._earlier_peak_bytes
         self._level = (0, 0)
         self._peak_bytes = 0
@@ -157,6 +163,10 @@ class Account:
             if not known:
                 self._unnamed[number] = []
             step_bytes = totals.step_bytes * site.is_sampled
+            has_more = known and site.allocated != known.site.allocated
+            if stack and has_more and (pool := self._pool_of(number, site)):
+                self._writer.db.execute(_MOVE_CHANGES, (pool, self._process, stack, step_bytes))
+                stack = pool
             self._update(number, _Entry(row_id, stack, step_bytes, site))
             changed.add(number)
         if not self._has_peak and totals.peak_bytes > self._earlier_peak_bytes:
@@ -184,7 +194,7 @@ class Account:
             number, waiting = self._unnamed.popitem()
             entry = self._entries[number]
             entry = self._entries[number] = named[number] = entry._replace(
-                stack=stack_to_charge(self._writer, entry.site, self.session.stack(entry.site.stack))
+                stack=self._pool_of(number, entry.site) or self.session.stack(entry.site.stack)
             )
             changes += [
                 (time_ns, self._process, entry.stack, entry.step_bytes, *change)
@@ -192,6 +202,14 @@ class Account:
             ]
         self._put_sites(named, self._has_peak, scan.lost if scan else {})
         self._writer.add("heap_changes", changes)
+
+    def _pool_of(self, number: int, site: Site) -> int | None:
+        """The stack of a pool, when a site first turns out to enlarge one. Chunks may begin small."""
+        if number in self._in_pools or not (library := self._pool_growth.library_of(self.session, site)):
+            return None
+        self._in_pools.add(number)
+        self.inferred_pools.add(library)
+        return self._pool_growth.stack_of(library)
 
     def _update(self, number: int, entry: _Entry) -> None:
         known = self._entries.get(number)

@@ -5,6 +5,7 @@ from pyprof.instruments.heap.record.account import Account
 from pyprof.instruments.heap.record.holders import GrowthHolders
 from pyprof.instruments.heap.record.layout import Flag, Result
 from pyprof.instruments.heap.record.leak_scan import Outcome, Scan, scan_running
+from pyprof.instruments.heap.record.pool_growth import PoolGrowth
 from pyprof.instruments.heap.record.rss import Pace
 from pyprof.instruments.heap.record.site_totals import SiteTotals
 from pyprof.instruments.heap.record.span_log import SpanLog
@@ -44,6 +45,7 @@ class Heap(Instrument):
         """By process."""
         self._known: set[AgentSession] = set()
         self._pace = Pace()
+        self._pool_growth = PoolGrowth(context.writer)
         self._span_log = SpanLog(context.writer, context.plan.sample_bytes)
 
     def drain(self, drained: Drained) -> None:
@@ -96,7 +98,9 @@ class Heap(Instrument):
                     account.poll(is_last=True)
                 account.follow_exec(session, site_totals)
             else:
-                account = Account(self._writer, self._plan.window_ns, session, site_totals, self._pace)
+                account = Account(
+                    self._writer, self._plan.window_ns, session, site_totals, self._pace, self._pool_growth
+                )
                 self._accounts[session.tracked.row.id] = account
                 for notice in notices.at_start(account):
                     self._writer.warn(notice)

@@ -7,6 +7,7 @@ from pyprof.bundle.model import Notice
 from pyprof.instruments.heap.record.account import Account
 from pyprof.instruments.heap.record.layout import Flag, Result
 from pyprof.recording.agent.session import Beginning
+from pyprof.text import in_words
 
 _STARTING_PYTHON_BYTES = 8 << 20
 _NOTABLE_GAP_NS, _NOTABLE_GAP_SHARE = 10**9, 0.2
@@ -55,6 +56,12 @@ def at_end(account: Account, finds_leaks: bool) -> Iterator[Notice]:
             "line. It is shown as that library's pool, under RSS."
         )
         yield Notice("library-pool", message, process)
+    if account.inferred_pools:
+        message = (
+            f"Code in {in_words(sorted(account.inferred_pools))} seems to serve requests from large blocks "
+            "that it keeps. They are charged to an inferred pool, and not to the lines that were running."
+        )
+        yield Notice("inferred-pool", message, process)
     if totals.missed_blocks:
         message = f"There was no room to record {totals.missed_blocks:,} blocks, so the figures are too low."
         yield Notice("allocations-missed", message, process)

@@ -1,0 +1,1 @@
+"""Recognises an allocator by its machine code, for libraries whose functions have no telling names."""
