@@ -56,7 +56,8 @@ APART void step_one(size_t size) {
 
 /* The size is a setting, and each chunk has a header. */
 APART void *chained(size_t size) {
-    if (!state->chunks || state->chunks->used + size > state->chunks->size) step_one(size > state->size ? size : state->size);
+    if (!state->chunks || state->chunks->used + size > state->chunks->size)
+        step_one(size > state->size ? size : state->size);
     void *piece = state->chunks->bytes + state->chunks->used;
     state->chunks->used += size;
     return piece;
@@ -65,7 +66,8 @@ APART void *chained(size_t size) {
 static UNUSED void *doubling(size_t size) {
     if (!state->count || state->used + size > state->size) {
         state->size = state->count ? 2 * state->size : 16 * MIB;
-        while (state->size < size) state->size *= 2;
+        while (state->size < size)
+            state->size *= 2;
         void *block;
         if (posix_memalign(&block, 4096, state->size)) abort();
         state->blocks[state->count++] = block, state->used = 0;
@@ -144,7 +146,8 @@ static UNUSED void *cached(void) {
 
 static UNUSED void *reallocated(size_t size) {
     if (!state->start || state->used + size > state->size) {
-        for (state->size = MIB; state->size < state->used + size;) state->size *= 2;
+        for (state->size = MIB; state->size < state->used + size;)
+            state->size *= 2;
         state->start = realloc(state->start, state->size);
     }
     return state->start + (state->used += size) - size;
@@ -163,7 +166,8 @@ static UNUSED void *copied(size_t size) {
 
 #ifdef BY_THE_MIB
 void fill(size_t size) {
-    for (size_t done = 0; done < size; done += MIB) memset((char *)KIND() + 64, 1, MIB - 64);
+    for (size_t done = 0; done < size; done += MIB)
+        memset((char *)KIND() + 64, 1, MIB - 64);
 }
 #else
 void fill(size_t size) { memset(KIND(size), 1, size); }

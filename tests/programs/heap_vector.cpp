@@ -4,5 +4,6 @@
 static std::vector<long> numbers;
 
 extern "C" void fill(std::size_t size) {
-    for (std::size_t count = size / sizeof(long); count; count--) numbers.emplace_back(0) = count;
+    for (std::size_t count = size / sizeof(long); count; count--)
+        numbers.emplace_back(0) = count;
 }

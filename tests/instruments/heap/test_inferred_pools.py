@@ -67,7 +67,11 @@ def test_a_request_that_gets_a_chunk_to_itself_stays_with_its_line(build):
     assert megabytes(run(library(build, "cursor", "-O2"), body)) == [0, 100, 96]
 
 
-def test_so_does_one_that_is_larger_than_a_setting_and_is_not_round(build):
+def test_the_summary_names_the_pool_in_full(build):
+    assert f"  {POOL}" in filled(library(build, "region", "-O2")).summary.partition("ALLOCATIONS")[2]
+
+
+def test_a_request_that_is_larger_than_a_setting_and_is_not_round_stays_with_its_line(build):
     body = "def small(): fill(1)\ndef large(): fill((100 << 20) + 40)\nsmall(), large()"
     assert megabytes(run(library(build, "chained", "-O2"), body)) == [0, 100, 96]
 

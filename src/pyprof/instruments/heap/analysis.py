@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from pyprof.analysis import code_names
 from pyprof.analysis.blame import blame_of
-from pyprof.bundle.model import Frame, Process
+from pyprof.bundle.model import Frame, Kind, Process
 from pyprof.bundle.reader import Bundle
 from pyprof.instruments.heap.tables import MEASURES, HeapTables, Measure, Site
 
@@ -68,5 +68,7 @@ def by_line(bundle: Bundle, sites: Iterable[Site], measure: Measure) -> list[Hea
 def cells_of(frame: Frame, sources: Mapping[tuple[str, int], str]) -> tuple[str, str, str]:
     """For a table: its place, its function and its source."""
     name, place = code_names.named(frame)
+    if frame.function.kind is Kind.MARKER and not place:
+        return name, "", ""  # The place's column has room for the name of a pool's library.
     source = sources.get((frame.function.file or "", frame.line or 0), "")
     return place, name, source.strip().replace("\t", " ")

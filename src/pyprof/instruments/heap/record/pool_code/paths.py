@@ -64,13 +64,18 @@ class Seen:
     spared: list[tuple[dict[Value, Value], frozenset[Value]]] = field(default_factory=list)
     """For each path with no allocation: what it wrote where, and what it used as pointers or returned."""
     asks_again: bool = False
-    """A function gave nothing before the allocation, and is called again after it."""
+    """A call gave nothing before the allocation, and is made again once the block is kept."""
+
+
+class _Question(NamedTuple):
+    function: int | None
+    first_argument: Value
 
 
 class _Caller(NamedTuple):
     library: Library
     resumes: int
-    callee: int
+    question: _Question
     stack_pointer: Value
     is_small_call: bool
 
@@ -82,11 +87,13 @@ class _Path:
     machine: Machine
     callers: tuple[_Caller, ...] = ()
     has_allocated: bool = False
+    has_kept: bool = False
+    """It has stored the new block, or handed it to one of the library's functions."""
     pointers: frozenset[Value] = frozenset()
-    answer: tuple[int, Value] | None = None
-    """The library's function that returned last, and its result."""
-    refusers: frozenset[int] = frozenset()
-    """The functions that returned null before the allocation."""
+    answer: tuple[_Question, Value] | None = None
+    """The call of one of the library's functions that returned last, and its result."""
+    refused: frozenset[_Question] = frozenset()
+    """The calls that returned null before the allocation."""
 
     def fork(self, at: int) -> "_Path":
         return replace(self, at=at, machine=self.machine.copy())
@@ -123,6 +130,7 @@ class Paths:
             path.pointers |= {address, value}
             if path.has_allocated and NEW_BLOCK in value.operands:
                 self._seen.kept.add((address, value))
+                path.has_kept = True
             if address.sole is NEW_BLOCK:
                 self._seen.linked.add(value)
         machine.stores.clear()
@@ -147,7 +155,7 @@ class Paths:
             zero, other = (taken, path) if instruction.flow is Flow.IF_ZERO else (path, taken)
             may_refuse = path.machine.compared_a_word and not path.has_allocated
             if may_refuse and path.answer and path.answer[1] == compared:
-                zero.refusers |= {path.answer[0]}
+                zero.refused |= {path.answer[0]}
             if not compared.terms or compared.sole is NEW_BLOCK:
                 ways = [zero if compared == ZERO else other]
         self._visits.update((place, way is taken) for way in ways)
@@ -212,7 +220,8 @@ class Paths:
         stack_pointer = path.machine.get(self._convention.stack_pointer)
         if (STACK, 1) not in stack_pointer.terms:  # It has switched stacks, as libffi does.
             return []
-        path.callers += (_Caller(path.library, resumes, callee.address, stack_pointer, is_small_call),)
+        question = _Question(callee.address, self._arguments(path)[0])
+        path.callers += (_Caller(path.library, resumes, question, stack_pointer, is_small_call),)
         path.library, path.at = callee
         return [path]
 
@@ -224,8 +233,8 @@ class Paths:
                 self._seen.spared.append((path.machine.written, path.pointers))
             return []
         self._move_stack(path, self._convention.return_bytes)
-        path.library, path.at, callee, *_ = path.callers[-1]
-        path.callers, path.answer = path.callers[:-1], (callee, result)
+        path.library, path.at, question, *_ = path.callers[-1]
+        path.callers, path.answer = path.callers[:-1], (question, result)
         return [path]
 
     def _move_stack(self, path: _Path, by_bytes: int) -> None:
@@ -237,8 +246,9 @@ class Paths:
 
     def _note_arguments(self, path: _Path, callee: int | None) -> None:
         if path.has_allocated:
-            self._seen.passed.update(self._arguments(path)[:2])
-            self._seen.asks_again |= callee in path.refusers
+            first, second, _ = self._arguments(path)
+            self._seen.passed |= {first, second}
+            self._seen.asks_again |= path.has_kept and _Question(callee, first) in path.refused
 
     def _pass_over(self, path: _Path, callee: int | None, instruction: Instruction) -> None:
         first = self._arguments(path)[0]
@@ -252,10 +262,11 @@ class Paths:
         if not path.has_allocated:
             self._seen.earlier |= result.inside
         for argument in self._arguments(path):
+            path.has_kept |= bool(callee) and argument.sole is NEW_BLOCK
             for word in range(_FILLED_WORDS if argument.sole is STACK else 0):
                 path.machine.store(argument.moved(8 * word), unknown(Source.RESULT, word, result))
         self._convention.clobber(path.machine, result)
-        path.answer = (callee, result) if callee else None
+        path.answer = (_Question(callee, first), result) if callee else None
 
     def _allocate(self, path: _Path, name: str) -> None:
         """With no name, the arguments tell malloc from posix_memalign, mmap and the rest."""
