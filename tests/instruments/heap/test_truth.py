@@ -101,6 +101,7 @@ def test_python_objects_are_within_a_tenth(version):
         *((version, "default") for version in WALKED),
         ("3.12", "malloc"),
         ("3.14", "mimalloc"),
+        ("3.15", "mimalloc"),
     ],
 )
 def test_python_objects_are_exact_and_count_once(version, allocator):
@@ -108,6 +109,26 @@ def test_python_objects_are_exact_and_count_once(version, allocator):
     sizes = json.loads(heap.run.stdout)
     assert heap.each("allocated", sizes) == sizes
     assert heap.each("held", sizes) == dict.fromkeys(sizes, 0) | {"keep": sizes["keep"]}
+
+
+RAW_BLOCKS = """
+import ctypes
+take, give_back = ctypes.pythonapi.PyMem_RawMalloc, ctypes.pythonapi.PyMem_RawFree
+take.restype, give_back.argtypes = ctypes.c_void_p, [ctypes.c_void_p]
+def raw(): return [take(1_000_000) for _ in range(50)]
+for block in raw()[:20]: give_back(block)
+"""
+
+
+@pytest.mark.parametrize(
+    ("version", "allocator"),
+    [("3.14t", "default"), ("3.15", "default"), ("3.15", "mimalloc"), ("3.15", "mimalloc_debug")],
+)
+def test_raw_blocks_count_once(version, allocator):
+    """From 3.15 mimalloc serves them too, as it always does in a free-threaded build."""
+    heap = recorded(*EVERY, "env", f"PYTHONMALLOC={allocator}", python(version), "-S", "-c", RAW_BLOCKS)
+    assert heap.bytes("allocated", "raw") == pytest.approx(50_000_000, rel=0.01)
+    assert heap.bytes("held", "raw") == pytest.approx(30_000_000, rel=0.01)
 
 
 @pytest.mark.parametrize("options", [(), ("-X", "tracemalloc")], ids=["later", "from the start"])

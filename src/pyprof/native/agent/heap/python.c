@@ -6,7 +6,7 @@
 
 #include "agent/heap/heap.h"
 
-enum { DOMAIN_MEM = 1, DOMAIN_OBJECT = 2, NOT_TRACING = -2 };
+enum { DOMAIN_RAW, DOMAIN_MEM, DOMAIN_OBJECT, NOT_TRACING = -2 };
 
 /* PyMemAllocatorEx */
 struct python_allocator {
@@ -88,6 +88,7 @@ PASSES_ON static SLOW void free_slowly(void *context, void *block, int domain) {
         if (LIKELY(!heap_may_know(block))) return (inner[domain].free)(context, block);               \
         free_slowly(context, block, domain);                                                          \
     }
+HOOKS(raw, DOMAIN_RAW)
 HOOKS(mem, DOMAIN_MEM)
 HOOKS(object, DOMAIN_OBJECT)
 
@@ -99,17 +100,29 @@ static struct python_allocator *beneath_tracemalloc(const struct library *librar
     return is_pythons && untrack && untrack(0, 0) != NOT_TRACING ? current->context : NULL;
 }
 
+/* From 3.15 mimalloc serves PyMem_RawMalloc too, so malloc's hook sees none of it. Elsewhere it must have no hook:
+ * pymalloc passes its large blocks on to it, and they would count twice. */
+static bool is_raw_from_mimalloc(const struct python *python) {
+    const char *(*name_of_allocator)(void) = library_symbol(python->library, "_PyMem_GetCurrentAllocatorName");
+    if (python->build.layout.minor < 15) return false;
+    if (python->build.free_threaded) return true;
+    const char *name = name_of_allocator ? name_of_allocator() : NULL;
+    return name && !strncmp(name, "mimalloc", strlen("mimalloc"));
+}
+
 /* The context stays the same, so a thread without a GIL may see any mix of the old functions and the new. */
 void heap_python_ready(void) {
     const struct library *library = agent_python()->library;
     void (*get)(int, struct python_allocator *) = library_symbol(library, "PyMem_GetAllocator");
     void (*set)(int, struct python_allocator *) = library_symbol(library, "PyMem_SetAllocator");
     struct python_allocator ours[] = {
+        [DOMAIN_RAW] = {NULL, raw_malloc, raw_calloc, raw_realloc, raw_free},
         [DOMAIN_MEM] = {NULL, mem_malloc, mem_calloc, mem_realloc, mem_free},
         [DOMAIN_OBJECT] = {NULL, object_malloc, object_calloc, object_realloc, object_free},
     };
     if (!site_totals || !get || !set) return;
-    for (int domain = DOMAIN_MEM; domain <= DOMAIN_OBJECT; domain++) {
+    int first = is_raw_from_mimalloc(agent_python()) ? DOMAIN_RAW : DOMAIN_MEM;
+    for (int domain = first; domain <= DOMAIN_OBJECT; domain++) {
         struct python_allocator current;
         get(domain, &current);
         struct python_allocator *beneath = beneath_tracemalloc(library, &current);
