@@ -2,15 +2,14 @@
  * It prints "unharmed", or exits with a line number if a check fails. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -106,28 +105,15 @@ static void handles_by_the_older_call(void) {
     expect_signals_here(SIGUSR1);
 }
 
-/* It shares its CPU with a loop, and with senders whose wakings take that away at any instruction. Each signal is sent
- * once the last has been handled. The waiter may be woken in vain, as epoll_wait's callers must expect. */
-static void is_signalled_as_it_loses_its_cpu(void) {
-    cpu_set_t one = {0};
-    CPU_SET(sched_getcpu(), &one);
-    _Atomic int *may_send = mmap(NULL, sizeof *may_send, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    handle(SIGUSR1, note, SA_NODEFER);
-    CHECK(!sched_setaffinity(0, sizeof one, &one));
-    pid_t parent = getpid();
-    for (int child = 0; child < 4; child++) {
-        if (fork()) continue;
-        prctl(PR_SET_TIMERSLACK, 1);
-        while (getppid() == parent)
-            if (child && !usleep(20 + 13 * child) && atomic_exchange(may_send, 0)) kill(parent, SIGUSR1);
-        _exit(0);
-    }
+/* Linux prefers the thread whose id is given. */
+static void kills_one_thread(void) {
+    handle(SIGUSR1, note, 0);
     start_waiter();
-    int seen = -1;
-    FOR_MS(5 * BURN_MS)
-    for (int turn = 0; turn < 1000000; turn++)
-        if (seen != handled) seen = handled, *may_send = 1;
-    CHECK(handled && !strays);
+    burn(BURN_MS);
+    CHECK(!kill(waiter, SIGUSR1));
+    while (!interruptions && !(handled && !strays))
+        usleep(1000);
+    CHECK(strays == 1);
 }
 
 static void *burn_under_own_timer(void *unused) {
@@ -191,6 +177,26 @@ static void makes_calls_that_never_wait(void) {
         result = syscall(result, 1, "", 0);
 #endif
         CHECK(!result);
+    }
+    burn(BURN_MS);
+}
+
+/* So many descriptors take long to poll, which draws ticks to the start of the wait. */
+static void is_aborted_in_its_waits(void) {
+    static struct pollfd files[1000];
+    int ends[2];
+    CHECK(!pipe(ends));
+    for (size_t i = 0; i < sizeof files / sizeof *files; i++)
+        files[i] = (struct pollfd){ends[0], POLLIN, 0};
+    handle(SIGABRT, note, 0);
+    send_every(SIGABRT, CLOCK_MONOTONIC, 500000);
+    FOR_MS(BURN_MS / 2) {
+        sigset_t abort, usual;
+        sigemptyset(&abort), sigaddset(&abort, SIGABRT);
+        sigprocmask(SIG_BLOCK, &abort, &usual);
+        int before = handled;
+        CHECK(ppoll(files, sizeof files / sizeof *files, NULL, &usual) == -1 && handled == before + 1);
+        sigprocmask(SIG_SETMASK, &usual, NULL);
     }
     burn(BURN_MS);
 }
@@ -259,7 +265,7 @@ int main(int count, char **words) {
     program = words[0];
     CUSTOM(handles_in_its_first_thread);
     CUSTOM(handles_by_the_older_call);
-    CUSTOM(is_signalled_as_it_loses_its_cpu);
+    CUSTOM(kills_one_thread);
     CUSTOM(aims_a_timer_at_a_thread);
     CUSTOM(profiles_itself_beside_a_thread);
     CUSTOM(keeps_signals_from_its_threads);
@@ -267,6 +273,7 @@ int main(int count, char **words) {
     CUSTOM(makes_calls_that_never_wait);
     CUSTOM(asks_for_a_signal_stack_and_has_none);
     CUSTOM(has_one_signal_stack_for_all);
+    CUSTOM(is_aborted_in_its_waits);
     CUSTOM(has_c11_threads);
     CUSTOM(forbids_the_cycle_counter);
     CUSTOM(only_burns);

@@ -84,6 +84,7 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
         ("keeps_signals_from_its_threads", None),
         ("ignores_signals_beside_a_thread", None),
         ("makes_calls_that_never_wait", None),
+        ("is_aborted_in_its_waits", None),
         ("has_c11_threads", None),
         ("handles_in_its_first_thread", "another of its threads"),
         ("profiles_itself_beside_a_thread", "another of its threads"),
@@ -102,6 +103,12 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
 def test_a_stop_ends_no_wait(build):
     assert pyprof("-o", "out", *TIMER, build("stopped_waits.c")).stdout == "unharmed\n"
     assert "no-timer" not in warnings()
+
+
+def test_a_library_keeps_its_own_pause_and_sleep(build):
+    library = build("own_waits.c", "-shared", "-fPIC", "-DLIBRARY", output="libown.so")
+    program = build("own_waits.c", library)
+    assert pyprof("-o", "out", *TIMER, program).stdout == "3 2.5\n"
 
 
 def test_a_library_may_put_back_a_handler_of_pythons():

@@ -29,6 +29,11 @@ def test_ctrl_c_ends_a_wait_though_another_thread_could_take_it(program, options
     assert "no-timer" not in warnings()
 
 
+def test_a_first_thread_that_loses_its_cpu_with_a_tick_pending_is_not_passed_over():
+    assert output_of("signalled_on_a_busy_cpu.py") == "0\n"
+    assert "no-timer" not in warnings()
+
+
 def test_handlers_read_back_as_they_were_installed():
     assert output_of("sees_its_handlers.py") == "unharmed\n"
 
@@ -40,7 +45,7 @@ def test_handlers_read_back_as_they_were_installed():
         pytest.param("handles_in_its_first_thread", marks=pytest.mark.timed),
         pytest.param("handles_by_the_older_call", marks=pytest.mark.timed),
         "aims_a_timer_at_a_thread",
-        "is_signalled_as_it_loses_its_cpu",
+        "kills_one_thread",
     ],
 )
 def test_native_handlers_in_a_python_process_keep_their_thread_and_the_timer(build, custom):

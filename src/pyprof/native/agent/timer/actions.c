@@ -44,7 +44,7 @@ bool actions_may_run_unseen(void) {
         sighandler_t handler = signal_handler(number);
         if (handler && relay_hide(number, handler) == handler) unseen |= SIGNAL_BIT(number);
     }
-    return unseen & ~SELF_INFLICTED & ~LIBCS_SIGNALS;
+    return unseen & ~LIBCS_SIGNALS;
 }
 
 static enum timer_end objection(void) {

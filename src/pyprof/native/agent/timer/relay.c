@@ -51,11 +51,19 @@ static bool put_off(int number, pid_t tid, ucontext_t *context) {
     return !syscall(SYS_tgkill, timer.pid, tid, number) && !sigaddset(&context->uc_sigmask, number);
 }
 
+/* Whether a signal that came with no tick is worth sending on. It may be one that `kill` or `fcntl` aimed at this
+ * thread, and that makes no difference only to Python's own handler. */
+static bool may_have_passed_first(int number, const siginfo_t *about) {
+    uint64_t for_any = FOR_ANY_THREAD | SIGNAL_BIT(SIGIO) | SIGNAL_BIT(SIGURG);
+    return !(SIGNAL_BIT(number) & for_any) && (about->si_code == SI_USER || about->si_code == SI_KERNEL) &&
+           is_interpreter_at((const void *)handlers[number]);
+}
+
 static bool send_on(struct timed_thread *thread, int number, const siginfo_t *about, ucontext_t *context) {
     bool is_in_tick = (load64(&context->uc_sigmask) & LIBCS_SIGNALS) == LIBCS_SIGNALS;
     bool came_with_tick = is_in_tick || context_position(context) == thread->ticked_at;
     bool may_be_aimed = about->si_code < SI_USER; /* at this thread: by pthread_kill, pthread_sigqueue or a timer */
-    bool may_have_strayed = !may_be_aimed && (came_with_tick || !(SIGNAL_BIT(number) & FOR_ANY_THREAD));
+    bool may_have_strayed = !may_be_aimed && (came_with_tick || may_have_passed_first(number, about));
     if (thread->tid != timer.pid && may_have_strayed && first_thread_takes(number, came_with_tick)) {
         thread->was_cut |= signal_cut_call(context);
         return !syscall(SYS_tgkill, timer.pid, timer.pid, number);

@@ -11,6 +11,7 @@
 #include <sys/select.h>
 
 #include "agent/timer/timer.h"
+#include "ptrace/ptrace.h"
 
 typedef const struct timespec *timeout;
 
@@ -80,12 +81,6 @@ static timeout left_of(struct wait *wait, timeout time) {
     return &wait->left;
 }
 
-/* The kernel may have written what is left over what was asked for. */
-static timeout left_of_sleep(struct wait *wait, timeout time, timeout left) {
-    if (time == left) wait->spent_ns = 0;
-    return left_of(wait, time);
-}
-
 #define WAIT(name, parameters, is_timed, shorten, mask, ...)                   \
     PASSES_ON static int hooked_##name parameters {                            \
         for (struct wait wait = wait_begin(is_timed);; shorten) {              \
@@ -118,17 +113,31 @@ IN_MS(epoll_pwait, (int file, struct epoll_event *events, int most, int time, co
       file, events, most, time, mask)
 IN_TIMESPEC(epoll_pwait2, (int file, struct epoll_event *events, int most, timeout time, const sigset_t *mask), mask,
             file, events, most, time, mask)
-WAIT(nanosleep, (timeout time, struct timespec *left), true, time = left_of_sleep(&wait, time, left), NULL, time, left)
 WAIT(usleep, (useconds_t time), true, time -= MIN(wait.spent_ns / US, time), NULL, time)
 // clang-format on
 
+/* The kernel notes what is left at any stop, and that must not change what was asked for. */
+PASSES_ON static int hooked_nanosleep(timeout time, struct timespec *left) {
+    struct timespec own_left = {0}, *noted = left && left == time ? &own_left : left;
+    for (struct wait wait = wait_begin(true);; time = left_of(&wait, time)) {
+        int result = real.nanosleep(time, noted);
+        if (goes_on(&wait, is_interruption(result), NULL)) continue;
+        if (noted != left && is_interruption(result)) *left = own_left;
+        return result;
+    }
+}
+
 /* Another clock's time need not pass as ours does. */
 PASSES_ON static int hooked_clock_nanosleep(clockid_t clock, int flags, timeout time, struct timespec *left) {
-    if (!(flags & TIMER_ABSTIME) && clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)
+    bool is_relative = !(flags & TIMER_ABSTIME);
+    if (is_relative && clock != CLOCK_REALTIME && clock != CLOCK_MONOTONIC && clock != CLOCK_BOOTTIME)
         return real.clock_nanosleep(clock, flags, time, left);
-    for (struct wait wait = wait_begin(!(flags & TIMER_ABSTIME));; time = left_of_sleep(&wait, time, left)) {
-        int error = real.clock_nanosleep(clock, flags, time, left);
-        if (!goes_on(&wait, error == EINTR, NULL)) return error;
+    struct timespec own_left = {0}, *noted = is_relative && left && left == time ? &own_left : left;
+    for (struct wait wait = wait_begin(is_relative);; time = left_of(&wait, time)) {
+        int error = real.clock_nanosleep(clock, flags, time, noted);
+        if (goes_on(&wait, error == EINTR, NULL)) continue;
+        if (noted != left && error == EINTR) *left = own_left;
+        return error;
     }
 }
 
@@ -140,13 +149,25 @@ PASSES_ON static unsigned hooked_sleep(unsigned seconds) {
     return hooked_nanosleep(left_of(&wait, &(struct timespec){seconds, 0}), &left) ? left.tv_sec : 0;
 }
 
+/* These are common words, which a library may use for something of its own. */
 void waits_bind(void) {
-#define HOOK(name) {#name, hooked_##name, (void **)&real.name, 0}
+#define HOOK(name)                                              \
+    {                                                           \
+        #name, hooked_##name, (void **)&real.name, HOOK_IF_SOLE \
+    }
     static const struct hook hooks[] = {
         HOOK(pause),      HOOK(sigsuspend),  HOOK(sem_timedwait), HOOK(sem_clockwait), HOOK(select),
         HOOK(pselect),    HOOK(poll),        HOOK(__poll_chk),    HOOK(ppoll),         HOOK(__ppoll_chk),
         HOOK(epoll_wait), HOOK(epoll_pwait), HOOK(epoll_pwait2),  HOOK(nanosleep),     HOOK(clock_nanosleep),
         HOOK(usleep),     HOOK(sleep),
     };
-    hooks_bind(hooks, COUNT_OF(hooks));
+    static struct hook chosen[COUNT_OF(hooks)];
+    if (chosen->name) return;
+    size_t count = 0;
+    for (const struct hook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++) {
+        void *first = library_symbol(NULL, hook->name);
+        const struct library *definer = first ? library_at(first) : NULL;
+        if (definer && names_c_library(definer->path)) chosen[count++] = *hook;
+    }
+    hooks_bind(chosen, count);
 }
