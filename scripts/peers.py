@@ -111,6 +111,10 @@ def _without_privileges(python: str) -> list[Contender]:
     ]
 
 
+def each_kind_of_user(python: str) -> list[Contender]:
+    return [_pyprof(python), *_without_privileges(python)]
+
+
 def _py_spy(python: str, *flags: str, sleepers: int = 0) -> Contender:
     return Contender(
         " ".join(["py-spy", *flags]),

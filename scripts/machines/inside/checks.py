@@ -143,7 +143,8 @@ def _bpf(setting: Setting) -> None:
 
 
 def _ptrace(setting: Setting) -> None:
-    _time(record(setting, "-timeprofiler", "--trigger", "ptrace", *subject("spin")))
+    """One stack can stand for 50 ms where pyprof's thread wakes late, so a brief function has too few."""
+    _time(record(setting, "-timeprofiler", "--trigger", "ptrace", *subject("spin_for_long")))
 
 
 def _perf(setting: Setting) -> None:

@@ -76,6 +76,10 @@ def spin() -> dict[str, float]:
     return {"rest": rest(), "work": work(0.15)}
 
 
+def spin_for_long() -> dict[str, float]:
+    return {"work": work(1.5)}
+
+
 def serve() -> dict[str, float]:
     """Until its input ends."""
     for _ in range(TURNS):
