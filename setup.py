@@ -19,8 +19,8 @@ FILE_NAMES = {
 }
 # By guard/guard.c.
 SAMPLER_GUARDS = """
-    memfd_create mount process_vm_readv process_vm_writev pthread_setschedparam ptrace sched_setaffinity
-    syscall timer_create unshare
+    memfd_create mount process_vm_readv process_vm_writev pthread_setaffinity_np pthread_setschedparam ptrace
+    sched_setaffinity syscall timer_create unshare
 """
 # By agent/own_memory.c and agent/own_calls.c.
 AGENT_REPLACES = """

@@ -16,6 +16,8 @@ PROJECT = PROGRAMS.parent.parent
 def install(folder, library, flags):
     """Leaves in the folder a copy of the package, with that build of the library."""
     shutil.copytree(pyprof.__path__[0], folder / "pyprof")
+    # capstone opens its library with this flag if there is one, and the sanitizers refuse that.
+    (folder / "sitecustomize.py").write_text("import os\ndel os.RTLD_DEEPBIND\n")
     with mock.patch("setuptools.setup") as setup, pytest.MonkeyPatch.context() as patch:
         patch.chdir(PROJECT)
         recipe = runpy.run_path("setup.py")

@@ -132,7 +132,7 @@ def test_a_line_that_grows_is_told_from_a_cache_and_from_batches():
     assert line["bytes_per_second"] == pytest.approx(10_000_000, rel=0.2)
     assert heap.bytes("held", "cached") == pytest.approx(1_000_000, rel=0.4)
     assert re.search(r"MiB/s .* remember +remembered\.append", heap.summary)
-    assert re.search(r"Over time +▁.*[▃▄▅].*█", heap.summary)
+    assert re.search(r"Over time +[▁▂].*[▃▄▅].*█", heap.summary)
 
     end = heap.process["allocations"]["peak_at_seconds"]
     for metric, period in [

@@ -110,6 +110,9 @@ def test_killing_pyprof_at_any_moment_of_an_attach_harms_nothing(start, build):
         time.sleep(chance.uniform(0, 0.03))
         cycles.kill()
         cycles.wait()
+        # The tracer outlives pyprof, and finishes the stop that is under way.
+        status = Path(f"/proc/{target.pid}/status")
+        wait_until(lambda status=status: "TracerPid:\t0\n" in status.read_text())
         assert_unharmed(target)
 
 

@@ -51,6 +51,11 @@ int __wrap_pthread_setschedparam(pthread_t thread, int policy, const struct sche
     return refuses(SYS_sched_setscheduler) ? EPERM : __real_pthread_setschedparam(thread, policy, parameters);
 }
 
+int __real_pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *set);
+int __wrap_pthread_setaffinity_np(pthread_t thread, size_t size, const cpu_set_t *set) {
+    return refuses(SYS_sched_setaffinity) ? EPERM : __real_pthread_setaffinity_np(thread, size, set);
+}
+
 /* These two are variadic in libc. On x86-64 and aarch64, integers are passed in the same way with or without that. */
 long __real_ptrace(int request, ...);
 long __wrap_ptrace(int request, pid_t pid, void *address, void *data) {
