@@ -38,7 +38,7 @@ def errors(contender: peers.Contender, case: str, seconds: float) -> dict[str, f
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workload = str(WORKLOADS / "known_shares.py"), case, str(seconds)
-        told: dict[str, float] = json.loads(peers.run(folder, *contender.command, *workload))
+        told, total_s = json.loads(peers.run(folder, *contender.command, *workload))
         export = "pyprof", "export", "out.dtps", "--format"
         interval_s = json.loads(peers.run(folder, *export, "json"))["sample_interval_seconds"]
         found = dict.fromkeys([*told, NO_STACK], 0.0)
@@ -47,7 +47,7 @@ def errors(contender: peers.Contender, case: str, seconds: float) -> dict[str, f
             names = {frame.partition(" ")[0] for frame in frames.split(";")}
             for key in names & told.keys() | ({NO_STACK} if names & {"[not", "[dropped"} else set()):
                 found[key] += int(count) * interval_s
-    return {key: 100 * (value - told.get(key, 0)) / sum(told.values()) for key, value in found.items()}
+    return {key: 100 * (value - told.get(key, 0)) / total_s for key, value in found.items()}
 
 
 def cell(runs: list[dict[str, float]]) -> str:

@@ -1,6 +1,7 @@
 """known_shares.py CASE SECONDS: runs `first` and `second` by turns, and prints their CPU seconds as JSON.
 
-The thread's own clock gives those, so the program reads it every few milliseconds.
+Those of the whole process follow. The thread's own clock gives the first, so the program reads it
+every few milliseconds.
 """
 
 import json
@@ -48,4 +49,4 @@ while sum(spent_s.values()) < wanted_s:
         worker = threading.Thread(target=measure, args=[second])
         worker.start()
         worker.join()
-print(json.dumps(spent_s))
+print(json.dumps([spent_s, time.process_time()]))
