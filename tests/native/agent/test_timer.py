@@ -207,6 +207,14 @@ def test_ptrace_gives_the_start_of_each_burst_its_share():
     assert first / (first + rest) == pytest.approx(0.2, abs=0.06)
 
 
+@pytest.mark.timed
+def test_ptrace_gives_the_work_after_a_long_call_its_share():
+    command = [sys.executable, "-S", PROGRAMS / "between_long_calls.py"]
+    told = float(pyprof("-o", "out", "--trigger", "ptrace", "-I", "4ms", *command).stdout)
+    # If the end of each call were rounded like any sample, it would be 10 points less.
+    assert ran(f"stack IN ({under('compute')})") / ran("1") == pytest.approx(told, abs=0.08)
+
+
 @pytest.mark.counts_samples
 @pytest.mark.parametrize("version", ["3.11", "3.12", "3.14t"])
 def test_two_call_chains_never_meet(version):

@@ -32,6 +32,7 @@ struct polled_thread {
     struct schedule schedule;
     uint64_t sleeps;     /* voluntary context switches, our own stops included */
     uint64_t sampled_ns; /* how much of its CPU time the samples so far stand for */
+    uint64_t last_sample_ran_ns; /* its CPU time at its last sample */
     int64_t samples, carried_ns; /* for stops.c's carry_over_sleep */
     bool has_slept;              /* since its last sample */
     bool is_on_grid;             /* it was seized only because it ran at that moment, whatever it was owed */

@@ -40,6 +40,15 @@ static uint64_t take_owed(struct poller *poller, struct polled_thread *thread) {
     return owed;
 }
 
+/* The end of a followed call is no random moment. It stands only for the samples that would have fallen in the call:
+ * rounding up would take the next one from the code that follows. */
+static uint64_t take_owed_by_call(struct poller *poller, struct polled_thread *thread) {
+    uint64_t interval_ns = poller->sampler->options.interval_ns, ran_ns = thread->schedule.ran_ns;
+    uint64_t passed = (ran_ns - MIN(thread->last_sample_ran_ns, ran_ns)) / interval_ns, owed = take_owed(poller, thread);
+    thread->sampled_ns -= (owed - MIN(owed, passed)) * interval_ns;
+    return MIN(owed, passed);
+}
+
 /* The first sample after a sleep finds the thread running as often as any other does, so it too should stand for one
  * interval. By the time since the last, the start of each stretch of work would get too little. The differences cancel
  * out, so they are carried, as long as they stay a small part of the thread's time. */
@@ -166,7 +175,9 @@ static void take_stop(struct poller *poller, struct tracee *tracee) {
     thread->has_slept = false;
     thread->samples++;
     sample->is_extra = !thread->sampled_ns && thread->schedule.ran_ns < interval_ns;
-    uint64_t owed = sample->is_extra ? 1 : take_owed(poller, thread), most = MAX(MAX_OWED_NS / interval_ns, 2);
+    uint64_t owed = sample->is_extra ? 1 : (was_followed ? take_owed_by_call : take_owed)(poller, thread);
+    uint64_t most = MAX(MAX_OWED_NS / interval_ns, 2);
+    thread->last_sample_ran_ns = thread->schedule.ran_ns;
     if (was_followed) most = UINT32_MAX; /* it has been in this one call since its last sample */
     sample->weight = MIN(owed, most);
     if (owed > most) leave_unsampled(poller, thread, owed - most);
