@@ -201,6 +201,50 @@ static void is_aborted_in_its_waits(void) {
     burn(BURN_MS);
 }
 
+static void *volatile returns_to;
+
+static void note_return(int number, siginfo_t *about, void *context) {
+    returns_to = __builtin_return_address(0);
+    CHECK(about->si_signo == number && about->si_code == SI_TKILL && context);
+}
+
+static void reads_its_handlers_back(void) {
+    struct sigaction found;
+    struct {
+        void *handler;
+        long flags;
+        void *restorer;
+        long mask;
+    } bare;
+    handle(SIGUSR1, (void *)note_return, SA_SIGINFO | SA_RESETHAND);
+    CHECK(!sigaction(SIGUSR1, NULL, &found) && found.sa_sigaction == note_return && found.sa_flags & SA_SIGINFO);
+    CHECK(!syscall(SYS_rt_sigaction, SIGUSR1, NULL, &bare, 8) && bare.handler == note_return);
+    raise(SIGUSR1);
+    CHECK(returns_to && (!bare.restorer || returns_to == bare.restorer) && signal(SIGUSR1, note) == SIG_DFL);
+    CHECK(!syscall(SYS_rt_sigaction, SIGUSR1, NULL, &bare, 8) && bare.handler == note && !(bare.flags & SA_SIGINFO));
+    /* None of these is called. */
+    for (char *handler = (char *)note; handler < (char *)note + 500; handler++)
+        CHECK(sysv_signal(SIGUSR1, (void *)(handler + 1)) == (void *)handler);
+    handle(SIGUSR1, note, 0);
+    CHECK(!raise(SIGUSR1) && handled == 1);
+    burn(BURN_MS);
+}
+
+/* The handler has a tick now and then as it returns. */
+static void has_its_waits_ended(void) {
+    timer_t timer;
+    handle(SIGABRT, note, 0);
+    CHECK(!timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGABRT}, &timer));
+    sigset_t abort, usual;
+    sigemptyset(&abort), sigaddset(&abort, SIGABRT);
+    sigprocmask(SIG_BLOCK, &abort, &usual);
+    FOR_MS(2 * BURN_MS) {
+        CHECK(!timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 1000}}, NULL));
+        CHECK(syscall(SYS_ppoll, NULL, 0, &(struct timespec){20, 0}, &usual, 8) == -1 && errno == EINTR);
+    }
+    burn(BURN_MS);
+}
+
 static void use_much_stack(int number) {
     volatile char room[1 << 20];
     for (size_t at = sizeof room; at; at -= 1024)
@@ -274,6 +318,8 @@ int main(int count, char **words) {
     CUSTOM(asks_for_a_signal_stack_and_has_none);
     CUSTOM(has_one_signal_stack_for_all);
     CUSTOM(is_aborted_in_its_waits);
+    CUSTOM(has_its_waits_ended);
+    CUSTOM(reads_its_handlers_back);
     CUSTOM(has_c11_threads);
     CUSTOM(forbids_the_cycle_counter);
     CUSTOM(only_burns);

@@ -1,14 +1,19 @@
 /* Stops and continues a child as fast as it can, while that makes each of the waits that Linux resumes after a stop.
- * It prints "unharmed", or the name of a wait that failed, ended early or changed errno. */
+ * It prints "unharmed", or the name of a wait that failed, ended early or changed errno.
+ * With an argument, the child has handlers, none of which runs. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/msg.h>
 #include <sys/select.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,12 +26,22 @@ static long now_ns(void) {
     return now.tv_sec * 1000 * MS + now.tv_nsec;
 }
 
-static int wait_for_semaphore(void) {
-    sem_t semaphore;
-    sem_init(&semaphore, 0, 0);
+static const struct timespec *deadline(void) {
+    static struct timespec end;
     long end_ns = now_ns() + LENGTH_MS * MS;
-    sem_clockwait(&semaphore, CLOCK_MONOTONIC, &(struct timespec){end_ns / (1000 * MS), end_ns % (1000 * MS)});
-    return errno == ETIMEDOUT ? errno = 0 : -1;
+    end = (struct timespec){end_ns / (1000 * MS), end_ns % (1000 * MS)};
+    return &end;
+}
+
+static int times_out(long result) { return result && errno == ETIMEDOUT ? errno = 0 : -1; }
+
+/* A kernel may have no message queues. */
+static int wait_for_message(void) {
+    int queue = msgget(IPC_PRIVATE, 0600);
+    long message = 1;
+    if (queue < 0) return errno = 0, usleep(LENGTH_MS * 1000);
+    if (!fork()) usleep(LENGTH_MS * 1000), _exit(msgsnd(queue, &message, 0, 0));
+    return msgrcv(queue, &message, 0, 0, 0) | msgctl(queue, IPC_RMID, NULL);
 }
 
 #define LASTS(ms, call)                                                               \
@@ -41,6 +56,9 @@ static void wait_in_every_way(void) {
     struct timespec left = length;
     sigset_t none;
     sigemptyset(&none);
+    sem_t semaphore;
+    sem_init(&semaphore, 0, 0);
+    int word = 0;
     LASTS(LENGTH_MS, poll(NULL, 0, LENGTH_MS));
     LASTS(LENGTH_MS, ppoll(NULL, 0, &length, &none));
     LASTS(LENGTH_MS, select(0, NULL, NULL, NULL, &(struct timeval){0, LENGTH_MS * 1000}));
@@ -49,11 +67,28 @@ static void wait_in_every_way(void) {
     LASTS(LENGTH_MS, nanosleep(&left, &left));
     LASTS(LENGTH_MS, clock_nanosleep(CLOCK_MONOTONIC, 0, &length, NULL));
     LASTS(LENGTH_MS, usleep(LENGTH_MS * 1000));
-    LASTS(LENGTH_MS, wait_for_semaphore());
+    LASTS(LENGTH_MS, thrd_sleep(&length, NULL));
+    LASTS(LENGTH_MS, times_out(sem_clockwait(&semaphore, CLOCK_MONOTONIC, deadline())));
+    LASTS(LENGTH_MS, wait_for_message());
+    LASTS(LENGTH_MS, times_out(syscall(SYS_futex, &word, FUTEX_WAIT_PRIVATE, 0, &length)));
+    LASTS(LENGTH_MS, times_out(syscall(SYS_futex, &word, FUTEX_WAIT_BITSET, 0, deadline(), NULL, ~0)));
+    LASTS(LENGTH_MS, syscall(SYS_ppoll, NULL, 0, (left = length, &left), &none, 8));
+    LASTS(LENGTH_MS, syscall(SYS_pselect6, 0, NULL, NULL, NULL, (left = length, &left), (long[]){(long)&none, 8}));
+    LASTS(LENGTH_MS, syscall(SYS_nanosleep, (left = length, &left), &left));
+    LASTS(LENGTH_MS, syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, TIMER_ABSTIME, deadline(), NULL));
+#ifdef SYS_poll
+    LASTS(LENGTH_MS, syscall(SYS_poll, NULL, 0, LENGTH_MS));
+#endif
     LASTS(1000, sleep(1));
 }
 
-int main(void) {
+int main(int count, char **words) {
+    (void)words;
+    if (count > 1) {
+        sigaction(SIGSEGV, &(struct sigaction){.sa_handler = _exit, .sa_flags = SA_SIGINFO | SA_RESETHAND}, NULL);
+        signal(SIGTERM, _Exit);
+        sysv_signal(SIGRTMIN, exit);
+    }
     pid_t child = fork();
     if (!child) return alarm(60), wait_in_every_way(), puts("unharmed"), 0;
     int status;

@@ -85,6 +85,8 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
         ("ignores_signals_beside_a_thread", None),
         ("makes_calls_that_never_wait", None),
         ("is_aborted_in_its_waits", None),
+        ("has_its_waits_ended", None),
+        ("reads_its_handlers_back", None),
         ("has_c11_threads", None),
         ("handles_in_its_first_thread", "another of its threads"),
         ("profiles_itself_beside_a_thread", "another of its threads"),
@@ -100,8 +102,9 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
-def test_a_stop_ends_no_wait(build):
-    assert pyprof("-o", "out", *TIMER, build("stopped_waits.c")).stdout == "unharmed\n"
+@pytest.mark.parametrize("arguments", [[], ["handlers"]], ids=["plain", "handlers"])
+def test_a_stop_ends_no_wait(build, arguments):
+    assert pyprof("-o", "out", *TIMER, build("stopped_waits.c"), *arguments).stdout == "unharmed\n"
     assert "no-timer" not in warnings()
 
 

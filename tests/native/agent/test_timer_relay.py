@@ -46,6 +46,7 @@ def test_handlers_read_back_as_they_were_installed():
         pytest.param("handles_by_the_older_call", marks=pytest.mark.timed),
         "aims_a_timer_at_a_thread",
         "kills_one_thread",
+        "reads_its_handlers_back",
     ],
 )
 def test_native_handlers_in_a_python_process_keep_their_thread_and_the_timer(build, custom):

@@ -79,7 +79,14 @@ int children_exec(exec_function *run, bool on_path, const char *path, char *cons
 /* timer/hooks.c: calls of the program's that the timer trigger must know of. They need no agent_enter. */
 void timer_before_call(long number, long first, long second);
 void timer_after_io_uring_setup(void);
+void timer_after_sigaction(int number, void *before);
 void timer_around_exec(bool has_failed);
+
+/* timer/bare_waits.c */
+typedef long syscall_function(long, long, long, long, long, long, long);
+bool timer_watches_wait(long number, long second, long fourth);
+/* Makes such a call, and again whenever a tick has cut it short. */
+long timer_wait(syscall_function *call, long number, long a, long b, long c, long d, long e, long f);
 
 /* own_memory.c */
 /* While it is set, an allocation that fails jumps there with __builtin_longjmp, and holds no lock. */

@@ -8,7 +8,7 @@
 
 #define IO_URING_SETUP 425 /* on every architecture; older headers lack it */
 
-static long (*real_syscall)(long, long, long, long, long, long, long);
+static syscall_function *real_syscall;
 static int (*real_prctl)(int, long, long, long, long);
 
 PASSES_ON static int run_execve(const char *path, char *const *arguments, char *const *environment) {
@@ -24,6 +24,7 @@ PASSES_ON static __attribute__((noinline)) long watched_syscall(long number, lon
     long result = real_syscall(number, a, b, c, d, e, f);
     if (was_vetted && result < 0) seccomp_install_failed();
     if (number == IO_URING_SETUP && result >= 0) timer_after_io_uring_setup();
+    if (number == SYS_rt_sigaction && !result && c) timer_after_sigaction((int)a, (void *)c);
     if (number == SYS_memfd_create && result >= 0) spans_after_memfd_create((const char *)a);
     return result;
 }
@@ -34,6 +35,7 @@ PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d
     if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
                  number == IO_URING_SETUP || number == SYS_memfd_create))
         return watched_syscall(number, a, b, c, d, e, f);
+    if (timer_watches_wait(number, b, d)) return timer_wait(real_syscall, number, a, b, c, d, e, f);
     return real_syscall(number, a, b, c, d, e, f);
 }
 

@@ -20,13 +20,23 @@
 
 /* Sets of signals, which only grow. */
 static _Atomic uint64_t ignored = IGNORED_BY_DEFAULT, relayed, handled;
+static _Atomic uint64_t uncounted;      /* handled, with neither the relay nor a stand-in */
 static _Atomic uint64_t placed;         /* it may matter which thread takes these */
 static _Atomic uint64_t placed_at_once; /* those of them that cannot wait for a tick of the first thread */
 static _Atomic uint64_t open_in_threads;
 static atomic_bool asks_for_signal_stack;
 
+static sighandler_t hide(int number, sighandler_t handler) { return counting_hide(relay_hide(number, handler)); }
+
+void actions_hide(int number, struct kernel_action *action) {
+    sighandler_t found = (void *)action->handler;
+    if (relay_hide(number, found) != found) action->flags &= ~SA_SIGINFO;
+    if (hide(number, found) != found) action->handler = (void *)hide(number, found);
+}
+
 void actions_begin(uint64_t are_ignored, uint64_t are_handled) {
     ignored |= are_ignored;
+    uncounted |= are_handled & ~relayed & ~handled;
     handled |= are_handled & ~relayed;
     open_in_threads = 0;
 }
@@ -39,10 +49,10 @@ uint64_t actions_relayed(void) { return relayed; }
 
 /* The kernel knows those that no hook has seen, and the hooks those that are gone again. */
 bool actions_may_run_unseen(void) {
-    uint64_t unseen = handled;
+    uint64_t unseen = uncounted;
     for (int number = 1; number <= 64; number++) {
         sighandler_t handler = signal_handler(number);
-        if (handler && relay_hide(number, handler) == handler) unseen |= SIGNAL_BIT(number);
+        if (handler && hide(number, handler) == handler) unseen |= SIGNAL_BIT(number);
     }
     return unseen & ~LIBCS_SIGNALS;
 }
@@ -77,17 +87,23 @@ static void note_handler(uint64_t bit, int flags, bool is_pythons, bool is_relay
     if (flags & SA_ONSTACK && !is_pythons) asks_for_signal_stack = true;
 }
 
-/* Returns whether the handler is for the relay. */
-static bool before_change(int number, const struct sigaction *action, bool is_pythons, bool may_relay) {
+/* What stands in front of a handler. */
+enum front { FRONT_NONE, FRONT_STAND_IN, FRONT_RELAY };
+
+/* Returns the best front that the action can have, up to `best`. A stand-in is put in `action` here. */
+static enum front before_change(int number, struct sigaction *action, bool is_pythons, enum front best) {
     KEEP_ERRNO;
     sighandler_t handler = action->sa_handler;
     bool can_change = number > 0 && number <= 64 && number != SIGKILL && number != SIGSTOP;
-    if (!can_change || handler == SIG_HOLD || !timer_enter()) return false;
+    if (!can_change || handler == SIG_HOLD || handler == SIG_ERR || !timer_enter()) return FRONT_NONE;
     uint64_t bit = SIGNAL_BIT(number), were_unblocked = actions_left_unblocked();
     bool is_function = handler != SIG_DFL && handler != SIG_IGN;
-    bool is_relayed = may_relay && is_function && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    bool is_relayed = best == FRONT_RELAY && is_function && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
+    sighandler_t stand_in = best && is_function && !is_relayed ? counting_stand_in(handler) : NULL;
+    if (stand_in) action->sa_handler = stand_in;
+    else if (is_function && !is_relayed) uncounted |= bit;
     if (!is_relayed) relay_withdraw(number);
-    if (handler == SIG_DFL) return timer_leave(), false;
+    if (handler == SIG_DFL) return timer_leave(), FRONT_NONE;
     if (handler == SIG_IGN) ignored |= bit;
     else note_handler(bit, action->sa_flags, is_pythons, is_relayed);
     if (actions_left_unblocked() != were_unblocked) handler_install();
@@ -96,25 +112,27 @@ static bool before_change(int number, const struct sigaction *action, bool is_py
     if (were_unblocked & ~actions_left_unblocked()) timer_await_others();
     enum timer_end why = objection();
     if (why) timer_end(why);
-    return is_relayed;
+    return is_relayed ? FRONT_RELAY : stand_in ? FRONT_STAND_IN : FRONT_NONE;
 }
 
 void actions_before_change(int number, sighandler_t handler, int flags) {
-    before_change(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, false, false);
+    before_change(number, &(struct sigaction){.sa_handler = handler, .sa_flags = flags}, false, FRONT_NONE);
 }
 
-PASSES_ON static int change_action(sigaction_function *real, int number, const struct sigaction *action,
+/* A server that embeds Python, or an event loop in C, has handlers of its own, and would lose the timers for them. */
+static enum front best_front(void) { return timer.python.count ? FRONT_RELAY : FRONT_STAND_IN; }
+
+PASSES_ON static int change_action(sigaction_function *real, int number, const struct sigaction *given,
                                    struct sigaction *before, const void *caller) {
+    struct sigaction action = given ? *given : (struct sigaction){0};
     /* A library may put back a handler that Python had installed, as gevent does. */
-    bool is_pythons = action && (is_interpreter_at(caller) || is_interpreter_at((const void *)action->sa_handler));
-    /* A server that embeds Python, or an event loop in C, has handlers of its own, and would lose the timers for them. */
-    if (action && before_change(number, action, is_pythons, timer.python.count))
-        return relay_install(number, *action, before, real);
-    int result = real(number, action, before);
+    bool is_pythons = given && (is_interpreter_at(caller) || is_interpreter_at((const void *)action.sa_handler));
+    enum front front = given ? before_change(number, &action, is_pythons, best_front()) : FRONT_NONE;
+    int result = front == FRONT_RELAY ? relay_install(number, action, before, real)
+                                      : real(number, given ? &action : NULL, before);
     if (result || !before) return result;
-    sighandler_t shown = relay_hide(number, before->sa_handler);
-    if (shown != before->sa_handler) before->sa_flags &= ~SA_SIGINFO;
-    before->sa_handler = shown;
+    if (relay_hide(number, before->sa_handler) != before->sa_handler) before->sa_flags &= ~SA_SIGINFO;
+    before->sa_handler = hide(number, before->sa_handler);
     return 0;
 }
 
@@ -127,8 +145,9 @@ PASSES_ON static int change_action(sigaction_function *real, int number, const s
 #define SIGNAL_FORM(name)                                                           \
     static sighandler_t (*real_##name)(int, sighandler_t);                          \
     PASSES_ON static sighandler_t hooked_##name(int number, sighandler_t handler) { \
-        actions_before_change(number, handler, 0);                                  \
-        return relay_hide(number, real_##name(number, handler));                    \
+        struct sigaction action = {.sa_handler = handler};                          \
+        before_change(number, &action, false, FRONT_STAND_IN);                      \
+        return hide(number, real_##name(number, action.sa_handler));                \
     }
 
 // clang-format off
@@ -146,9 +165,9 @@ static sighandler_t (*real_signal)(int, sighandler_t);
 /* Only libc knows which flags the action gets, so the relay is put in front of it afterwards. */
 PASSES_ON static sighandler_t hooked_signal(int number, sighandler_t handler) {
     struct sigaction action = {.sa_handler = handler};
-    bool is_relayed = handler != SIG_ERR && before_change(number, &action, false, timer.python.count && real_sigaction);
-    sighandler_t before = relay_hide(number, real_signal(number, handler));
-    if (is_relayed && !real_sigaction(number, NULL, &action) && action.sa_handler == handler)
+    enum front front = before_change(number, &action, false, real_sigaction ? best_front() : FRONT_STAND_IN);
+    sighandler_t before = hide(number, real_signal(number, action.sa_handler));
+    if (front == FRONT_RELAY && !real_sigaction(number, NULL, &action) && action.sa_handler == handler)
         relay_install(number, action, NULL, real_sigaction);
     return before;
 }

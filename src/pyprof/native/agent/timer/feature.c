@@ -12,15 +12,12 @@
 
 struct timer_state timer;
 
-static _Atomic bool is_running;
 static _Atomic int threads_at_work;
 static bool has_ended; /* unlike the timers, this outlasts a fork */
 
-bool timer_is_running(void) { return is_running; }
-
 bool timer_enter_handler(void) {
     threads_at_work++;
-    if (is_running) return true;
+    if (timer.is_running) return true;
     threads_at_work--;
     return false;
 }
@@ -43,7 +40,7 @@ void timer_end(enum timer_end why) {
     KEEP_ERRNO;
     if (!timer_enter()) return;
     has_ended = true;
-    is_running = false;
+    timer.is_running = false;
     atomic_compare_exchange_strong(&timer.header->end, &(uint32_t){TIMER_END_NONE}, why);
     threads_delete_timers();
     thread_drop_own_signal_stack();
@@ -118,7 +115,7 @@ extern void *__libc_stack_end;
 static void start(void) {
     KEEP_ERRNO;
     bool is_forked = agent.beginning == BEGAN_BY_FORK;
-    is_running = false;
+    timer.is_running = false;
     threads_at_work = 0;
     if (is_forked) threads_forget_others(), capture_forget(), relay_forget_senders();
     if (has_ended || agent.beginning == BEGAN_BY_ATTACH || (is_forked && !timed_thread)) return;
@@ -138,7 +135,7 @@ static void start(void) {
     actions_bind();
     waits_bind();
     has_ended = false;
-    is_running = true;
+    timer.is_running = true;
     uint64_t stack_top = is_forked ? thread->stack_top : (uint64_t)__libc_stack_end;
     if (is_foreign_tracer(status.tracer)) timer_end(TIMER_END_TRACED);
     else if ((!is_forked && !handler_install()) || !thread_begin(thread, stack_top)) timer_end(TIMER_END_NO_ROOM);

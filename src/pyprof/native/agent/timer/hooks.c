@@ -160,6 +160,8 @@ void timer_before_call(long number, long first, long second) {
 
 void timer_after_io_uring_setup(void) { timer_end(TIMER_END_IO_URING); }
 
+void timer_after_sigaction(int number, void *before) { actions_hide(number, before); }
+
 /* Linux 5.7 to 5.18 keep a freed timer queued if a thread other than the first calls exec. */
 void timer_around_exec(bool has_failed) {
     KEEP_ERRNO;

@@ -32,6 +32,13 @@
 #define SIGNAL_STACK_BYTES (256u << 10) /* Python's handlers ask for a signal stack, and so run on it too */
 #define CALLER __builtin_return_address(0)
 
+struct kernel_action {
+    void (*handler)(int, siginfo_t *, void *);
+    unsigned long flags;
+    void (*restorer)(void);
+    uint64_t mask;
+};
+
 /* What the kernel has counted of a thread. */
 struct tally {
     uint64_t user_ns, kernel_ns; /* by ticks */
@@ -42,7 +49,7 @@ struct timed_thread {
     atomic_bool is_taken;
     bool is_on_programs_stack; /* the program has given the thread a signal stack of its own */
     volatile bool was_cut;     /* a system call was failing with EINTR as our signal came, or one that was sent on */
-    volatile uint32_t handled; /* how often the relay has called one of the program's handlers */
+    volatile uint32_t handled; /* how often one of the program's handlers has run */
     _Atomic int timer;         /* one more than the kernel's id; 0 for none */
     pid_t tid;
     uint8_t *signal_stack; /* it is kept for the next thread */
@@ -64,12 +71,12 @@ extern struct timer_state {
     uint32_t ring_bytes;
     uint64_t interval_ns;
     pid_t pid;
+    atomic_bool is_running;
     _Atomic uint64_t first_ticked_ns; /* the first thread's last tick */
     bool has_perf;                    /* to take over if the timers end */
     struct python_process python;
 } timer __attribute__((visibility("hidden")));
 
-bool timer_is_running(void);
 /* False once the timers have ended, and in a child that has none. After true, timer_leave must follow. */
 bool timer_enter(void);
 /* The same with no system call, for the handler: a child never gets the signal of its parent's timer. */
@@ -114,7 +121,7 @@ bool ring_is_abandoned(void);
 /* hooks.c */
 void timer_hooks_bind(void);
 
-/* waits.c */
+/* libc_waits.c */
 void waits_bind(void);
 
 /* actions.c. Call the two that may end the timers, `before`, outside timer_enter. */
@@ -127,8 +134,16 @@ uint64_t actions_left_unblocked(void);
 bool actions_may_stray(uint64_t blocked);
 /* The signals that have had the relay for their handler. */
 uint64_t actions_relayed(void);
-/* Whether a handler of the program's may have run without the relay. Call it inside timer_enter. */
+/* Whether a handler of the program's may have run without being counted. Call it inside timer_enter. */
 bool actions_may_run_unseen(void);
+/* Makes an action that the kernel has reported the one that the program installed. */
+void actions_hide(int number, struct kernel_action *action);
+
+/* counting.c */
+/* A function that counts its runs and is otherwise the same, or NULL if there are too many. */
+sighandler_t counting_stand_in(sighandler_t handler);
+/* The handler that this one stands in for, or itself. */
+sighandler_t counting_hide(sighandler_t handler);
 
 /* relay.c */
 typedef int sigaction_function(int, const struct sigaction *, struct sigaction *);
@@ -143,13 +158,6 @@ void relay_forget_senders(void);
 sighandler_t relay_hide(int number, sighandler_t handler);
 
 /* arch/ */
-struct kernel_action {
-    void (*handler)(int, siginfo_t *, void *);
-    unsigned long flags;
-    void (*restorer)(void);
-    uint64_t mask;
-};
-
 void action_set_restorer(struct kernel_action *action);
 void registers_from_context(struct registers *registers, const ucontext_t *context);
 /* The number of the system call that the kernel may have wound back to its start, or -1; and its second argument. */
