@@ -2,11 +2,8 @@
 
 import contextlib
 from collections.abc import Iterator
-from pathlib import Path
 
-from pyprof import proc
-
-_CGROUPS = Path("/sys/fs/cgroup")
+from pyprof import cgroups, proc
 
 
 def room_bytes() -> int:
@@ -17,15 +14,8 @@ def room_bytes() -> int:
 
 def _free_in_groups() -> Iterator[int]:
     """Cached files do not count as used, since the kernel drops them first."""
-    lines = []
-    with contextlib.suppress(OSError):
-        lines = Path("/proc/self/cgroup").read_text(errors="surrogateescape").splitlines()
-    for _, controllers, name in (line.split(":", 2) for line in lines):
-        if controllers not in ("", "memory"):
-            continue
-        limit, used = ("memory.limit_in_bytes", "total_rss") if controllers else ("memory.max", "anon")
-        group = Path(name.lstrip("/"))
-        for folder in (_CGROUPS / controllers / each for each in (group, *group.parents)):
-            with contextlib.suppress(OSError, ValueError, KeyError):  # ValueError: it has no limit.
-                counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
-                yield int((folder / limit).read_text()) - int(counts[used])
+    for folder, is_version_1 in cgroups.own("memory"):
+        limit, used = ("memory.limit_in_bytes", "total_rss") if is_version_1 else ("memory.max", "anon")
+        with contextlib.suppress(OSError, ValueError, KeyError):  # ValueError: it has no limit.
+            counts = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            yield int((folder / limit).read_text()) - int(counts[used])

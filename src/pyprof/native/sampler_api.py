@@ -106,8 +106,9 @@ class Sampler:
     def use_polling(self, stop_threads: bool) -> None:
         self._library.pyprof_use_polling(self._sampler, stop_threads)
 
-    def use_timers(self, socket_name: str, may_share: bool, may_give_way: bool) -> None:
-        _check(self._library.pyprof_use_timers(self._sampler, socket_name.encode(), may_share, may_give_way))
+    def use_timers(self, socket_name: str, may_share: bool, may_give_way: bool, spare_threads: int) -> None:
+        name = socket_name.encode()
+        _check(self._library.pyprof_use_timers(self._sampler, name, may_share, may_give_way, spare_threads))
 
     def count(self, spec: EventSpec, poll_ns: int) -> None:
         self._library.pyprof_count(self._sampler, spec.packed(), c_uint64(poll_ns))

@@ -7,6 +7,7 @@ import resource
 from collections.abc import Callable
 from typing import NamedTuple
 
+from pyprof import cgroups
 from pyprof.bundle.model import Notice
 from pyprof.errors import PyprofError
 from pyprof.native.layout import STACKS_KERNEL, STACKS_USER
@@ -21,6 +22,7 @@ from pyprof.recording.target import Target
 _SPARE_DESCRIPTORS = 48
 """For the bundle, and for the files of the target's libraries."""
 _TIMER_SOCKET = f"{SOCKET_NAME}-timer"
+_AMPLE_THREADS, _SPARE_PART = 4096, 16
 _LEAST_RING_BYTES, _MOST_RING_BYTES, _RING_BYTES_PER_CPU = 4 << 20, 32 << 20, 256 << 10
 _GVISOR_TICK_NS = 10_000_000
 """The step in which it counts CPU time."""
@@ -117,6 +119,17 @@ def shares_with_perf(plan: Plan, trigger: Trigger) -> bool:
     return trigger.timer and trigger.perf and plan.trigger == "auto" and is_each_tick
 
 
+def _spare_threads() -> int:
+    """A small part of the room that pyprof shares with the program, whose next fork must not fail."""
+    limit = resource.getrlimit(resource.RLIMIT_NPROC)[0]
+    room = _AMPLE_THREADS if limit == resource.RLIM_INFINITY else min(limit, _AMPLE_THREADS)
+    for folder, _ in cgroups.own("pids"):
+        with contextlib.suppress(OSError, ValueError):  # ValueError: it has no limit.
+            most, used = (int((folder / name).read_text()) for name in ("pids.max", "pids.current"))
+            room = min(room, max(most - used, 0))
+    return room // _SPARE_PART
+
+
 def agent_settings(plan: Plan, trigger: Trigger) -> dict[str, str]:
     """What native/agent/timer/ is told."""
     if not trigger.timer:
@@ -183,7 +196,7 @@ def follow(
             sampler.use_polling(stop_threads=Need.CPU_SAMPLES in needs and trigger.may_stop)
         if trigger.timer:
             may_give_way = plan.trigger == "auto" and trigger.may_stop and not trigger.perf
-            sampler.use_timers(_TIMER_SOCKET, shares_with_perf(plan, trigger), may_give_way)
+            sampler.use_timers(_TIMER_SOCKET, shares_with_perf(plan, trigger), may_give_way, _spare_threads())
         elif trigger.perf and user_stacks:
             _use_bpf(plan, sampler)
         prepare(plan, trigger, sampler)

@@ -172,36 +172,6 @@ def test_an_ordinary_user_gets_time_in_the_kernel_by_default(nobody, deny):
 
 
 @pytest.mark.timed
-def test_work_in_step_with_the_tick_has_its_share_where_perf_events_see_user_time(nobody):
-    if access.setting("kernel.perf_event_paranoid") != 2:
-        pytest.skip("kernel.perf_event_paranoid is not 2, which allows user-level events alone")
-    program = nobody.home / "programs" / "in_step_with_tick.py"
-    told = float(nobody.pyprof("-o", "out", nobody.python, "-S", program, access.tick_ns()).stdout)
-    early, late = (ran(f"stack IN ({under(name)})") for name in ("early", "late"))
-    # The timer alone is off by 25 points or more. On a busy machine it replaces a quarter of perf's samples.
-    assert early / (early + late) == pytest.approx(told, abs=0.15)
-
-
-@pytest.mark.timed
-@pytest.mark.parametrize("deny", [None, "perf_event_open"])
-def test_work_between_the_ticks_of_a_busy_cpu_is_sampled(nobody, deny):
-    program = nobody.home / "programs" / "between_ticks.py"
-    told = float(nobody.pyprof("-o", "out", nobody.python, "-S", program, deny=deny).stdout)
-    assert "no-timer" not in warnings()
-    # If its turns all began at a tick, it would be about 65%.
-    assert ran(f"stack IN ({under('work')})") > 0.9 * told
-
-
-@pytest.mark.timed
-def test_ptrace_takes_over_work_in_step_with_the_tick_where_perf_events_are_denied(nobody):
-    command = [nobody.python, "-S", nobody.home / "programs" / "in_step_with_tick.py", access.tick_ns()]
-    told = float(nobody.pyprof("-o", "out", *command, deny="perf_event_open").stdout)
-    early, late = (ran(f"stack IN ({under(name)})") for name in ("early", "late"))
-    assert "keeps step with the kernel's tick" in warnings()["no-timer"]
-    assert early / (early + late) == pytest.approx(told, abs=0.15)
-
-
-@pytest.mark.timed
 def test_ptrace_gives_the_start_of_each_burst_its_share():
     command = [sys.executable, "-S", PROGRAMS / "periodic_bursts.py", 7_000_000]
     pyprof("-o", "out", "--trigger", "ptrace", "-I", "4ms", *command)

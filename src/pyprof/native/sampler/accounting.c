@@ -132,6 +132,13 @@ uint64_t account_take_late(struct thread *thread) {
     return count;
 }
 
+void account_on_cpu(struct thread *thread, uint64_t time_ns) {
+    uint64_t from_ns = MAX(thread->in_ns, thread->account.counted_ns);
+    if (time_ns < from_ns) return;
+    if (from_ns && thread->in_ns >= thread->out_ns) thread->process->account.on_cpu_ns += time_ns - from_ns;
+    thread->account.counted_ns = time_ns;
+}
+
 void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns) {
     struct thread_account *account = &thread->account;
     if (account->late) account_dropped(loop, thread, account->last_late_ns, DROP_LATE, account->late);
@@ -146,7 +153,8 @@ static enum marker cause_of(const struct event_loop *loop, const struct process 
     if (process->troubles & refusals) return MARKER_UNSAMPLED_REFUSED;
     if (loop->accounts.lost_ns[DROP_OVERFLOW] > period.from_ns) return MARKER_DROPPED_OVERFLOW;
     if (loop->accounts.lost_ns[DROP_THROTTLED] > period.from_ns) return MARKER_DROPPED_THROTTLED;
-    bool misses_kernel = loop->sampler->perf && !loop->sampler->perf->kernel_time && !process->by_timer;
+    bool has_ticks = process->by_timer && (!process->is_shared || otherwise != MARKER_UNSAMPLED_BETWEEN);
+    bool misses_kernel = loop->sampler->perf && !loop->sampler->perf->kernel_time && !has_ticks;
     bool is_brief = otherwise == MARKER_UNSAMPLED_SHORT_THREADS || otherwise == MARKER_UNSAMPLED_SHORT_PROCESS;
     return misses_kernel && !is_brief ? MARKER_UNSAMPLED_KERNEL : otherwise;
 }

@@ -29,6 +29,7 @@ struct thread_account {
     uint64_t on_rows_ns;
     uint64_t before_ns, ran_ns; /* by its clock: when the recording began, and at the last reading */
     uint64_t switched_ns;       /* on a CPU, by its context switches, up to the last */
+    uint64_t counted_ns;        /* the moment up to which its process's `on_cpu_ns` has it */
     pid_t creator;
     uint64_t sampled_ns, slept_ns; /* its last sample with a stack, and when it last went to sleep */
     uint64_t late, last_late_ns;   /* samples since that one that were read too late, and are on no row yet */
@@ -37,6 +38,7 @@ struct thread_account {
 
 struct process_account {
     uint64_t on_rows_ns;
+    uint64_t on_cpu_ns;                        /* by context switches, so with time that a hypervisor took */
     uint64_t read_cpu_ns, idle_cpu_ns, due_ns; /* its clock at the last reading, and when it last stood still */
     bool is_being_read, has_read_threads;
     uint64_t from_ns, checked_ns; /* the time in which `missing_ns` arose */
@@ -77,6 +79,8 @@ void account_dropped(struct event_loop *loop, struct thread *thread, uint64_t ti
 void account_late(struct event_loop *loop, struct thread *thread, uint64_t time_ns, uint64_t count);
 /* Those that the next sample is to stand for. */
 uint64_t account_take_late(struct thread *thread);
+/* The thread has run from its last switch in until then. */
+void account_on_cpu(struct thread *thread, uint64_t time_ns);
 /* The thread sleeps or ends. */
 void account_end_stretch(struct event_loop *loop, struct thread *thread, uint64_t time_ns);
 /* Takes EVENT_DROPPED, EVENT_UNSAMPLED and EVENT_CPU_CLOCK. */

@@ -31,8 +31,8 @@ int pyprof_try_rings(struct sampler *sampler) { return perf_prepare(sampler, 0);
 
 void pyprof_use_polling(struct sampler *sampler, int stop_threads) { poller_new(sampler, stop_threads); }
 
-int pyprof_use_timers(struct sampler *sampler, const char *socket_name, int may_share, int may_give_way) {
-    return timers_new(sampler, socket_name, may_share, may_give_way);
+int pyprof_use_timers(struct sampler *sampler, const char *socket_name, int may_share, int may_give_way, int spare_threads) {
+    return timers_new(sampler, socket_name, may_share, may_give_way, spare_threads);
 }
 
 int pyprof_await_exec(struct sampler *sampler, pid_t pid) {

@@ -185,8 +185,8 @@ EXPORTED int pyprof_use_bpf(struct sampler *sampler);
 EXPORTED void pyprof_use_polling(struct sampler *sampler, int stop_threads);
 /* Beside either of those: takes the samples of the agent's timers, which send their memory to this abstract socket.
  * With `may_share`, perf events sample user time in their place while that works well. With `may_give_way`,
- * ptrace takes over a process whose work keeps step with the tick. */
-EXPORTED int pyprof_use_timers(struct sampler *sampler, const char *socket_name, int may_share, int may_give_way);
+ * ptrace takes over a process whose work keeps step with the tick. A busy machine may need `spare_threads` more threads. */
+EXPORTED int pyprof_use_timers(struct sampler *sampler, const char *socket_name, int may_share, int may_give_way, int spare_threads);
 /* These come before any process is followed, and all but the last need perf events. Events are numbered
  * in the order of pyprof_count's calls, or by `index`. A period of 0 adapts. */
 EXPORTED void pyprof_count(struct sampler *sampler, const struct event_spec *spec, uint64_t poll_ns);

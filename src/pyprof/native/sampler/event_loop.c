@@ -18,6 +18,7 @@
 static void take_switch(struct event_loop *loop, const struct event *event) {
     struct thread *thread = table_find(&loop->threads, event->tid, 0);
     if (!thread) return;
+    if (event->switched.out) account_on_cpu(thread, event->time_ns);
     if (event->switched.out && thread->in_ns > thread->out_ns)
         thread->account.switched_ns += event->time_ns - thread->in_ns;
     if (event->switched.out && !event->switched.preempted) account_end_stretch(loop, thread, event->time_ns);

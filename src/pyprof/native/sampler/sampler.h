@@ -75,8 +75,6 @@ int cpu_to_visit(pid_t pid, pid_t tid);
 bool thread_pin(int cpu);
 /* It unpins the thread, which may be waiting on a CPU that real-time work has taken since. */
 void thread_join_pinned(pthread_t thread);
-/* A random time, well under a tick. */
-uint64_t dither_nap_ns(void);
 void sleep_until(uint64_t deadline_ns);
 
 /* attach.c */

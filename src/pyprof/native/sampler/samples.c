@@ -191,6 +191,7 @@ void sample_record(struct event_loop *loop, const struct event *event) {
     if (!thread && sample->event) dropped_add(loop, event->pid, DROP_LATE, 1);
     if (!thread) return; /* CPU time shows on its process's clock */
     strays_expect(loop, thread->process);
+    if (!sample->by_timer) account_on_cpu(thread, sample->taken_ns);
     if ((!sample->weight && !sample->for_call) || is_duplicate(thread, sample->slot, sample->source)) return;
     if (timers_replace(loop, thread->process, sample)) return;
     if (sample->is_extra) return short_thread_sample(loop, thread, sample);

@@ -13,8 +13,6 @@
 #define STACK_BYTES (1u << 20)
 #define CPU_FIELD 39 /* of /proc/PID/stat */
 #define MAX_CPUS 8192
-#define LEAST_NAP_NS (100 * US)
-#define NAPS_VARY_NS (700 * US)
 
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *context) {
     sigset_t all, before;
@@ -78,8 +76,6 @@ void thread_join_pinned(pthread_t thread) {
         sleep_until(now_ns() + 200 * US);
     }
 }
-
-uint64_t dither_nap_ns(void) { return LEAST_NAP_NS + hash_mix(now_ns()) % NAPS_VARY_NS; }
 
 void sleep_until(uint64_t deadline_ns) {
     struct timespec deadline = to_timespec(deadline_ns);

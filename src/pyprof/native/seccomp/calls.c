@@ -100,6 +100,7 @@ const struct agent_call agent_calls[] = {
     TIMER(rt_sigaction),
     TIMER(rt_sigpending),
     TIMER(getrusage),
+    TIMER(getcpu),
     TIMER(tgkill),
     UNTRIED(USED_FOR_TIMER, rt_sigreturn),
 

@@ -86,6 +86,11 @@ class Shortfall:
                 writer.warn(Notice("unsampled-time", f"{message} {self._why(marker, had_timer)}", row.id))
 
     def _why(self, marker: Marker, had_timer: bool) -> str:
+        if marker is Marker.UNSAMPLED_KERNEL and had_timer:
+            return (
+                "It was in the kernel between two ticks, where neither the timer nor this user's perf events "
+                "can sample. --trigger ptrace can."
+            )
         if marker is Marker.UNSAMPLED_KERNEL:
             return (
                 f"Time in the kernel is not sampled, since {access.perf_events(kernel_time=True)} "

@@ -86,9 +86,10 @@ static uint32_t weigh_kernel(struct timed_thread *thread, uint32_t intervals) {
     thread->user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
     measure_missed(thread, intervals);
     if (before_ns == NOT_READ) return 0;
-    if (thread->user_ns - before_ns < timer.interval_ns / 2)
-        return intervals + take_one(&timer.header->missed_in_kernel);
-    return take_one(&timer.header->wanted_samples);
+    if (thread->user_ns - before_ns >= timer.interval_ns / 2) return take_one(&timer.header->wanted_samples);
+    int32_t missed = timer.header->missed_in_kernel, paid = MAX(MIN(missed, 1), -(int32_t)intervals);
+    return intervals +
+           (atomic_compare_exchange_strong(&timer.header->missed_in_kernel, &missed, missed - paid) ? paid : 0);
 }
 
 /* The calls that SA_RESTART decides about, by signal(7). */

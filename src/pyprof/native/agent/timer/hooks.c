@@ -41,7 +41,9 @@ static struct timed_thread *before_thread(void *(*run)(void *), void *argument) 
     if (!timer_enter()) return NULL;
     struct timed_thread *thread = thread_reserve();
     timer_leave();
-    if (thread) thread->run = run, thread->argument = argument;
+    if (!thread) return NULL;
+    thread->run = run, thread->argument = argument;
+    thread->creator = timed_thread ? timed_thread->tid : 0;
     return thread;
 }
 

@@ -12,6 +12,7 @@
 #define TIMER_MAX_WALKERS 256
 #define TIMER_MAX_CODES 4096 /* that one walker has sent, before it begins afresh */
 #define TIMER_MAX_ASKERS 64
+#define TIMER_MAX_SHORT_CPUS 4
 #define TIMER_CHANCE_INTERVALS 3       /* by which a thread's samples may be behind its clock */
 #define TIMER_MOST_MISSED_INTERVALS 12 /* that one sample makes up for */
 #define TIMER_FIRST_STACK_BYTES (128u << 10)
@@ -43,9 +44,13 @@ struct timer_header {
     /* While the sampler sets the first, only ticks in the kernel are sampled, and as many others as the second asks. */
     _Atomic uint32_t is_kernel_only;
     _Atomic int32_t wanted_samples;
-    _Atomic int32_t missed_in_kernel; /* intervals, which the next ticks there stand for too, one each */
+    /* Intervals, which the next ticks there stand for too, one each. Below 0, as many of those ticks are left out. */
+    _Atomic int32_t missed_in_kernel;
     _Atomic int32_t
         short_of_ticks[TIMER_MAX_ASKERS]; /* ids of threads, for sampler/timer/dither.c, which clears them */
+    /* Of the short threads that have ended: all their CPU time, the last one's creator, and one more than their CPUs. */
+    _Atomic uint64_t short_ns;
+    _Atomic int32_t short_creator, short_cpus[TIMER_MAX_SHORT_CPUS];
     /* Where the records begin, in the lower half, and end. They are one word so that a writer can move an empty
      * ring back to its start, and only the first pages are ever touched. The reader zeroes what it has taken. */
     _Alignas(64) _Atomic uint64_t span;

@@ -9,6 +9,7 @@
 #include "agent/timer/timer.h"
 
 #define MAX_THREADS 2048 /* at once; further ones have no timer */
+#define SHORT_INTERVALS 2
 
 PER_THREAD struct timed_thread *timed_thread;
 
@@ -90,11 +91,21 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top) {
     return true;
 }
 
+static void tell_if_short(const struct timed_thread *thread) {
+    uint64_t cpu_ns = thread_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    int32_t cpu;
+    if (cpu_ns > SHORT_INTERVALS * timer.interval_ns || syscall(SYS_getcpu, &cpu, NULL, NULL)) return;
+    timer.header->short_ns += cpu_ns;
+    timer.header->short_creator = thread->creator;
+    timer.header->short_cpus[cpu % TIMER_MAX_SHORT_CPUS] = cpu + 1;
+}
+
 /* After the timers have ended, a stack cannot be taken from its thread, and so is never used again. */
 static void thread_ended(void *record) {
     KEEP_ERRNO;
     struct timed_thread *thread = record;
     if (!timer_enter()) return;
+    tell_if_short(thread);
     delete_timer(thread);
     timed_thread = NULL;
     if (thread->is_on_programs_stack || !syscall(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL))

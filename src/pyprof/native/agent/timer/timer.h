@@ -51,7 +51,7 @@ struct timed_thread {
     volatile bool was_cut;     /* a system call was failing with EINTR as our signal came, or one that was sent on */
     volatile uint32_t handled; /* how often one of the program's handlers has run */
     _Atomic int timer;         /* one more than the kernel's id; 0 for none */
-    pid_t tid;
+    pid_t tid, creator;
     uint8_t *signal_stack; /* it is kept for the next thread */
     uint64_t stack_top;
     bool has_ticked;

@@ -9,6 +9,8 @@
 
 #include "sampler/perf/perf.h"
 
+#define LEAST_NAP_NS (100 * US)
+#define NAPS_VARY_NS (700 * US)
 #define MOST_NAPS 32
 #define MOST_TURNS 6
 #define CONTENDED_FOR_NS (200 * MS)
@@ -26,7 +28,7 @@ static enum outcome nap_while_it_waits(struct collector *collector, int poll) {
         if (written != ring_written(&collector->samples)) return HAD_A_TURN;
     }
     for (int nap = 0; nap < MOST_NAPS; nap++) {
-        struct timespec length = to_timespec(dither_nap_ns());
+        struct timespec length = to_timespec(LEAST_NAP_NS + hash_mix(now_ns()) % NAPS_VARY_NS);
         if (ppoll(&(struct pollfd){poll, POLLIN, 0}, 1, &length, NULL)) return IS_READY;
         if (written != ring_written(&collector->samples)) return HAD_A_TURN;
         collector->contended_ns = now_ns();

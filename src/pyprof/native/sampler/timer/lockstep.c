@@ -1,9 +1,9 @@
-/* Finds work that keeps step with the tick, where only ptrace could sample in the timers' place. timer.h has the rules.
+/* Finds work that keeps step with the tick, in a process that the timers sample alone. timer.h has the rules.
  *
  * The timers always catch such work at the same points, and their samples cannot show that. So the event loop looks at
  * a sampled thread at random moments, without stopping it, and notes which Python function it runs and the phase of the
  * tick. Looks are too rough to be samples, but equally rough at every phase. If a function keeps to some phases, the
- * timers give way. Native code counts as one function, so it is found only if it also sleeps in step. */
+ * timers give way: to perf events for its user time, or else to ptrace. Native code counts as one function, so it is found only if it also sleeps in step. */
 #include <unistd.h>
 
 #include "sampler/timer/timer.h"
@@ -11,12 +11,14 @@
 #define LATELY_NS (200 * MS)
 #define CLOSE_ROUND_NS (1500 * US)
 #define MOST_LOOKS 2048
-#define LEAST_LOOKS 12 /* at a function */
-#define LEAST_PART 25  /* of the looks that found the thread running */
-/* Values of chi-squared, with 7 degrees of freedom. Chance gives the first once in 200 tests, the second in 10^10. */
+#define ENOUGH_LOOKS 128 /* at a thread that shows no pattern, while others have samples too */
+#define LEAST_LOOKS 12   /* at a function */
+#define LEAST_PART 25    /* of the looks that found the thread running */
+/* Values of chi-squared, with 7 degrees of freedom. Chance gives them once in 200 tests, in 10^5 and in 10^10. */
 #define SUSPECT 20
+#define PROBABLE 35
 #define CERTAIN 60
-/* A thread that waits this part of its time for a CPU gets it back at ticks, and ptrace would sample it no better. */
+/* A thread that waits this part of its time for a CPU gets it back at ticks. */
 #define QUEUED_PART 10
 
 /* Pearson's test of whether the looks that found a function have other phases than all looks. */
@@ -67,19 +69,36 @@ static bool has_queued(const struct lockstep *lockstep) {
 }
 
 static void begin(struct lockstep *lockstep, pid_t pid, pid_t tid) {
-    *lockstep = (struct lockstep){pid, tid, .sampled_ns = lockstep->sampled_ns, .schedule = schedule_of(pid, tid)};
+    *lockstep =
+        (struct lockstep){pid, tid, now_ns(), .sampled_ns = lockstep->sampled_ns, .schedule = schedule_of(pid, tid)};
 }
 
 void lockstep_note(struct timers *timers, const struct event *sample) {
     struct lockstep *lockstep = &timers->lockstep;
-    if (!timers->may_give_way) return;
+    const struct timer_source *source = timers->may_share ? table_find(&timers->sources, sample->pid, 0) : NULL;
+    if (!timers->may_give_way && (!source || source->keeps_step || !has_short_work(source, sample->time_ns))) return;
     bool is_done = lockstep->all.total >= MOST_LOOKS || sample->time_ns > lockstep->sampled_ns + LATELY_NS;
+    is_done |= sample->tid != lockstep->tid && lockstep->all.total >= ENOUGH_LOOKS && !lockstep->is_suspect;
     if (is_done) begin(lockstep, sample->pid, sample->tid);
     if (sample->tid == lockstep->tid) lockstep->sampled_ns = sample->time_ns;
 }
 
 static bool is_watching(const struct lockstep *lockstep, uint64_t now) {
     return lockstep->all.total < MOST_LOOKS && now < lockstep->sampled_ns + LATELY_NS;
+}
+
+/* On a busy CPU the scheduler can be what keeps the thread in step, and dither.c cures that. So it is tried first. */
+static void judge(struct event_loop *loop, double score) {
+    struct timers *timers = loop->sampler->timers;
+    struct lockstep *lockstep = &timers->lockstep;
+    struct timer_source *source = table_find(&timers->sources, lockstep->pid, 0);
+    const struct missed_thread *helped = table_find(&timers->dither.threads, lockstep->tid, 0);
+    if ((!helped || helped->since_ns > lockstep->began_ns) && has_queued(lockstep))
+        dither_help(loop, lockstep->pid, lockstep->tid);
+    else if (score < CERTAIN) return;
+    else if (source && timers->may_give_way) source_end(source, TIMER_END_IN_STEP);
+    else if (source) source->keeps_step = true;
+    begin(lockstep, lockstep->pid, lockstep->tid);
 }
 
 void lockstep_look(struct event_loop *loop) {
@@ -97,10 +116,7 @@ void lockstep_look(struct event_loop *loop) {
     count(found, phase);
     double score = found->total * LEAST_PART < lockstep->running ? 0 : chi_squared(found, &lockstep->all);
     lockstep->is_suspect |= score > SUSPECT && found->total >= LEAST_LOOKS / 2;
-    if (score < CERTAIN || found->total < LEAST_LOOKS) return;
-    struct timer_source *source = table_find(&timers->sources, lockstep->pid, 0);
-    if (source && !has_queued(lockstep)) source_end(source, TIMER_END_IN_STEP);
-    begin(lockstep, lockstep->pid, lockstep->tid);
+    if (score >= PROBABLE && found->total >= LEAST_LOOKS) judge(loop, score);
 }
 
 uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns) {

@@ -5,32 +5,55 @@
 #include "sampler/timer/timer.h"
 
 #define FIRST_INTERVALS 5 /* a brief process has its share only of the timers' samples */
-#define MISSING_PART 25
-#define LEAST_MISSING_INTERVALS 8
-#define JUDGED_INTERVALS 256
+#define MOST_OWED_INTERVALS 3
+#define LATELY_NS (200 * MS)
 #define TRIED_AGAIN_NS (5 * SECOND)
 
-static bool falls_short(const struct sharing *sharing, uint64_t used_ns, uint64_t interval_ns) {
-    uint64_t missing_ns = used_ns - MIN(sharing->sampled_ns, used_ns);
-    return missing_ns > LEAST_MISSING_INTERVALS * interval_ns + used_ns / MISSING_PART;
+static void begin_count(struct timer_source *source, const struct process *process, uint64_t from_ns) {
+    source->header->missed_in_kernel = 0;
+    source->sharing = (struct sharing){from_ns, UINT64_MAX, process->cpu_ns, process->account.on_cpu_ns,
+                                       .last_cpu_ns = process->cpu_ns};
 }
 
-void sharing_decide(struct timer_source *source, const struct process *process, uint64_t interval_ns) {
+/* What the clock has beyond perf's samples is time in the kernel, whether ticks find it too seldom or too often. If
+ * none finds it, it is left for a marker row. perf's timer also counts time that a hypervisor takes, as the context
+ * switches do, so there are too many samples only if those say so too. Returns whether any time was left. */
+static bool balance(struct timer_source *source, const struct process *process, int64_t interval_ns) {
     struct sharing *sharing = &source->sharing;
-    uint64_t now = now_ns(), used_ns = process->cpu_ns - sharing->cpu_ns;
+    int64_t sampled_ns = sharing->sampled_ns + source->header->wanted_samples * interval_ns;
+    int64_t missing_ns = process->cpu_ns - sharing->cpu_ns - sampled_ns;
+    int64_t surplus_ns = -MAX(missing_ns, (int64_t)(process->account.on_cpu_ns - sharing->on_cpu_ns - sampled_ns));
+    /* The clock and the samples can be a round apart. */
+    int64_t slack_ns = interval_ns + (process->cpu_ns - sharing->last_cpu_ns) / 2;
+    int64_t owed_ns = MAX(missing_ns - slack_ns, 0) - MAX(surplus_ns - slack_ns, 0);
+    int64_t most_ns = MOST_OWED_INTERVALS * interval_ns + slack_ns;
+    sharing->last_cpu_ns = process->cpu_ns;
+    sharing->sampled_ns += MAX(owed_ns - most_ns, 0);
+    source->header->missed_in_kernel = MAX(MIN(owed_ns, most_ns) / interval_ns, INT16_MIN);
+    return owed_ns > most_ns;
+}
+
+static bool is_perf_failing(const struct event_loop *loop, const struct process *process, uint64_t now) {
+    const uint64_t *lost_ns = loop->accounts.lost_ns;
+    return process->troubles & (1u << TROUBLE_CANNOT_WATCH | 1u << TROUBLE_LET_GO) ||
+           MAX(lost_ns[DROP_OVERFLOW], lost_ns[DROP_THROTTLED]) + LATELY_NS > now;
+}
+
+void sharing_decide(struct event_loop *loop, struct timer_source *source, const struct process *process) {
+    struct sharing *sharing = &source->sharing;
+    uint64_t now = now_ns(), interval_ns = loop->sampler->options.interval_ns;
+    bool is_better_alone = has_short_work(source, now) && !source->keeps_step;
     if (!is_shared_at(sharing, now)) {
-        bool is_due = sharing->until_ns ? now > sharing->until_ns + TRIED_AGAIN_NS
-                                        : sharing->sampled_ns >= FIRST_INTERVALS * interval_ns;
-        if (is_due) *sharing = (struct sharing){now, UINT64_MAX, .cpu_ns = process->cpu_ns};
-    } else if (process->account.has_short_threads || used_ns > JUDGED_INTERVALS * interval_ns) {
-        /* The count begins afresh. It lacks the time of short threads, which short_threads.c sees to. */
-        *sharing = (struct sharing){sharing->from_ns, UINT64_MAX, .cpu_ns = process->cpu_ns};
-    } else if (falls_short(sharing, used_ns, interval_ns)) {
+        bool is_due = now > source->alone_until_ns && sharing->sampled_ns >= FIRST_INTERVALS * interval_ns;
+        if (is_due && !is_better_alone) begin_count(source, process, now);
+    } else if (is_better_alone) {
         sharing->until_ns = now;
+    } else if (process->account.has_short_threads && process->account.last_ended.time_ns + LATELY_NS > now) {
+        begin_count(source, process, sharing->from_ns); /* their time is for short_threads.c to see to */
+    } else if (balance(source, process, interval_ns) && is_perf_failing(loop, process, now)) {
+        sharing->until_ns = now;
+        source->alone_until_ns = now + TRIED_AGAIN_NS;
     }
-    /* What the clock has beyond perf's samples is time in the kernel, whether or not ticks have found it. */
-    int64_t missing = (int64_t)(process->cpu_ns - sharing->cpu_ns - sharing->sampled_ns) / (int64_t)interval_ns;
-    source->header->missed_in_kernel = MIN(missing - source->header->wanted_samples - 1, LEAST_MISSING_INTERVALS);
     source->header->is_kernel_only = is_shared_at(sharing, now);
 }
 

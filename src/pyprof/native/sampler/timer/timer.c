@@ -17,10 +17,12 @@
 #define CHECKED_NS (100 * MS)
 #define TOLD_AFTER_NS (100 * MS)
 
-int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way) {
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way,
+               size_t spare_threads) {
     struct timers *timers = sampler->timers = NEW(struct timers);
     timers->may_share = may_share;
     timers->may_give_way = may_give_way;
+    timers->dither.most_wakers = MIN(spare_threads, MAX_WAKERS);
     struct timespec tick;
     clock_getres(CLOCK_MONOTONIC_COARSE, &tick);
     timers->tick_ns = tick.tv_nsec;
@@ -198,9 +200,9 @@ static void tend(struct event_loop *loop, struct timer_source *source, struct pr
     struct process_table *table = &loop->sampler->process_table;
     if (source->is_settled && is_for_py_spy(loop, process)) source_end(source, TIMER_END_UNWANTED);
     if (source->is_settled && !source->end) check_silence(source, process, loop->sampler->options.interval_ns);
-    if (!source->end) dither_listen(loop, source);
+    if (!source->end) dither_listen(loop, source), short_work_judge(loop, source, process);
     struct process_info info = process_table_get(table, source->pid);
-    if (loop->sampler->timers->may_share) sharing_decide(source, process, loop->sampler->options.interval_ns);
+    if (loop->sampler->timers->may_share) sharing_decide(loop, source, process);
     bool is_alone = !source->end && !is_shared_at(&source->sharing, now_ns());
     if (info.by_timer != is_alone) process_table_set_by_timer(table, source->pid, is_alone);
     if (info.stack_bytes > source->header->stack_bytes) source->header->stack_bytes = info.stack_bytes;

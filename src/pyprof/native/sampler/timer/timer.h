@@ -8,8 +8,16 @@
 
 /* What sharing.c keeps of a process. */
 struct sharing {
-    uint64_t from_ns, until_ns;  /* in which perf events sample its user time, last or now */
-    uint64_t cpu_ns, sampled_ns; /* since the count began: its clock then, and the samples of both */
+    uint64_t from_ns, until_ns; /* in which perf events sample its user time, last or now */
+    uint64_t cpu_ns, on_cpu_ns; /* its two clocks when the count began */
+    uint64_t sampled_ns;        /* the samples of both since, and what they will not make up for */
+    uint64_t last_cpu_ns;
+};
+
+/* What short_work.c keeps of a process. */
+struct short_work {
+    uint64_t cpu_ns, short_ns; /* when it was last judged */
+    uint64_t until_ns;
 };
 
 /* The timers of one program in one process. An exec or a fork makes new ones. */
@@ -33,6 +41,9 @@ struct timer_source {
     uint64_t checked_ns, checked_cpu_ns, checked_user_ns, sampled_ns;
     bool was_silent;
     struct sharing sharing;
+    uint64_t alone_until_ns;
+    struct short_work short_work;
+    bool keeps_step; /* with the tick, so it needs perf events whatever else speaks against them */
 };
 
 #define TICK_PHASES 8
@@ -40,6 +51,7 @@ struct timer_source {
 /* What lockstep.c keeps of the one thread that it watches. */
 struct lockstep {
     pid_t pid, tid;
+    uint64_t began_ns;
     uint64_t sampled_ns, looked_ns; /* the last of each */
     struct schedule schedule;       /* before the first look */
     struct phases {
@@ -53,7 +65,14 @@ struct lockstep {
     bool is_suspect;
 };
 
-#define MAX_DITHERED_CPUS 64
+#define MAX_WAKERS 256
+
+struct missed_thread {
+    pid_t pid, tid;
+    struct schedule schedule;
+    uint64_t since_ns, until_ran_ns, until_ns;
+    int short_cpus[TIMER_MAX_SHORT_CPUS]; /* one more than those on which its short threads have just run */
+};
 
 /* What dither.c keeps. */
 struct dither {
@@ -62,8 +81,9 @@ struct dither {
     struct waker {
         pthread_t thread;
         int cpu;
-        _Atomic uint64_t until_ns;
-    } wakers[MAX_DITHERED_CPUS];
+        _Atomic uint64_t until_ns, longest_nap_ns;
+    } wakers[MAX_WAKERS];
+    size_t most_wakers;
 };
 
 struct timers {
@@ -84,7 +104,8 @@ struct timers {
 };
 
 /* timer.c */
-int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way);
+int timers_new(struct sampler *sampler, const char *socket_name, bool may_share, bool may_give_way,
+               size_t spare_threads);
 void timers_free(struct sampler *sampler);
 /* Takes in new rings and records. Call it after the other trigger's flush, and before its events are taken. */
 void timers_collect(struct event_loop *loop);
@@ -104,7 +125,14 @@ static inline bool is_shared_at(const struct sharing *sharing, uint64_t time_ns)
     return sharing->from_ns <= time_ns && time_ns < sharing->until_ns;
 }
 
-void sharing_decide(struct timer_source *source, const struct process *process, uint64_t interval_ns);
+void sharing_decide(struct event_loop *loop, struct timer_source *source, const struct process *process);
+
+/* short_work.c */
+static inline bool has_short_work(const struct timer_source *source, uint64_t now) {
+    return now < source->short_work.until_ns;
+}
+
+void short_work_judge(struct event_loop *loop, struct timer_source *source, const struct process *process);
 
 /* lockstep.c */
 /* For each sample of the timers'. */
@@ -117,6 +145,8 @@ uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t u
 /* dither.c */
 /* Takes note of the threads that say that they are short of ticks. */
 void dither_listen(struct event_loop *loop, struct timer_source *source);
+/* Helps a thread of that process from now on, whenever it has to wait. NULL if it cannot. */
+struct missed_thread *dither_help(struct event_loop *loop, pid_t pid, pid_t tid);
 /* Once in each round. */
 void dither_tend(struct dither *dither);
 void dither_end(struct dither *dither);
