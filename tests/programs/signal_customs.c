@@ -4,12 +4,14 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
@@ -226,7 +228,14 @@ static void reads_its_handlers_back(void) {
     for (char *handler = (char *)note; handler < (char *)note + 500; handler++)
         CHECK(sysv_signal(SIGUSR1, (void *)(handler + 1)) == (void *)handler);
     handle(SIGUSR1, note, 0);
-    CHECK(!raise(SIGUSR1) && handled == 1);
+#ifdef __x86_64__
+    /* It puts back what it has read past the C library. */
+    register long size __asm__("r10") = 8;
+    long result = SYS_rt_sigaction;
+    __asm__ volatile("syscall" : "+a"(result) : "D"(SIGUSR1), "S"(0L), "d"(&bare), "r"(size) : "rcx", "r11", "memory");
+    handle(SIGUSR1, bare.handler, (int)bare.flags);
+#endif
+    CHECK(!raise(SIGUSR1) && handled == 1 && ssignal(SIGUSR1, SIG_DFL) == note);
     burn(BURN_MS);
 }
 
@@ -243,6 +252,33 @@ static void has_its_waits_ended(void) {
         CHECK(syscall(SYS_ppoll, NULL, 0, &(struct timespec){20, 0}, &usual, 8) == -1 && errno == EINTR);
     }
     burn(BURN_MS);
+}
+
+static void note_plainly(int number) { handled += !!number; }
+
+static int sleep_and_await_signal(void *done) {
+    syscall(SYS_nanosleep, &(struct timespec){0, 1000}, NULL);
+    while (!handled) {
+    }
+    *(_Atomic int *)done = 1;
+    return 0;
+}
+
+/* Of the block that the thread pointer leads to, only the first words can be read. */
+static void has_a_thread_that_libc_does_not_know(void) {
+    static _Alignas(16) char stack[1 << 18];
+    static _Atomic int done;
+    char *block = (char *)mmap(NULL, 2 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + (1 << 20);
+    CHECK(!mprotect(block, 64, PROT_READ | PROT_WRITE));
+    *(char **)block = block;
+    handle(SIGUSR1, note_plainly, 0);
+    int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SETTLS;
+    pid_t thread = clone(sleep_and_await_signal, stack + sizeof stack, flags, &done, NULL, block, NULL);
+    CHECK(thread > 0);
+    burn(BURN_MS);
+    CHECK(!syscall(SYS_tgkill, getpid(), thread, SIGUSR1));
+    while (!done)
+        usleep(1000);
 }
 
 static void use_much_stack(int number) {
@@ -320,6 +356,7 @@ int main(int count, char **words) {
     CUSTOM(is_aborted_in_its_waits);
     CUSTOM(has_its_waits_ended);
     CUSTOM(reads_its_handlers_back);
+    CUSTOM(has_a_thread_that_libc_does_not_know);
     CUSTOM(has_c11_threads);
     CUSTOM(forbids_the_cycle_counter);
     CUSTOM(only_burns);

@@ -253,7 +253,8 @@ class TimerEnd(IntEnum):
     NO_ROOM = 8
     SILENT = 9
     IN_STEP = 10
-    UNWANTED = 11
+    THREAD_POINTER = 11
+    UNWANTED = 12
 
 
 class CallUse(IntFlag):

@@ -61,6 +61,7 @@ _TIMER_ENDS = {
     TimerEnd.NO_ROOM: "there was no room for a timer or its memory",
     TimerEnd.SILENT: "the timers missed most of its CPU time",
     TimerEnd.IN_STEP: "its work keeps step with the kernel's tick, which would bias the timers",
+    TimerEnd.THREAD_POINTER: "it gives a thread local storage that is not the C library's",
 }
 
 

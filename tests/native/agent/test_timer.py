@@ -93,6 +93,7 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
         ("asks_for_a_signal_stack_and_has_none", "signal stack"),
         ("has_one_signal_stack_for_all", "signal stack"),
         ("forbids_the_cycle_counter", "restriction"),
+        ("has_a_thread_that_libc_does_not_know", "local storage"),
         ("traces_its_children", "tracer"),
     ],
 )

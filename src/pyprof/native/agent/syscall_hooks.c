@@ -35,6 +35,9 @@ PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d
     if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
                  number == IO_URING_SETUP || number == SYS_memfd_create))
         return watched_syscall(number, a, b, c, d, e, f);
+#ifdef SYS_arch_prctl
+    if (UNLIKELY(number == SYS_arch_prctl)) timer_before_call(number, a, b);
+#endif
     if (timer_watches_wait(number, b, d)) return timer_wait(real_syscall, number, a, b, c, d, e, f);
     return real_syscall(number, a, b, c, d, e, f);
 }

@@ -99,9 +99,10 @@ static enum front before_change(int number, struct sigaction *action, bool is_py
     uint64_t bit = SIGNAL_BIT(number), were_unblocked = actions_left_unblocked();
     bool is_function = handler != SIG_DFL && handler != SIG_IGN;
     bool is_relayed = best == FRONT_RELAY && is_function && bit & ~SELF_INFLICTED && relay_can_serve(number, action);
-    sighandler_t stand_in = best && is_function && !is_relayed ? counting_stand_in(handler) : NULL;
+    bool needs_count = is_function && !is_relayed && !is_relay(handler);
+    sighandler_t stand_in = best && needs_count ? counting_stand_in(handler) : NULL;
     if (stand_in) action->sa_handler = stand_in;
-    else if (is_function && !is_relayed) uncounted |= bit;
+    else if (needs_count) uncounted |= bit;
     if (!is_relayed) relay_withdraw(number);
     if (handler == SIG_DFL) return timer_leave(), FRONT_NONE;
     if (handler == SIG_IGN) ignored |= bit;
@@ -153,11 +154,12 @@ PASSES_ON static int change_action(sigaction_function *real, int number, const s
 // clang-format off
 ACTION_FORM(sigaction)
 ACTION_FORM(__sigaction)
+SIGNAL_FORM(ssignal)
 SIGNAL_FORM(bsd_signal)
 SIGNAL_FORM(sysv_signal)
 SIGNAL_FORM(__sysv_signal)
 SIGNAL_FORM(sigset)
-#define HOOK(name, flags) {#name, hooked_##name, (void **)&real_##name, flags}
+#define HOOK(name) {#name, hooked_##name, (void **)&real_##name, HOOK_PUBLISH}
 // clang-format on
 
 static sighandler_t (*real_signal)(int, sighandler_t);
@@ -174,8 +176,8 @@ PASSES_ON static sighandler_t hooked_signal(int number, sighandler_t handler) {
 
 void actions_bind(void) {
     static const struct hook hooks[] = {
-        HOOK(sigaction, HOOK_PUBLISH), HOOK(signal, HOOK_PUBLISH), HOOK(__sigaction, 0), HOOK(bsd_signal, 0),
-        HOOK(sysv_signal, 0),          HOOK(__sysv_signal, 0),     HOOK(sigset, 0),
+        HOOK(sigaction),  HOOK(signal),      HOOK(__sigaction),   HOOK(ssignal),
+        HOOK(bsd_signal), HOOK(sysv_signal), HOOK(__sysv_signal), HOOK(sigset),
     };
     hooks_bind(hooks, COUNT_OF(hooks));
 }

@@ -6,16 +6,16 @@
 #include "agent/timer/waits.h"
 #include "ptrace/calls.h"
 
-/* Places of arguments, from 1. A timeout that is absolute, or that the kernel shortens, has none. */
+/* Places of arguments, from 1. An absolute timeout has none, and the kernel itself shortens `time_left`. */
 struct bare_wait {
     short number;
-    uint8_t time_ms, time, mask, boxed_mask;
+    uint8_t time_ms, time, time_left, mask, boxed_mask;
 };
 
 static const struct bare_wait bare_waits[] = {
     {SYS_futex, .time = 4},
-    {SYS_ppoll, .mask = 4},
-    {SYS_pselect6, .boxed_mask = 6},
+    {SYS_ppoll, .time_left = 3, .mask = 4},
+    {SYS_pselect6, .time_left = 5, .boxed_mask = 6},
     {SYS_epoll_pwait, .time_ms = 4, .mask = 5},
     {CALL_EPOLL_PWAIT2, .time = 4, .mask = 5},
     {SYS_rt_sigsuspend, .mask = 1},
@@ -26,7 +26,7 @@ static const struct bare_wait bare_waits[] = {
 #ifdef SYS_poll
     {SYS_poll, .time_ms = 3},
     {SYS_epoll_wait, .time_ms = 4},
-    {.number = SYS_select},
+    {SYS_select, .time_left = 5},
     {.number = SYS_pause},
 #endif
 };
@@ -62,6 +62,18 @@ static const void *mask_of(const struct bare_wait *form, const long *given) {
     return form->boxed_mask && given[form->boxed_mask] ? *(void **)given[form->boxed_mask] : NULL;
 }
 
+/* Where it could not, the kernel fails the call at a stop too. */
+static bool was_shortened(struct timespec *time) {
+    KEEP_ERRNO;
+    if (!time) return true;
+    if (!timer_enter()) return false;
+    struct timespec left = *time;
+    bool is_writable = !syscall(SYS_clock_gettime, CLOCK_MONOTONIC, time);
+    if (is_writable) *time = left;
+    timer_leave();
+    return is_writable;
+}
+
 PASSES_ON long timer_wait(syscall_function *call, long number, long a, long b, long c, long d, long e, long f) {
     if (!real_syscall) real_syscall = call;
     if (number == SYS_nanosleep)
@@ -74,6 +86,7 @@ PASSES_ON long timer_wait(syscall_function *call, long number, long a, long b, l
     for (struct wait wait = wait_begin(given[form.time] || (int)given[form.time_ms] > 0);;) {
         long result = call(number, given[1], given[2], given[3], given[4], given[5], given[6]);
         bool was_interrupted = is_interruption(result);
+        if (was_interrupted && !was_shortened((void *)given[form.time_left])) return result;
         if (!wait_goes_on(&wait, was_interrupted, was_interrupted ? mask_of(&form, given) : NULL)) return result;
         given[form.time_ms] = wait_left_ms(&wait, (int)given[form.time_ms]);
         given[form.time] = (long)wait_left(&wait, (timeout)given[form.time]);

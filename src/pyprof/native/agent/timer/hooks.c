@@ -1,24 +1,29 @@
 /* Gives new threads their timers, hides the signal stacks, and ends the timers before a call under which they might be
  * felt. Any thread, also in a signal handler and in the child of a fork or a vfork. timer.h has the rules. */
 #include <pthread.h>
+#include <sched.h>
 #include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/ptrace.h>
 #include <sys/syscall.h>
 
 #include "agent/timer/timer.h"
+#include "ptrace/ptrace.h"
 
 #define START_FRAMES_BYTES 1024      /* of libc's functions that start a thread */
 #define AT_SIGNAL_FRAME_BYTES 51     /* AT_MINSIGSTKSZ, which older headers lack */
 #define LARGEST_OLD_FRAME_BYTES 5120 /* on kernels that do not tell */
 #define HANDLERS_BYTES 6144
 #define SET_SYSCALL_USER_DISPATCH 59 /* an option of prctl that older headers lack */
+#define SET_THREAD_POINTER 0x1002    /* ARCH_SET_FS, of arch_prctl */
 
 static struct {
     int (*pthread_create)(pthread_t *, const pthread_attr_t *, void *(*)(void *), void *);
     int (*thrd_create)(pthread_t *, void *(*)(void *), void *); /* its threads give an int, in the same register */
     long (*ptrace)(int, pid_t, void *, void *);
     int (*sigaltstack)(const stack_t *, stack_t *);
+    int (*clone)(void *, void *, int, void *, void *, void *, void *);
+    int (*arch_prctl)(int, void *);
 } real;
 
 static __attribute__((noinline)) void begin_timing(struct timed_thread *thread) {
@@ -74,6 +79,17 @@ PASSES_ON static long hooked_ptrace(int request, pid_t pid, void *address, void 
     return real.ptrace(request, pid, address, data);
 }
 
+/* The handler, the stand-ins and the waits all find their thread's record through its thread pointer. */
+PASSES_ON static int hooked_clone(void *run, void *stack, int flags, void *argument, void *a, void *b, void *c) {
+    if (flags & CLONE_SETTLS) timer_end(TIMER_END_THREAD_POINTER);
+    return real.clone(run, stack, flags, argument, a, b, c);
+}
+
+PASSES_ON static int hooked_arch_prctl(int code, void *address) {
+    if (code == SET_THREAD_POINTER) timer_end(TIMER_END_THREAD_POINTER);
+    return real.arch_prctl(code, address);
+}
+
 /* A program expects its signal stack to be used seldom or never: it may be too small, or be freed while it is still
  * installed, or serve several threads. So only two kinds will do, and only in the first thread: static memory, and that
  * of Python's faulthandler. There must be room for our signal on top of one of the program's. */
@@ -111,18 +127,26 @@ PASSES_ON static int hooked_sigaltstack(const stack_t *stack, stack_t *before) {
     return change_signal_stack(timed_thread, stack, before, CALLER);
 }
 
+/* Before glibc 2.34, librt had some of its functions. */
+bool is_c_librarys(const char *name) {
+    void *first = library_symbol(NULL, name);
+    const struct library *definer = first ? library_at(first) : NULL;
+    return definer &&
+           (names_c_library(definer->path) || strstr(definer->path, "/librt.so") || strstr(definer->path, "/librt-2."));
+}
+
 void timer_hooks_bind(void) {
 #define HOOK(name, flags)                                \
     {                                                    \
         #name, hooked_##name, (void **)&real.name, flags \
     }
     static const struct hook hooks[] = {
-        HOOK(pthread_create, 0),
-        HOOK(thrd_create, 0),
-        HOOK(sigaltstack, HOOK_PUBLISH),
-        HOOK(ptrace, HOOK_PUBLISH),
+        HOOK(pthread_create, 0),    HOOK(thrd_create, 0), HOOK(sigaltstack, HOOK_PUBLISH),
+        HOOK(ptrace, HOOK_PUBLISH), HOOK(arch_prctl, 0),
     };
+    static const struct hook of_common_word = HOOK(clone, HOOK_IF_SOLE);
     hooks_bind(hooks, COUNT_OF(hooks));
+    if (agent.beginning != BEGAN_BY_FORK && is_c_librarys("clone")) hooks_bind(&of_common_word, 1);
 }
 
 static bool blocks_our_signal(int how, uint64_t set) {
@@ -151,6 +175,9 @@ static bool restricts(int option) {
 void timer_before_call(long number, long first, long second) {
     KEEP_ERRNO;
     if ((number == SYS_prctl && restricts((int)first)) || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
+#ifdef SYS_arch_prctl
+    if (number == SYS_arch_prctl && (int)first == SET_THREAD_POINTER) timer_end(TIMER_END_THREAD_POINTER);
+#endif
     if (number == SYS_sigaltstack && first) timer_end(TIMER_END_SIGNAL_STACK);
     if (number == SYS_rt_sigprocmask && blocks_our_signal((int)first, second)) timer_end(TIMER_END_SIGNAL);
     if (number == SYS_rt_sigaction && (int)first != TIMER_SIGNAL) before_bare_action((int)first, second);

@@ -3,9 +3,9 @@
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/select.h>
+#include <unistd.h>
 
 #include "agent/timer/waits.h"
-#include "ptrace/ptrace.h"
 
 static struct {
     int (*pause)(void);
@@ -107,7 +107,6 @@ PASSES_ON static unsigned hooked_sleep(unsigned seconds) {
     return hooked_nanosleep(wait_left(&wait, &(struct timespec){seconds, 0}), &left) ? left.tv_sec : 0;
 }
 
-/* These are common words, which a library may use for something of its own. */
 void waits_bind(void) {
 #define HOOK(name)                                              \
     {                                                           \
@@ -123,10 +122,7 @@ void waits_bind(void) {
     static struct hook chosen[COUNT_OF(hooks)];
     if (chosen->name) return;
     size_t count = 0;
-    for (const struct hook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++) {
-        void *first = library_symbol(NULL, hook->name);
-        const struct library *definer = first ? library_at(first) : NULL;
-        if (definer && names_c_library(definer->path)) chosen[count++] = *hook;
-    }
+    for (const struct hook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++)
+        if (is_c_librarys(hook->name)) chosen[count++] = *hook;
     hooks_bind(chosen, count);
 }

@@ -121,6 +121,8 @@ void relay_forget_senders(void) {
         senders[i] = 0;
 }
 
+bool is_relay(sighandler_t handler) { return (void *)handler == (void *)relay; }
+
 sighandler_t relay_hide(int number, sighandler_t handler) {
-    return (void *)handler == (void *)relay ? handlers[number] : handler;
+    return is_relay(handler) && (size_t)number < COUNT_OF(handlers) ? handlers[number] : handler;
 }

@@ -31,6 +31,7 @@ enum timer_end {
     TIMER_END_NO_ROOM,
     TIMER_END_SILENT,  /* its samples fell far short of its CPU time */
     TIMER_END_IN_STEP, /* its work keeps step with the tick */
+    TIMER_END_THREAD_POINTER,
     TIMER_END_UNWANTED,
 };
 

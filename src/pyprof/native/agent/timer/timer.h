@@ -120,6 +120,8 @@ bool ring_is_abandoned(void);
 
 /* hooks.c */
 void timer_hooks_bind(void);
+/* Whether the name is the C library's, and not some other library's word for a thing of its own. */
+bool is_c_librarys(const char *name);
 
 /* libc_waits.c */
 void waits_bind(void);
@@ -154,6 +156,7 @@ int relay_install(int number, struct sigaction action, struct sigaction *before,
 void relay_withdraw(int number);
 /* For the child of a fork. */
 void relay_forget_senders(void);
+bool is_relay(sighandler_t handler);
 /* The handler that the program takes to be installed, if the kernel has this one. */
 sighandler_t relay_hide(int number, sighandler_t handler);
 

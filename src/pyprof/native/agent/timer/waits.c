@@ -1,18 +1,20 @@
 /* Decides whether a wait goes on, and for how long. waits.h says why. */
 #include "agent/timer/waits.h"
 
+static struct timed_thread *own_record(void) { return timer.is_running ? timed_thread : NULL; }
+
 struct wait wait_begin(bool is_timed) {
-    struct timed_thread *thread = timed_thread;
+    struct timed_thread *thread = own_record();
     if (!thread) return (struct wait){0};
     thread->was_cut = false;
     struct wait wait = {.error = errno, .handled = thread->handled};
-    if (is_timed && timer.is_running) wait.began_ns = now_ns();
+    if (is_timed) wait.began_ns = now_ns();
     return wait;
 }
 
 /* The program's own handler may have ended the call too, and a tick as that handler returns looks just the same. */
 bool wait_goes_on(struct wait *wait, bool was_interrupted, const void *mask) {
-    struct timed_thread *thread = timed_thread;
+    struct timed_thread *thread = own_record();
     if (!thread || !thread->was_cut) return false;
     thread->was_cut = false;
     int error = errno;
