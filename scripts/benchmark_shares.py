@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """How far each function's seconds are from those by its thread's own clock. Run it on a quiet machine.
 
-Each case runs as each kind of user, alone and beside two busy loops for each CPU. The figures are points of
-the program's CPU time: the larger of the two functions' mean errors, then the time that has no stack.
+Each case runs as each kind of user: alone, beside two busy loops for each CPU, and beside as many in sessions
+of their own, which Linux may schedule apart. The figures are points of the program's CPU time: the larger of
+the two functions' errors in the median run and in the worst, then the median time that has no stack.
 """
 
 import argparse
@@ -20,16 +21,17 @@ from pathlib import Path
 import peers
 from locations import WORKLOADS
 
-CASES = "python", "kernel", "sleeps", "threads"
+CASES = "python", "kernel", "sleeps", "threads", "in step", "kernel in step"
 LOOPS_A_CPU = 2
 NO_STACK = "no stack"
 
 
 @contextlib.contextmanager
-def busy(count: int) -> Iterator[None]:
+def busy(count: int, apart: bool) -> Iterator[None]:
     with contextlib.ExitStack() as cleanup:
         for _ in range(count):
-            loop = cleanup.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            command = "sh", "-c", "while :; do :; done"
+            loop = cleanup.enter_context(subprocess.Popen(command, start_new_session=apart))
             cleanup.callback(loop.kill)
         yield
 
@@ -51,9 +53,9 @@ def errors(contender: peers.Contender, case: str, seconds: float) -> dict[str, f
 
 
 def cell(runs: list[dict[str, float]]) -> str:
-    means = {key: statistics.mean(run[key] for run in runs) for key in runs[0]}
-    no_stack = means.pop(NO_STACK)
-    return f"{max(map(abs, means.values())):.1f}, {no_stack:.1f}"
+    larger = [max(abs(error) for key, error in run.items() if key != NO_STACK) for run in runs]
+    no_stack = statistics.median(run[NO_STACK] for run in runs)
+    return f"{statistics.median(larger):.1f} ({max(larger):.1f}), {no_stack:.0f}"
 
 
 def main() -> None:
@@ -64,9 +66,10 @@ def main() -> None:
     options = parser.parse_args()
     contenders = peers.each_kind_of_user(options.python)
     print("| Profiler | Machine | " + " | ".join(CASES) + " |\n" + "| --- " * (len(CASES) + 2) + "|")
-    for load, loops in ("idle", 0), ("busy", LOOPS_A_CPU * len(os.sched_getaffinity(0))):
+    loops = LOOPS_A_CPU * len(os.sched_getaffinity(0))
+    for load, count, apart in ("idle", 0, False), ("busy", loops, False), ("busy, apart", loops, True):
         results = defaultdict(list)
-        with busy(loops):
+        with busy(count, apart):
             for _ in range(options.runs):
                 for contender in contenders:
                     for case in CASES:
