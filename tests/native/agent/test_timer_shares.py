@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import shutil
 
 import pytest
 
@@ -57,6 +59,13 @@ def test_ptrace_takes_over_work_in_step_with_the_tick_where_perf_events_are_deni
     assert early_share() == pytest.approx(told, abs=0.15)
 
 
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
+def test_ptrace_takes_it_over_in_native_code_too(nobody, build):
+    nobody.pyprof("-o", "out", shutil.copy(build("in_step_with_tick.c"), "."), deny="perf_event_open")
+    assert "keeps step with the kernel's tick" in warnings()["no-timer"]
+    assert early_share() == pytest.approx(0.25, abs=0.15)
+
+
 def test_ptrace_takes_it_over_on_a_busy_cpu_too(nobody, on_a_busy_cpu):
     told_by(nobody, "kernel_in_step.py", access.tick_ns(), 0.3, before=on_a_busy_cpu, deny="perf_event_open")
     assert "keeps step with the kernel's tick" in warnings()["no-timer"]
@@ -80,8 +89,8 @@ def test_kernel_time_in_which_no_tick_falls_goes_to_no_other_function(nobody, us
 def test_work_between_the_ticks_of_a_busy_cpu_is_sampled(nobody, deny):
     told = told_by(nobody, "between_ticks.py", deny=deny)
     assert "no-timer" not in warnings()
-    # If its turns all began at a tick, it would be about 65%.
-    assert seconds_of("work") > 0.9 * told
+    # If its turns all began at a tick, it would be about 65%. perf events miss about 6%, in switches.
+    assert seconds_of("work") > (0.9 if deny else 0.85) * told
 
 
 @pytest.mark.parametrize("deny", [None, "perf_event_open"])
@@ -90,3 +99,19 @@ def test_short_threads_on_a_busy_cpu_are_sampled(nobody, on_a_busy_cpu, deny):
     assert "no-timer" not in warnings()
     # If each began at a tick, they would have a sixth of that.
     assert seconds_of("brief") == pytest.approx(told, rel=0.3)
+
+
+COUNTS_WAKERS = """
+import glob, os, threading, time
+while time.process_time() < 0.7:
+    thread = threading.Thread(target=sum, args=[range(30_000)]); thread.start(); thread.join()
+print(sum(open(path).read() == "dither\\n" for path in glob.glob(f"/proc/{os.getppid()}/task/*/comm")))
+"""
+
+
+def test_the_threads_that_wake_on_a_busy_cpu_leave_the_program_its_limit(nobody, on_a_busy_cpu):
+    if os.geteuid():
+        pytest.skip("only root can be a user who has no other processes")
+    command = [*on_a_busy_cpu, nobody.python, "-S", "-c", COUNTS_WAKERS]
+    done = nobody.as_another(50).pyprof("-o", "out", *command, prefix=["prlimit", "--nproc=160"])
+    assert 0 < int(done.stdout) <= 160 / 16

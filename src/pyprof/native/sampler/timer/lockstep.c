@@ -1,9 +1,9 @@
 /* Finds work that keeps step with the tick, in a process that the timers sample alone. timer.h has the rules.
  *
  * The timers always catch such work at the same points, and their samples cannot show that. So the event loop looks at
- * a sampled thread at random moments, without stopping it, and notes which Python function it runs and the phase of the
+ * a sampled thread at random moments, without stopping it, and notes which function it runs and the phase of the
  * tick. Looks are too rough to be samples, but equally rough at every phase. If a function keeps to some phases, the
- * timers give way: to perf events for its user time, or else to ptrace. Native code counts as one function, so it is found only if it also sleeps in step. */
+ * timers give way: to perf events for its user time, or else to ptrace. */
 #include <unistd.h>
 
 #include "sampler/timer/timer.h"
@@ -37,14 +37,14 @@ static void count(struct phases *phases, size_t phase) {
 }
 
 /* A new function takes the place of the rarest. */
-static struct phases *phases_of(struct lockstep *lockstep, const void *code) {
+static struct phases *phases_of(struct lockstep *lockstep, uint64_t place) {
     struct seen_function *rarest = lockstep->functions;
     for (size_t i = 0; i < COUNT_OF(lockstep->functions); i++) {
         struct seen_function *function = &lockstep->functions[i];
-        if (function->code == code) return &function->phases;
+        if (function->place == place) return &function->phases;
         if (function->phases.total < rarest->phases.total) rarest = function;
     }
-    *rarest = (struct seen_function){.code = code};
+    *rarest = (struct seen_function){.place = place};
     return &rarest->phases;
 }
 
@@ -54,12 +54,14 @@ static bool is_running(pid_t tid) {
     return rest && !strncmp(rest, ") R", 3);
 }
 
-static const void *innermost_code(struct event_loop *loop, pid_t pid, pid_t tid) {
-    struct process_info info = process_table_get(&loop->sampler->process_table, pid);
+static uint64_t present_place(struct event_loop *loop, const struct lockstep *lockstep) {
+    struct process_info info = process_table_get(&loop->sampler->process_table, lockstep->pid);
     struct python_walker *walker = loop->walker;
-    if (!info.python.count || python_walk(walker, &info.python, tid, &(struct window){0}, NULL) == WALK_FAILED)
-        return NULL;
-    return walker->frames.count ? walker->frames.items[0].code : NULL;
+    if (info.python.count) {
+        if (python_walk(walker, &info.python, lockstep->tid, &(struct window){0}, NULL) == WALK_FAILED) return 0;
+        if (walker->frames.count) return (uint64_t)walker->frames.items[0].code;
+    }
+    return landmarks_place(&lockstep->landmarks, lockstep->tid);
 }
 
 static bool has_queued(const struct lockstep *lockstep) {
@@ -73,14 +75,17 @@ static void begin(struct lockstep *lockstep, pid_t pid, pid_t tid) {
         (struct lockstep){pid, tid, now_ns(), .sampled_ns = lockstep->sampled_ns, .schedule = schedule_of(pid, tid)};
 }
 
-void lockstep_note(struct timers *timers, const struct event *sample) {
+void lockstep_note(struct event_loop *loop, const struct event *sample) {
+    struct timers *timers = loop->sampler->timers;
     struct lockstep *lockstep = &timers->lockstep;
     const struct timer_source *source = timers->may_share ? table_find(&timers->sources, sample->pid, 0) : NULL;
     if (!timers->may_give_way && (!source || source->keeps_step || !has_short_work(source, sample->time_ns))) return;
     bool is_done = lockstep->all.total >= MOST_LOOKS || sample->time_ns > lockstep->sampled_ns + LATELY_NS;
     is_done |= sample->tid != lockstep->tid && lockstep->all.total >= ENOUGH_LOOKS && !lockstep->is_suspect;
     if (is_done) begin(lockstep, sample->pid, sample->tid);
-    if (sample->tid == lockstep->tid) lockstep->sampled_ns = sample->time_ns;
+    if (sample->tid != lockstep->tid) return;
+    lockstep->sampled_ns = sample->time_ns;
+    landmarks_take(&lockstep->landmarks, &loop->unwinder, sample->sample);
 }
 
 static bool is_watching(const struct lockstep *lockstep, uint64_t now) {
@@ -93,12 +98,13 @@ static void judge(struct event_loop *loop, double score) {
     struct lockstep *lockstep = &timers->lockstep;
     struct timer_source *source = table_find(&timers->sources, lockstep->pid, 0);
     const struct missed_thread *helped = table_find(&timers->dither.threads, lockstep->tid, 0);
-    if ((!helped || helped->since_ns > lockstep->began_ns) && has_queued(lockstep))
-        dither_help(loop, lockstep->pid, lockstep->tid);
-    else if (score < CERTAIN) return;
+    bool needs_help = (!helped || helped->since_ns > lockstep->began_ns) && has_queued(lockstep);
+    if (!needs_help && score < CERTAIN) return;
+    if (needs_help) helped = dither_help(loop, lockstep->pid, lockstep->tid);
     else if (source && timers->may_give_way) source_end(source, TIMER_END_IN_STEP);
     else if (source) source->keeps_step = true;
     begin(lockstep, lockstep->pid, lockstep->tid);
+    lockstep->is_suspect = needs_help && helped;
 }
 
 void lockstep_look(struct event_loop *loop) {
@@ -112,7 +118,7 @@ void lockstep_look(struct event_loop *loop) {
     count(&lockstep->all, phase);
     if (!is_running(lockstep->tid)) return;
     lockstep->running++;
-    struct phases *found = phases_of(lockstep, innermost_code(loop, lockstep->pid, lockstep->tid));
+    struct phases *found = phases_of(lockstep, present_place(loop, lockstep));
     count(found, phase);
     double score = found->total * LEAST_PART < lockstep->running ? 0 : chi_squared(found, &lockstep->all);
     lockstep->is_suspect |= score > SUSPECT && found->total >= LEAST_LOOKS / 2;

@@ -97,7 +97,7 @@ static void record(struct event_loop *loop, const struct event *event) {
     bool is_unknown = !known && table_get(&loop->processes, event->pid, 0);
     if (is_unknown) tree_apply(loop, &life);
     sample_record(loop, event);
-    lockstep_note(loop->sampler->timers, event);
+    lockstep_note(loop, event);
     if (!is_unknown) return;
     snprintf(path, sizeof path, "/proc/%d/task/%d", event->pid, event->tid);
     struct event death = {event->time_ns, .type = EVENT_EXIT, .pid = event->pid, .tid = event->tid};

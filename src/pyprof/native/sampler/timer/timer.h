@@ -47,6 +47,14 @@ struct timer_source {
 };
 
 #define TICK_PHASES 8
+#define MAX_LANDMARKS 16
+
+/* Words of a thread's stack, from the innermost. */
+struct landmarks {
+    uint64_t taken_ns;
+    size_t count;
+    uint64_t addresses[MAX_LANDMARKS], words[MAX_LANDMARKS];
+};
 
 /* What lockstep.c keeps of the one thread that it watches. */
 struct lockstep {
@@ -59,9 +67,10 @@ struct lockstep {
     } all;
     uint32_t running; /* looks that found it so */
     struct seen_function {
-        const void *code; /* only to tell them apart */
+        uint64_t place; /* only to tell them apart */
         struct phases phases;
     } functions[64];
+    struct landmarks landmarks;
     bool is_suspect;
 };
 
@@ -135,12 +144,18 @@ static inline bool has_short_work(const struct timer_source *source, uint64_t no
 void short_work_judge(struct event_loop *loop, struct timer_source *source, const struct process *process);
 
 /* lockstep.c */
-/* For each sample of the timers'. */
-void lockstep_note(struct timers *timers, const struct event *sample);
+/* For each sample of the timers', once it has been recorded. */
+void lockstep_note(struct event_loop *loop, const struct event *sample);
 /* At the start of each round. */
 void lockstep_look(struct event_loop *loop);
 /* Varies the length of the rounds, so that the looks fall at every phase. */
 uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns);
+
+/* landmarks.c */
+/* Renews them now and then, from a sample that has just been unwound. */
+void landmarks_take(struct landmarks *landmarks, const struct unwinder *unwinder, const struct sample *sample);
+/* The address of the outermost that has changed, or 0. */
+uint64_t landmarks_place(const struct landmarks *landmarks, pid_t tid);
 
 /* dither.c */
 /* Takes note of the threads that say that they are short of ticks. */
