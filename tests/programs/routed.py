@@ -86,6 +86,8 @@ def flask_app():
     def image(name):
         return (resize_image() or "part" for _ in range(2))
 
+    # The first request imports and sorts under locks, for which the others would wait.
+    app.test_client().get("/absent")
     app.wsgi_app = pyprof.wsgi(timed_wsgi(app.wsgi_app))
     return app
 

@@ -66,3 +66,16 @@ def test_lacking_a_cpu_is_one_cause_whatever_was_running():
     with open_bundle(made.path) as bundle:
         [slowest] = slowest_of(bundle)
     assert [(each.cost.reason, each.spans) for each in slowest.causes] == [(Reason.RUNNABLE, 2)]
+
+
+@pytest.mark.parametrize(("computed_ms", "reason"), [(100, "cpu"), (2, Reason.GIL)])
+def test_computing_is_the_cause_of_the_waits_for_the_gil_that_it_brings(computed_ms, reason):
+    with building(("timeprofiler", "allthreadstates", "spans")) as made:
+        for at in range(0, 300, 10):
+            reports.put_span(made, at, at + 10, "request")
+        reports.put_span(made, 500, 1500, "request")
+        reports.put_samples(made, 501, 501 + computed_ms, py("rebuild"))
+        reports.put_wait(made, 610, 1490, Reason.GIL, py("rebuild"))
+    with open_bundle(made.path) as bundle:
+        [slowest] = slowest_of(bundle)
+    assert [(each.cost.reason, each.cost.frame) for each in slowest.causes] == [(reason, py("rebuild"))]

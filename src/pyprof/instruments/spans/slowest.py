@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pyprof.bundle.model import Frame, Function
 from pyprof.bundle.reader import Bundle, per_bundle
-from pyprof.instruments.spans.costs import QUEUEING, Cost, Costs, Occurrence, costs_of
+from pyprof.instruments.spans.costs import CPU, QUEUEING, Cost, Costs, Occurrence, costs_of
 from pyprof.instruments.spans.tables import SpanTables
 from pyprof.instruments.time import TIME_PROFILER
 from pyprof.instruments.time.rows import Reason
@@ -22,6 +22,7 @@ _LEAST_SAMPLES = 5
 _LEAST_SHARE = 0.25
 """Of what a span took above the median: a smaller cost does not explain it."""
 _HOLDING_SHARE = 0.8
+_FAR_MORE = 3
 
 _Key = tuple[str, Function | None]
 """A reason, and a function if one can be its cause."""
@@ -126,6 +127,10 @@ def _explained(bundle: Bundle, spans: list[Occurrence]) -> tuple[int, list[Cause
         queued_ns = sum(time_ns for (reason, _), time_ns in spent[span].items() if reason == Reason.RUNNABLE)
         enough_ns = max(least_ns, _LEAST_SHARE * (span.length_ns - queued_ns - median_ns))
         if key := _main_cost(times_ns, typical_ns, enough_ns):
+            # Among many threads, a function that computes waits many times as long for the GIL.
+            work = CPU, key[1]
+            if key[0] == Reason.GIL and times_ns[work] > _FAR_MORE * max(typical_ns[work], least_ns):
+                key = work
             explained[key][span] = min(
                 times_ns[key], span.length_ns
             )  # Its tasks may have waited side by side.
