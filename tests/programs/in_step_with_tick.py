@@ -9,18 +9,19 @@ import time
 period_ns = int(sys.argv[1])
 
 
-def early(end_ns):
+def count_until(end_ns):
     turns = 0
     while time.monotonic_ns() < end_ns:
         turns += 1
     return turns
+
+
+def early(end_ns):
+    return count_until(end_ns)
 
 
 def late(end_ns):
-    turns = 0
-    while time.monotonic_ns() < end_ns:
-        turns += 1
-    return turns
+    return count_until(end_ns)
 
 
 early_turns = late_turns = 0

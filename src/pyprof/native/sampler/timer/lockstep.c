@@ -10,6 +10,7 @@
 
 #define LATELY_NS (200 * MS)
 #define CLOSE_ROUND_NS (1500 * US)
+#define MOST_FRAMES 24
 #define MOST_LOOKS 2048
 #define ENOUGH_LOOKS 128 /* at a thread that shows no pattern, while others have samples too */
 #define LEAST_LOOKS 12   /* at a function */
@@ -54,14 +55,32 @@ static bool is_running(pid_t tid) {
     return rest && !strncmp(rest, ") R", 3);
 }
 
-static uint64_t present_place(struct event_loop *loop, const struct lockstep *lockstep) {
+/* Counts a look at a place, and returns how unlike chance its phases now are. */
+static double score_look(struct lockstep *lockstep, uint64_t place, size_t phase) {
+    struct phases *found = phases_of(lockstep, place);
+    count(found, phase);
+    double score = found->total * LEAST_PART < lockstep->running ? 0 : chi_squared(found, &lockstep->all);
+    lockstep->is_suspect |= score > SUSPECT && found->total >= LEAST_LOOKS / 2;
+    return found->total < LEAST_LOOKS ? 0 : score;
+}
+
+/* Callers count too: two that take turns may do their work in the same function. */
+static double highest_score(struct event_loop *loop, struct lockstep *lockstep, size_t phase) {
     struct process_info info = process_table_get(&loop->sampler->process_table, lockstep->pid);
     struct python_walker *walker = loop->walker;
-    if (info.python.count) {
-        if (python_walk(walker, &info.python, lockstep->tid, &(struct window){0}, NULL) == WALK_FAILED) return 0;
-        if (walker->frames.count) return (uint64_t)walker->frames.items[0].code;
+    if (info.python.count && python_walk(walker, &info.python, lockstep->tid, &(struct window){0}, NULL) == WALK_FAILED)
+        return 0;
+    if (!info.python.count || !walker->frames.count)
+        return score_look(lockstep, landmarks_place(&lockstep->landmarks, lockstep->tid), phase);
+    const struct python_frame *frames = walker->frames.items;
+    double highest = 0;
+    for (size_t i = 0, first; i < MIN(walker->frames.count, MOST_FRAMES); i++) {
+        for (first = 0; frames[first].code != frames[i].code;)
+            first++;
+        double score = first == i ? score_look(lockstep, (uint64_t)frames[i].code, phase) : 0;
+        highest = MAX(highest, score);
     }
-    return landmarks_place(&lockstep->landmarks, lockstep->tid);
+    return highest;
 }
 
 static bool has_queued(const struct lockstep *lockstep) {
@@ -118,11 +137,8 @@ void lockstep_look(struct event_loop *loop) {
     count(&lockstep->all, phase);
     if (!is_running(lockstep->tid)) return;
     lockstep->running++;
-    struct phases *found = phases_of(lockstep, present_place(loop, lockstep));
-    count(found, phase);
-    double score = found->total * LEAST_PART < lockstep->running ? 0 : chi_squared(found, &lockstep->all);
-    lockstep->is_suspect |= score > SUSPECT && found->total >= LEAST_LOOKS / 2;
-    if (score >= PROBABLE && found->total >= LEAST_LOOKS) judge(loop, score);
+    double score = highest_score(loop, lockstep, phase);
+    if (score >= PROBABLE) judge(loop, score);
 }
 
 uint64_t lockstep_round_ns(const struct timers *timers, uint64_t now, uint64_t usual_ns) {

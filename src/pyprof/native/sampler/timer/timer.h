@@ -69,7 +69,7 @@ struct lockstep {
     struct seen_function {
         uint64_t place; /* only to tell them apart */
         struct phases phases;
-    } functions[64];
+    } functions[128];
     struct landmarks landmarks;
     bool is_suspect;
 };
