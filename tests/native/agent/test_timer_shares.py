@@ -115,3 +115,20 @@ def test_the_threads_that_wake_on_a_busy_cpu_leave_the_program_its_limit(nobody,
     command = [*on_a_busy_cpu, nobody.python, "-S", "-c", COUNTS_WAKERS]
     done = nobody.as_another(50).pyprof("-o", "out", *command, prefix=["prlimit", "--nproc=160"])
     assert 0 < int(done.stdout) <= 160 / 16
+
+
+BRIEF_PROCESSES = """
+import os, resource, time
+for _ in range(300):
+    if not os.fork():
+        while time.process_time() < 0.003: pass
+        os._exit(0)
+    os.wait()
+print(time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
+"""
+
+
+def test_the_rows_of_brief_processes_are_no_more_than_their_time(nobody, user_time_alone):
+    told = float(nobody.pyprof("-o", "out", nobody.python, "-S", "-c", BRIEF_PROCESSES).stdout)
+    # That figure has the last of each exit too. If no tick stood for other processes, it would be 1.1.
+    assert 0.8 * told < ran("1") < 1.05 * told

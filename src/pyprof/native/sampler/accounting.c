@@ -13,6 +13,7 @@
 #define THRIFT 200
 /* A timer also counts time that a hypervisor takes. Past this part of the CPU time, samples are thinned. */
 #define SURPLUS_PART 200
+#define MOST_OVERPAID_INTERVALS 8
 /* So that memory stays bounded after pyprof has been suspended for long. */
 #define MOST_ROWS_AT_A_CHECK 100000
 #define MOST_ROWS_AT_THE_END 2000000
@@ -320,6 +321,15 @@ void account_end_thread(struct event_loop *loop, struct thread *thread, uint64_t
     memcpy(ended->name, thread->name, NAME_BYTES);
 }
 
+/* A tick that finds a brief process stands for those too that no tick found. So they lack that much less. */
+static int64_t less_overpaid(struct event_loop *loop, int64_t missing_ns) {
+    struct accounts *accounts = &loop->accounts;
+    if (!loop->sampler->timers || !loop->sampler->perf) return missing_ns; /* the poller misses their last moments */
+    int64_t interval_ns = interval_of(loop), taken_ns = MIN(MIN(missing_ns, accounts->overpaid_ns), interval_ns);
+    accounts->overpaid_ns = MIN(accounts->overpaid_ns - taken_ns, MOST_OVERPAID_INTERVALS * interval_ns);
+    return missing_ns - taken_ns;
+}
+
 void account_close(struct event_loop *loop, struct process *process, uint64_t time_ns) {
     struct process_account *account = &process->account;
     struct period period = {account->from_ns, time_ns};
@@ -330,7 +340,7 @@ void account_close(struct event_loop *loop, struct process *process, uint64_t ti
         read_thread_clocks(loop, process);
         mark_live_threads(loop, process, period, missing_of(process, used_ns), 0);
         /* Parts of an interval are carried from process to process, so that many brief ones add up. */
-        uint64_t left_ns = offer_to_tails(loop, process, missing_of(process, used_ns));
+        uint64_t left_ns = offer_to_tails(loop, process, less_overpaid(loop, missing_of(process, used_ns)));
         if (left_ns) {
             left_ns += loop->accounts.carried_ns;
             loop->accounts.carried_ns = left_ns % interval_of(loop);

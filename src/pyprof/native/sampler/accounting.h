@@ -58,6 +58,7 @@ struct accounts {
     uint64_t due_ns;
     uint64_t lost_ns[DROP_KINDS]; /* when samples of no known thread were last lost */
     uint64_t carried_ns;          /* the parts of an interval that ended processes left over */
+    int64_t overpaid_ns;          /* what ticks have lately given ended processes beyond their time */
 
     /* short_threads.c */
     struct tail_pool processes;
