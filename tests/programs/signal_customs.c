@@ -168,6 +168,15 @@ static void ignores_signals_beside_a_thread(void) {
 
 /* A call that never waits never fails with EINTR. The pause draws ticks to the instruction that makes the call. */
 static void makes_calls_that_never_wait(void) {
+    pid_t parent = getpid();
+    cpu_set_t here = {0};
+    CPU_SET(sched_getcpu(), &here);
+    sched_setaffinity(0, sizeof here, &here);
+    pid_t rival = fork(); /* its wakings draw ticks to context switches at that instruction */
+    while (!rival && getppid() == parent)
+        usleep(20);
+    if (!rival) _exit(0);
+    burn(20); /* so that it has not slept since its last tick */
     handle(SIGPROF, note, 0);
     send_every(SIGPROF, CLOCK_PROCESS_CPUTIME_ID, 1000000);
     FOR_MS(3 * BURN_MS)
@@ -180,6 +189,7 @@ static void makes_calls_that_never_wait(void) {
 #endif
         CHECK(!result);
     }
+    kill(rival, SIGKILL);
     burn(BURN_MS);
 }
 

@@ -111,11 +111,11 @@ static bool depends_on_restart_flag(long number, long second) {
     return false;
 }
 
-static struct tally tally_now(void) {
+struct tally tally_now(void) {
     struct rusage usage = {0};
     syscall(SYS_getrusage, RUSAGE_THREAD, &usage);
     uint64_t user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
-    return (struct tally){user_ns, thread_clock_ns(OWN_TICK_CLOCK) - user_ns, usage.ru_nvcsw};
+    return (struct tally){thread_clock_ns(OWN_TICK_CLOCK) - user_ns, usage.ru_nvcsw};
 }
 
 /* Whether the first signal that is due has a handler without SA_RESTART. */
@@ -131,16 +131,16 @@ static bool would_interrupt(uint64_t due) {
 /* A tick can fall in a call that a signal of the program's then interrupts. The kernel delivers ours first, and goes
  * by our SA_RESTART. So if the program's handler lacks that flag, the call must fail after all.
  *
- * A thread that a tick finds about to make a call has the same registers as one whose call was wound back, but that
- * tick was in user mode. After ticks of both kinds, only a thread that has slept counts. */
+ * A thread that is about to make a call has the same registers as one whose call was wound back. The tick was then in
+ * user mode, or in a context switch. So only a thread that has slept counts: for any other, the signal might as well have
+ * come just before the call. */
 static void give_back_interruption(struct timed_thread *thread, ucontext_t *context) {
     long second, number = context_restarted_call(context, &second);
     /* Any handler makes the kernel forget the call that it was about to resume. */
     thread->was_cut |= number == SYS_restart_syscall;
     if (!depends_on_restart_flag(number, second)) return;
     struct tally now = tally_now(), before = thread->tally;
-    bool has_slept = now.sleeps != before.sleeps, was_in_user_mode = now.user_ns != before.user_ns;
-    if (now.kernel_ns == before.kernel_ns || (was_in_user_mode && !has_slept)) return;
+    if (now.kernel_ns == before.kernel_ns || now.sleeps == before.sleeps) return;
     if (would_interrupt(signals_pending() & ~load64(&context->uc_sigmask))) context_interrupt_call(context);
 }
 

@@ -71,7 +71,7 @@ bool thread_begin(struct timed_thread *thread, uint64_t stack_top) {
     thread->tid = (pid_t)syscall(SYS_gettid);
     thread->stack_top = stack_top;
     thread->has_ticked = false;
-    thread->tally = (struct tally){0};
+    thread->tally = thread->tid == timer.pid ? tally_now() : (struct tally){0};
     thread->user_ns = thread->tid == timer.pid ? NOT_READ : 0;
     thread->shortfall_ns = thread->owed_ns = thread->paying_ns = 0;
     thread->cpu_ns =

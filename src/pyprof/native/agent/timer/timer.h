@@ -41,7 +41,7 @@ struct kernel_action {
 
 /* What the kernel has counted of a thread. */
 struct tally {
-    uint64_t user_ns, kernel_ns; /* by ticks */
+    uint64_t kernel_ns; /* by ticks */
     long sleeps;
 };
 
@@ -103,6 +103,7 @@ void threads_forget_others(void);
 /* Installs the handler, renews its mask, or puts it back in front of the one that glibc has installed since. */
 bool handler_install(void);
 void handler_remove(void);
+struct tally tally_now(void);
 uint64_t signals_pending(void);
 /* The function that the kernel would call for a signal, or NULL. */
 sighandler_t signal_handler(int number);
