@@ -1,5 +1,6 @@
 """The values that are written to a bundle and read from it. docs/internals/bundle.md gives their meaning."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
@@ -117,6 +118,10 @@ class Notice(NamedTuple):
     process: int | None = None
 
 
+STAND_IN_PID = 0
+"""Of the row that has what ended processes used beyond their own rows. It is no process itself."""
+
+
 class Process(NamedTuple):
     id: int
     pid: int
@@ -136,6 +141,10 @@ class Process(NamedTuple):
     """The signal that is known to have killed it. It could also exit with 128 plus a number by itself."""
     bpf_samples: int = 0
     """How many of its samples were taken in the kernel, with nothing woken."""
+
+
+def count_of(processes: Iterable[Process]) -> int:
+    return sum(process.pid != STAND_IN_PID for process in processes)
 
 
 class Thread(NamedTuple):

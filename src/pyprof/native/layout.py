@@ -241,6 +241,13 @@ class SpanSightingEvent(SamplerEvent, number=30):
     span: int
 
 
+class UnseenEvent(SamplerEvent, number=31):
+    length_ns: int
+    cpu_ns: int
+    rows_ns: int
+    ended_ns: int
+
+
 class TimerEnd(IntEnum):
     NONE = 0
     SECCOMP = 1

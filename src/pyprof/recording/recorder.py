@@ -24,6 +24,7 @@ from pyprof.recording.observer import Observer, Outcome, Started
 from pyprof.recording.plan import Attach, Launch, Need, Plan, as_flags
 from pyprof.recording.target import Target
 from pyprof.recording.tree import ProcessTree
+from pyprof.recording.unseen import UnseenTime
 
 _TICK_NS = 100_000_000
 _PAUSE_NS = 450_000_000
@@ -145,6 +146,7 @@ class Recorder:
         self.flight: FlightRecorder | None = None
         self._target = target
         self._seat = seat
+        self._unseen = UnseenTime(context)
         self._start_ns = 0
         self._has_failed = False
 
@@ -243,6 +245,7 @@ class Recorder:
             tracked = self.context.tree.take(event)
             if isinstance(event, layout.TroubleEvent):
                 self.context.writer.warn(sampler_warnings.notice_of(event, tracked, self.context.trigger))
+            self._unseen.take(event)
             self._runner.take(event, tracked)
         self._runner.drain(drained)
 
@@ -259,6 +262,7 @@ class Recorder:
             return
         writer, tree = self.context.writer, self.context.tree
         self._drain()
+        self._unseen.finish()
         if self._target.ending:
             tree.take_ending(self._target.ending, end_ns, ended_itself)
             if notice := self._target.notice_of_ending():

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pyprof.bundle.model import Process
+from pyprof.bundle.model import STAND_IN_PID, Process
 from pyprof.bundle.writer import Writer
 from pyprof.c_types import SamplerEvent
 from pyprof.native import layout
@@ -115,6 +115,10 @@ class ProcessTree:
     def add_unseen(self, pid: int, start_ns: int, end_ns: int) -> TrackedProcess:
         """A process that came and went between two looks, and is known only by what it left."""
         row = Process(next(self._ids), pid, None, "[unseen]", (), start_ns, end_ns)
+        return TrackedProcess(self._writer, row, None, was_running=False)
+
+    def add_stand_in(self, start_ns: int) -> TrackedProcess:
+        row = Process(next(self._ids), STAND_IN_PID, None, "[unseen processes]", (), start_ns, start_ns)
         return TrackedProcess(self._writer, row, None, was_running=False)
 
     def _add(

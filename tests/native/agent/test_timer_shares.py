@@ -130,5 +130,5 @@ print(time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]
 
 def test_the_rows_of_brief_processes_are_no_more_than_their_time(nobody, user_time_alone):
     told = float(nobody.pyprof("-o", "out", nobody.python, "-S", "-c", BRIEF_PROCESSES).stdout)
-    # That figure has the last of each exit too. If no tick stood for other processes, it would be 1.1.
-    assert 0.8 * told < ran("1") < 1.05 * told
+    # If no tick stood for other processes, it would be 1.1.
+    assert 0.9 * told < ran("1") < 1.05 * told

@@ -7,7 +7,7 @@ from collections import Counter
 
 from pyprof import layout
 from pyprof.analysis import usage
-from pyprof.bundle.model import Process
+from pyprof.bundle.model import Process, count_of
 from pyprof.bundle.reader import Bundle
 from pyprof.text import printable
 from pyprof.units import counted, duration, share, size
@@ -15,16 +15,17 @@ from pyprof.units import counted, duration, share, size
 _ROWS, _ROWS_OF_ALL_PROCESSES = 5, 15
 _PROGRAMS = 4
 _NOT_KNOWN = "-"
+_STAND_IN = "The CPU time that ended processes used before pyprof found them, or after its last look at them."
 _SIGNAL_OF_STATUS = {128 + number: number.name for number in signal.Signals}
 
 
 def process_table(bundle: Bundle, most: int | None = None) -> list[str]:
     most = most or (_ROWS_OF_ALL_PROCESSES if bundle.manifest.mode == "all" else _ROWS)
-    busiest, count = usage.busiest_first(bundle)[:most], len(bundle.processes)
+    busiest, count = usage.busiest_first(bundle)[:most], count_of(bundle.processes)
     sampled = "cpu" in bundle.metrics
     columns: dict[str, list[str | None]] = {
         "ID": [str(process.id) for process in busiest],
-        "PID": [str(process.pid) for process in busiest],
+        "PID": [str(process.pid) if process.pid else None for process in busiest],
         "CPU": [None if process.cpu_ns is None else duration(process.cpu_ns) for process in busiest],
         "Samples": [f"{usage.samples(bundle, process):,}" if sampled else None for process in busiest],
         "Peak RSS": [None if each.peak_rss_bytes is None else size(each.peak_rss_bytes) for each in busiest],
@@ -34,24 +35,27 @@ def process_table(bundle: Bundle, most: int | None = None) -> list[str]:
     known = [
         [title, *(cell or _NOT_KNOWN for cell in cells)] for title, cells in columns.items() if any(cells)
     ]
-    shown = f"{count:,} in all" if count <= most else f"the {most} busiest of {count:,}"
+    shown = (
+        f"{count:,} in all" if count == count_of(busiest) else f"the {count_of(busiest)} busiest of {count:,}"
+    )
     lines = [f"PROCESSES  {shown}; pyprof --summary=ID shows one, and pyprof summary all together"]
     lines += layout.table(">" * (len(known) - 1) + "<", list(zip(*known, strict=True)))
-    if count > most and (programs := by_program(bundle)):
+    if count > count_of(busiest) and (programs := by_program(bundle)):
         lines += layout.wrapped(programs, f"{layout.INDENT}CPU by program: ")
     return lines
 
 
 def by_program(bundle: Bundle) -> str | None:
     """A build spreads its time over many short processes. None unless names both repeat and differ."""
-    runs = Counter(process.name or _NOT_KNOWN for process in bundle.processes)
+    runs = Counter(process.name or _NOT_KNOWN for process in bundle.processes if process.pid)
     cpu_ns: Counter[str] = Counter()
     for process in bundle.processes:
         cpu_ns[process.name or _NOT_KNOWN] += usage.cpu_ns(bundle, process)
     if not 1 < len(runs) < runs.total() or not cpu_ns.total():
         return None
     return ", ".join(
-        f"{printable(name)} {share(time_ns, cpu_ns.total())} ({counted(runs[name], 'process', 'processes')})"
+        f"{printable(name)} {share(time_ns, cpu_ns.total())}"
+        + f" ({counted(runs[name], 'process', 'processes')})" * (name in runs)
         for name, time_ns in (+cpu_ns).most_common(_PROGRAMS)
     )
 
@@ -64,6 +68,8 @@ def _short_command(process: Process) -> str:
 
 
 def header(bundle: Bundle, process: Process, with_usage: bool) -> list[str]:
+    if not process.pid:
+        return [f"pyprof summary: process {process.id}, {process.name}", *layout.wrapped(_STAND_IN, "")]
     facts = [f"Recorded for {duration(usage.lifetime_ns(bundle, process))}", _ending(bundle, process)]
     if process.python_version is not None:
         facts.append(f"Python {process.python_version}")
@@ -87,7 +93,7 @@ def header(bundle: Bundle, process: Process, with_usage: bool) -> list[str]:
 def combined_header(bundle: Bundle, processes: list[Process], filters: str) -> list[str]:
     lines = [
         layout.clipped(
-            f"pyprof summary: {bundle.path.name}, {counted(len(processes), 'process', 'processes')}"
+            f"pyprof summary: {bundle.path.name}, {counted(count_of(processes), 'process', 'processes')}"
         )
     ]
     facts = f"Recorded for {duration(bundle.recording.duration_ns)}"

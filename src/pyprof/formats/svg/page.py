@@ -8,7 +8,7 @@ from typing import BinaryIO
 from pyprof.analysis.code_names import kind_of_code
 from pyprof.analysis.profile import profile_of, unit_of
 from pyprof.analysis.selection import Selection, selected_processes
-from pyprof.bundle.model import Function
+from pyprof.bundle.model import Function, count_of
 from pyprof.bundle.reader import Bundle
 from pyprof.bundle.scope import ALWAYS
 from pyprof.descriptor import Unit
@@ -85,7 +85,7 @@ def _filters(bundle: Bundle, selection: Selection) -> Iterator[str]:
     if len(processes) == 1:
         yield f"{processes[0].name}, pid {processes[0].pid}"
     else:
-        yield counted(len(processes), "process", "processes")
+        yield counted(count_of(processes), "process", "processes")
     if scope.threads is not None:
         yield f"only {counted(len(scope.threads), 'thread')}"
     if scope.span is not None:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from pyprof import layout
 from pyprof.analysis import usage
-from pyprof.bundle.model import Process
+from pyprof.bundle.model import Process, count_of
 from pyprof.bundle.reader import Bundle
 from pyprof.formats.summary.section import Section
 from pyprof.instruments.activity.rows import Activity
@@ -74,7 +74,7 @@ class ActivityMonitor(Section):
         cpu_ns = [process.cpu_ns for process in processes if process.cpu_ns is not None]
         peaks = [process.peak_rss_bytes for process in processes if process.peak_rss_bytes is not None]
         elapsed = duration(self._bundle.recording.duration_ns)
-        facts = [f"{counted(len(processes), 'process', 'processes')} over {elapsed}"]
+        facts = [f"{counted(count_of(processes), 'process', 'processes')} over {elapsed}"]
         if cpu_ns:
             facts.append(f"CPU {'at least ' * (len(cpu_ns) < len(processes))}{duration(sum(cpu_ns))}")
         if len(processes) > 1 and (memory := _shared_memory(self._bundle)):
@@ -91,7 +91,7 @@ class ActivityMonitor(Section):
         return self._bundle.tables(ActivityTables).polls(_SPARKLINE_POLLS)
 
     def _notes(self, process: Process, polls: Sequence[Activity]) -> Iterator[str]:
-        if not polls:
+        if not polls and process.pid:
             yield "The process ended before its memory and I/O were first read."
         deep = [poll for poll in polls if poll.pss_bytes is not None]
         if missed_the_peak(highest(deep, "rss_bytes"), process.peak_rss_bytes):

@@ -101,6 +101,7 @@ enum sampler_event_type {
     OUTPUT_TURN,        /* time_ns is its start */
     OUTPUT_TASK_RUNNING,
     OUTPUT_SPAN_SIGHTING,
+    OUTPUT_UNSEEN, /* the totals so far, from reaping.h. What is new arose from time_ns on */
 };
 
 enum wait_reason {
@@ -151,6 +152,7 @@ struct sampler_event {
         struct { uint64_t thread, length_ns, seen_after_ns, runnable_ns; } turn;
         struct pass_counts { uint64_t passes, span_ns, longest_gap_ns, failures; } task_passes;
         struct { uint64_t counter, amount, enabled_ns, running_ns; } count;
+        struct { uint64_t length_ns, cpu_ns, rows_ns, ended_ns; } unseen;
         struct { uint64_t file; } file;
         struct { uint64_t location, code, minor_version; } bytecode;
     };

@@ -87,7 +87,10 @@ static void watch_thread(void *context, pid_t tid) {
     if (table_get(&scan->seen, tid, 0)) return;
     table_put(&scan->seen, tid, 0, 1);
     proc_read(tid, "status", status, sizeof status);
-    if (proc_field(status, "VmRSS") < 0) return; /* it has exited */
+    if (proc_field(status, "VmRSS") < 0) { /* it has exited */
+        if (tid == scan->pid) inbox_post_one(&sampler->inbox, (struct event){now_ns(), .type = EVENT_ZOMBIE, .pid = tid});
+        return;
+    }
     scan->found_new = true;
     int error = sampler->trigger->watch(sampler, scan->pid, tid, false);
     if (error == ESRCH) return;

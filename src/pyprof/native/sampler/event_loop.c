@@ -2,6 +2,7 @@
 #include "sampler/event_loop.h"
 
 #include "sampler/perf/perf.h"
+#include "sampler/poller/poller.h"
 #include "sampler/tasks/tasks.h"
 #include "sampler/timer/timer.h"
 
@@ -113,9 +114,13 @@ static void *run(void *context) {
         if (!last) strays_tick(loop, now);
         if (!last) latecomers_find(loop);
         tree_settle(loop, horizon_ns, last);
+        reaping_tick(loop, horizon_ns, last);
         output_publish(&sampler->output);
         uint64_t round_ns = round_length_ns(loop, now);
-        if (now >= next_ns) next_ns = (now - next_ns < round_ns ? next_ns : now) + round_ns;
+        if (now >= next_ns) {
+            next_ns = (now - next_ns < round_ns ? next_ns : now) + round_ns;
+            if (sampler->poller) next_ns = poller_between_samples(sampler->poller, next_ns, round_ns);
+        }
         bool is_growing = usage_due_ns <= now + GROWING_NS && round_ns > 2 * GROWING_NS;
         uint64_t until_ns = is_growing ? MIN(next_ns, usage_due_ns) : next_ns;
         if (loop->looks_closely) until_ns = MIN(until_ns, now + CLOSE_LOOK_NS);
@@ -130,6 +135,7 @@ int event_loop_start(struct sampler *sampler) {
     loop->walker = walker_new(sampler, 1);
     /* The processes that were found first, so that their CPU time counts from here. */
     take_events(loop, UINT64_MAX);
+    reaping_start(loop);
     output_publish(&sampler->output);
     int error = tasks_start(loop);
     return error ? error : thread_start(&loop->thread, "tracker", run, loop);
@@ -141,6 +147,7 @@ void event_loop_join(struct event_loop *loop) {
 
 void event_loop_free(struct event_loop *loop) {
     accounts_free(loop);
+    reaping_free(&loop->reaping);
     free(loop->retired.items);
     FOR_EACH(struct process, process, &loop->processes) space_clear(&process->space);
     FOR_EACH(struct thread, thread, &loop->threads) table_clear(&thread->sources, NULL), free(thread->python_name);

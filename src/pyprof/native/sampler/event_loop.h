@@ -5,6 +5,7 @@
 #include "base/proc.h"
 #include "sampler/accounting.h"
 #include "sampler/names.h"
+#include "sampler/reaping.h"
 #include "sampler/sampler.h"
 #include "sampler/waits/turns.h"
 
@@ -34,6 +35,7 @@ struct process {
     struct name_watch names;
     uint64_t stacks_read, unjoined[UNJOINED_KINDS];
     struct process_account account;
+    struct reapee *reapee;
 
     /* timer/timer.c */
     bool by_timer, is_shared; /* with perf events, which sample its user time */
@@ -116,6 +118,7 @@ struct event_loop {
     VECTOR(struct retired { uint64_t serial, time_ns; }) retired; /* ended threads whose numbers are still in use */
     uint64_t released_ns; /* those of threads that had ended by then are not */
     struct accounts accounts;
+    struct reaping reaping;
     uint64_t last_serial;
     uint64_t lost[DROP_KINDS]; /* dropped samples of no known process */
     size_t next_usage;

@@ -115,6 +115,7 @@ static struct thread *add_thread(struct event_loop *loop, struct process *proces
 
 static void end_process(struct event_loop *loop, struct process *process) {
     account_close(loop, process, process->emptied_ns);
+    reaping_close(loop, process);
     unjoined_report(loop, process);
     dropped_report(loop, process->pid, process->dropped);
     if (loop->sampler->perf) counters_report(loop->sampler, process->pid);
@@ -146,6 +147,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
         *process = (struct process){event->pid, ++loop->last_serial, .parent = event->parent.pid,
                                     .since_ns = event->time_ns};
         usage_begin(process, !forked);
+        reaping_add(loop, process, !forked);
     }
     bool is_new = !table_get(&loop->threads, event->tid, 0);
     struct thread *thread = add_thread(loop, process, event->tid, event->time_ns);
@@ -226,6 +228,7 @@ struct thread *tree_thread(struct event_loop *loop, const struct event *event) {
 
 void tree_apply(struct event_loop *loop, const struct event *event) {
     if (event->type == EVENT_FOUND || event->type == EVENT_FORK) return take_birth(loop, event);
+    if (event->type == EVENT_ZOMBIE) return reaping_add_zombie(loop, event->pid);
     struct process *process = table_find(&loop->processes, event->pid, 0);
     struct thread *thread = table_find(&loop->threads, event->tid, 0);
     if (event->type == EVENT_TROUBLE) {
@@ -271,6 +274,7 @@ void tree_settle(struct event_loop *loop, uint64_t horizon_ns, bool last) {
     if (last) FOR_EACH(struct process, process, &loop->processes) {
         usage_read(process);
         account_close(loop, process, process->threads ? horizon_ns : process->emptied_ns);
+        reaping_close(loop, process);
         dropped_report(loop, process->pid, process->dropped);
         unjoined_report(loop, process);
         usage_report(loop, process, horizon_ns, false);

@@ -121,6 +121,15 @@ static void look_at_threads(struct poller *poller, bool sampling) {
     }
 }
 
+/* So that no thread that has ended is left, be it dormant or passed over because another was removed. */
+static void look_for_the_last_time(struct poller *poller) {
+    for (size_t count = 0; count != poller->threads.count;) {
+        count = poller->threads.count;
+        FOR_EACH(struct polled_thread, thread, &poller->threads)
+        if (!thread->seized) look_at(poller, thread, now_ns(), false);
+    }
+}
+
 static void note_own_load(struct poller *poller) {
     uint64_t passed_ns = poller->woke_ns - poller->load_noted_ns;
     if (passed_ns < LOAD_PERIOD_NS) return;
@@ -182,7 +191,7 @@ static void run(void *context) {
     if (poller->own_schedule_file >= 0) close(poller->own_schedule_file);
     ptrace_collect(poller, now_ns() + 100 * MS);
     ptrace_give_up_calls(poller);
-    look_at_threads(poller, false);
+    look_for_the_last_time(poller);
 }
 
 static void *run_as_thread(void *poller) { return run(poller), NULL; }
@@ -191,6 +200,12 @@ void poller_pause(struct poller *poller, bool paused) {
     poller->paused = paused;
     for (uint64_t deadline_ns = now_ns() + SECOND; paused && poller->may_hold_threads && now_ns() < deadline_ns;)
         sleep_until(now_ns() + 100 * US);
+}
+
+uint64_t poller_between_samples(const struct poller *poller, uint64_t time_ns, uint64_t period_ns) {
+    uint64_t interval_ns = poller->sampler->options.interval_ns;
+    return poller->stop_threads && !(period_ns % interval_ns) ? time_ns - time_ns % interval_ns + interval_ns / 2
+                                                              : time_ns;
 }
 
 static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {

@@ -82,6 +82,9 @@ struct poller {
 void poller_new(struct sampler *sampler, bool stop_threads);
 /* For Python's thread. Once paused, no thread of the target is stopped. */
 void poller_pause(struct poller *poller, bool paused);
+/* Moves the waking of another of pyprof's threads, if its period keeps step with the samples. At the wrong phase it
+ * would have the target's CPU whenever the poller looks, and a thread that waits for a CPU is not sampled. */
+uint64_t poller_between_samples(const struct poller *poller, uint64_t time_ns, uint64_t period_ns);
 
 /* proc_scan.c */
 int proc_scan_add(struct poller *poller, pid_t pid, pid_t tid);
