@@ -2,11 +2,13 @@
  * It prints "unharmed", or exits with a line number if a check fails. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -176,16 +178,17 @@ static void makes_calls_that_never_wait(void) {
     while (!rival && getppid() == parent)
         usleep(20);
     if (!rival) _exit(0);
-    burn(20); /* so that it has not slept since its last tick */
+    int file = open(program, O_RDONLY);
     handle(SIGPROF, note, 0);
     send_every(SIGPROF, CLOCK_PROCESS_CPUTIME_ID, 1000000);
     FOR_MS(3 * BURN_MS)
     for (int i = 0; i < 1000; i++) {
-        long result = SYS_write;
+        long result = SYS_read;
+        if (!i) usleep(1);
 #ifdef __x86_64__
-        __asm__ volatile("pause; syscall" : "+a"(result) : "D"(1L), "S"(""), "d"(0L) : "rcx", "r11", "memory");
+        __asm__ volatile("pause; syscall" : "+a"(result) : "D"((long)file), "S"(""), "d"(0L) : "rcx", "r11", "memory");
 #else
-        result = syscall(result, 1, "", 0);
+        result = syscall(result, file, "", 0);
 #endif
         CHECK(!result);
     }
@@ -234,9 +237,6 @@ static void reads_its_handlers_back(void) {
     raise(SIGUSR1);
     CHECK(returns_to && (!bare.restorer || returns_to == bare.restorer) && signal(SIGUSR1, note) == SIG_DFL);
     CHECK(!syscall(SYS_rt_sigaction, SIGUSR1, NULL, &bare, 8) && bare.handler == note && !(bare.flags & SA_SIGINFO));
-    /* None of these is called. */
-    for (char *handler = (char *)note; handler < (char *)note + 500; handler++)
-        CHECK(sysv_signal(SIGUSR1, (void *)(handler + 1)) == (void *)handler);
     handle(SIGUSR1, note, 0);
 #ifdef __x86_64__
     /* It puts back what it has read past the C library. */
@@ -247,6 +247,65 @@ static void reads_its_handlers_back(void) {
 #endif
     CHECK(!raise(SIGUSR1) && handled == 1 && ssignal(SIGUSR1, SIG_DFL) == note);
     burn(BURN_MS);
+}
+
+/* None of these is called. */
+static void has_many_handlers(void) {
+    handle(SIGUSR1, note, 0);
+    for (char *handler = (char *)note; handler < (char *)note + 500; handler++)
+        CHECK(sysv_signal(SIGUSR1, (void *)(handler + 1)) == (void *)handler);
+    burn(BURN_MS);
+}
+
+static void handles_past_libc(void) {
+    CHECK(!syscall(SYS_rt_sigaction, SIGUSR1, (long[4]){(long)note}, NULL, 8));
+    burn(BURN_MS);
+}
+
+static const struct timespec read_only = {20, 0};
+
+/* A signal that only the wait's own mask lets in. The kernel never writes to a timeout of zero. */
+static void has_timeouts_that_must_not_change(void) {
+    sigset_t one, usual;
+    sigemptyset(&one), sigaddset(&one, SIGUSR1);
+    sigprocmask(SIG_BLOCK, &one, &usual);
+    handle(SIGUSR1, note, 0);
+    volatile struct timespec *zero = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pid_t parent = getpid(), sharer = fork();
+    while (!sharer && getppid() == parent)
+        CHECK(!zero->tv_sec);
+    if (!sharer) _exit(0);
+    FOR_MS(2 * BURN_MS) {
+        int before = handled;
+        CHECK(!raise(SIGUSR1) && syscall(SYS_ppoll, NULL, 0, before % 2 ? &read_only : zero, &usual, 8) == -1);
+        CHECK(handled == before + 1);
+    }
+    int status;
+    CHECK(!kill(sharer, SIGKILL) && waitpid(sharer, &status, 0) == sharer && WIFSIGNALED(status));
+    burn(BURN_MS);
+}
+
+static bool succeeds(pid_t child) {
+    int status;
+    return waitpid(child, &status, 0) == child && !status;
+}
+
+/* The read itself raises the signal, and fails without having slept. */
+static void reads_its_terminal_in_the_background(void) {
+    pid_t leader = fork();
+    if (leader) return CHECK(succeeds(leader)), burn(BURN_MS);
+    int master = posix_openpt(O_RDWR | O_NOCTTY);
+    CHECK(setsid() > 0 && !unlockpt(master));
+    int terminal = open(ptsname(master), O_RDWR);
+    pid_t job = fork();
+    if (job) _exit(!succeeds(job));
+    CHECK(!setpgid(0, 0));
+    handle(SIGTTIN, note, 0);
+    FOR_MS(2 * BURN_MS) {
+        handled = 0;
+        CHECK(read(terminal, &(char){0}, 1) == -1 && errno == EINTR && handled == 1);
+    }
+    _exit(0);
 }
 
 /* The handler has a tick now and then as it returns. */
@@ -268,6 +327,8 @@ static void note_plainly(int number) { handled += !!number; }
 
 static int sleep_and_await_signal(void *done) {
     syscall(SYS_nanosleep, &(struct timespec){0, 1000}, NULL);
+    stack_t stack;
+    if (sigaltstack(NULL, &stack) || prctl(PR_GET_DUMPABLE) != 1 || signal(SIGUSR2, SIG_IGN) != SIG_DFL) _exit(1);
     while (!handled) {
     }
     *(_Atomic int *)done = 1;
@@ -275,12 +336,31 @@ static int sleep_and_await_signal(void *done) {
 }
 
 /* Of the block that the thread pointer leads to, only the first words can be read. */
+static char *foreign_block(void) {
+    char *block = (char *)mmap(NULL, 2 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + (1 << 20);
+    CHECK(!mprotect(block, 64, PROT_READ | PROT_WRITE));
+    return *(char **)block = block;
+}
+
+#ifdef __x86_64__
+enum { SET_FS = 0x1002, GET_FS };
+int arch_prctl(int, void *);
+
+static void switches_its_thread_pointer(void) {
+    char *usual, *block = foreign_block();
+    CHECK(!arch_prctl(GET_FS, &usual));
+    CHECK(!syscall(SYS_arch_prctl, SET_FS, block) && !arch_prctl(SET_FS, usual));
+    CHECK(!arch_prctl(SET_FS, block) && !syscall(SYS_arch_prctl, SET_FS, usual));
+    stack_t stack;
+    CHECK(!sigaltstack(NULL, &stack) && stack.ss_flags == SS_DISABLE);
+    burn(BURN_MS);
+}
+#endif
+
 static void has_a_thread_that_libc_does_not_know(void) {
     static _Alignas(16) char stack[1 << 18];
     static _Atomic int done;
-    char *block = (char *)mmap(NULL, 2 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) + (1 << 20);
-    CHECK(!mprotect(block, 64, PROT_READ | PROT_WRITE));
-    *(char **)block = block;
+    char *block = foreign_block();
     handle(SIGUSR1, note_plainly, 0);
     int flags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SETTLS;
     pid_t thread = clone(sleep_and_await_signal, stack + sizeof stack, flags, &done, NULL, block, NULL);
@@ -290,6 +370,31 @@ static void has_a_thread_that_libc_does_not_know(void) {
     while (!done)
         usleep(1000);
 }
+
+#ifdef __x86_64__
+static _Atomic long *_Atomic counter;
+
+static void *count_up(void *unused) {
+    while (!counter) {
+    }
+    for (int i = 0; i < 20000000; i++)
+        ++*counter;
+    return handled = 1, unused;
+}
+
+/* Calls `syscall` while its lowest word, where a seventh argument would be, is a counter. Returns that. */
+long call_beside_a_counter(_Atomic long *_Atomic *counter, _Atomic int *is_done);
+__asm__(".text\ncall_beside_a_counter: push %rbx; push %rbx; push $0; mov %rsi, %rbx; mov %rsp, (%rdi)\n"
+        "1: mov $39, %edi; call syscall@PLT; cmpl $0, (%rbx); je 1b\n"
+        "pop %rax; pop %rbx; pop %rbx; ret\n");
+
+static void shares_a_word_of_its_stack(void) {
+    pthread_t thread;
+    CHECK(!pthread_create(&thread, NULL, count_up, NULL));
+    CHECK(call_beside_a_counter(&counter, &handled) == 20000000);
+    burn(BURN_MS);
+}
+#endif
 
 static void use_much_stack(int number) {
     volatile char room[1 << 20];
@@ -367,6 +472,14 @@ int main(int count, char **words) {
     CUSTOM(has_its_waits_ended);
     CUSTOM(reads_its_handlers_back);
     CUSTOM(has_a_thread_that_libc_does_not_know);
+    CUSTOM(has_many_handlers);
+    CUSTOM(handles_past_libc);
+    CUSTOM(has_timeouts_that_must_not_change);
+    CUSTOM(reads_its_terminal_in_the_background);
+#ifdef __x86_64__
+    CUSTOM(switches_its_thread_pointer);
+    CUSTOM(shares_a_word_of_its_stack);
+#endif
     CUSTOM(has_c11_threads);
     CUSTOM(forbids_the_cycle_counter);
     CUSTOM(only_burns);

@@ -31,6 +31,7 @@ int main(int count, char **words) {
     HABIT(makes_long_calls);
     HABIT(is_interrupted_in_long_calls);
     HABIT(works_in_a_thread_of_libcs);
+    HABIT(works_in_a_thread_that_no_hook_saw);
     HABIT(has_no_memory_left);
     HABIT(has_many_brief_threads);
     HABIT(scribbles);

@@ -1,14 +1,17 @@
 /* Stops and continues a child as fast as it can, while that makes each of the waits that Linux resumes after a stop.
  * It prints "unharmed", or the name of a wait that failed, ended early or changed errno.
- * With an argument, the child has handlers, none of which runs. */
+ * With an argument, the child has handlers, none of which runs. With `aio` it makes only that kind of wait. */
 #define _GNU_SOURCE
+#include <aio.h>
 #include <errno.h>
 #include <linux/futex.h>
 #include <poll.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/msg.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
@@ -42,6 +45,27 @@ static int wait_for_message(void) {
     if (queue < 0) return errno = 0, usleep(LENGTH_MS * 1000);
     if (!fork()) usleep(LENGTH_MS * 1000), _exit(msgsnd(queue, &message, 0, 0));
     return msgrcv(queue, &message, 0, 0, 0) | msgctl(queue, IPC_RMID, NULL);
+}
+
+/* Its queue has room for one message. */
+static int wait_for_room(void) {
+    int queue = msgget(IPC_PRIVATE, 0600);
+    long message[2] = {1};
+    struct msqid_ds state;
+    if (queue < 0) return errno = 0, usleep(LENGTH_MS * 1000);
+    msgctl(queue, IPC_STAT, &state), state.msg_qbytes = 1, msgctl(queue, IPC_SET, &state), msgsnd(queue, message, 1, 0);
+    if (!fork()) usleep(LENGTH_MS * 1000), _exit(msgrcv(queue, message, 1, 0, 0) < 0);
+    return msgsnd(queue, message, 1, 0) | msgctl(queue, IPC_RMID, NULL);
+}
+
+static int wait_for_reading(const struct timespec *length) {
+    static struct aiocb request;
+    static int ends[2];
+    if (pipe(ends)) return -1;
+    request = (struct aiocb){.aio_fildes = ends[0], .aio_buf = ends, .aio_nbytes = 1};
+    return aio_read(&request) || !aio_suspend(&(const struct aiocb *){&request}, 1, length) || errno != EAGAIN
+               ? -1
+               : (errno = 0);
 }
 
 #define LASTS(ms, call)                                                               \
@@ -80,17 +104,23 @@ static void wait_in_every_way(void) {
     LASTS(LENGTH_MS, syscall(SYS_poll, NULL, 0, LENGTH_MS));
 #endif
     LASTS(1000, sleep(1));
+    LASTS(LENGTH_MS, wait_for_room());
+}
+
+static void wait_beside_a_thread_of_libcs(void) {
+    for (int i = 0; i < 5; i++)
+        LASTS(LENGTH_MS, wait_for_reading(&(struct timespec){0, LENGTH_MS * MS}));
 }
 
 int main(int count, char **words) {
-    (void)words;
+    bool is_aio = count > 1 && !strcmp(words[1], "aio");
     if (count > 1) {
         sigaction(SIGSEGV, &(struct sigaction){.sa_handler = _exit, .sa_flags = SA_SIGINFO | SA_RESETHAND}, NULL);
         signal(SIGTERM, _Exit);
         sysv_signal(SIGRTMIN, exit);
     }
     pid_t child = fork();
-    if (!child) return alarm(60), wait_in_every_way(), puts("unharmed"), 0;
+    if (!child) return alarm(60), (is_aio ? wait_beside_a_thread_of_libcs : wait_in_every_way)(), puts("unharmed"), 0;
     int status;
     do {
         kill(child, SIGSTOP);

@@ -261,7 +261,9 @@ class TimerEnd(IntEnum):
     SILENT = 9
     IN_STEP = 10
     THREAD_POINTER = 11
-    UNWANTED = 12
+    BARE_HANDLER = 12
+    LIBC_THREAD = 13
+    UNWANTED = 14
 
 
 class CallUse(IntFlag):

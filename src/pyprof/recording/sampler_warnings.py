@@ -62,6 +62,8 @@ _TIMER_ENDS = {
     TimerEnd.SILENT: "the timers missed most of its CPU time",
     TimerEnd.IN_STEP: "its work keeps step with the kernel's tick, which would bias the timers",
     TimerEnd.THREAD_POINTER: "it gives a thread local storage that is not the C library's",
+    TimerEnd.BARE_HANDLER: "it has a signal handler whose runs pyprof cannot count",
+    TimerEnd.LIBC_THREAD: "it has the C library start threads, which have no timer",
 }
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from support.waiters import ran, under, warnings
 
 TIMER = ["--trigger", "timer"]
 BURNT_SECONDS = 0.2  # The least that a habit of signal_habits.c spends in `burn`.
+ON_X86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +71,8 @@ def test_a_program_is_sampled_and_does_not_feel_it(build, habit):
         ("has_a_tiny_signal_stack", "signal stack"),
         ("filters_all_threads", "seccomp"),
         ("has_no_memory_left", "no room"),
-        ("works_in_a_thread_of_libcs", "missed most"),
+        ("works_in_a_thread_of_libcs", "start threads"),
+        ("works_in_a_thread_that_no_hook_saw", "missed most"),
     ],
 )
 def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit, why):
@@ -87,7 +90,13 @@ def test_another_trigger_takes_over_before_a_program_would_feel_it(build, habit,
         ("is_aborted_in_its_waits", None),
         ("has_its_waits_ended", None),
         ("reads_its_handlers_back", None),
+        ("has_timeouts_that_must_not_change", None),
+        ("reads_its_terminal_in_the_background", None),
         ("has_c11_threads", None),
+        ("has_many_handlers", "cannot count"),
+        ("handles_past_libc", "cannot count"),
+        pytest.param("shares_a_word_of_its_stack", None, marks=ON_X86),
+        pytest.param("switches_its_thread_pointer", "local storage", marks=ON_X86),
         ("handles_in_its_first_thread", "another of its threads"),
         ("profiles_itself_beside_a_thread", "another of its threads"),
         ("asks_for_a_signal_stack_and_has_none", "signal stack"),
@@ -103,10 +112,10 @@ def test_a_programs_own_signals_come_where_and_when_they_would(build, custom, wh
     assert ran(f"stack IN ({under('burn')})") > 0.5 * BURNT_SECONDS
 
 
-@pytest.mark.parametrize("arguments", [[], ["handlers"]], ids=["plain", "handlers"])
+@pytest.mark.parametrize("arguments", [[], ["handlers"], ["aio"]], ids=["plain", "handlers", "aio"])
 def test_a_stop_ends_no_wait(build, arguments):
     assert pyprof("-o", "out", *TIMER, build("stopped_waits.c"), *arguments).stdout == "unharmed\n"
-    assert "no-timer" not in warnings()
+    assert "aio" in arguments or "no-timer" not in warnings()
 
 
 def test_a_library_keeps_its_own_pause_and_sleep(build):

@@ -31,15 +31,19 @@ static void burn_in_libcs_thread(union sigval done) {
     CHECK(write(done.sival_int, "", 1) == 1);
 }
 
-static void works_in_a_thread_of_libcs(void) {
+static void have_libc_start_a_thread(typeof(timer_create) *create) {
     timer_t timer;
     int ends[2];
     CHECK(!pipe(ends));
     struct sigevent event = {.sigev_value.sival_int = ends[1], .sigev_notify = SIGEV_THREAD};
     event.sigev_notify_function = burn_in_libcs_thread;
-    CHECK(!timer_create(CLOCK_MONOTONIC, &event, &timer));
+    CHECK(!create(CLOCK_MONOTONIC, &event, &timer));
     CHECK(!timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 1}}, NULL) && read(ends[0], ends, 1) == 1);
 }
+
+static void works_in_a_thread_of_libcs(void) { have_libc_start_a_thread(timer_create); }
+
+static void works_in_a_thread_that_no_hook_saw(void) { have_libc_start_a_thread(dlsym(RTLD_DEFAULT, "timer_create")); }
 
 static void has_no_memory_left(void) {
     CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){0, RLIM_INFINITY}));

@@ -1,10 +1,11 @@
 /* Hooks on syscall, prctl and mlockall, for the few calls that the agent must know of. Any thread, also while it is
- * quiet. Every other call is passed on by a jump, since clone and rt_sigreturn cannot return through a frame. */
+ * quiet. */
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "agent/core.h"
+#include "ptrace/calls.h"
 
 #define IO_URING_SETUP 425 /* on every architecture; older headers lack it */
 
@@ -29,7 +30,7 @@ PASSES_ON static __attribute__((noinline)) long watched_syscall(long number, lon
     return result;
 }
 
-PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+PASSES_ON static long returning_syscall(long number, long a, long b, long c, long d, long e, long f) {
     if (UNLIKELY(number == SYS_seccomp || number == SYS_prctl || number == SYS_mlockall || number == SYS_execve))
         return watched_syscall(number, a, b, c, d, e, f);
     if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
@@ -40,6 +41,24 @@ PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d
 #endif
     if (timer_watches_wait(number, b, d)) return timer_wait(real_syscall, number, a, b, c, d, e, f);
     return real_syscall(number, a, b, c, d, e, f);
+}
+
+static bool cannot_return_through_frame(long number) {
+#ifdef SYS_vfork
+    if (number == SYS_vfork) return true;
+#endif
+    return number == SYS_clone || number == CALL_CLONE3 || number == SYS_rt_sigreturn;
+}
+
+/* On x86-64 the last argument is on the stack, and a tail call would write it back there. If the caller passed fewer,
+ * that word is its own, and another thread's write to it could be lost. The calls that need a jump have no use for it. */
+PASSES_ON static long hooked_syscall(long number, long a, long b, long c, long d, long e, long f) {
+    if (UNLIKELY(cannot_return_through_frame(number))) {
+        timer_before_call(number, a, b);
+        return ((long (*)(long, long, long, long, long, long))(void *)real_syscall)(number, a, b, c, d, e);
+    }
+    volatile long result = returning_syscall(number, a, b, c, d, e, f);
+    return result;
 }
 
 PASSES_ON static int hooked_prctl(int option, long a, long b, long c, long d) {

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "ptrace/calls.h"
 #include "seccomp/seccomp.h"
 
 #define ANY ANY_VALUE
@@ -20,7 +21,6 @@
 #define ATTACH(name, ...) CALL(USED_TO_ATTACH, true, #name, SYS_##name, 0, ##__VA_ARGS__)
 #define UNTRIED(use, name) CALL(use, false, #name, SYS_##name, 0)
 
-#define CLONE3 435 /* on every architecture; older headers lack it */
 #define READ_WRITE (PROT_READ | PROT_WRITE)
 #define NEW_THREAD                                                                                     \
     (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | CLONE_SETTLS | \
@@ -100,6 +100,7 @@ const struct agent_call agent_calls[] = {
     TIMER(rt_sigaction),
     TIMER(rt_sigpending),
     TIMER(getrusage),
+    TIMER(fcntl, ANY, F_GETFL),
     TIMER(getcpu),
     TIMER(tgkill),
     UNTRIED(USED_FOR_TIMER, rt_sigreturn),
@@ -112,7 +113,7 @@ const struct agent_call agent_calls[] = {
     ATTACH(rt_sigaction),
     ATTACH(rt_sigpending),
     ATTACH(set_robust_list),
-    CALL(USED_TO_ATTACH, true, "clone3", CLONE3, 0),
+    CALL(USED_TO_ATTACH, true, "clone3", CALL_CLONE3, 0),
     CALL(USED_TO_ATTACH, false, "clone", SYS_clone, 0, NEW_THREAD), /* where clone3 is missing or refused */
     UNTRIED(USED_TO_ATTACH, exit),
 #ifdef __x86_64__

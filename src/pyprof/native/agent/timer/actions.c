@@ -47,9 +47,8 @@ bool actions_may_stray(uint64_t blocked) { return placed & open_in_threads & ~bl
 
 uint64_t actions_relayed(void) { return relayed; }
 
-/* The kernel knows those that no hook has seen, and the hooks those that are gone again. */
 bool actions_may_run_unseen(void) {
-    uint64_t unseen = uncounted;
+    uint64_t unseen = 0;
     for (int number = 1; number <= 64; number++) {
         sighandler_t handler = signal_handler(number);
         if (handler && hide(number, handler) == handler) unseen |= SIGNAL_BIT(number);
@@ -57,7 +56,9 @@ bool actions_may_run_unseen(void) {
     return unseen & ~LIBCS_SIGNALS;
 }
 
-static enum timer_end objection(void) {
+enum timer_end actions_objection(void) {
+    /* waits.c could not tell whether it has ended a wait. */
+    if (uncounted & ~LIBCS_SIGNALS) return TIMER_END_BARE_HANDLER;
     /* Such a handler would run on the stack that we give each thread, and may need more. */
     if (asks_for_signal_stack && (open_in_threads || !timed_thread || !timed_thread->is_on_programs_stack))
         return TIMER_END_SIGNAL_STACK;
@@ -70,7 +71,7 @@ void actions_before_thread(void) {
     syscall(SYS_rt_sigprocmask, SIG_BLOCK, NULL, &blocked, sizeof blocked);
     timer_leave();
     open_in_threads |= ~blocked;
-    enum timer_end why = objection();
+    enum timer_end why = actions_objection();
     if (why) timer_end(why);
 }
 
@@ -92,6 +93,7 @@ enum front { FRONT_NONE, FRONT_STAND_IN, FRONT_RELAY };
 
 /* Returns the best front that the action can have, up to `best`. A stand-in is put in `action` here. */
 static enum front before_change(int number, struct sigaction *action, bool is_pythons, enum front best) {
+    if (!timer_is_on()) return FRONT_NONE;
     KEEP_ERRNO;
     sighandler_t handler = action->sa_handler;
     bool can_change = number > 0 && number <= 64 && number != SIGKILL && number != SIGSTOP;
@@ -111,7 +113,7 @@ static enum front before_change(int number, struct sigaction *action, bool is_py
     timer_leave();
     /* A tick that is under way still lets the signal in. */
     if (were_unblocked & ~actions_left_unblocked()) timer_await_others();
-    enum timer_end why = objection();
+    enum timer_end why = actions_objection();
     if (why) timer_end(why);
     return is_relayed ? FRONT_RELAY : stand_in ? FRONT_STAND_IN : FRONT_NONE;
 }

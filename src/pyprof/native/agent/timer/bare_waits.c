@@ -40,7 +40,7 @@ static const struct bare_wait *bare_wait_of(long number) {
 /* Without a timeout, the kernel makes a futex's wait again by itself. */
 bool timer_watches_wait(long number, long second, long fourth) {
     long operation = second & FUTEX_CMD_MASK;
-    if (!timer.is_running) return false;
+    if (!timer_is_on()) return false;
     if (number == SYS_futex) return fourth && (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET);
     return bare_wait_of(number);
 }
@@ -62,18 +62,6 @@ static const void *mask_of(const struct bare_wait *form, const long *given) {
     return form->boxed_mask && given[form->boxed_mask] ? *(void **)given[form->boxed_mask] : NULL;
 }
 
-/* Where it could not, the kernel fails the call at a stop too. */
-static bool was_shortened(struct timespec *time) {
-    KEEP_ERRNO;
-    if (!time) return true;
-    if (!timer_enter()) return false;
-    struct timespec left = *time;
-    bool is_writable = !syscall(SYS_clock_gettime, CLOCK_MONOTONIC, time);
-    if (is_writable) *time = left;
-    timer_leave();
-    return is_writable;
-}
-
 PASSES_ON long timer_wait(syscall_function *call, long number, long a, long b, long c, long d, long e, long f) {
     if (!real_syscall) real_syscall = call;
     if (number == SYS_nanosleep)
@@ -86,7 +74,7 @@ PASSES_ON long timer_wait(syscall_function *call, long number, long a, long b, l
     for (struct wait wait = wait_begin(given[form.time] || (int)given[form.time_ms] > 0);;) {
         long result = call(number, given[1], given[2], given[3], given[4], given[5], given[6]);
         bool was_interrupted = is_interruption(result);
-        if (was_interrupted && !was_shortened((void *)given[form.time_left])) return result;
+        wait.kernels_left = (void *)given[form.time_left];
         if (!wait_goes_on(&wait, was_interrupted, was_interrupted ? mask_of(&form, given) : NULL)) return result;
         given[form.time_ms] = wait_left_ms(&wait, (int)given[form.time_ms]);
         given[form.time] = (long)wait_left(&wait, (timeout)given[form.time]);

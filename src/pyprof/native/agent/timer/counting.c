@@ -14,10 +14,9 @@ typedef void full_handler(int, siginfo_t *, void *);
 
 static _Atomic sighandler_t served[64];
 
-/* A program that has lost its timers may have taken the thread pointer for itself. */
 #define STAND_IN(at)                                                                   \
     PASSES_ON static void stand_in_##at(int number, siginfo_t *about, void *context) { \
-        if (timer.is_running && timed_thread) timed_thread->handled++;                 \
+        if (timer_is_on() && timed_thread) timed_thread->handled++;                    \
         ((full_handler *)(void *)served[at])(number, about, context);                  \
     }
 EACH_IN_OCTAL(STAND_IN)

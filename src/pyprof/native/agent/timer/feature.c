@@ -37,6 +37,7 @@ void timer_await_others(void) {
 }
 
 void timer_end(enum timer_end why) {
+    if (!timer.is_running) return;
     KEEP_ERRNO;
     if (!timer_enter()) return;
     has_ended = true;
@@ -118,7 +119,8 @@ static void start(void) {
     timer.is_running = false;
     threads_at_work = 0;
     if (is_forked) threads_forget_others(), capture_forget(), relay_forget_senders();
-    if (has_ended || agent.beginning == BEGAN_BY_ATTACH || (is_forked && !timed_thread)) return;
+    if (has_ended || timer.is_pointer_taken || agent.beginning == BEGAN_BY_ATTACH || (is_forked && !timed_thread))
+        return;
 
     has_ended = true;
     timer.interval_ns = agent_number("timer", 0);
@@ -134,10 +136,12 @@ static void start(void) {
     timer_hooks_bind();
     actions_bind();
     waits_bind();
+    libc_threads_bind();
     has_ended = false;
     timer.is_running = true;
     uint64_t stack_top = is_forked ? thread->stack_top : (uint64_t)__libc_stack_end;
     if (is_foreign_tracer(status.tracer)) timer_end(TIMER_END_TRACED);
+    else if (actions_objection() == TIMER_END_BARE_HANDLER) timer_end(TIMER_END_BARE_HANDLER);
     else if ((!is_forked && !handler_install()) || !thread_begin(thread, stack_top)) timer_end(TIMER_END_NO_ROOM);
 }
 

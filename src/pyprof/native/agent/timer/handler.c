@@ -1,7 +1,5 @@
 /* The signal handler. It runs at any instruction of any thread, with every signal blocked that has a handler, but
  * for those that relay.c puts off. timer.h has the rules. */
-#include <linux/futex.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -23,9 +21,7 @@ struct tick {
     uint64_t held; /* signals that are blocked while it changes stacks */
 };
 
-static bool is_handled(const struct kernel_action *action) { return (uintptr_t)action->handler > (uintptr_t)SIG_IGN; }
-
-static bool change_action(int number, const struct kernel_action *action, struct kernel_action *before) {
+bool change_signal_action(int number, const struct kernel_action *action, struct kernel_action *before) {
     return !syscall(SYS_rt_sigaction, number, action, before, sizeof action->mask);
 }
 
@@ -37,7 +33,7 @@ uint64_t signals_pending(void) {
 
 sighandler_t signal_handler(int number) {
     struct kernel_action action;
-    return change_action(number, NULL, &action) && is_handled(&action) ? (void *)action.handler : NULL;
+    return change_signal_action(number, NULL, &action) && is_handled(&action) ? (void *)action.handler : NULL;
 }
 
 static bool take_one(_Atomic int32_t *count) {
@@ -92,58 +88,6 @@ static uint32_t weigh_kernel(struct timed_thread *thread, uint32_t intervals) {
            (atomic_compare_exchange_strong(&timer.header->missed_in_kernel, &missed, missed - paid) ? paid : 0);
 }
 
-/* The calls that SA_RESTART decides about, by signal(7). */
-static bool depends_on_restart_flag(long number, long second) {
-    static const short calls[] = {
-        SYS_read,     SYS_readv,    SYS_pread64,  SYS_preadv,    SYS_preadv2,      SYS_write,           SYS_writev,
-        SYS_pwrite64, SYS_pwritev,  SYS_pwritev2, SYS_ioctl,     SYS_openat,       SYS_wait4,           SYS_waitid,
-        SYS_accept,   SYS_accept4,  SYS_connect,  SYS_recvfrom,  SYS_recvmsg,      SYS_recvmmsg,        SYS_sendto,
-        SYS_sendmsg,  SYS_sendmmsg, SYS_flock,    SYS_fcntl,     SYS_mq_timedsend, SYS_mq_timedreceive, SYS_sendfile,
-        SYS_splice,   SYS_tee,      SYS_vmsplice, SYS_getrandom,
-#ifdef SYS_open
-        SYS_open,
-#endif
-    };
-    long operation = second & FUTEX_CMD_MASK;
-    if (number == SYS_futex) return operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET;
-    for (size_t i = 0; i < COUNT_OF(calls); i++)
-        if (number == calls[i]) return true;
-    return false;
-}
-
-struct tally tally_now(void) {
-    struct rusage usage = {0};
-    syscall(SYS_getrusage, RUSAGE_THREAD, &usage);
-    uint64_t user_ns = thread_clock_ns(OWN_USER_TICK_CLOCK);
-    return (struct tally){thread_clock_ns(OWN_TICK_CLOCK) - user_ns, usage.ru_nvcsw};
-}
-
-/* Whether the first signal that is due has a handler without SA_RESTART. */
-static bool would_interrupt(uint64_t due) {
-    for (; due; due &= due - 1) {
-        struct kernel_action action;
-        if (change_action(__builtin_ctzll(due) + 1, NULL, &action) && is_handled(&action))
-            return !(action.flags & SA_RESTART);
-    }
-    return false;
-}
-
-/* A tick can fall in a call that a signal of the program's then interrupts. The kernel delivers ours first, and goes
- * by our SA_RESTART. So if the program's handler lacks that flag, the call must fail after all.
- *
- * A thread that is about to make a call has the same registers as one whose call was wound back. The tick was then in
- * user mode, or in a context switch. So only a thread that has slept counts: for any other, the signal might as well have
- * come just before the call. */
-static void give_back_interruption(struct timed_thread *thread, ucontext_t *context) {
-    long second, number = context_restarted_call(context, &second);
-    /* Any handler makes the kernel forget the call that it was about to resume. */
-    thread->was_cut |= number == SYS_restart_syscall;
-    if (!depends_on_restart_flag(number, second)) return;
-    struct tally now = tally_now(), before = thread->tally;
-    if (now.kernel_ns == before.kernel_ns || now.sleeps == before.sleeps) return;
-    if (would_interrupt(signals_pending() & ~load64(&context->uc_sigmask))) context_interrupt_call(context);
-}
-
 static void take_tick(void *argument) {
     const struct tick *tick = argument;
     if (tick->thread->tid == timer.pid && actions_may_stray(load64(&tick->context->uc_sigmask)))
@@ -151,11 +95,11 @@ static void take_tick(void *argument) {
     uint32_t weight =
         timer.header->end ? 0 : (timer.header->is_kernel_only ? weigh_kernel : weigh)(tick->thread, tick->intervals);
     if (weight) capture_sample(tick->thread, tick->context, weight);
-    give_back_interruption(tick->thread, tick->context);
+    interruption_give_back(tick->thread, tick->context);
     tick->thread->tally = tally_now();
     tick->thread->ticked_at = context_position(tick->context);
     tick->thread->was_cut |= signal_cut_call(tick->context);
-    if (timer.header->end || ring_is_abandoned()) timer_end(TIMER_END_UNWANTED);
+    if (timer.header->end || timer.is_pointer_taken || ring_is_abandoned()) timer_end(TIMER_END_UNWANTED);
 }
 
 static void take_tick_on_new_stack(void *argument) {
@@ -178,13 +122,14 @@ static void leave_programs_stack(struct tick *tick) {
 static void pass_on(int number, siginfo_t *about, void *context) {
     if (is_handled(&displaced)) return displaced.handler(number, about, context);
     if (displaced.handler) return;
-    change_action(number, &displaced, NULL); /* the default, which ends the process */
+    change_signal_action(number, &displaced, NULL); /* the default, which ends the process */
     syscall(SYS_tgkill, getpid(), syscall(SYS_gettid), number);
 }
 
 static void on_signal(int number, siginfo_t *about, void *context) {
-    KEEP_ERRNO;
     if (about->si_code != SI_TIMER) return pass_on(number, about, context);
+    if (!timer.is_running) return;
+    KEEP_ERRNO;
     struct tick tick = {timed_thread, context, 1 + (uint32_t)about->si_overrun, 0};
     if (!tick.thread || !timer_enter_handler()) return;
     /* The agent has found a filter that no hook saw, so the timers cannot even be deleted. */
@@ -202,12 +147,12 @@ static void on_signal(int number, siginfo_t *about, void *context) {
 bool handler_install(void) {
     struct kernel_action found, ours = {on_signal, SA_SIGINFO | SA_RESTART | SA_ONSTACK, NULL, 0};
     action_set_restorer(&ours);
-    if (!change_action(TIMER_SIGNAL, NULL, &found)) return false;
+    if (!change_signal_action(TIMER_SIGNAL, NULL, &found)) return false;
     if (found.handler != on_signal) displaced = found;
     /* Another thread may be doing the same, with an older mask. */
     for (uint64_t mask; (mask = ~actions_left_unblocked()) != ours.mask;) {
         ours.mask = mask;
-        if (!change_action(TIMER_SIGNAL, &ours, NULL)) return false;
+        if (!change_signal_action(TIMER_SIGNAL, &ours, NULL)) return false;
     }
     return true;
 }
@@ -215,7 +160,7 @@ bool handler_install(void) {
 /* Ignoring a signal discards those that are pending. With glibc's handler that would lose a setuid, and is needless. */
 void handler_remove(void) {
     struct kernel_action found, ignore = {.handler = (void *)SIG_IGN};
-    if (!change_action(TIMER_SIGNAL, NULL, &found) || found.handler != on_signal) return;
-    if (!is_handled(&displaced)) change_action(TIMER_SIGNAL, &ignore, NULL);
-    change_action(TIMER_SIGNAL, &displaced, NULL);
+    if (!change_signal_action(TIMER_SIGNAL, NULL, &found) || found.handler != on_signal) return;
+    if (!is_handled(&displaced)) change_signal_action(TIMER_SIGNAL, &ignore, NULL);
+    change_signal_action(TIMER_SIGNAL, &displaced, NULL);
 }

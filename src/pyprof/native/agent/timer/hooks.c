@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "agent/timer/timer.h"
+#include "ptrace/calls.h"
 #include "ptrace/ptrace.h"
 
 #define START_FRAMES_BYTES 1024      /* of libc's functions that start a thread */
@@ -80,13 +81,20 @@ PASSES_ON static long hooked_ptrace(int request, pid_t pid, void *address, void 
 }
 
 /* The handler, the stand-ins and the waits all find their thread's record through its thread pointer. */
+static void before_thread_pointer(void) {
+    if (timer_is_on()) timer_end(TIMER_END_THREAD_POINTER);
+    timer.is_pointer_taken = true;
+}
+
+/* A tail call would write the last argument back to its place, which is the caller's own if it passed fewer. */
 PASSES_ON static int hooked_clone(void *run, void *stack, int flags, void *argument, void *a, void *b, void *c) {
-    if (flags & CLONE_SETTLS) timer_end(TIMER_END_THREAD_POINTER);
-    return real.clone(run, stack, flags, argument, a, b, c);
+    if (flags & CLONE_SETTLS) before_thread_pointer();
+    volatile int result = real.clone(run, stack, flags, argument, a, b, c);
+    return result;
 }
 
 PASSES_ON static int hooked_arch_prctl(int code, void *address) {
-    if (code == SET_THREAD_POINTER) timer_end(TIMER_END_THREAD_POINTER);
+    if (code == SET_THREAD_POINTER) before_thread_pointer();
     return real.arch_prctl(code, address);
 }
 
@@ -123,16 +131,26 @@ static __attribute__((noinline)) int change_signal_stack(struct timed_thread *th
 }
 
 PASSES_ON static int hooked_sigaltstack(const stack_t *stack, stack_t *before) {
-    if (!timed_thread) return real.sigaltstack(stack, before);
-    return change_signal_stack(timed_thread, stack, before, CALLER);
+    if (!timer.is_pointer_taken && timed_thread) return change_signal_stack(timed_thread, stack, before, CALLER);
+    int result = real.sigaltstack(stack, before);
+    if (!result && before && threads_own_signal_stack(before->ss_sp)) *before = (stack_t){.ss_flags = SS_DISABLE};
+    return result;
 }
 
 /* Before glibc 2.34, librt had some of its functions. */
-bool is_c_librarys(const char *name) {
+static bool is_c_librarys(const char *name) {
     void *first = library_symbol(NULL, name);
     const struct library *definer = first ? library_at(first) : NULL;
     return definer &&
            (names_c_library(definer->path) || strstr(definer->path, "/librt.so") || strstr(definer->path, "/librt-2."));
+}
+
+void hooks_bind_c_librarys(const struct hook *hooks, size_t count, struct hook *chosen) {
+    if (chosen->name) return;
+    size_t chosen_count = 0;
+    for (const struct hook *hook = hooks; hook < hooks + count; hook++)
+        if (is_c_librarys(hook->name)) chosen[chosen_count++] = *hook;
+    hooks_bind(chosen, chosen_count);
 }
 
 void timer_hooks_bind(void) {
@@ -141,8 +159,8 @@ void timer_hooks_bind(void) {
         #name, hooked_##name, (void **)&real.name, flags \
     }
     static const struct hook hooks[] = {
-        HOOK(pthread_create, 0),    HOOK(thrd_create, 0), HOOK(sigaltstack, HOOK_PUBLISH),
-        HOOK(ptrace, HOOK_PUBLISH), HOOK(arch_prctl, 0),
+        HOOK(pthread_create, 0),    HOOK(thrd_create, 0),           HOOK(sigaltstack, HOOK_PUBLISH),
+        HOOK(ptrace, HOOK_PUBLISH), HOOK(arch_prctl, HOOK_PUBLISH), {"__clone", hooked_clone, (void **)&real.clone, 0},
     };
     static const struct hook of_common_word = HOOK(clone, HOOK_IF_SOLE);
     hooks_bind(hooks, COUNT_OF(hooks));
@@ -172,19 +190,31 @@ static bool restricts(int option) {
            option == SET_SYSCALL_USER_DISPATCH;
 }
 
-void timer_before_call(long number, long first, long second) {
-    KEEP_ERRNO;
-    if ((number == SYS_prctl && restricts((int)first)) || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
+static bool sets_thread_pointer(long number, long first) {
 #ifdef SYS_arch_prctl
-    if (number == SYS_arch_prctl && (int)first == SET_THREAD_POINTER) timer_end(TIMER_END_THREAD_POINTER);
+    if (number == SYS_arch_prctl) return (int)first == SET_THREAD_POINTER;
 #endif
+    if (number != CALL_CLONE3 || !timer_enter()) return number == SYS_clone && first & CLONE_SETTLS;
+    bool is_set = is_readable(first) && is_readable(first + 7) && load64((void *)first) & CLONE_SETTLS;
+    timer_leave();
+    return is_set;
+}
+
+static void before_bare_call(long number, long first, long second) {
+    KEEP_ERRNO;
+    if (sets_thread_pointer(number, first)) before_thread_pointer();
+    if ((number == SYS_prctl && restricts((int)first)) || number == SYS_seccomp) timer_end(TIMER_END_SECCOMP);
     if (number == SYS_sigaltstack && first) timer_end(TIMER_END_SIGNAL_STACK);
     if (number == SYS_rt_sigprocmask && blocks_our_signal((int)first, second)) timer_end(TIMER_END_SIGNAL);
     if (number == SYS_rt_sigaction && (int)first != TIMER_SIGNAL) before_bare_action((int)first, second);
-    if (number == SYS_rt_sigaction && (int)first == TIMER_SIGNAL && timer.pid) {
+    if (number == SYS_rt_sigaction && (int)first == TIMER_SIGNAL) {
         timer_end(TIMER_END_SIGNAL);
         if (seccomp_allows_agent()) handler_remove();
     }
+}
+
+void timer_before_call(long number, long first, long second) {
+    if (timer.pid && !timer.is_pointer_taken) before_bare_call(number, first, second);
 }
 
 void timer_after_io_uring_setup(void) { timer_end(TIMER_END_IO_URING); }
@@ -193,6 +223,7 @@ void timer_after_sigaction(int number, void *before) { actions_hide(number, befo
 
 /* Linux 5.7 to 5.18 keep a freed timer queued if a thread other than the first calls exec. */
 void timer_around_exec(bool has_failed) {
+    if (!timer_is_on()) return;
     KEEP_ERRNO;
     if (!timed_thread || !timer_enter()) return;
     thread_arm(timed_thread, has_failed);

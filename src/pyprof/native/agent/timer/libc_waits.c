@@ -26,8 +26,6 @@ static struct {
     int (*thrd_sleep)(timeout, struct timespec *);
     ssize_t (*msgrcv)(int, void *, size_t, long, int);
     int (*msgsnd)(int, const void *, size_t, int);
-    int (*aio_suspend)(const void *, int, timeout);
-    int (*aio_suspend64)(const void *, int, timeout);
     int (*usleep)(useconds_t);
     unsigned (*sleep)(unsigned);
 } real;
@@ -65,8 +63,6 @@ IN_MS(epoll_pwait, (int file, struct epoll_event *events, int most, int time, co
 IN_TIMESPEC(epoll_pwait2, (int file, struct epoll_event *events, int most, timeout time, const sigset_t *mask), mask,
             file, events, most, time, mask)
 AS_IT_WAS(msgsnd, (int queue, const void *message, size_t size, int flags), NULL, queue, message, size, flags)
-IN_TIMESPEC(aio_suspend, (const void *requests, int count, timeout time), NULL, requests, count, time)
-IN_TIMESPEC(aio_suspend64, (const void *requests, int count, timeout time), NULL, requests, count, time)
 WAIT(usleep, (useconds_t time), true, time -= MIN(wait.spent_ns / US, time), NULL, time)
 // clang-format on
 
@@ -113,16 +109,11 @@ void waits_bind(void) {
         #name, hooked_##name, (void **)&real.name, HOOK_IF_SOLE \
     }
     static const struct hook hooks[] = {
-        HOOK(pause),       HOOK(sigsuspend),    HOOK(sem_timedwait), HOOK(sem_clockwait), HOOK(select),
-        HOOK(pselect),     HOOK(poll),          HOOK(__poll_chk),    HOOK(ppoll),         HOOK(__ppoll_chk),
-        HOOK(epoll_wait),  HOOK(epoll_pwait),   HOOK(epoll_pwait2),  HOOK(nanosleep),     HOOK(clock_nanosleep),
-        HOOK(usleep),      HOOK(sleep),         HOOK(thrd_sleep),    HOOK(msgrcv),        HOOK(msgsnd),
-        HOOK(aio_suspend), HOOK(aio_suspend64),
+        HOOK(pause),      HOOK(sigsuspend),  HOOK(sem_timedwait), HOOK(sem_clockwait), HOOK(select),
+        HOOK(pselect),    HOOK(poll),        HOOK(__poll_chk),    HOOK(ppoll),         HOOK(__ppoll_chk),
+        HOOK(epoll_wait), HOOK(epoll_pwait), HOOK(epoll_pwait2),  HOOK(nanosleep),     HOOK(clock_nanosleep),
+        HOOK(usleep),     HOOK(sleep),       HOOK(thrd_sleep),    HOOK(msgrcv),        HOOK(msgsnd),
     };
     static struct hook chosen[COUNT_OF(hooks)];
-    if (chosen->name) return;
-    size_t count = 0;
-    for (const struct hook *hook = hooks; hook < hooks + COUNT_OF(hooks); hook++)
-        if (is_c_librarys(hook->name)) chosen[count++] = *hook;
-    hooks_bind(chosen, count);
+    hooks_bind_c_librarys(hooks, COUNT_OF(hooks), chosen);
 }

@@ -84,8 +84,8 @@ static __attribute__((noinline)) bool is_sent_on(int number, const siginfo_t *ab
 PASSES_ON static void relay(int number, siginfo_t *about, void *context) {
     /* Some handlers use all three arguments without asking for them. */
     void (*handler)(int, siginfo_t *, void *) = (void *)handlers[number];
-    if (is_sent_on(number, about, context)) return;
-    if (timed_thread) timed_thread->handled++;
+    if (timer_is_on() && is_sent_on(number, about, context)) return;
+    if (timer_is_on() && timed_thread) timed_thread->handled++;
     handler(number, about, context);
 }
 

@@ -32,6 +32,8 @@ enum timer_end {
     TIMER_END_SILENT,  /* its samples fell far short of its CPU time */
     TIMER_END_IN_STEP, /* its work keeps step with the tick */
     TIMER_END_THREAD_POINTER,
+    TIMER_END_BARE_HANDLER, /* one that can have no stand-in */
+    TIMER_END_LIBC_THREAD,
     TIMER_END_UNWANTED,
 };
 

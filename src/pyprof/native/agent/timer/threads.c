@@ -47,6 +47,12 @@ void thread_drop_own_signal_stack(void) {
         syscall(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL);
 }
 
+bool threads_own_signal_stack(const void *start) {
+    for (size_t at = 0; start && at < thread_count; at++)
+        if (threads[at].signal_stack == start) return true;
+    return false;
+}
+
 /* The first expiry is at a random point of the interval, so that short threads get their share. */
 void thread_arm(const struct timed_thread *thread, bool is_on) {
     uint64_t first_ns = is_on ? 1 + hash_mix(now_ns() + thread->tid) % timer.interval_ns : 0;

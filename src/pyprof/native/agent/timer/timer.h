@@ -39,6 +39,10 @@ struct kernel_action {
     uint64_t mask;
 };
 
+static inline bool is_handled(const struct kernel_action *action) {
+    return (uintptr_t)action->handler > (uintptr_t)SIG_IGN;
+}
+
 /* What the kernel has counted of a thread. */
 struct tally {
     uint64_t kernel_ns; /* by ticks */
@@ -72,11 +76,14 @@ extern struct timer_state {
     uint64_t interval_ns;
     pid_t pid;
     atomic_bool is_running;
+    atomic_bool is_pointer_taken;     /* a thread may have a thread pointer that is not the C library's */
     _Atomic uint64_t first_ticked_ns; /* the first thread's last tick */
     bool has_perf;                    /* to take over if the timers end */
     struct python_process python;
 } timer __attribute__((visibility("hidden")));
 
+/* Hooks and handlers ask this before they touch errno, or anything else that is per thread. */
+static inline bool timer_is_on(void) { return timer.is_running && !timer.is_pointer_taken; }
 /* False once the timers have ended, and in a child that has none. After true, timer_leave must follow. */
 bool timer_enter(void);
 /* The same with no system call, for the handler: a child never gets the signal of its parent's timer. */
@@ -95,6 +102,7 @@ uint64_t thread_clock_ns(clockid_t clock);
 void thread_arm(const struct timed_thread *thread, bool is_on);
 bool thread_use_own_signal_stack(struct timed_thread *thread);
 void thread_drop_own_signal_stack(void);
+bool threads_own_signal_stack(const void *start);
 bool threads_prepare(void);
 void threads_delete_timers(void);
 void threads_forget_others(void);
@@ -103,10 +111,15 @@ void threads_forget_others(void);
 /* Installs the handler, renews its mask, or puts it back in front of the one that glibc has installed since. */
 bool handler_install(void);
 void handler_remove(void);
-struct tally tally_now(void);
+/* rt_sigaction, past every hook. */
+bool change_signal_action(int number, const struct kernel_action *action, struct kernel_action *before);
 uint64_t signals_pending(void);
 /* The function that the kernel would call for a signal, or NULL. */
 sighandler_t signal_handler(int number);
+
+/* interruptions.c */
+struct tally tally_now(void);
+void interruption_give_back(struct timed_thread *thread, ucontext_t *context);
 
 /* capture.c */
 void capture_sample(const struct timed_thread *thread, const ucontext_t *context, uint32_t weight);
@@ -121,8 +134,12 @@ bool ring_is_abandoned(void);
 
 /* hooks.c */
 void timer_hooks_bind(void);
-/* Whether the name is the C library's, and not some other library's word for a thing of its own. */
-bool is_c_librarys(const char *name);
+/* Binds, once, those whose names are the C library's, and not some other library's words for things of its own.
+ * `chosen` is static room for as many. */
+void hooks_bind_c_librarys(const struct hook *hooks, size_t count, struct hook *chosen);
+
+/* libc_threads.c */
+void libc_threads_bind(void);
 
 /* libc_waits.c */
 void waits_bind(void);
@@ -130,6 +147,8 @@ void waits_bind(void);
 /* actions.c. Call the two that may end the timers, `before`, outside timer_enter. */
 void actions_bind(void);
 void actions_begin(uint64_t are_ignored, uint64_t are_handled);
+/* Why the program's handlers are unsafe beside the timers, if they are. */
+enum timer_end actions_objection(void);
 void actions_before_thread(void);
 void actions_before_change(int number, sighandler_t handler, int flags);
 uint64_t actions_left_unblocked(void);
@@ -137,7 +156,7 @@ uint64_t actions_left_unblocked(void);
 bool actions_may_stray(uint64_t blocked);
 /* The signals that have had the relay for their handler. */
 uint64_t actions_relayed(void);
-/* Whether a handler of the program's may have run without being counted. Call it inside timer_enter. */
+/* Whether a handler that no hook has seen is installed. Call it inside timer_enter. */
 bool actions_may_run_unseen(void);
 /* Makes an action that the kernel has reported the one that the program installed. */
 void actions_hide(int number, struct kernel_action *action);
@@ -164,8 +183,11 @@ sighandler_t relay_hide(int number, sighandler_t handler);
 /* arch/ */
 void action_set_restorer(struct kernel_action *action);
 void registers_from_context(struct registers *registers, const ucontext_t *context);
-/* The number of the system call that the kernel may have wound back to its start, or -1; and its second argument. */
-long context_restarted_call(const ucontext_t *context, long *second);
+/* The system call that the kernel may have wound back to its start. */
+struct restarted_call {
+    long number; /* -1 for none */
+    long arguments[4];
+} context_restarted_call(const ucontext_t *context);
 /* Makes that call fail with EINTR instead. */
 void context_interrupt_call(ucontext_t *context);
 /* A mix of the instruction and stack pointers. */

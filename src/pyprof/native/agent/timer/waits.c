@@ -1,7 +1,10 @@
 /* Decides whether a wait goes on, and for how long. waits.h says why. */
 #include "agent/timer/waits.h"
 
-static struct timed_thread *own_record(void) { return timer.is_running ? timed_thread : NULL; }
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static struct timed_thread *own_record(void) { return timer_is_on() ? timed_thread : NULL; }
 
 struct wait wait_begin(bool is_timed) {
     struct timed_thread *thread = own_record();
@@ -10,6 +13,15 @@ struct wait wait_begin(bool is_timed) {
     struct wait wait = {.error = errno, .handled = thread->handled};
     if (is_timed) wait.began_ns = now_ns();
     return wait;
+}
+
+/* Where the kernel could not, it fails the call at a stop too. It never writes to a zero, which threads may share. */
+static bool was_shortened(struct timespec *time) {
+    if (!time || !(time->tv_sec | time->tv_nsec)) return true;
+    struct timespec left = *time;
+    bool is_writable = !syscall(SYS_clock_gettime, CLOCK_MONOTONIC, time);
+    if (is_writable) *time = left;
+    return is_writable;
 }
 
 /* The program's own handler may have ended the call too, and a tick as that handler returns looks just the same. */
@@ -21,7 +33,8 @@ bool wait_goes_on(struct wait *wait, bool was_interrupted, const void *mask) {
     if (!was_interrupted || !timer_enter()) return errno = error, false;
     bool has_missed_signal = mask && signals_pending() & ~load64(mask);
     if (wait->began_ns) wait->began_ns += wait->spent_ns = now_ns() - wait->began_ns;
-    bool is_due = has_missed_signal || (!actions_may_run_unseen() && thread->handled == wait->handled);
+    bool is_due = has_missed_signal ||
+                  (!actions_may_run_unseen() && was_shortened(wait->kernels_left) && thread->handled == wait->handled);
     timer_leave();
     errno = is_due ? wait->error : error;
     return is_due;

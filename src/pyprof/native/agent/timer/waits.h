@@ -16,6 +16,7 @@ struct wait {
     uint32_t handled;
     uint64_t began_ns, spent_ns; /* of the last call, and 0 unless it has a timeout that counts from then */
     struct timespec left;
+    struct timespec *kernels_left; /* the program's timeout, if the kernel is to shorten it in place */
 };
 
 struct wait wait_begin(bool is_timed);

@@ -23,12 +23,13 @@ uint64_t context_position(const ucontext_t *context) {
     return hash_mix(context->uc_mcontext.pc) ^ context->uc_mcontext.sp;
 }
 
-long context_restarted_call(const ucontext_t *context, long *second) {
+struct restarted_call context_restarted_call(const ucontext_t *context) {
     uint32_t instruction = 0;
     struct iovec into = {&instruction, sizeof instruction}, from = {(void *)context->uc_mcontext.pc, into.iov_len};
     process_vm_readv(timed_thread->tid, &into, 1, &from, 1, 0);
-    *second = (long)context->uc_mcontext.regs[1];
-    return instruction == SVC_0 ? (long)context->uc_mcontext.regs[8] : -1;
+    struct restarted_call call = {.number = instruction == SVC_0 ? (long)context->uc_mcontext.regs[8] : -1};
+    memcpy(call.arguments, context->uc_mcontext.regs, sizeof call.arguments);
+    return call;
 }
 
 void context_interrupt_call(ucontext_t *context) {

@@ -35,10 +35,10 @@ uint64_t context_position(const ucontext_t *context) {
 }
 
 /* The instruction leaves the address of the next one in rcx. */
-long context_restarted_call(const ucontext_t *context, long *second) {
+struct restarted_call context_restarted_call(const ucontext_t *context) {
     const greg_t *saved = context->uc_mcontext.gregs;
-    *second = saved[REG_RSI];
-    return saved[REG_RCX] == saved[REG_RIP] + SYSCALL_BYTES ? saved[REG_RAX] : -1;
+    return (struct restarted_call){saved[REG_RCX] == saved[REG_RIP] + SYSCALL_BYTES ? saved[REG_RAX] : -1,
+                                   {saved[REG_RDI], saved[REG_RSI], saved[REG_RDX], saved[REG_R10]}};
 }
 
 void context_interrupt_call(ucontext_t *context) {
