@@ -178,7 +178,7 @@ static void makes_calls_that_never_wait(void) {
     while (!rival && getppid() == parent)
         usleep(20);
     if (!rival) _exit(0);
-    int file = open(program, O_RDONLY);
+    long files[] = {open(program, O_RDONLY), open("/dev/null", O_RDONLY)};
     handle(SIGPROF, note, 0);
     send_every(SIGPROF, CLOCK_PROCESS_CPUTIME_ID, 1000000);
     FOR_MS(3 * BURN_MS)
@@ -186,9 +186,12 @@ static void makes_calls_that_never_wait(void) {
         long result = SYS_read;
         if (!i) usleep(1);
 #ifdef __x86_64__
-        __asm__ volatile("pause; syscall" : "+a"(result) : "D"((long)file), "S"(""), "d"(0L) : "rcx", "r11", "memory");
+        __asm__ volatile("pause; syscall"
+                         : "+a"(result)
+                         : "D"(files[i % 2]), "S"(""), "d"(0L)
+                         : "rcx", "r11", "memory");
 #else
-        result = syscall(result, file, "", 0);
+        result = syscall(result, files[i % 2], "", 0);
 #endif
         CHECK(!result);
     }

@@ -48,10 +48,12 @@ class UnseenTime:
         )
 
     def finish(self) -> None:
-        if self._share > _NOTICED_SHARE and self._marker is Marker.UNSAMPLED_SHORT_PROCESS:
+        if self._stand_in and self._share > _NOTICED_SHARE and self._marker is Marker.UNSAMPLED_SHORT_PROCESS:
             message = (
                 f"Ended processes used {self._share:.0%} of their CPU time before pyprof found them or after "
                 "its last look. That is under [unseen processes], so their own figures are missing or too "
                 "low. Allow perf events: see pyprof doctor."
             )
-            self._context.writer.warn(Notice("unseen-processes", message))
+            # In a window it goes when the row does.
+            process = self._stand_in.row.id if self._context.plan.window_ns else None
+            self._context.writer.warn(Notice("unseen-processes", message, process))

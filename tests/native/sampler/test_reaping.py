@@ -3,9 +3,10 @@
 import signal
 import sys
 
+import psutil
 import pytest
 
-from support.puppets import BUNDLE, TRIGGERS, attach, finish, flags, processes, rows
+from support.puppets import BUNDLE, TRIGGERS, attach, finish, flags, needs, processes, rows
 from support.running import exported, flat, pyprof
 from support.waiters import ran, warnings
 
@@ -120,6 +121,15 @@ def test_a_child_that_is_in_no_total_hides_no_other():
     assert of_children() == pytest.approx(0.5 + told, abs=2 * ROUNDING)
 
 
+def go_on(target, recorder):
+    """Ends the recording once the target has printed a number, and returns that."""
+    print(file=target.stdin, flush=True)
+    told = float(target.stdout.readline())
+    recorder.send_signal(signal.SIGINT)
+    finish(recorder)
+    return told
+
+
 BEFORE = """
 os.waitpid(child(spin, 0.3), 0)
 await_zombie(child(spin, 0.3))
@@ -142,12 +152,55 @@ input()
 @pytest.mark.parametrize("trigger", TRIGGERS)
 def test_what_children_used_before_an_attach_is_left_out(trigger, start):
     target = start(*program(BEFORE), ready=True)
-    recorder = attach(start, target.pid, *flags(trigger))
-    print(file=target.stdin, flush=True)
-    assert float(target.stdout.readline()) > 1.2
-    recorder.send_signal(signal.SIGINT)
-    finish(recorder)
+    assert go_on(target, attach(start, target.pid, *flags(trigger))) > 1.2
     assert of_children() < 0.05
+
+
+WORKERS = """
+ready, told = os.pipe()
+go, gone = os.pipe()
+def worker():
+    os.close(gone)
+    os.waitpid(child(spin, 0.008), 0)
+    os.write(told, b".")
+    os.read(go, 1)
+for _ in range(40):
+    child(worker), os.read(ready, 1)
+print(flush=True)
+input(), os.close(gone)
+for _ in range(40): os.wait()
+time.sleep(0.5)
+print(1, flush=True)
+input()
+"""
+
+
+def test_the_roundings_of_earlier_totals_do_not_add_up(start):
+    """Those would be 0.3 s. What is left is the workers' exits."""
+    target = start(*program(WORKERS), ready=True)
+    go_on(target, attach(start, target.pid))
+    assert unseen() < 0.1
+
+
+def test_an_orphan_from_elsewhere_brings_no_earlier_time(start):
+    waits = "print(flush=True); input(); os.wait(); time.sleep(0.5); print(1, flush=True); input()"
+    target = start(*needs("unshare", "--pid", "--fork", "--mount-proc"), *program(waits), ready=True)
+    [first] = psutil.Process(target.pid).children()
+    orphaned = "child(lambda: (spin(0.5), print(flush=True), os.read(0, 1))); os.read(0, 1)"
+    visitor = start("nsenter", "--pid", "--target", first.pid, *program(orphaned), ready=True)
+    recorder = attach(start, first.pid)
+    visitor.stdin.close()
+    visitor.wait()
+    go_on(target, recorder)
+    assert unseen() < 0.1
+
+
+@pytest.mark.timed
+def test_the_rows_are_where_the_time_was():
+    text = "time.sleep(1.5); print(time.monotonic_ns()); brief_ones(1000)"
+    began_ns = int(pyprof("-o", "out", *flags("ptrace"), *program(text)).stdout)
+    [row] = rows("SELECT p.start_ns + origin_ns ns FROM processes p, recording WHERE NOT pid")
+    assert row.ns > began_ns - 0.25e9
 
 
 def test_no_process_that_has_ended_is_said_to_outlive_the_program():

@@ -1,6 +1,7 @@
 /* Finds the processes and threads that are already running. Allocates; takes no lock of its own. */
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/proc.h"
@@ -30,6 +31,10 @@ void announce_found(struct sampler *sampler, pid_t pid, pid_t tid, pid_t parent)
     uint64_t time_ns = now_ns();
     announce(sampler, (struct event){time_ns, .type = EVENT_FOUND, .pid = pid, .tid = tid, .parent = {parent, parent}});
     announce_name(sampler, EVENT_NAME, pid, tid, time_ns);
+}
+
+static void announce_outsider(struct sampler *sampler, pid_t pid) {
+    inbox_post_one(&sampler->inbox, (struct event){now_ns(), .type = EVENT_OUTSIDER, .pid = pid});
 }
 
 struct mapper {
@@ -88,7 +93,7 @@ static void watch_thread(void *context, pid_t tid) {
     table_put(&scan->seen, tid, 0, 1);
     proc_read(tid, "status", status, sizeof status);
     if (proc_field(status, "VmRSS") < 0) { /* it has exited */
-        if (tid == scan->pid) inbox_post_one(&sampler->inbox, (struct event){now_ns(), .type = EVENT_ZOMBIE, .pid = tid});
+        if (tid == scan->pid && proc_field(status, "Threads") <= 1) announce_outsider(sampler, tid);
         return;
     }
     scan->found_new = true;
@@ -122,6 +127,27 @@ void attach_process(struct sampler *sampler, pid_t pid, pid_t parent) {
     table_clear(&scan.seen, NULL);
 }
 
+/* 0 if it may not be read. */
+static ino_t pid_namespace_of(pid_t pid) {
+    char path[48];
+    struct stat status;
+    snprintf(path, sizeof path, "/proc/%d/ns/pid", pid);
+    return stat(path, &status) ? 0 : status.st_ino;
+}
+
+/* The first process of a PID namespace adopts orphans that never descended from it, such as those of `docker exec`. */
+static void announce_adoptable(const struct scan *scan) {
+    char status[STATUS_BYTES];
+    proc_read(scan->root, "status", status, sizeof status);
+    if (proc_field(status, "NSpid") != 1) return;
+    ino_t own = pid_namespace_of(scan->root);
+    for (size_t i = 0; i < scan->pids.count; i++) {
+        pid_t pid = scan->pids.items[i];
+        ino_t other = pid_namespace_of(pid);
+        if (!descends(scan, pid) && (!other || other == own)) announce_outsider(scan->sampler, pid);
+    }
+}
+
 int attach_tree(struct sampler *sampler, pid_t root) {
     struct scan scan = {.sampler = sampler, .root = root, .found_new = true};
     for (int pass = 0; scan.found_new && !scan.root_error && pass < MAX_SCANS; pass++) {
@@ -134,6 +160,7 @@ int attach_tree(struct sampler *sampler, pid_t root) {
             if (scan.pids.items[i] != root && (!root || descends(&scan, scan.pids.items[i])))
                 watch_process(&scan, scan.pids.items[i], parent_of(&scan, scan.pids.items[i]));
     }
+    if (root && !scan.root_error) announce_adoptable(&scan);
     table_clear(&scan.parents, NULL);
     table_clear(&scan.seen, NULL);
     free(scan.pids.items);

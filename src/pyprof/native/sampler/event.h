@@ -16,7 +16,7 @@
 enum event_type {
     EVENT_FOUND, /* a thread that was there before */
     EVENT_FORK,  /* a new thread or process */
-    EVENT_ZOMBIE, /* a process that had exited before */
+    EVENT_OUTSIDER, /* see reaping_add_outsider */
     EVENT_EXEC,
     EVENT_NAME,
     EVENT_MAP,

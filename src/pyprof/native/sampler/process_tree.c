@@ -228,7 +228,7 @@ struct thread *tree_thread(struct event_loop *loop, const struct event *event) {
 
 void tree_apply(struct event_loop *loop, const struct event *event) {
     if (event->type == EVENT_FOUND || event->type == EVENT_FORK) return take_birth(loop, event);
-    if (event->type == EVENT_ZOMBIE) return reaping_add_zombie(loop, event->pid);
+    if (event->type == EVENT_OUTSIDER) return reaping_add_outsider(loop, event->pid);
     struct process *process = table_find(&loop->processes, event->pid, 0);
     struct thread *thread = table_find(&loop->threads, event->tid, 0);
     if (event->type == EVENT_TROUBLE) {

@@ -11,15 +11,17 @@
 #define LEAST_NS (30 * MS)
 #define LEAST_PART 100
 
-static bool read_children(struct reapee *reapee) {
+enum bound { AT_LEAST, AT_MOST };
+
+/* Returns the page faults of those children, which tell whether there were any; or -1. */
+static long long read_children(struct reapee *reapee) {
     char text[1024];
-    long long user, system;
+    long long faults, user, system;
     proc_read(reapee->pid, "stat", text, sizeof text);
-    const char *rest = strrchr(text, ')');
-    if (!rest || sscanf(rest, ") %*c %*d %*d %*d %*d %*d %*u %*u %*u %*u %*u %*u %*u %lld %lld", &user, &system) != 2)
-        return false;
+    const char *rest = strrchr(text, ')'), *form = ") %*c %*d %*d %*d %*d %*d %*u %*u %lld %*u %*u %*u %*u %lld %lld";
+    if (!rest || sscanf(rest, form, &faults, &user, &system) != 3) return -1;
     reapee->children_ns = (user + system) * (SECOND / sysconf(_SC_CLK_TCK));
-    return true;
+    return faults;
 }
 
 static void explain(struct reaping *reaping, int64_t time_ns) {
@@ -28,9 +30,10 @@ static void explain(struct reaping *reaping, int64_t time_ns) {
 }
 
 static void read_as_earlier(struct reaping *reaping, struct reapee *reapee) {
-    int64_t before_ns = reapee->children_ns;
-    read_children(reapee);
-    explain(reaping, reapee->children_ns - before_ns);
+    if (read_children(reapee) > 0) reapee->rounded_off_ns = ROUNDING_NS;
+    if (reapee->is_outsider) return;
+    explain(reaping, reapee->children_ns - reapee->earlier_ns);
+    reapee->earlier_ns = reapee->children_ns;
 }
 
 static struct reapee *add(struct reaping *reaping, pid_t pid, clockid_t clock) {
@@ -49,11 +52,12 @@ void reaping_add(struct event_loop *loop, struct process *process, bool was_runn
     if (was_running) read_as_earlier(&loop->reaping, process->reapee);
 }
 
-void reaping_add_zombie(struct event_loop *loop, pid_t pid) {
+void reaping_add_outsider(struct event_loop *loop, pid_t pid) {
     clockid_t clock;
     if (clock_getcpuclockid(pid, &clock)) return;
     struct reapee *reapee = add(&loop->reaping, pid, clock);
-    reapee->known.cpu_ns = reapee->known.rows_ns = clock_ns(clock);
+    reapee->is_outsider = true;
+    reapee->clock_ns = clock_ns(clock);
     read_as_earlier(&loop->reaping, reapee);
 }
 
@@ -93,6 +97,7 @@ static bool find_gone(struct reaping *reaping) {
             reaping->reapees.items[kept++] = reapee;
             continue;
         }
+        explain(reaping, reapee->rounded_off_ns + (reapee->is_outsider ? reapee->clock_ns + reapee->children_ns : 0));
         reaping->explained.cpu_ns += reapee->known.cpu_ns;
         reaping->explained.rows_ns += reapee->known.rows_ns;
         free(reapee);
@@ -107,21 +112,28 @@ static bool read_totals(struct reaping *reaping, bool of_all_parents) {
     for (size_t i = 0; i < reaping->reapees.count; i++) {
         struct reapee *reapee = reaping->reapees.items[i];
         bool is_due = reapee->has_run || (of_all_parents && reapee->has_children);
-        if (is_due && !reapee->is_gone) is_whole &= read_children(reapee);
+        if (is_due && !reapee->is_gone) is_whole &= read_children(reapee) >= 0;
     }
     reaping->read_ns = now_ns();
     return is_whole;
 }
 
-/* By how much the totals exceed what is known. Each parent's is taken to be `rounding_ns` more than was read. */
-static struct known_time excess_of(const struct reaping *reaping, int64_t rounding_ns) {
+/* Its total, rounded so that the bound holds. One that has not moved has no new rounding. */
+static int64_t total_of(const struct reapee *reapee, enum bound bound) {
+    if (reapee->is_outsider) return 0;
+    if (reapee->is_gone) return bound == AT_LEAST ? -reapee->rounded_off_ns : 0;
+    if (bound == AT_MOST) return reapee->children_ns + reapee->has_children * ROUNDING_NS;
+    return MAX(reapee->children_ns - reapee->rounded_off_ns, reapee->earlier_ns);
+}
+
+/* By how much the totals exceed what is known. */
+static struct known_time excess_of(const struct reaping *reaping, enum bound bound) {
     struct known_time excess = {-reaping->explained.cpu_ns, -reaping->explained.rows_ns};
     for (size_t i = 0; i < reaping->reapees.count; i++) {
         const struct reapee *reapee = reaping->reapees.items[i];
         struct known_time known = reapee->is_gone ? known_of(reapee->process, false) : (struct known_time){0};
-        int64_t total_ns = reapee->is_gone ? 0 : reapee->children_ns + reapee->has_children * rounding_ns;
-        excess.cpu_ns += total_ns - known.cpu_ns;
-        excess.rows_ns += total_ns - known.rows_ns;
+        excess.cpu_ns += total_of(reapee, bound) - known.cpu_ns;
+        excess.rows_ns += total_of(reapee, bound) - known.rows_ns;
     }
     return excess;
 }
@@ -129,8 +141,11 @@ static struct known_time excess_of(const struct reaping *reaping, int64_t roundi
 /* The totals were read before find_gone looked, so no process counts both in one of them and as still there. */
 static void report(struct event_loop *loop) {
     struct reaping *reaping = &loop->reaping;
-    struct known_time excess = excess_of(reaping, 0), *unseen = &reaping->unseen;
-    if (excess.cpu_ns <= unseen->cpu_ns) return;
+    struct known_time excess = excess_of(reaping, AT_LEAST), *unseen = &reaping->unseen;
+    if (excess.cpu_ns <= unseen->cpu_ns) {
+        reaping->reported_ns = reaping->read_ns;
+        return;
+    }
     if (!unseen->cpu_ns && excess.cpu_ns < MAX((int64_t)LEAST_NS, reaping->ended_ns / LEAST_PART)) return;
     *unseen = (struct known_time){excess.cpu_ns, MAX(unseen->rows_ns, MIN(excess.rows_ns, excess.cpu_ns))};
     output_event(&loop->sampler->output,
@@ -143,7 +158,7 @@ static void report(struct event_loop *loop) {
 /* An orphan's time, or that of a child whose parent ignores SIGCHLD, is in none of the totals. It must not hide what
  * others lack. Here the totals were read after find_gone looked, so they have all that they will ever get. */
 static void forget_unreaped(struct reaping *reaping) {
-    explain(reaping, MIN(excess_of(reaping, ROUNDING_NS).cpu_ns - reaping->unseen.cpu_ns, 0));
+    explain(reaping, MIN(excess_of(reaping, AT_MOST).cpu_ns - reaping->unseen.cpu_ns, 0));
 }
 
 void reaping_tick(struct event_loop *loop, uint64_t horizon_ns, bool last) {

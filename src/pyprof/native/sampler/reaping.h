@@ -21,7 +21,9 @@ struct reapee {
     struct known_time known;       /* by then; with what it used before the recording */
     int64_t children_ns;           /* the kernel's total of the children that it has reaped */
     uint64_t clock_ns;             /* when that was read */
-    bool has_children, has_run, is_gone;
+    int64_t earlier_ns;            /* how much of it is from before the recording, */
+    int64_t rounded_off_ns;        /* and by how much that may be too low */
+    bool is_outsider, has_children, has_run, is_gone;
 };
 
 struct reaping {
@@ -33,8 +35,8 @@ struct reaping {
 };
 
 void reaping_add(struct event_loop *loop, struct process *process, bool was_running);
-/* For a process that had exited before the recording, and may be reaped during it. */
-void reaping_add_zombie(struct event_loop *loop, pid_t pid);
+/* For a process that is not recorded, but that one which is may reap: it had exited before, or may be adopted. */
+void reaping_add_outsider(struct event_loop *loop, pid_t pid);
 /* All that ran before the recording have been added. */
 void reaping_start(struct event_loop *loop);
 /* Its rows and its CPU time are final. */

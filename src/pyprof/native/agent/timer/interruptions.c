@@ -8,10 +8,12 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,10 +22,15 @@
 /* A call on a terminal raises these itself, and is interrupted without sleeping. */
 #define JOB_CONTROL (SIGNAL_BIT(SIGTTIN) | SIGNAL_BIT(SIGTTOU))
 
-/* Its S_IFMT bits, or 0. */
+#define MEMORY_DEVICES 1
+#define KERNEL_LOG 11
+
+/* Its S_IFMT bits, or 0. /dev/null, /dev/urandom and the like wait no more than a regular file. */
 static mode_t type_of(long folder, long path, int flags) {
     struct stat status;
-    return syscall(SYS_newfstatat, folder, path, &status, flags) ? 0 : status.st_mode & S_IFMT;
+    if (syscall(SYS_newfstatat, folder, path, &status, flags)) return 0;
+    bool is_memory = major(status.st_rdev) == MEMORY_DEVICES && minor(status.st_rdev) != KERNEL_LOG;
+    return is_memory ? S_IFREG : status.st_mode & S_IFMT;
 }
 
 static mode_t type_of_open(long file) { return type_of(file, (long)"", AT_EMPTY_PATH); }
@@ -39,6 +46,11 @@ static bool can_stream_wait(long file, uint64_t due) {
 static bool can_open_wait(long folder, long path, long flags) {
     mode_t type = flags & (O_NONBLOCK | O_PATH) ? 0 : type_of(folder, path, 0);
     return S_ISFIFO(type) || S_ISCHR(type);
+}
+
+static bool is_immediate(unsigned request) {
+    return request == TCGETS || request == TIOCGWINSZ || request == TIOCGPGRP || request == FIONREAD ||
+           request == FIONBIO || request == FIOCLEX || request == FIONCLEX;
 }
 
 /* The calls that SA_RESTART decides about are those of signal(7). */
@@ -71,7 +83,7 @@ static bool can_wait(const struct restarted_call *call, uint64_t due) {
     case SYS_vmsplice: return !(given[3] & SPLICE_F_NONBLOCK);
     case SYS_mq_timedsend:
     case SYS_mq_timedreceive: return is_blocking(given[0]);
-    case SYS_ioctl: return S_ISCHR(type_of_open(given[0]));
+    case SYS_ioctl: return !is_immediate(second) && S_ISCHR(type_of_open(given[0]));
     case SYS_openat: return can_open_wait(given[0], given[1], given[2]);
 #ifdef SYS_open
     case SYS_open: return can_open_wait(AT_FDCWD, given[0], given[1]);
