@@ -324,7 +324,7 @@ void account_end_thread(struct event_loop *loop, struct thread *thread, uint64_t
 /* A tick that finds a brief process stands for those too that no tick found. So they lack that much less. */
 static int64_t less_overpaid(struct event_loop *loop, int64_t missing_ns) {
     struct accounts *accounts = &loop->accounts;
-    if (!loop->sampler->timers || !loop->sampler->perf) return missing_ns; /* the poller misses their last moments */
+    if (!loop->sampler->timers) return missing_ns;
     int64_t interval_ns = interval_of(loop), taken_ns = MIN(MIN(missing_ns, accounts->overpaid_ns), interval_ns);
     accounts->overpaid_ns = MIN(accounts->overpaid_ns - taken_ns, MOST_OVERPAID_INTERVALS * interval_ns);
     return missing_ns - taken_ns;
