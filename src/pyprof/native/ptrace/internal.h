@@ -3,6 +3,10 @@
 
 #include "ptrace/ptrace.h"
 
+/* A task's signal handler uses these, so they must be found without __tls_get_addr, which is not safe there while
+ * another thread loads a library. glibc has room for only about a kilobyte of this kind in all late libraries. */
+#define PER_TASK __thread __attribute__((tls_model("initial-exec")))
+
 #define TIMEOUT_UNKNOWN UINT64_MAX
 
 /* task.c. Between these two the tracees may be in no state to be let go, so pyprof's death is dealt with after. */
@@ -14,6 +18,8 @@ void task_leave(void);
 bool tracees_wind_down(void);
 /* For the timer's handler. */
 void tracees_unblock_seize(void);
+/* For the host thread, before and after the task. */
+void tracees_new(void);
 void tracees_free(void);
 
 /* restart.c */

@@ -41,7 +41,7 @@ uint64_t own_cpu_clock_ns(void) {
 /* Each CPU's clock leaves out the time that interrupts and the host took from it, so it is read there. Moving
  * can take long on a busy machine, so a recent reading may be carried forward. Returns 0 if it cannot be read. */
 static uint64_t present_on_cpu_ns(int cpu, bool exactly) {
-    static __thread struct reading { int cpu; uint64_t clock_ns, taken_ns; } readings[16];
+    static PER_TASK struct reading { int cpu; uint64_t clock_ns, taken_ns; } readings[16];
     struct reading *last = &readings[cpu % COUNT_OF(readings)];
     if (!exactly && last->cpu == cpu && last->clock_ns && now_ns() - last->taken_ns < READING_LASTS_NS)
         return last->clock_ns + (now_ns() - last->taken_ns);

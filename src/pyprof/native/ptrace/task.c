@@ -41,7 +41,7 @@ struct tracer_task {
     volatile sig_atomic_t depth, is_orphaned;
 };
 
-static __thread struct tracer_task *current;
+static PER_TASK struct tracer_task *current;
 
 bool tracer_outlives_pyprof(void) { return current->is_process; }
 
@@ -170,7 +170,7 @@ static bool trace_in_process(struct tracer_task *task) {
 
 static void *host(void *context) {
     struct tracer_task *task = current = context;
-    tracee_find(0); /* the first use of thread-local storage allocates */
+    tracees_new();
     if (!task->is_process || !trace_in_process(task)) {
         task->is_process = false;
         trace(task);

@@ -32,8 +32,8 @@ struct slab {
     struct tracee tracees[SLAB_TRACEES];
 };
 
-static __thread struct {
-    struct tracee *buckets[BUCKETS], *spare; /* a spare one has no tid */
+static PER_TASK struct {
+    struct tracee **buckets, *spare; /* a spare one has no tid */
     struct slab *slabs;
     size_t count, stops_since_round;
     struct slab *round_slab; /* with round_index, how far a round of all the tracees has got; NULL between rounds */
@@ -54,7 +54,7 @@ static struct tracee **link_to(pid_t tid) {
     return link;
 }
 
-struct tracee *tracee_find(pid_t tid) { return *link_to(tid); }
+struct tracee *tracee_find(pid_t tid) { return own.count ? *link_to(tid) : NULL; }
 
 size_t tracees_count(void) { return own.count; }
 
@@ -84,7 +84,10 @@ static struct tracee *add(pid_t tid) {
     return *link_to(tid) = tracee;
 }
 
+void tracees_new(void) { own.buckets = must(calloc(BUCKETS, sizeof *own.buckets)); }
+
 void tracees_free(void) {
+    free(own.buckets);
     for (struct slab *slab; (slab = own.slabs); munmap(slab, sizeof *slab)) own.slabs = slab->next;
 }
 
