@@ -38,7 +38,7 @@ def cpu_rows(path: Path) -> tuple[float, list[CpuRows]]:
             for process in bundle.processes
         ]
         # Brief processes' ticks stand for some of the unseen time, so that adds up only with theirs.
-        real = [row for row, process in zip(each, bundle.processes, strict=True) if process.pid]
+        real = [row for row, process in zip(each, bundle.processes, strict=True) if not process.is_stand_in]
     whole = CpuRows("all processes", sum(row.rows_ns for row in each), sum(row.kernel_ns for row in each))
     busy = [row for row in real if row.kernel_ns > LEAST_INTERVALS * interval_ns]
     return whole.rows_ns / max(whole.kernel_ns, 1), [row for row in (whole, *busy) if row.is_off(interval_ns)]

@@ -142,9 +142,13 @@ class Process(NamedTuple):
     bpf_samples: int = 0
     """How many of its samples were taken in the kernel, with nothing woken."""
 
+    @property
+    def is_stand_in(self) -> bool:
+        return self.pid == STAND_IN_PID
+
 
 def count_of(processes: Iterable[Process]) -> int:
-    return sum(process.pid != STAND_IN_PID for process in processes)
+    return sum(not process.is_stand_in for process in processes)
 
 
 class Thread(NamedTuple):

@@ -25,7 +25,7 @@ def process_table(bundle: Bundle, most: int | None = None) -> list[str]:
     sampled = "cpu" in bundle.metrics
     columns: dict[str, list[str | None]] = {
         "ID": [str(process.id) for process in busiest],
-        "PID": [str(process.pid) if process.pid else None for process in busiest],
+        "PID": [None if process.is_stand_in else str(process.pid) for process in busiest],
         "CPU": [None if process.cpu_ns is None else duration(process.cpu_ns) for process in busiest],
         "Samples": [f"{usage.samples(bundle, process):,}" if sampled else None for process in busiest],
         "Peak RSS": [None if each.peak_rss_bytes is None else size(each.peak_rss_bytes) for each in busiest],
@@ -47,7 +47,7 @@ def process_table(bundle: Bundle, most: int | None = None) -> list[str]:
 
 def by_program(bundle: Bundle) -> str | None:
     """A build spreads its time over many short processes. None unless names both repeat and differ."""
-    runs = Counter(process.name or _NOT_KNOWN for process in bundle.processes if process.pid)
+    runs = Counter(each.name or _NOT_KNOWN for each in bundle.processes if not each.is_stand_in)
     cpu_ns: Counter[str] = Counter()
     for process in bundle.processes:
         cpu_ns[process.name or _NOT_KNOWN] += usage.cpu_ns(bundle, process)
@@ -68,7 +68,7 @@ def _short_command(process: Process) -> str:
 
 
 def header(bundle: Bundle, process: Process, with_usage: bool) -> list[str]:
-    if not process.pid:
+    if process.is_stand_in:
         return [f"pyprof summary: process {process.id}, {process.name}", *layout.wrapped(_STAND_IN, "")]
     facts = [f"Recorded for {duration(usage.lifetime_ns(bundle, process))}", _ending(bundle, process)]
     if process.python_version is not None:

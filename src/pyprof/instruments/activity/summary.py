@@ -91,7 +91,7 @@ class ActivityMonitor(Section):
         return self._bundle.tables(ActivityTables).polls(_SPARKLINE_POLLS)
 
     def _notes(self, process: Process, polls: Sequence[Activity]) -> Iterator[str]:
-        if not polls and process.pid:
+        if not polls and not process.is_stand_in:
             yield "The process ended before its memory and I/O were first read."
         deep = [poll for poll in polls if poll.pss_bytes is not None]
         if missed_the_peak(highest(deep, "rss_bytes"), process.peak_rss_bytes):

@@ -7,8 +7,6 @@
 #include "agent/core.h"
 #include "ptrace/calls.h"
 
-#define IO_URING_SETUP 425 /* on every architecture; older headers lack it */
-
 static syscall_function *real_syscall;
 static int (*real_prctl)(int, long, long, long, long);
 
@@ -24,7 +22,7 @@ PASSES_ON static __attribute__((noinline)) long watched_syscall(long number, lon
     bool was_vetted = seccomp_before_call(number, a, b, c);
     long result = real_syscall(number, a, b, c, d, e, f);
     if (was_vetted && result < 0) seccomp_install_failed();
-    if (number == IO_URING_SETUP && result >= 0) timer_after_io_uring_setup();
+    if (number == CALL_IO_URING_SETUP && result >= 0) timer_after_io_uring_setup();
     if (number == SYS_rt_sigaction && !result && c) timer_after_sigaction((int)a, (void *)c);
     if (number == SYS_memfd_create && result >= 0) spans_after_memfd_create((const char *)a);
     return result;
@@ -34,7 +32,7 @@ PASSES_ON static long returning_syscall(long number, long a, long b, long c, lon
     if (UNLIKELY(number == SYS_seccomp || number == SYS_prctl || number == SYS_mlockall || number == SYS_execve))
         return watched_syscall(number, a, b, c, d, e, f);
     if (UNLIKELY(number == SYS_rt_sigaction || number == SYS_rt_sigprocmask || number == SYS_sigaltstack ||
-                 number == IO_URING_SETUP || number == SYS_memfd_create))
+                 number == CALL_IO_URING_SETUP || number == SYS_memfd_create))
         return watched_syscall(number, a, b, c, d, e, f);
 #ifdef SYS_arch_prctl
     if (UNLIKELY(number == SYS_arch_prctl)) timer_before_call(number, a, b);

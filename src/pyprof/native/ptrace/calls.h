@@ -8,7 +8,10 @@
 #include "base/base.h"
 
 /* Calls that are newer than some C libraries' headers. They have one number on both architectures. */
-enum { CALL_IO_URING_ENTER = 426, CALL_PIDFD_OPEN = 434, CALL_CLONE3 = 435, CALL_PIDFD_GETFD = 438, CALL_EPOLL_PWAIT2 = 441 };
+enum {
+    CALL_IO_URING_SETUP = 425, CALL_IO_URING_ENTER = 426, CALL_PIDFD_OPEN = 434, CALL_CLONE3 = 435,
+    CALL_PIDFD_GETFD = 438, CALL_EPOLL_PWAIT2 = 441,
+};
 /* The kernel's own results, from linux/errno.h. It restarts a call that has one, and no program sees them. */
 enum { ERESTARTSYS = 512, ERESTARTNOINTR = 513, ERESTARTNOHAND = 514, ERESTART_RESTARTBLOCK = 516 };
 
