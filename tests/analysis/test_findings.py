@@ -87,3 +87,23 @@ def test_a_line_that_waits_is_weighed_against_one_that_computes():
         ("blocked", 0.7),
         ("hot-spot", 0.3),
     ]
+
+
+@pytest.mark.parametrize(
+    ("last", "said"),
+    [(0, "49.0 MiB more by the end."), (-48, "47.0 MiB more, which is freed only as the program ends.")],
+)
+def test_growth_that_is_freed_at_last_is_not_said_to_remain(last, said):
+    with building(("allocations",)) as made:
+        reports.put_heap(made, PARSE, allocated=49 * reports.MIB, peak=49 * reports.MIB)
+        reports.put_heap_changes(made, PARSE, [reports.MIB] * 49 + [last * reports.MIB])
+    (finding,) = (each for each in found(made.path) if each.rule == "growing")
+    assert finding.detail.endswith(said)
+
+
+@pytest.mark.parametrize(("step", "rules"), [(0.1, ["fragmentation"]), (8, ["growing", "fragmentation"])])
+def test_a_line_that_grows_only_by_survivors_is_told_as_fragmentation(step, rules):
+    with building(("allocations",)) as made:
+        reports.put_rss(made, PARSE, {("python", None): 5, ("python_slack", None): 400}, pinned=400)
+        reports.put_heap_changes(made, PARSE, [int(step * reports.MIB)] * 50)
+    assert [each.rule for each in found(made.path) if each.topic == "Memory"] == rules

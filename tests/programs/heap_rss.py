@@ -5,6 +5,7 @@ import mmap
 import os
 import sys
 import threading
+import time
 
 MB = 1 << 20
 KEPT = []
@@ -67,9 +68,16 @@ def dense():
     return [b"x" * size for size in [100] * 100_000]
 
 
+def age():
+    with open("/proc/self/stat") as stat:
+        started = int(stat.read().rsplit(")")[-1].split()[19]) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - started
+
+
 def fragments(size, every=40):
     KEPT.append(dense())
     KEPT.append(batch(int(size), 80 * MB // (int(size) + 40))[:: int(every)])
+    time.sleep(age() / 2)  # A batch that fills until the program ends is a growing line too.
 
 
 def fragments_in_a_thread(size):

@@ -29,6 +29,7 @@ def growing_lines(bundle: Bundle) -> Iterator[Finding]:
         holders = holders_of(bundle, process, growth)
         kept_by = (", kept by ", Name(holders[0].path)) if holders else ()
         others = f" Some is kept by {in_words(each.path for each in holders[1:])}." * (len(holders) > 1)
+        until = ", which is freed only as the program ends" if growth.is_freed_at_last else " by the end"
         yield Finding(
             "growing",
             "Memory",
@@ -39,7 +40,7 @@ def growing_lines(bundle: Bundle) -> Iterator[Finding]:
                 *kept_by,
             ),
             f"What {in_sentence(growth.frame)} allocates is kept: "
-            f"{size(growth.grown_bytes)} more by the end.{others}",
+            f"{size(growth.grown_bytes)} more{until}.{others}",
             Evidence("memory", source=source_of(bundle, growth.frame)),
         )
 

@@ -39,6 +39,11 @@ class Growth:
     late_stacks: frozenset[int]
     """Of the line's stacks, those that still grew in the last two of the parts that were judged."""
 
+    @property
+    def is_freed_at_last(self) -> bool:
+        """Whether the program let go of most of it as it wound down."""
+        return 2 * self.points[-1][1] < self.grown_bytes
+
 
 def watched_ns(bundle: Bundle, process: Process) -> int:
     heap = bundle.tables(HeapTables).heaps.get(process.id)
