@@ -1,5 +1,6 @@
 """pyprof.h, alone and beside Python."""
 
+import platform
 import subprocess
 from pathlib import Path
 
@@ -52,6 +53,20 @@ def test_c_and_python_share_one_timeline_and_a_library_may_be_unloaded(build):
     pyprof("-spans", "-o", "run", "sh", "-c", f"{' '.join(script(source))} && {host} {library}")
     names = query("SELECT group_concat(name) FROM spans GROUP BY process")
     assert names == [("native,python",), ("native",)]
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
+def test_a_signal_just_after_a_dlopen_loses_no_open_span(build):
+    libraries = [
+        build(
+            "spans_after_dlopen.c", include_flag(), "-shared", "-fPIC", f"-D{kind}", output=f"lib{number}.so"
+        )
+        for number, kind in enumerate(["SPANS", "STORAGE", "STORAGE"])
+    ]
+    assert (
+        subprocess.check_output([build("spans_after_dlopen.c", "-ldl"), *libraries], stderr=subprocess.STDOUT)
+        == b"0\n"
+    )
 
 
 @pytest.mark.parametrize("checks", ["-O2", "-fsanitize=undefined"])

@@ -3,8 +3,8 @@
 
 #include "ptrace/ptrace.h"
 
-/* A task's signal handler uses these, so they must be found without __tls_get_addr, which is not safe there while
- * another thread loads a library. glibc has room for only about a kilobyte of this kind in all late libraries. */
+/* A task's signal handler uses these, so they must be found without __tls_get_addr, which can replace them with
+ * zeros if it interrupts itself after a dlopen. glibc has about 1.6 kB for this kind, in all late libraries. */
 #define PER_TASK __thread __attribute__((tls_model("initial-exec")))
 
 #define TIMEOUT_UNKNOWN UINT64_MAX
