@@ -3,10 +3,13 @@
 import contextlib
 import importlib.util
 import json
+import os
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
+import psutil
 import pytest
 
 from support.dumps import started
@@ -94,6 +97,48 @@ def test_processes_have_their_titles():
     table = pyprof("--summary=0", "out.dtps").stdout.partition("PROCESSES")[2]
     assert all(f"  {title}\n" in table for (title,) in titles)
     assert "set_title" in rows("SELECT command FROM processes")[0][0]
+
+
+CLOCK_NANOSLEEP = {"230", "115"}  # On x86-64 and aarch64.
+LATE_EXEC = """
+import os, sys
+if child := os.fork():
+    print(child, flush=True)
+    os.wait()
+else:
+    os.read(0, 1)
+    os.execvp("cat", ["cat", "-u", "-"])
+"""
+
+
+def stopped_at_rest(poller, targets):
+    """Stops the poller, unless it would keep a lock or a thread."""
+    poller.suspend()
+    wait_until(lambda: poller.status() == psutil.STATUS_STOPPED)
+    is_asleep = Path(f"/proc/{poller.pid}/syscall").read_text().split()[0] in CLOCK_NANOSLEEP
+    if is_asleep and all("TracerPid:\t0\n" in Path(f"/proc/{pid}/status").read_text() for pid in targets):
+        return True
+    poller.resume()
+    return False
+
+
+def test_an_exec_that_the_poller_misses_is_not_taken_for_a_title():
+    with recording(*flags("ptrace"), sys.executable, "-c", LATE_EXEC) as recorder:
+        child = int(recorder.stdout.readline())
+        query = f"SELECT name FROM processes WHERE pid = {child}"
+        wait_until(lambda: rows(query))
+        before = rows(query)
+        tracers = [each for each in psutil.Process(recorder.pid).children() if each.name() == "pyprof-poller"]
+        optional(tracers, "a poller that is a process, which Yama forbids")
+        wait_until(lambda: stopped_at_rest(tracers[0], [child, psutil.Process(child).ppid()]))
+        try:
+            os.write(recorder.stdin.fileno(), b"\n")
+            wait_until(lambda: rows(query) != before)
+            recorder.stdin.close()
+            wait_until(lambda: not psutil.pid_exists(child))
+        finally:
+            tracers[0].resume()
+    assert rows(query) == [("cat",)]
 
 
 def test_titles_from_before_an_attach():

@@ -47,6 +47,13 @@ size_t proc_read(pid_t id, const char *name, char *text, size_t capacity) {
     return MAX(size, 0);
 }
 
+/* The auxiliary vector holds addresses of the program, its loader and its stack. */
+uint64_t proc_program(pid_t id) {
+    char vector[1024];
+    size_t size = proc_read(id, "auxv", vector, sizeof vector);
+    return size > 16 ? hash_bytes(1, vector, size) : 0;
+}
+
 int64_t proc_field(const char *status, const char *key) {
     char label[64];
     int length = snprintf(label, sizeof label, "\n%s:", key);

@@ -9,6 +9,8 @@ int proc_open(pid_t id, const char *name);
 size_t proc_read(pid_t id, const char *name, char *text, size_t capacity);
 /* The number after "\nKEY:" in a status file, or -1. With several on the line, the last. */
 int64_t proc_field(const char *status, const char *key);
+/* A number that differs after each exec; 0 if that cannot be told. */
+uint64_t proc_program(pid_t id);
 /* Calls `visit` for each numbered entry of a directory. */
 void proc_list(const char *directory, void (*visit)(void *context, pid_t id), void *context);
 

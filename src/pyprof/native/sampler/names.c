@@ -80,8 +80,18 @@ static void read_title(struct event_loop *loop, struct process *process) {
     size_t size = proc_read(process->threads->tid, "cmdline", command, sizeof command);
     if (!size || !process->names.title_hash || title_hash(command, size) == process->names.title_hash) return;
     process->names.title_hash = title_hash(command, size);
-    output_event_text(&loop->sampler->output, (struct sampler_event){OUTPUT_TITLE, process->pid, .time_ns = now_ns()},
-                      (struct text){command, size}, text_of(""));
+    struct sampler_event event = {OUTPUT_TITLE, process->pid, .time_ns = now_ns()};
+    uint64_t program = proc_program(process->threads->tid);
+    if (!program || !process->names.program || program == process->names.program)
+        return output_event_text(&loop->sampler->output, event, (struct text){command, size}, text_of(""));
+
+    /* This is no title, but an exec that the trigger has yet to report, and the poller may never see. */
+    char name[NAME_BYTES + 1];
+    size_t length = proc_read(process->pid, "comm", name, sizeof name);
+    if (!length) return;
+    process->names.program = program;
+    event.type = OUTPUT_PROCESS;
+    output_event_text(&loop->sampler->output, event, (struct text){name, length - 1}, (struct text){command, size});
 }
 
 /* A process that has not run has renamed nothing. */

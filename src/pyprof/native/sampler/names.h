@@ -14,6 +14,7 @@ struct thread;
 struct name_watch {
     uint64_t due_ns, gap_ns, cpu_ns;
     uint64_t title_hash; /* of the command line that was last reported; 0 until one is */
+    uint64_t program;    /* whose command line that was */
     struct bookmark search;
     bool shares_namespace; /* it is known to be in pyprof's PID namespace */
 };

@@ -13,6 +13,7 @@
 static void report_process(struct event_loop *loop, struct process *process, enum sampler_event_type type,
                            uint64_t time_ns) {
     char command[COMMAND_BYTES];
+    if (!process->forked) process->names.program = proc_program(process->pid);
     size_t size = process->forked ? 0 : proc_read(process->pid, "cmdline", command, sizeof command);
     if (type == OUTPUT_PROCESS && process->reported && !size) return;
     process->reported = true;
@@ -160,7 +161,10 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     const struct process *parent = table_find(&loop->processes, event->parent.pid, 0);
     memcpy(process->name, thread->name, NAME_BYTES);
     process->forked = parent;
-    if (parent) process->names.title_hash = parent->names.title_hash;
+    if (parent) {
+        process->names.title_hash = parent->names.title_hash;
+        process->names.program = parent->names.program;
+    }
     report_process(loop, process, OUTPUT_PROCESS, event->time_ns);
     if (parent) space_copy(&process->space, &parent->space);
     process->has_llvmlite = parent && parent->has_llvmlite;

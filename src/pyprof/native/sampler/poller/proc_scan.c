@@ -15,13 +15,6 @@
 /* Work that is repeated on a timer waits at least this many times what it cost. */
 #define THRIFT 100
 
-/* The auxiliary vector holds addresses that differ at each exec. */
-static uint64_t program_of(pid_t tid) {
-    char vector[1024];
-    size_t size = proc_read(tid, "auxv", vector, sizeof vector);
-    return size > 16 ? hash_bytes(1, vector, size) : 0;
-}
-
 int proc_scan_add(struct poller *poller, pid_t pid, pid_t tid) {
     int kept = 0, file = polled_schedule_open(&kept, pid, tid);
     if (file < 0) return errno == ENOENT ? ESRCH : errno;
@@ -29,7 +22,7 @@ int proc_scan_add(struct poller *poller, pid_t pid, pid_t tid) {
     struct polled_process *process = table_find(&poller->processes, pid, 0);
     if (!process) {
         table_keep(&poller->processes, pid, 0, process = NEW(struct polled_process));
-        *process = (struct polled_process){pid, .program = program_of(tid)};
+        *process = (struct polled_process){pid, .program = proc_program(tid)};
     }
     process->thread_count++;
     struct polled_thread *thread = NEW(struct polled_thread);
@@ -134,13 +127,13 @@ static void hash_region(void *context, const struct region *region) {
 }
 
 bool proc_scan_is_stale(const struct polled_thread *thread) {
-    uint64_t program = program_of(thread->tid);
+    uint64_t program = proc_program(thread->tid);
     return program && program != thread->process->program;
 }
 
 void proc_scan_refresh(struct poller *poller, struct polled_thread *thread, const char *status) {
     struct polled_process *process = thread->process;
-    uint64_t now = now_ns(), program = program_of(thread->tid);
+    uint64_t now = now_ns(), program = proc_program(thread->tid);
     uint64_t name_hash = hash_bytes(0, status, strcspn(status, "\n"));
     uint64_t code_kb = proc_field(status, "VmExe") + proc_field(status, "VmLib");
     if (program && program != process->program) {
