@@ -24,6 +24,7 @@
 
 #define MEMORY_DEVICES 1
 #define KERNEL_LOG 11
+#define GET_TERMIOS2 _IOC(_IOC_READ, 'T', 0x2A, 44) /* TCGETS2, for isatty from glibc 2.42 */
 
 /* Its S_IFMT bits, or 0. /dev/null, /dev/urandom and the like wait no more than a regular file. */
 static mode_t type_of(long folder, long path, int flags) {
@@ -49,7 +50,8 @@ static bool can_open_wait(long folder, long path, long flags) {
 }
 
 static bool is_immediate(unsigned request) {
-    return request == TCGETS || request == TIOCGWINSZ || request == TIOCGPGRP || request == FIONREAD ||
+    return request == TCGETS || request == GET_TERMIOS2 || request == TIOCGWINSZ || request == TIOCGPGRP ||
+           request == TIOCGSID || request == TIOCGPTN || request == TIOCOUTQ || request == FIONREAD ||
            request == FIONBIO || request == FIOCLEX || request == FIONCLEX;
 }
 
