@@ -6,6 +6,7 @@ import sys
 import psutil
 import pytest
 
+from pyprof.recording import access
 from support.puppets import BUNDLE, TRIGGERS, attach, finish, flags, needs, processes, rows
 from support.running import exported, flat, pyprof
 from support.waiters import ran, warnings
@@ -182,16 +183,47 @@ def test_the_roundings_of_earlier_totals_do_not_add_up(start):
     assert unseen() < 0.1
 
 
-def test_an_orphan_from_elsewhere_brings_no_earlier_time(start):
+@pytest.mark.parametrize(("is_from_outside", "is_nested"), [(False, False), (True, False), (False, True)])
+def test_an_orphan_from_elsewhere_brings_no_earlier_time(start, is_from_outside, is_nested):
     waits = "print(flush=True); input(); os.wait(); time.sleep(0.5); print(1, flush=True); input()"
     target = start(*needs("unshare", "--pid", "--fork", "--mount-proc"), *program(waits), ready=True)
     [first] = psutil.Process(target.pid).children()
     orphaned = "child(lambda: (spin(0.5), print(flush=True), os.read(0, 1))); os.read(0, 1)"
+    orphaned = "import ctypes; assert not ctypes.CDLL(None).unshare(0x20000000); " * is_nested + orphaned
     visitor = start("nsenter", "--pid", "--target", first.pid, *program(orphaned), ready=True)
-    recorder = attach(start, first.pid)
+    recorder = attach(start, (target if is_from_outside else first).pid)
     visitor.stdin.close()
     visitor.wait()
     go_on(target, recorder)
+    assert unseen() < 0.1
+
+
+EXITING = """
+import ctypes, threading
+PTRACE_SEIZE, WAIT_FOR_ALL = 0x4206, 0x40000000
+(ready, told), (go, gone) = os.pipe(), os.pipe()
+def elder():
+    spin(0.5)
+    thread = threading.Thread(target=time.sleep, args=(99,))
+    thread.start()
+    os.write(told, b"%d" % thread.native_id), os.read(go, 1)
+pid = child(elder)
+tid = int(os.read(ready, 16))
+assert not ctypes.CDLL(None).ptrace(PTRACE_SEIZE, tid, 0, 0)  # Its end now waits for this process.
+os.write(gone, b".")
+os.waitid(os.P_PID, tid, os.WEXITED | os.WNOWAIT | WAIT_FOR_ALL)
+print(flush=True), input()
+os.waitpid(tid, WAIT_FOR_ALL), os.waitpid(pid, 0)
+time.sleep(0.5)
+print(reaped(), flush=True)
+input()
+"""
+
+
+@pytest.mark.skipif(bool(access.stopping_threads()), reason="this machine does not allow ptrace")
+def test_a_child_whose_threads_are_ending_at_an_attach_brings_no_earlier_time(start):
+    target = start(*program(EXITING), ready=True)
+    assert go_on(target, attach(start, target.pid)) >= 0.5
     assert unseen() < 0.1
 
 

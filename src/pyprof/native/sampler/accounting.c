@@ -13,7 +13,7 @@
 #define THRIFT 200
 /* A timer also counts time that a hypervisor takes. Past this part of the CPU time, samples are thinned. */
 #define SURPLUS_PART 200
-#define MOST_OVERPAID_INTERVALS 8
+#define MOST_OVERPAID_INTERVALS 32
 /* So that memory stays bounded after pyprof has been suspended for long. */
 #define MOST_ROWS_AT_A_CHECK 100000
 #define MOST_ROWS_AT_THE_END 2000000
@@ -325,7 +325,8 @@ void account_end_thread(struct event_loop *loop, struct thread *thread, uint64_t
 static int64_t less_overpaid(struct event_loop *loop, int64_t missing_ns) {
     struct accounts *accounts = &loop->accounts;
     if (!loop->sampler->timers) return missing_ns;
-    int64_t interval_ns = interval_of(loop), taken_ns = MIN(MIN(missing_ns, accounts->overpaid_ns), interval_ns);
+    int64_t interval_ns = interval_of(loop);
+    int64_t taken_ns = MIN(MIN(missing_ns, accounts->overpaid_ns), TIMER_CHANCE_INTERVALS * interval_ns);
     accounts->overpaid_ns = MIN(accounts->overpaid_ns - taken_ns, MOST_OVERPAID_INTERVALS * interval_ns);
     return missing_ns - taken_ns;
 }

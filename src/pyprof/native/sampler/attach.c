@@ -59,6 +59,7 @@ struct scan {
     struct table parents;  /* pid to its parent's, plus one */
     struct table seen;     /* tids */
     pid_t new_thread;      /* one of the current process's, if it has any */
+    bool has_lost_leader;  /* the current process's first thread was found dead just now */
     VECTOR(pid_t) pids;
     bool found_new;
     int root_error;
@@ -93,7 +94,7 @@ static void watch_thread(void *context, pid_t tid) {
     table_put(&scan->seen, tid, 0, 1);
     proc_read(tid, "status", status, sizeof status);
     if (proc_field(status, "VmRSS") < 0) { /* it has exited */
-        if (tid == scan->pid && proc_field(status, "Threads") <= 1) announce_outsider(sampler, tid);
+        scan->has_lost_leader |= tid == scan->pid;
         return;
     }
     scan->found_new = true;
@@ -112,8 +113,10 @@ static void watch_process(struct scan *scan, pid_t pid, pid_t parent) {
     snprintf(tasks, sizeof tasks, "/proc/%d/task", pid);
     scan->pid = pid;
     scan->new_thread = 0;
+    scan->has_lost_leader = false;
     scan->parent = parent;
     proc_list(tasks, watch_thread, scan);
+    if (scan->has_lost_leader && !scan->new_thread) announce_outsider(scan->sampler, pid);
     /* After the threads are watched, so that no mapping falls between this list and their records. */
     if (scan->new_thread) announce_mappings(scan->sampler, pid, scan->new_thread, now_ns());
 }
@@ -127,25 +130,45 @@ void attach_process(struct sampler *sampler, pid_t pid, pid_t parent) {
     table_clear(&scan.seen, NULL);
 }
 
-/* 0 if it may not be read. */
-static ino_t pid_namespace_of(pid_t pid) {
-    char path[48];
-    struct stat status;
+struct pid_namespace {
+    ino_t inode; /* 0 if it may not be read */
+    size_t depth;
+    bool is_first; /* the process that was asked about is its first */
+};
+
+static struct pid_namespace pid_namespace_of(pid_t pid) {
+    char path[48], status[STATUS_BYTES];
+    struct stat file;
     snprintf(path, sizeof path, "/proc/%d/ns/pid", pid);
-    return stat(path, &status) ? 0 : status.st_ino;
+    proc_read(pid, "status", status, sizeof status);
+    struct pid_namespace found = {stat(path, &file) ? 0 : file.st_ino, 0, proc_field(status, "NSpid") == 1};
+    const char *ids = strstr(status, "\nNSpid:");
+    while (ids && *++ids && *ids != '\n')
+        found.depth += *ids == '\t';
+    return found;
+}
+
+static bool may_be_within(struct pid_namespace inner, struct pid_namespace outer) {
+    return inner.depth > outer.depth || (inner.depth == outer.depth && (!inner.inode || inner.inode == outer.inode));
 }
 
 /* The first process of a PID namespace adopts orphans that never descended from it, such as those of `docker exec`. */
 static void announce_adoptable(const struct scan *scan) {
-    char status[STATUS_BYTES];
-    proc_read(scan->root, "status", status, sizeof status);
-    if (proc_field(status, "NSpid") != 1) return;
-    ino_t own = pid_namespace_of(scan->root);
+    VECTOR(struct pid_namespace) adopting = {0};
     for (size_t i = 0; i < scan->pids.count; i++) {
-        pid_t pid = scan->pids.items[i];
-        ino_t other = pid_namespace_of(pid);
-        if (!descends(scan, pid) && (!other || other == own)) announce_outsider(scan->sampler, pid);
+        if (!descends(scan, scan->pids.items[i])) continue;
+        struct pid_namespace own = pid_namespace_of(scan->pids.items[i]);
+        if (own.is_first) PUSH(&adopting, own);
     }
+    for (size_t i = 0; adopting.count && i < scan->pids.count; i++) {
+        if (descends(scan, scan->pids.items[i])) continue;
+        struct pid_namespace other = pid_namespace_of(scan->pids.items[i]);
+        bool is_adoptable = false;
+        for (size_t j = 0; j < adopting.count; j++)
+            is_adoptable |= may_be_within(other, adopting.items[j]);
+        if (is_adoptable) announce_outsider(scan->sampler, scan->pids.items[i]);
+    }
+    free(adopting.items);
 }
 
 int attach_tree(struct sampler *sampler, pid_t root) {
