@@ -57,17 +57,6 @@ enum { PYPROF_FORKING_ = 2 }; /* a flag in `busy` */
 static pyprof_core_t_ pyprof_own_;
 static __thread pyprof_thread_ pyprof_self_;
 
-/* In a library, the address comes from __tls_get_addr. If a signal handler interrupts that after a dlopen, and uses
- * any library's thread-local variable, glibc can replace the storage with a blank one. So it is asked only once. */
-static inline pyprof_thread_ *pyprof_this_thread_(void) {
-#if defined(__PIC__) && !defined(__PIE__)
-    void *known = pyprof_own_.has_key ? pthread_getspecific(pyprof_own_.key) : NULL;
-    if (__builtin_expect(known != NULL, 1)) return (pyprof_thread_ *)known;
-    __asm__ volatile("" ::: "memory");
-#endif
-    return &pyprof_self_;
-}
-
 static inline void pyprof_raise_to_(uint64_t *at, uint64_t value) {
     uint64_t seen = PYPROF_LOAD_(at);
     while (seen < value && !PYPROF_SWAP_(at, &seen, value)) {}
@@ -75,7 +64,7 @@ static inline void pyprof_raise_to_(uint64_t *at, uint64_t value) {
 
 PYPROF_COLD_ void pyprof_drop_(void) {
     pyprof_region_ *region = PYPROF_LOAD_(&pyprof_own_.region);
-    if (!region || (pyprof_this_thread_()->busy & PYPROF_FORKING_ && region->pid != (uint32_t)getpid())) return;
+    if (!region || (pyprof_self_.busy & PYPROF_FORKING_ && region->pid != (uint32_t)getpid())) return;
     int64_t now_ns = pyprof_now_ns_(), never = 0;
     PYPROF_SWAP_(&region->first_drop_ns, &never, now_ns);
     PYPROF_STORE_(&region->last_drop_ns, now_ns);
@@ -166,7 +155,7 @@ PYPROF_COLD_ pyprof_chunk_ *pyprof_next_chunk_(pyprof_thread_ *self) {
 
 /* NULL if this is a signal handler, and the thread was in here already. */
 static inline pyprof_thread_ *pyprof_enter_(void) {
-    pyprof_thread_ *self = pyprof_this_thread_();
+    pyprof_thread_ *self = &pyprof_self_;
     __asm__("" : "+r"(self)); /* Otherwise each use looks the address up again. */
     if (__atomic_load_n(&self->busy, __ATOMIC_RELAXED) || pyprof_own_.abandoned) return NULL;
     __atomic_store_n(&self->busy, 1, __ATOMIC_RELAXED);
@@ -182,16 +171,16 @@ static inline void pyprof_exit_(pyprof_thread_ *self) {
 /* Until pyprof_in_child_ has run, a child has its parent's lane and chunk. A signal handler, or a fork handler that
  * is older than ours, must not write to them. The key spares a thread with no lane the allocation of its state. */
 static inline void pyprof_before_fork_(void) {
-    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_this_thread_()->busy |= PYPROF_FORKING_;
+    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_self_.busy |= PYPROF_FORKING_;
 }
 
 static inline void pyprof_in_parent_(void) {
-    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_this_thread_()->busy &= ~PYPROF_FORKING_;
+    if (pyprof_own_.has_key && pthread_getspecific(pyprof_own_.key)) pyprof_self_.busy &= ~PYPROF_FORKING_;
 }
 
 static inline void pyprof_in_child_(void) {
     pyprof_core_t_ *core = &pyprof_own_;
-    pyprof_thread_ *self = pyprof_this_thread_();
+    pyprof_thread_ *self = &pyprof_self_;
     pyprof_region_ *region = core->region;
     int error = errno, file = core->file;
     struct stat now; /* The program may have closed the descriptor, and have its number for something else. */

@@ -75,23 +75,30 @@ void names_read_threads(struct event_loop *loop, struct process *process) {
 
 uint64_t title_hash(const char *command, size_t size) { return hash_bytes(0, command, size) | 1; }
 
-static void read_title(struct event_loop *loop, struct process *process) {
-    char command[COMMAND_BYTES];
-    size_t size = proc_read(process->threads->tid, "cmdline", command, sizeof command);
-    if (!size || !process->names.title_hash || title_hash(command, size) == process->names.title_hash) return;
-    process->names.title_hash = title_hash(command, size);
-    struct sampler_event event = {OUTPUT_TITLE, process->pid, .time_ns = now_ns()};
-    uint64_t program = proc_program(process->threads->tid);
-    if (!program || !process->names.program || program == process->names.program)
-        return output_event_text(&loop->sampler->output, event, (struct text){command, size}, text_of(""));
-
-    /* This is no title, but an exec that the trigger has yet to report, and the poller may never see. */
-    char name[NAME_BYTES + 1];
-    size_t length = proc_read(process->pid, "comm", name, sizeof name);
-    if (!length) return;
+/* Whether a new command line is that of an exec which the trigger has yet to report, and the poller may never see.
+ * A fork may have been given the program of its parent's next exec. So one word, under the same name, is its title. */
+static bool shows_exec(struct process *process, struct text command, const char *name) {
+    uint64_t before = process->names.program, program = proc_program(process->threads->tid);
+    if (!program || !before || program == before) return false;
     process->names.program = program;
-    event.type = OUTPUT_PROCESS;
-    output_event_text(&loop->sampler->output, event, (struct text){name, length - 1}, (struct text){command, size});
+    const char *bytes = command.bytes;
+    while (command.size && !bytes[command.size - 1])
+        command.size--;
+    return !process->forked || strncmp(name, process->name, NAME_BYTES) || memchr(bytes, 0, command.size);
+}
+
+static void read_title(struct event_loop *loop, struct process *process) {
+    char bytes[COMMAND_BYTES], name[NAME_BYTES + 1];
+    size_t size = proc_read(process->threads->tid, "cmdline", bytes, sizeof bytes);
+    if (!size || !process->names.title_hash || title_hash(bytes, size) == process->names.title_hash) return;
+    process->names.title_hash = title_hash(bytes, size);
+    size_t length = proc_read(process->pid, "comm", name, sizeof name);
+    if (length) name[length - 1] = 0; /* the newline */
+    struct text command = {bytes, size};
+    bool is_exec = length && shows_exec(process, command, name);
+    struct sampler_event event = {is_exec ? OUTPUT_PROCESS : OUTPUT_TITLE, process->pid, .time_ns = now_ns()};
+    output_event_text(&loop->sampler->output, event, is_exec ? text_of(name) : command,
+                      is_exec ? command : text_of(""));
 }
 
 /* A process that has not run has renamed nothing. */
