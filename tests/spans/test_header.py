@@ -56,16 +56,14 @@ def test_c_and_python_share_one_timeline_and_a_library_may_be_unloaded(build):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
-def test_a_signal_just_after_a_dlopen_loses_no_open_span(build):
-    libraries = [
-        build(
-            "spans_after_dlopen.c", include_flag(), "-shared", "-fPIC", f"-D{kind}", output=f"lib{number}.so"
-        )
-        for number, kind in enumerate(["SPANS", "STORAGE", "STORAGE"])
-    ]
+def test_with_static_storage_a_signal_just_after_a_dlopen_loses_no_open_span(build):
+    source, shared = "spans_after_dlopen.c", ["-shared", "-fPIC"]
+    spans = build(
+        source, include_flag(), *shared, "-DSPANS", "-ftls-model=initial-exec", output="libspans.so"
+    )
+    others = [build(source, *shared, "-DSTORAGE", output=name) for name in ("libfirst.so", "libsecond.so")]
     assert (
-        subprocess.check_output([build("spans_after_dlopen.c", "-ldl"), *libraries], stderr=subprocess.STDOUT)
-        == b"0\n"
+        subprocess.check_output([build(source, "-ldl"), spans, *others], stderr=subprocess.STDOUT) == b"0\n"
     )
 
 

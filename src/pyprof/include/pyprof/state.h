@@ -55,6 +55,7 @@ typedef struct {
 enum { PYPROF_FORKING_ = 2 }; /* a flag in `busy` */
 
 static pyprof_core_t_ pyprof_own_;
+/* The value under `key` is only a flag. A thread can inherit a dead one's with its stack, after that storage is freed. */
 static __thread pyprof_thread_ pyprof_self_;
 
 static inline void pyprof_raise_to_(uint64_t *at, uint64_t value) {
