@@ -75,6 +75,15 @@ def test_a_short_callback_that_was_held_for_a_sample_is_no_stall():
     assert unjudged(made.path) == [0.04]
 
 
+@pytest.mark.parametrize("length", [19, 40])
+def test_a_turn_with_no_sample_is_not_idle_for_touching_the_loops_waits(length):
+    with building(("timeprofiler", "allthreadstates")) as made:
+        made.writer.add("turns", [(100 * MS, (100 + length) * MS, 1, 100 * MS, 0)])
+        reports.put_wait(made, 50, 101, Reason.NETWORK, IDLE[1])
+        reports.put_wait(made, 99 + length, 200, Reason.NETWORK, IDLE[1])
+    assert unjudged(made.path) == [length / 1000]
+
+
 @pytest.mark.parametrize(
     ("length_us", "said"),
     [(17_000, "no stall of 20 ms"), (17_700, "1 stall of 17 ms"), (25_000, "1 stall of 20 ms")],

@@ -29,13 +29,15 @@ def places():
 
 
 def assert_as_timed(lengths):
-    found = places()
-    assert {name: place["stalls"] for name, place in found.items()} == {
-        name: len(some) for name, some in lengths.items()
-    }
+    """While the recorder has the other CPU, ptrace can go a short stall without a sample. It must say so."""
+    found, unjudged = places(), [each["seconds"] for each in event_loop()["unjudged"]]
+    assert set(found) == set(lengths)
+    lacking = {name: len(some) - found[name]["stalls"] for name, some in lengths.items()}
+    assert sum(map(abs, lacking.values())) == sum(lacking.values()) <= min(len(unjudged), 1), lacking
     for name, some in lengths.items():
+        seconds = found[name]["seconds"] + lacking[name] * max(unjudged, default=0)
         assert found[name]["longest_seconds"] == pytest.approx(max(some), rel=0.1)
-        assert found[name]["seconds"] == pytest.approx(sum(some), rel=0.1)
+        assert seconds == pytest.approx(sum(some), rel=0.1)
 
 
 @pytest.mark.timed

@@ -157,9 +157,8 @@ class Stalls:
                 for wait in waits
                 if wait.end_ns - wait.start_ns < STALL_NS and self._is_no_stall(wait.stack)
             ]
-            self.unjudged += [
-                Unjudged(thread, *period) for period in unsettled(doubtful, settled, sorted(idle), STALL_NS)
-            ]
+            periods = unsettled(doubtful, settled, sorted(idle), STALL_NS, _MEASURING_ERROR_NS)
+            self.unjudged += [Unjudged(thread, *period) for period in periods]
 
     def _is_no_stall(self, stack: int) -> bool:
         return self._is_read(stack) and self._positions.of(stack).phase is not Phase.CALLBACK
@@ -178,7 +177,9 @@ class Stalls:
                 turn = turns[index]
                 if turn.start_ns >= end_ns:
                     break
-                if (shared_ns := min(end_ns, turn.end_ns) - max(start_ns, turn.seen_start_ns)) > 0:
+                shared_ns = min(end_ns, turn.end_ns) - max(start_ns, turn.seen_start_ns)
+                # So little of a neighbouring wait may all lie beyond the turn's true ends.
+                if shared_ns > _MEASURING_ERROR_NS * (start_ns < turn.start_ns or end_ns > turn.end_ns):
                     parts[index][stack, reason] += shared_ns
         return parts
 

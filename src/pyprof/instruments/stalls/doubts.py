@@ -21,11 +21,13 @@ def unsettled(
     doubtful: Iterable[Turn],
     settled: Iterable[tuple[int, int]],
     idle: Sequence[tuple[int, int]],
-    least_ns: int,
+    stall_ns: int,
+    error_ns: int,
 ) -> Iterator[tuple[int, int]]:
     """The parts of the doubtful stretches that have room for a stall between settled times and idle ones."""
     known, pieces = TimeRanges(settled), []
-    for start_ns, end_ns, _, _, runnable_ns in doubtful:
+    for start_ns, end_ns, _, seen_start_ns, runnable_ns in doubtful:
+        least_ns = stall_ns - error_ns * (seen_start_ns < end_ns)  # A turn's length is measured, not a bound.
         if end_ns - start_ns - runnable_ns < least_ns:
             continue
         # An idle time from before the stretch settles nothing in it, since its end is a guess.
