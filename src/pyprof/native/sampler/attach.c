@@ -93,13 +93,13 @@ static void watch_thread(void *context, pid_t tid) {
     if (table_get(&scan->seen, tid, 0)) return;
     table_put(&scan->seen, tid, 0, 1);
     proc_read(tid, "status", status, sizeof status);
-    if (proc_field(status, "VmRSS") < 0) { /* it has exited */
+    bool is_alive = proc_field(status, "VmRSS") >= 0;
+    scan->found_new |= is_alive;
+    int error = is_alive ? sampler->trigger->watch(sampler, scan->pid, tid, false) : ESRCH;
+    if (error == ESRCH) {
         scan->has_lost_leader |= tid == scan->pid;
         return;
     }
-    scan->found_new = true;
-    int error = sampler->trigger->watch(sampler, scan->pid, tid, false);
-    if (error == ESRCH) return;
     if (error && scan->pid == scan->root) scan->root_error = error;
     announce_found(sampler, scan->pid, tid, scan->parent);
     if (error)
