@@ -78,6 +78,7 @@ class Trouble(IntEnum):
 
 class ProcessEvent(SamplerEvent, number=0):
     parent_pid: int
+    is_early: int
 
 
 class ExecEvent(SamplerEvent, number=1):

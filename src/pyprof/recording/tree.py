@@ -29,6 +29,8 @@ class TrackedProcess:
         self.was_running = was_running
         """Whether it began before the recording did."""
         self.row = row
+        self.former_row: Process | None = None
+        """What its forks are copies of, while `row` shows an exec that the trigger has yet to report."""
         self.view = view
         self.python = PythonKind.NONE
         """Of the program that it runs now."""
@@ -135,12 +137,15 @@ class ProcessTree:
         name, command = os.fsdecode(event.first_text), _words(event.second_text)
         if tracked:  # The target, which was known before; or a command line that could not be read at exec.
             if command and not (tracked is self.root and self._held):
+                if event.is_early and not tracked.former_row:
+                    tracked.former_row = tracked.row
                 tracked.update(**_naming(name, command), command=command)
             return tracked
         parent = self._live.get(event.parent_pid)
         naming = _naming(name, command)
         if parent and not command:  # It is a fork.
-            naming, command = {"name": parent.row.name, "title": parent.row.title}, parent.row.command
+            original = parent.former_row or parent.row
+            naming, command = {"name": original.name, "title": original.title}, original.command
         tracked = self._add(event.pid, parent, naming["name"], command, event.time_ns)
         tracked.update(**naming)
         if parent:
@@ -153,7 +158,7 @@ class ProcessTree:
         name, command = os.fsdecode(event.first_text), _words(event.second_text)
         if tracked is self.root and self._held:
             command, self._held = command or tracked.row.command, False
-        tracked.python = PythonKind.NONE
+        tracked.python, tracked.former_row = PythonKind.NONE, None
         tracked.view = ProcessView.of(event.pid) or tracked.view
         tracked.update(**_naming(name, command), command=command or (name,))
         self.ranks.look_at(tracked)

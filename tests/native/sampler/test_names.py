@@ -122,23 +122,60 @@ def stopped_at_rest(poller, targets):
     return False
 
 
+@contextlib.contextmanager
+def poller_stopped(recorder, targets):
+    tracers = [each for each in psutil.Process(recorder.pid).children() if each.name() == "pyprof-poller"]
+    optional(tracers, "a poller that is a process, which Yama forbids")
+    wait_until(lambda: stopped_at_rest(tracers[0], targets))
+    try:
+        yield
+    finally:
+        tracers[0].resume()
+
+
 def test_an_exec_that_the_poller_misses_is_not_taken_for_a_title():
     with recording(*flags("ptrace"), sys.executable, "-c", LATE_EXEC) as recorder:
         child = int(recorder.stdout.readline())
         query = f"SELECT name FROM processes WHERE pid = {child}"
         wait_until(lambda: rows(query))
         before = rows(query)
-        tracers = [each for each in psutil.Process(recorder.pid).children() if each.name() == "pyprof-poller"]
-        optional(tracers, "a poller that is a process, which Yama forbids")
-        wait_until(lambda: stopped_at_rest(tracers[0], [child, psutil.Process(child).ppid()]))
-        try:
+        with poller_stopped(recorder, [child, psutil.Process(child).ppid()]):
             os.write(recorder.stdin.fileno(), b"\n")
             wait_until(lambda: rows(query) != before)
             recorder.stdin.close()
             wait_until(lambda: not psutil.pid_exists(child))
-        finally:
-            tracers[0].resume()
     assert rows(query) == [("cat",)]
+
+
+FORK_AND_EXEC = """
+import ctypes, os
+print(os.getpid(), flush=True)
+os.read(0, 1)
+if os.fork():
+    os.execvp("cat", ["cat", "-u", "-"])
+start, end = map(int, open("/proc/self/stat").read().rpartition(")")[2].split()[45:47])
+ctypes.memmove(start, b"worker 1".ljust(end - start, b"\\0"), end - start)
+ctypes.CDLL(None).prctl(15, b"worker 1", 0, 0, 0)  # PR_SET_NAME, as setproctitle does.
+print(os.getpid(), flush=True)
+os.read(0, 1)
+"""
+
+
+def test_a_fork_does_not_get_the_command_of_its_parents_next_exec():
+    def row(pid):
+        return rows(f"SELECT name, command FROM processes WHERE pid = {pid}")
+
+    with recording(*flags("ptrace"), sys.executable, "-c", FORK_AND_EXEC) as recorder:
+        parent = int(recorder.stdout.readline())
+        wait_until(lambda: rows("SELECT 1 FROM processes WHERE python_version IS NOT NULL"))
+        [(_, command)] = row(parent)
+        with poller_stopped(recorder, [parent]):
+            os.write(recorder.stdin.fileno(), b"\n")
+            child = int(recorder.stdout.readline())
+            wait_until(lambda: [name for name, _ in row(parent)] == ["cat"])
+        wait_until(lambda: [name for name, _ in row(child)] == ["worker 1"])
+    assert "PR_SET_NAME" in command
+    assert row(child) == [("worker 1", command)]
 
 
 def test_titles_from_before_an_attach():

@@ -129,7 +129,7 @@ struct sampler_event {
     int32_t type, pid;
     int64_t time_ns;
     union {
-        struct { uint64_t parent_pid; } process;
+        struct { uint64_t parent_pid, is_early /* it shows an exec that the trigger has yet to report */; } process;
         struct { uint64_t cpu_ns, peak_rss_bytes, has_ended, status /* of wait(2), plus 1; or 0 */; } usage;
         struct { uint64_t samples; } bpf_samples;
         struct { uint64_t kind /* enum python_kind */, version, free_threaded; } python;

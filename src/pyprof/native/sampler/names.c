@@ -75,12 +75,18 @@ void names_read_threads(struct event_loop *loop, struct process *process) {
 
 uint64_t title_hash(const char *command, size_t size) { return hash_bytes(0, command, size) | 1; }
 
+void names_inherit(struct name_watch *child, const struct name_watch *parent) {
+    child->program = parent->former_program ?: parent->program;
+    child->title_hash = parent->former_program ? title_hash("", 0) : parent->title_hash;
+}
+
 /* Whether a new command line is that of an exec which the trigger has yet to report, and the poller may never see.
  * A fork may have been given the program of its parent's next exec. So one word, under the same name, is its title. */
 static bool shows_exec(struct process *process, struct text command, const char *name) {
     uint64_t before = process->names.program, program = proc_program(process->threads->tid);
     if (!program || !before || program == before) return false;
     process->names.program = program;
+    if (!process->forked && !process->names.former_program) process->names.former_program = before;
     const char *bytes = command.bytes;
     while (command.size && !bytes[command.size - 1])
         command.size--;
@@ -97,6 +103,7 @@ static void read_title(struct event_loop *loop, struct process *process) {
     struct text command = {bytes, size};
     bool is_exec = length && shows_exec(process, command, name);
     struct sampler_event event = {is_exec ? OUTPUT_PROCESS : OUTPUT_TITLE, process->pid, .time_ns = now_ns()};
+    event.process.is_early = is_exec && process->names.former_program;
     output_event_text(&loop->sampler->output, event, is_exec ? text_of(name) : command,
                       is_exec ? command : text_of(""));
 }

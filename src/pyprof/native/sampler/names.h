@@ -13,14 +13,17 @@ struct thread;
 /* What is kept of a process. */
 struct name_watch {
     uint64_t due_ns, gap_ns, cpu_ns;
-    uint64_t title_hash; /* of the command line that was last reported; 0 until one is */
-    uint64_t program;    /* whose command line that was */
+    uint64_t title_hash;     /* of the command line that was last reported; 0 until one is */
+    uint64_t program;        /* whose command line that was */
+    uint64_t former_program; /* the one before it, while the trigger has yet to report the exec; or 0 */
     struct bookmark search;
     bool shares_namespace; /* it is known to be in pyprof's PID namespace */
 };
 
 /* The process is new, has a new thread, or has changed a name that the kernel keeps. */
 void names_expect(struct event_loop *loop, struct process *process);
+/* A fork begins as a copy of what its parent was, by the trigger's account. */
+void names_inherit(struct name_watch *child, const struct name_watch *parent);
 void names_tick(struct event_loop *loop, bool last);
 /* Gives the threads of one process their names at once. */
 void names_read_threads(struct event_loop *loop, struct process *process);

@@ -161,10 +161,7 @@ static void take_birth(struct event_loop *loop, const struct event *event) {
     const struct process *parent = table_find(&loop->processes, event->parent.pid, 0);
     memcpy(process->name, thread->name, NAME_BYTES);
     process->forked = parent;
-    if (parent) {
-        process->names.title_hash = parent->names.title_hash;
-        process->names.program = parent->names.program;
-    }
+    if (parent) names_inherit(&process->names, &parent->names);
     report_process(loop, process, OUTPUT_PROCESS, event->time_ns);
     if (parent) space_copy(&process->space, &parent->space);
     process->has_llvmlite = parent && parent->has_llvmlite;
@@ -191,6 +188,7 @@ static void take_exec(struct event_loop *loop, struct process *process, const st
     thread->python_name = NULL;
     thread->inner_tid = 0;
     process->names.search = (struct bookmark){0};
+    process->names.former_program = 0;
     names_expect(loop, process);
     if (thread->serial) tree_report_thread(loop, thread);
     report_process(loop, process, process->reported ? OUTPUT_EXEC : OUTPUT_PROCESS, event->time_ns);
