@@ -62,6 +62,15 @@ class Subject(NamedTuple):
             ) as process:
                 yield process
 
+    def check(self) -> None:
+        with self.running("--version") as process:
+            if process.wait():
+                who = "The user nobody" if self.is_nobody else "This user"
+                raise SystemExit(
+                    f"{who} cannot run {self.pyprof}. Install it where all may read it, with a Python that "
+                    "all may run: remove .venv, and run PYTHON=/usr/bin/python3 scripts/setup bench."
+                )
+
 
 def ending(process: psutil.Popen) -> tuple[float, float]:
     """Waits for it. Gives the CPU seconds of all its processes, and the highest peak of any, in MB."""
@@ -140,6 +149,8 @@ def main() -> None:
         for user, is_nobody in users.items()
         for name, command in commands.items()
     }
+    for subject in subjects.values():
+        subject.check()
     results: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for case, runs in (launch, 3 * options.runs), (steady, options.runs), (churn, int(not options.no_churn)):
         for _ in range(runs):
