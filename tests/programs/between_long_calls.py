@@ -13,7 +13,7 @@ def compute(seconds):
 
 noise, computed = os.open("/dev/urandom", os.O_RDONLY), 0
 random.seed(1)
-while time.thread_time() < 3:
+while time.thread_time() < 9:
     computed -= time.thread_time()
     compute(random.uniform(0.001, 0.003))
     computed += time.thread_time()

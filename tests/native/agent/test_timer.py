@@ -194,8 +194,9 @@ def test_ptrace_gives_the_start_of_each_burst_its_share():
 def test_ptrace_gives_the_work_after_a_long_call_its_share():
     command = [sys.executable, "-S", PROGRAMS / "between_long_calls.py"]
     told = float(pyprof("-o", "out", "--trigger", "ptrace", "-I", "4ms", *command).stdout)
-    # If the end of each call were rounded like any sample, it would be 10 points less.
-    assert ran(f"stack IN ({under('compute')})") / ran("1") == pytest.approx(told, abs=0.08)
+    # If the end of each call were rounded like any sample, it would be 10 points less. If the grid
+    # stayed in place while a call's end held the thread up, it would be 7 more. Chance moves it by 1.3.
+    assert ran(f"stack IN ({under('compute')})") / ran("1") == pytest.approx(told, abs=0.06)
 
 
 @pytest.mark.counts_samples

@@ -153,6 +153,10 @@ static uint64_t own_delay_ns(const struct poller *poller) {
     return schedule.delayed_ns;
 }
 
+static uint64_t next_waking_ns(const struct poller *poller) {
+    return MIN(poller->stop_threads ? poller->sample_due_ns : UINT64_MAX, poller->woke_ns + FOLLOWING_NS);
+}
+
 static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
     uint64_t before_ns = poller->stop_threads ? own_delay_ns(poller) : 0;
     sleep_until(poller->due_ns = due_ns);
@@ -163,7 +167,7 @@ static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
 
 static void run(void *context) {
     struct poller *poller = context;
-    uint64_t interval_ns = poller->sampler->options.interval_ns, sample_due_ns = 0;
+    uint64_t interval_ns = poller->sampler->options.interval_ns;
     thread_hurry(false);
     poller->least_late_ns = poller->least_queued_ns = 8 * WAKING_NS;
     poller->own_schedule_file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
@@ -172,21 +176,21 @@ static void run(void *context) {
         uint64_t began_ns = poller->woke_ns;
         poller->woke_on_cpu_ns = 0;
         note_lateness(poller);
-        bool sampling = poller->stop_threads && began_ns >= sample_due_ns;
-        /* No delay moves the grid, or each moment after a late one would be an interval after a tick. */
-        if (sampling) sample_due_ns += ((began_ns - sample_due_ns) / interval_ns + 1) * interval_ns;
-        uint64_t next_ns = MIN(poller->stop_threads ? sample_due_ns : UINT64_MAX, began_ns + FOLLOWING_NS);
+        bool sampling = poller->stop_threads && began_ns >= poller->sample_due_ns;
+        /* A late waking does not move the grid, or each moment after it would be an interval after a tick. */
+        if (sampling) poller->sample_due_ns += ((began_ns - poller->sample_due_ns) / interval_ns + 1) * interval_ns;
+        poller->has_moved_grid &= !sampling;
         poller->may_hold_threads = true;
         poller->may_spin = false;
         proc_scan_take(poller);
         look_at_threads(poller, sampling && !poller->paused);
         ptrace_end_missed_wait(poller);
-        ptrace_collect(poller, next_ns);
+        ptrace_collect(poller, next_waking_ns(poller));
         if (poller->paused) ptrace_give_up_calls(poller);
         poller->may_hold_threads = tracees_count() && !tracer_outlives_pyprof();
         poller->posted_until_ns = now_ns();
         note_own_load(poller);
-        sleep_to_next(poller, next_ns);
+        sleep_to_next(poller, next_waking_ns(poller));
     }
     if (poller->own_schedule_file >= 0) close(poller->own_schedule_file);
     ptrace_collect(poller, now_ns() + 100 * MS);
@@ -204,8 +208,8 @@ void poller_pause(struct poller *poller, bool paused) {
 
 uint64_t poller_between_samples(const struct poller *poller, uint64_t time_ns, uint64_t period_ns) {
     uint64_t interval_ns = poller->sampler->options.interval_ns;
-    return poller->stop_threads && !(period_ns % interval_ns) ? time_ns - time_ns % interval_ns + interval_ns / 2
-                                                              : time_ns;
+    if (!poller->stop_threads || period_ns % interval_ns) return time_ns;
+    return time_ns - (time_ns - poller->sample_due_ns % interval_ns) % interval_ns + interval_ns / 2;
 }
 
 static int watch(struct sampler *sampler, pid_t pid, pid_t tid, bool at_exec) {

@@ -62,6 +62,8 @@ struct poller {
     VECTOR(pid_t) seized;
     bool may_spin; /* one of those was on a CPU, and so will stop at once */
     uint64_t due_ns, woke_ns; /* of this tick */
+    _Atomic uint64_t sample_due_ns; /* the next moment of the grid; other threads read it */
+    bool has_moved_grid;            /* since the last round of samples */
     uint64_t least_late_ns, used_ns, load_noted_ns;
     int own_schedule_file;
     uint64_t queued_ns; /* how long it waited for a CPU at this waking */

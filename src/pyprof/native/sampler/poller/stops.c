@@ -49,6 +49,16 @@ static uint64_t take_owed_by_call(struct poller *poller, struct polled_thread *t
     return MIN(owed, passed);
 }
 
+/* A followed call holds its thread up far longer than a stop does. On the same grid the next sample would come early
+ * in the thread's work, and only after such calls, which favours whatever runs then. So the grid goes on from the
+ * thread's own clock. It moves once a round at most, so that many such calls cannot keep the other threads unsampled. */
+static void move_grid_after_call(struct poller *poller, const struct polled_thread *thread) {
+    uint64_t interval_ns = poller->sampler->options.interval_ns, ran_ns = thread->schedule.ran_ns;
+    if (poller->has_moved_grid) return;
+    poller->has_moved_grid = true;
+    poller->sample_due_ns = now_ns() + interval_ns - (ran_ns - MIN(thread->last_sample_ran_ns, ran_ns)) % interval_ns;
+}
+
 /* The first sample after a sleep finds the thread running as often as any other does, so it too should stand for one
  * interval. By the time since the last, the start of each stretch of work would get too little. The differences cancel
  * out, so they are carried, as long as they stay a small part of the thread's time. */
@@ -177,6 +187,7 @@ static void take_stop(struct poller *poller, struct tracee *tracee) {
     sample->is_extra = !thread->sampled_ns && thread->schedule.ran_ns < interval_ns;
     uint64_t owed = sample->is_extra ? 1 : (was_followed ? take_owed_by_call : take_owed)(poller, thread);
     uint64_t most = MAX(MAX_OWED_NS / interval_ns, 2);
+    if (was_followed) move_grid_after_call(poller, thread);
     thread->last_sample_ran_ns = thread->schedule.ran_ns;
     if (was_followed) most = UINT32_MAX; /* it has been in this one call since its last sample */
     sample->weight = MIN(owed, most);
