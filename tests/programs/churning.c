@@ -101,7 +101,8 @@ int main(int count, char **arguments) {
     sigset_t child;
     sigemptyset(&child), sigaddset(&child, SIGCHLD), sigprocmask(SIG_BLOCK, &child, NULL);
     for (; count == 1 && started < 5; started++) pthread_create(&threads[started], NULL, repeat, jobs[started]);
-    dprintf(1, "ready\n");
+    /* Not dprintf: under Valgrind, a child that is forked meanwhile flushes its buffer again at _exit. */
+    CHECK(write(1, "ready\n", 6) == 6);
     for (int waiting = 0; !waiting;) {
         if (!started) compute(), allocate_some();
         CHECK((waiting = poll(&(struct pollfd){0, POLLIN, 0}, 1, started ? 50 : 0)) >= 0);
