@@ -84,11 +84,15 @@ def test_sigusr1_saves_the_window_and_the_recording_goes_on(start, way):
 
 def test_a_hundred_windows_of_new_code_and_processes_take_no_more_room(start):
     """Rows are swept every two seconds, and an ended process lingers for six. So the peaks of two later
-    stretches are compared; with steady growth, the second would be over 1.6 times the first."""
+    stretches are compared; with steady growth, the second would be over 1.6 times the first. Only the new
+    code's names and stacks are counted: the number of the interpreter's varies twofold with load."""
     command = [sys.executable, "-S", PROGRAMS / "restless.py"]
     recorder = record(start, "-T", 0, "-window", "200ms", "-timeprofiler", "-activitymonitor", *command)
-    tables = ["samples", "stacks", "locations", "functions", "files", "threads", "processes", "activity"]
-    counts = ", ".join(f"(SELECT count(*) FROM {table}) {table}" for table in tables)
+    tables = {table: table for table in ["samples", "files", "threads", "processes", "activity"]}
+    tables["functions"] = "functions WHERE name GLOB 'step_*'"
+    tables["locations"] = f"locations WHERE function IN (SELECT id FROM {tables['functions']})"
+    tables["stacks"] = f"stacks WHERE location IN (SELECT id FROM {tables['locations']})"
+    counts = ", ".join(f"(SELECT count(*) FROM {chosen}) {table}" for table, chosen in tables.items())
     sizes = []
     for _ in range(100):
         next_window = time.monotonic() + 0.2
@@ -106,6 +110,7 @@ def test_a_hundred_windows_of_new_code_and_processes_take_no_more_room(start):
 
     for name in sizes[0]:
         earlier, later = (max(size[name] for size in part) for part in (sizes[10:60], sizes[75:]))
-        assert later <= (earlier + (4 << 20) if name == "rss" else 1.4 * earlier + 10), (name, earlier, later)
+        most = earlier + (4 << 20) if name == "rss" else 1.4 * earlier + 10
+        assert 0 < later <= most, (name, earlier, later)
     names = {row.name for row in rows("SELECT name FROM functions WHERE name GLOB 'step_*'")}
     assert all("99" in name or "98" in name for name in names)
