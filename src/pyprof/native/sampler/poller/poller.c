@@ -153,13 +153,14 @@ static uint64_t own_delay_ns(const struct poller *poller) {
     return schedule.delayed_ns;
 }
 
-static uint64_t next_waking_ns(const struct poller *poller) {
-    return MIN(poller->stop_threads ? poller->sample_due_ns : UINT64_MAX, poller->woke_ns + FOLLOWING_NS);
+void poller_plan(struct poller *poller, uint64_t sample_due_ns) {
+    poller->sample_due_ns = sample_due_ns;
+    poller->next_ns = MIN(poller->stop_threads ? sample_due_ns : UINT64_MAX, poller->woke_ns + FOLLOWING_NS);
 }
 
-static void sleep_to_next(struct poller *poller, uint64_t due_ns) {
+static void sleep_to_next(struct poller *poller) {
     uint64_t before_ns = poller->stop_threads ? own_delay_ns(poller) : 0;
-    sleep_until(poller->due_ns = due_ns);
+    sleep_until(poller->due_ns = poller->next_ns);
     poller->woke_ns = now_ns();
     poller->queued_ns = poller->stop_threads ? own_delay_ns(poller) - before_ns : 0;
     if (is_contended(poller)) poller->least_queued_ns = MIN(poller->least_queued_ns, poller->queued_ns);
@@ -173,27 +174,30 @@ static void run(void *context) {
     poller->own_schedule_file = open("/proc/thread-self/schedstat", O_RDONLY | O_CLOEXEC);
     poller->woke_ns = now_ns();
     while (!poller->ending) {
-        uint64_t began_ns = poller->woke_ns;
+        uint64_t began_ns = poller->woke_ns, sample_due_ns = poller->sample_due_ns;
         poller->woke_on_cpu_ns = 0;
         note_lateness(poller);
-        bool sampling = poller->stop_threads && began_ns >= poller->sample_due_ns;
+        bool sampling = poller->stop_threads && began_ns >= sample_due_ns;
         /* A late waking does not move the grid, or each moment after it would be an interval after a tick. */
-        if (sampling) poller->sample_due_ns += ((began_ns - poller->sample_due_ns) / interval_ns + 1) * interval_ns;
-        poller->has_moved_grid &= !sampling;
+        if (sampling) sample_due_ns += ((began_ns - sample_due_ns) / interval_ns + 1) * interval_ns;
+        poller_plan(poller, sample_due_ns);
+        poller->may_move_grid |= sampling;
         poller->may_hold_threads = true;
         poller->may_spin = false;
         proc_scan_take(poller);
         look_at_threads(poller, sampling && !poller->paused);
         ptrace_end_missed_wait(poller);
-        ptrace_collect(poller, next_waking_ns(poller));
+        ptrace_collect(poller);
         if (poller->paused) ptrace_give_up_calls(poller);
         poller->may_hold_threads = tracees_count() && !tracer_outlives_pyprof();
         poller->posted_until_ns = now_ns();
         note_own_load(poller);
-        sleep_to_next(poller, next_waking_ns(poller));
+        sleep_to_next(poller);
     }
     if (poller->own_schedule_file >= 0) close(poller->own_schedule_file);
-    ptrace_collect(poller, now_ns() + 100 * MS);
+    poller->may_move_grid = false;
+    poller->next_ns = now_ns() + 100 * MS;
+    ptrace_collect(poller);
     ptrace_give_up_calls(poller);
     look_for_the_last_time(poller);
 }

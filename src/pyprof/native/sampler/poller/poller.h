@@ -32,7 +32,7 @@ struct polled_thread {
     struct schedule schedule;
     uint64_t sleeps;     /* voluntary context switches, our own stops included */
     uint64_t sampled_ns; /* how much of its CPU time the samples so far stand for */
-    uint64_t last_sample_ran_ns; /* its CPU time at its last sample */
+    uint64_t last_sample_ns, last_sample_ran_ns; /* the time and its CPU time at its last sample */
     int64_t samples, carried_ns; /* for stops.c's carry_over_sleep */
     bool has_slept;              /* since its last sample */
     bool is_on_grid;             /* it was seized only because it ran at that moment, whatever it was owed */
@@ -63,7 +63,8 @@ struct poller {
     bool may_spin; /* one of those was on a CPU, and so will stop at once */
     uint64_t due_ns, woke_ns; /* of this tick */
     _Atomic uint64_t sample_due_ns; /* the next moment of the grid; other threads read it */
-    bool has_moved_grid;            /* since the last round of samples */
+    bool may_move_grid;             /* once for each round of samples */
+    uint64_t next_ns;               /* of the next tick */
     uint64_t least_late_ns, used_ns, load_noted_ns;
     int own_schedule_file;
     uint64_t queued_ns; /* how long it waited for a CPU at this waking */
@@ -82,6 +83,8 @@ struct poller {
 };
 
 void poller_new(struct sampler *sampler, bool stop_threads);
+/* Sets the next moment of the grid, and with it the next tick. */
+void poller_plan(struct poller *poller, uint64_t sample_due_ns);
 /* For Python's thread. Once paused, no thread of the target is stopped. */
 void poller_pause(struct poller *poller, bool paused);
 /* Moves the waking of another of pyprof's threads, if its period keeps step with the samples. At the wrong phase it
@@ -102,8 +105,8 @@ void proc_scan_refresh(struct poller *poller, struct polled_thread *thread, cons
 void ptrace_interrupt(struct poller *poller, struct polled_thread *thread);
 /* Interrupts a thread that has missed a signal, if there is one. */
 void ptrace_end_missed_wait(struct poller *poller);
-/* Samples and lets go of the interrupted threads as they stop, until all have or the deadline comes. */
-void ptrace_collect(struct poller *poller, uint64_t deadline_ns);
+/* Samples and lets go of the interrupted threads as they stop, until all have or next_ns comes. */
+void ptrace_collect(struct poller *poller);
 /* Where the poller would not outlive pyprof: ends the calls that it is finishing, with the counts so far. */
 void ptrace_give_up_calls(struct poller *poller);
 /* With TROUBLE_INTERRUPTED the error tells the harm: EINTR, EAGAIN for a short count, EPERM for privileges. */

@@ -11,6 +11,7 @@
 #define SPIN_NS (150 * US)
 #define NAP_NS (50 * US)
 #define LEAVING_CALL_NS MS
+#define CALL_STOPS_NS (300 * US) /* what following a call adds, besides the naps */
 #define FIRST_STACK_BYTES (32u << 10)
 #define MOST_CARRIED_INTERVALS 4
 #define CARRIED_PART 32
@@ -51,12 +52,14 @@ static uint64_t take_owed_by_call(struct poller *poller, struct polled_thread *t
 
 /* A followed call holds its thread up far longer than a stop does. On the same grid the next sample would come early
  * in the thread's work, and only after such calls, which favours whatever runs then. So the grid goes on from the
- * thread's own clock. It moves once a round at most, so that many such calls cannot keep the other threads unsampled. */
-static void move_grid_after_call(struct poller *poller, const struct polled_thread *thread) {
-    uint64_t interval_ns = poller->sampler->options.interval_ns, ran_ns = thread->schedule.ran_ns;
-    if (poller->has_moved_grid) return;
-    poller->has_moved_grid = true;
-    poller->sample_due_ns = now_ns() + interval_ns - (ran_ns - MIN(thread->last_sample_ran_ns, ran_ns)) % interval_ns;
+ * thread's own clock. It moves once a round at most, so that many such calls cannot keep the other threads unsampled.
+ * It stays if the call mostly waited, or it would be tied to whichever thread ended that wait. */
+static void move_grid_after_call(struct poller *poller, const struct polled_thread *thread, uint64_t taken_ns) {
+    uint64_t interval_ns = poller->sampler->options.interval_ns;
+    uint64_t ran_ns = thread->schedule.ran_ns - MIN(thread->last_sample_ran_ns, thread->schedule.ran_ns);
+    if (!poller->may_move_grid || taken_ns - thread->last_sample_ns > 2 * ran_ns + CALL_STOPS_NS) return;
+    poller->may_move_grid = false;
+    poller_plan(poller, taken_ns + interval_ns - ran_ns % interval_ns);
 }
 
 /* The first sample after a sleep finds the thread running as often as any other does, so it too should stand for one
@@ -187,7 +190,8 @@ static void take_stop(struct poller *poller, struct tracee *tracee) {
     sample->is_extra = !thread->sampled_ns && thread->schedule.ran_ns < interval_ns;
     uint64_t owed = sample->is_extra ? 1 : (was_followed ? take_owed_by_call : take_owed)(poller, thread);
     uint64_t most = MAX(MAX_OWED_NS / interval_ns, 2);
-    if (was_followed) move_grid_after_call(poller, thread);
+    if (was_followed) move_grid_after_call(poller, thread, sample->taken_ns);
+    thread->last_sample_ns = sample->taken_ns;
     thread->last_sample_ran_ns = thread->schedule.ran_ns;
     if (was_followed) most = UINT32_MAX; /* it has been in this one call since its last sample */
     sample->weight = MIN(owed, most);
@@ -230,7 +234,7 @@ void ptrace_give_up_calls(struct poller *poller) {
 }
 
 /* A call that is followed may block for long, and each of its steps needs the poller. */
-void ptrace_collect(struct poller *poller, uint64_t deadline_ns) {
+void ptrace_collect(struct poller *poller) {
     for (uint64_t began_ns = now_ns(); poller->is_tracer;) {
         struct tracee *tracee = tracee_next(0, false);
         if (tracee) take_stop(poller, tracee);
@@ -239,7 +243,7 @@ void ptrace_collect(struct poller *poller, uint64_t deadline_ns) {
         if (tracee || (now_ns() < began_ns + SPIN_NS && poller->may_spin)) continue;
         tracees_tend();
         struct polled_thread *writer = tend_writes(poller, false);
-        uint64_t now = now_ns();
+        uint64_t now = now_ns(), deadline_ns = poller->next_ns;
         if (now >= deadline_ns) return prune_seized(poller);
         if (writer) write_await_room(writer, deadline_ns - now);
         else sleep_until(MIN(now + MAX(NAP_NS, (now - began_ns) / 2), deadline_ns));
