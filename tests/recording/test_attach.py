@@ -1,10 +1,8 @@
 """Finding the process that -a names, and recording all processes."""
 
-import contextlib
 import fcntl
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import uuid
@@ -42,8 +40,7 @@ def test_a_pid_names_the_bundle(start):
 
 def test_the_recording_has_begun_before_it_is_announced(start):
     def has_begun():
-        with contextlib.suppress(sqlite3.OperationalError):  # Its tables may not be there yet.
-            return rows("SELECT 1 FROM recording WHERE start_ns > 0")
+        return rows("SELECT 1 FROM recording WHERE start_ns > 0")
 
     target = start(sys.executable, "-c", "print(flush=True)\nwhile True: pass", ready=True)
     reading, writing = os.pipe()

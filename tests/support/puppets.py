@@ -4,7 +4,6 @@ import contextlib
 import json
 import os
 import re
-import sqlite3
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ import pytest
 
 from pyprof.recording import access, bpf_access
 from support.interpreters import python
-from support.running import PROGRAMS, PYPROF, wait_until
+from support.running import PROGRAMS, PYPROF, NotMadeYet, reading, wait_until
 
 PUPPET = PROGRAMS / "puppet.py"
 BUNDLE = Path("out.dtps")
@@ -103,7 +102,7 @@ def _said(recorder):
 def rows(query, bundle=BUNDLE):
     """From the bundle's documented tables, also while they are being written."""
     for file in Path(bundle).glob("*.sqlite"):
-        with contextlib.closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as database:
+        with contextlib.suppress(NotMadeYet), reading(file) as database:
             cursor = database.execute(query)
             names = [column[0] for column in cursor.description]
             return [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in cursor]

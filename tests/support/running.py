@@ -15,6 +15,7 @@ from unittest import mock
 
 import pytest
 
+from pyprof.bundle.writer import blank_file
 from pyprof.cli.main import main
 
 PYPROF = str(Path(sysconfig.get_path("scripts")) / "pyprof")
@@ -41,9 +42,26 @@ def _export(*arguments):
         return out.read()
 
 
+class NotMadeYet(sqlite3.OperationalError):
+    pass
+
+
+@contextlib.contextmanager
+def reading(file):
+    """A recorder can lose its CPU in the write that begins its file. SQLite takes a part of it for damage."""
+    size = file.stat().st_size if file.exists() else 0
+    try:
+        with contextlib.closing(sqlite3.connect(f"{file.absolute().as_uri()}?mode=ro", uri=True)) as db:
+            yield db
+    except sqlite3.DatabaseError as error:
+        if not size or (size < len(blank_file()) and "malformed" in str(error)):
+            raise NotMadeYet(f"{file} has {size} bytes") from error
+        raise
+
+
 def select(sql, bundle, rank=0):
     """Tuples from one recorder's file, also while it is being written."""
-    with contextlib.closing(sqlite3.connect(f"file:{bundle}/recorder-{rank}.sqlite?mode=ro", uri=True)) as db:
+    with reading(Path(bundle, f"recorder-{rank}.sqlite")) as db:
         return db.execute(sql).fetchall()
 
 
