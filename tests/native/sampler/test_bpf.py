@@ -105,8 +105,10 @@ def test_it_finds_the_stack_of_a_slow_system_call():
 def test_it_takes_the_samples_of_an_event():
     options = ["-timeprofiler", "-eventprofiler", "-pmc", "page-faults", "-period", 10]
     recorded = scenario("faults", options=options)
-    faults = count(folded("stacks.dtps", "--metric", "events"), "faults", "touch")
-    assert faults == pytest.approx(recorded.told, rel=0.02)
+    stacks = folded("stacks.dtps", "--metric", "events")
+    # Until the program has been taught a function, its samples are the collector's, which may come too late.
+    faults, unread = count(stacks, "faults", "touch"), stacks["[stack not read]",]
+    assert max(0.8 * recorded.told, 0.98 * recorded.told - unread) < faults < 1.02 * recorded.told
     assert recorded.process["bpf_samples"] > 0.5 * recorded.told / 10
 
 
