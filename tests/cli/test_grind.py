@@ -204,10 +204,12 @@ def test_a_stripped_program(build):
 
 
 def test_the_interpreter_has_all_the_heat_of_a_python_loop():
-    loop = "import time\nwhile time.process_time() < 0.3:\n for i in range(99999): pass"
+    """The loop has no globals and allocates nothing, so most of its time is in the evaluation itself."""
+    loop = "import time\ndef loop(turns):\n while time.process_time() < 0.3:\n  for _ in turns: pass\n"
+    loop += "loop([0] * 99999)"
     pyprof("-timeprofiler", "-o", "a", sys.executable, "-c", loop)
     with Bundle("a.dtps") as bundle:
         images = {frame.function.image for frames in bundle.stacks.locations.values() for frame in frames}
     [interpreter] = [image for image in images if image and image.role is Role.INTERPRETER]
     functions = heat_by("Function", table("function", "a.dtps", "--image", interpreter.path))
-    assert functions["_PyEval_EvalFrameDefault"] > functions.total() / 10
+    assert functions["_PyEval_EvalFrameDefault"] > functions.total() / 4
