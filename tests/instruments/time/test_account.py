@@ -258,6 +258,20 @@ def test_a_tool_that_python_runs_is_not_its_code_and_the_line_that_runs_it_comes
     ]
 
 
+def test_a_shells_wait_is_explained_though_its_child_waits_for_a_cpu():
+    def fill(program):
+        program.made.process(1, python_version="3.12.1")
+        program.made.writer.put_image(shell := Image(20, "/usr/bin/bash", "e9", Role.PLAIN))
+        lexing = py("lex", 7, f"{PACKAGES}/lexers/lexer.py")
+        program.waits("main", 0, 1000, Reason.CHILD, native("bash+0x10", shell))
+        program.runs("main", 0, 300, lexing, process=1)
+        program.waits("main", 300, 1000, Reason.RUNNABLE, lexing, process=1)
+
+    found = texts(recorded(fill))
+    assert found[0] == "100% of CPU time is in lexers"
+    assert "The main thread spent 1.00 s waiting for a child in bash+0x10" in found
+
+
 def test_threads_that_outlast_the_last_line_are_not_heartbeats():
     def fill(program):
         program.waits("main", 0, 1000, Reason.LOCK, py("_shutdown", 1, f"{STANDARD}/threading.py"))

@@ -122,8 +122,12 @@ def joining(bundle: Bundle, selection: Selection) -> Iterator[Finding]:
             return
         itself_ns = lived_ns - sum(each.waited.time_ns for each in waits if each.role is not Role.BLOCKED)
         main = waits[0].waited.thread
-        in_own_code = [each for each in account.waits if each.found.line and each.waited.thread != main]
-        others_ns = _named_work_ns(account) + _queued_ns(in_own_code) - itself_ns
+        others = [each for each in account.waits if each.waited.thread != main]
+        if isinstance(place, Frame) and not place.line:  # As in a shell, there is no line to fix here.
+            others_ns = account.work_ns + _queued_ns(others) - itself_ns
+        else:
+            in_own_code = [each for each in others if each.found.line]
+            others_ns = _named_work_ns(account) + _queued_ns(in_own_code) - itself_ns
         is_explained = others_ns >= OTHERS_SHARE * time_ns
         there = [each for each in waits if each.role is Role.JOINING and place_of(each.found) == place]
         is_child = all(each.waited.reason is Reason.CHILD for each in there)
